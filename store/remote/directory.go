@@ -1,87 +1,127 @@
 package remote
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path"
 	"path/filepath"
 	"strings"
-
-	"gocloud.dev/blob"
-	"gocloud.dev/blob/fileblob"
 )
 
-// directory is opened anew for each request, as it may not exist before the first write.
+// directory keeps each object in a file of the same name. The first write creates it.
 type directory string
 
-func (d directory) open(create bool) (*blob.Bucket, error) {
-	return fileblob.OpenBucket(string(d), &fileblob.Options{CreateDir: create, DirFileMode: 0o700, NoTempDir: true, Metadata: fileblob.MetadataDontWrite})
+// fileOf returns the path of an object.
+func (d directory) fileOf(name string) (string, error) {
+	// Earlier releases take NAME.attrs for a description of NAME, and then cannot read NAME.
+	if !fs.ValidPath(name) || name == "." || strings.HasSuffix(name, ".attrs") {
+		return "", fmt.Errorf("%q cannot name an object: use a plain relative path that does not end in .attrs", name)
+	}
+	return filepath.Join(string(d), name), nil
 }
 
-func (directory) close() error { return nil }
-
-// list does not ask fileblob, which takes a directory that it cannot read for an empty one.
+// list shows temporary files too. The store knows its own objects by their names.
 func (d directory) list(_ context.Context, prefix string) (map[string]int64, error) {
-	sizes, top := map[string]int64{}, path.Dir(prefix)
+	sizes := map[string]int64{}
+	top := path.Dir(prefix)
 	err := fs.WalkDir(os.DirFS(string(d)), top, func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && name != top && strings.HasPrefix(name, prefix) && !entry.IsDir() {
-			var info fs.FileInfo
-			if info, err = os.Stat(filepath.Join(string(d), name)); err == nil {
-				sizes[name] = info.Size()
-			}
-		} else if err == nil && name != top && !strings.HasPrefix(name, prefix) && entry.IsDir() {
+		switch {
+		case errors.Is(err, fs.ErrNotExist): // nothing has been written there yet
+			return nil
+		case err != nil || name == top:
+			return err
+		case entry.IsDir() && !strings.HasPrefix(name, prefix):
 			return fs.SkipDir
-		}
-		if errors.Is(err, fs.ErrNotExist) { // not yet made, or another writer's temporary file
+		case entry.IsDir() || !strings.HasPrefix(name, prefix):
 			return nil
 		}
-		return err
+		info, err := os.Stat(filepath.Join(string(d), name))
+		if errors.Is(err, fs.ErrNotExist) { // another writer's temporary file
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		sizes[name] = info.Size()
+		return nil
 	})
 	return sizes, err
 }
 
-func (d directory) read(ctx context.Context, name string, p []byte, offset int64) error {
-	bucket, err := d.open(false)
+func (d directory) read(_ context.Context, name string, p []byte, offset int64) error {
+	path, err := d.fileOf(name)
 	if err != nil {
 		return err
 	}
-	defer bucket.Close()
-	return readRange(ctx, bucket, name, p, offset)
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	if info.IsDir() {
+		return errMissing
+	}
+	if info.Size() < offset+int64(len(p)) {
+		return errCutShort
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = io.ReadFull(io.NewSectionReader(file, offset, int64(len(p))), p)
+	return err
 }
 
-// write syncs what fileblob does not, as a backup must survive a power cut.
+// write syncs the file and each directory above it, as a backup must survive a power cut.
 func (d directory) write(ctx context.Context, name string, data []byte) error {
-	bucket, err := d.open(true)
+	path, err := d.fileOf(name)
 	if err != nil {
 		return err
 	}
-	defer bucket.Close()
-	ctx, abandon := context.WithCancel(ctx)
-	defer abandon()
-	var file *os.File
-	w, err := bucket.NewWriter(ctx, name, &blob.WriterOptions{
-		ContentType: contentType,
-		BeforeWrite: func(as func(any) bool) error { as(&file); return nil },
-	})
-	if err != nil {
+	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if _, err = w.Write(data); err == nil {
-		err = file.Sync()
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
 	}
-	if err != nil {
-		abandon()
+	if err := replaceFile(path, data); err != nil {
+		return err
 	}
-	err = cmp.Or(err, w.Close())
-	for dir := filepath.Join(string(d), name); err == nil && dir != string(d); {
+	for dir := path; dir != string(d); {
 		dir = filepath.Dir(dir)
-		err = syncDir(dir)
+		if err := syncDir(dir); err != nil {
+			return err
+		}
 	}
 	_ = syncDir(filepath.Dir(string(d))) // one that we may not read is not one that we changed
-	return err
+	return nil
+}
+
+func temporaryName(path string) string { return fmt.Sprintf("%s.%x.tmp", path, rand.Uint64()) }
+
+// replaceFile makes data appear at path whole, or not at all.
+func replaceFile(path string, data []byte) error {
+	file, err := os.OpenFile(temporaryName(path), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	defer file.Close()
+	if _, err := file.Write(data); err != nil {
+		return err
+	}
+	if err := file.Sync(); err != nil {
+		return err
+	}
+	if err := file.Close(); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), path)
 }
 
 func syncDir(path string) error {

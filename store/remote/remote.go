@@ -2,23 +2,17 @@
 package remote
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net/url"
 	"path/filepath"
 	"strings"
 	"time"
 
-	"gocloud.dev/blob"
-
 	"tensorfs/store"
 )
-
-const contentType = "application/octet-stream"
 
 // Bucket is a store.Remote.
 type Bucket struct {
@@ -33,7 +27,6 @@ type backend interface {
 	list(ctx context.Context, prefix string) (map[string]int64, error)
 	read(ctx context.Context, name string, p []byte, offset int64) error
 	write(ctx context.Context, name string, data []byte) error
-	close() error
 }
 
 // Open takes file://DIR, or s3://BUCKET/PREFIX with the standard AWS
@@ -64,8 +57,8 @@ func Open(ctx context.Context, location string) (*Bucket, error) {
 // String implements store.Remote.
 func (b *Bucket) String() string { return b.url }
 
-// Close frees the bucket's connections.
-func (b *Bucket) Close() error { return b.backend.close() }
+// Close ends the use of the bucket. Its idle connections time out by themselves.
+func (b *Bucket) Close() error { return nil }
 
 // List implements store.Remote.
 func (b *Bucket) List(ctx context.Context, prefix string) (map[string]int64, error) {
@@ -87,6 +80,7 @@ const stallLimit = 8 * time.Second
 
 var (
 	errStalled  = fmt.Errorf("no answer for %v", stallLimit)
+	errMissing  = explained{"it is missing", fs.ErrNotExist}
 	errCutShort = explained{"it is cut short", fs.ErrNotExist}
 )
 
@@ -105,32 +99,9 @@ func watched(ctx context.Context, fn func(ctx context.Context, alive func()) err
 	defer cancel(nil)
 	timer := time.AfterFunc(stallLimit, func() { cancel(errStalled) })
 	defer timer.Stop()
-	if err := fn(ctx, func() { timer.Reset(stallLimit) }); err != nil {
-		return cmp.Or(context.Cause(ctx), err)
+	err := fn(ctx, func() { timer.Reset(stallLimit) })
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
-	return nil
-}
-
-func readRange(ctx context.Context, bucket *blob.Bucket, name string, p []byte, offset int64) error {
-	return watched(ctx, func(ctx context.Context, alive func()) error {
-		r, err := bucket.NewRangeReader(ctx, name, offset, int64(len(p)), nil)
-		if err != nil {
-			return err
-		}
-		defer r.Close()
-		if r.Size() < offset+int64(len(p)) {
-			return errCutShort
-		}
-		for ; len(p) > 0 && err == nil; alive() {
-			var n int
-			n, err = r.Read(p)
-			p = p[n:]
-		}
-		if len(p) == 0 {
-			return nil
-		} else if errors.Is(err, io.EOF) {
-			return io.ErrUnexpectedEOF
-		}
-		return err
-	})
+	return err
 }
