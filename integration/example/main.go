@@ -19,20 +19,26 @@ import (
 
 func main() {
 	log.SetFlags(0)
-	if err := run(); err != nil {
+	if err := buildAndRun(); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run() error {
+func buildAndRun() error {
 	dir, err := os.MkdirTemp("", "tensorfs-example")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	build := exec.Command("go", "build", "-buildvcs=false", "-o", filepath.Join(dir, "bin", "tensorfs"), "tensorfs/cmd/tensorfs")
-	build.Stderr = os.Stderr
-	if err := cmp.Or(build.Run(), writeCheckpoints(dir)); err != nil {
+	if err := harness.Build(dir); err != nil {
+		return err
+	}
+	return run(dir)
+}
+
+// run works in dir, with the program that the harness has built.
+func run(dir string) error {
+	if err := writeCheckpoints(dir); err != nil {
 		return err
 	}
 	stop := make(chan os.Signal, 1)
@@ -40,7 +46,7 @@ func run() error {
 	if err := shell(dir, "tensorfs add base", "tensorfs add tuned", "tensorfs du", "tensorfs mount mnt --daemon"); err != nil {
 		return err
 	}
-	err = shell(dir, "ls -l mnt/models/tuned mnt/tvm/tuned", "cmp tuned/model.safetensors mnt/models/tuned/model.safetensors && echo identical")
+	err := shell(dir, "ls -l mnt/models/tuned mnt/tvm/tuned", "cmp tuned/model.safetensors mnt/models/tuned/model.safetensors && echo identical")
 	if err == nil && term.IsTerminal(int(os.Stdin.Fd())) {
 		fmt.Printf("\nLook around in %s, then press Enter to unmount and clean up.\n", filepath.Join(dir, "mnt"))
 		go func() {
@@ -78,7 +84,7 @@ func shell(dir string, lines ...string) error {
 		fmt.Println("\n$", line)
 		command := exec.Command("sh", "-c", line)
 		command.Dir, command.Stdout, command.Stderr = dir, os.Stdout, os.Stderr
-		command.Env = append(os.Environ(), "TENSORFS_STORE="+dir+"/store", "XDG_STATE_HOME="+dir, "PATH="+dir+"/bin:"+os.Getenv("PATH"))
+		command.Env = append(os.Environ(), "TENSORFS_STORE="+dir+"/store", "XDG_STATE_HOME="+dir, "PATH="+filepath.Dir(harness.Binary)+":"+os.Getenv("PATH"))
 		if err := command.Run(); err != nil {
 			return fmt.Errorf("%s: %w", line, err)
 		}

@@ -6,9 +6,11 @@ import (
 	"tensorfs/integration/internal/harness"
 )
 
+func TestMain(m *testing.M) { harness.Main(m) }
+
 func TestExampleRuns(t *testing.T) {
 	harness.NeedFUSE(t)
-	if err := run(); err != nil {
+	if err := run(t.TempDir()); err != nil {
 		t.Fatal(err)
 	}
 }

@@ -6,39 +6,15 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 )
-
-// Binary is the path of the program under test, which any user may run.
-var Binary string
-
-// Main builds Binary and runs the tests. Call it from TestMain.
-func Main(m *testing.M) {
-	dir, err := os.MkdirTemp("", "tensorfs-binary")
-	if err == nil {
-		Binary, err = filepath.Join(dir, "tensorfs"), os.Chmod(dir, 0o755)
-	}
-	if err == nil {
-		build := exec.Command("go", "build", "-buildvcs=false", "-o", Binary, "tensorfs/cmd/tensorfs")
-		build.Stderr = os.Stderr
-		err = build.Run()
-	}
-	code := 1
-	if err == nil {
-		code = m.Run()
-	} else {
-		fmt.Fprintln(os.Stderr, err)
-	}
-	_ = os.RemoveAll(dir)
-	os.Exit(code)
-}
 
 // Lacking skips a test that cannot run on this machine, or fails it in CI.
 func Lacking(t testing.TB, what any) {
@@ -80,11 +56,16 @@ func NeedFUSE(t testing.TB) {
 	}
 }
 
+// Repository returns the top directory of this clone.
+func Repository() string {
+	_, source, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(source), "../../..")
+}
+
 // Shared returns a path under $TENSORFS_SHARED, or ../shared beside the repository.
 func Shared(t testing.TB, name string) string {
 	t.Helper()
-	_, source, _, _ := runtime.Caller(0)
-	path := filepath.Join(cmp.Or(os.Getenv("TENSORFS_SHARED"), filepath.Join(filepath.Dir(source), "../../../../shared")), name)
+	path := filepath.Join(cmp.Or(os.Getenv("TENSORFS_SHARED"), filepath.Join(Repository(), "../shared")), name)
 	if _, err := os.Stat(path); err != nil {
 		Lacking(t, err)
 	}
@@ -97,17 +78,24 @@ type Store struct {
 	Dir string
 	// Env is added to each command's environment.
 	Env []string
+	// program runs in the place of Binary, unless it is empty.
+	program string
 }
 
 // NewStore returns a store that its first write creates.
 func NewStore(t testing.TB) *Store {
 	dir := t.TempDir()
-	return &Store{t, filepath.Join(dir, "store"), []string{"XDG_STATE_HOME=" + filepath.Join(dir, "state")}}
+	return &Store{T: t, Dir: filepath.Join(dir, "store"), Env: []string{"XDG_STATE_HOME=" + filepath.Join(dir, "state")}}
+}
+
+// Using returns the same store, with another program to run its commands. See ReleaseBinary.
+func (s *Store) Using(program string) *Store {
+	return &Store{T: s.T, Dir: s.Dir, Env: slices.Clone(s.Env), program: program}
 }
 
 // Command returns a command that has not been started.
 func (s *Store) Command(args ...string) *exec.Cmd {
-	command := exec.Command(Binary, args...)
+	command := exec.Command(cmp.Or(s.program, Binary), args...)
 	command.Env = append(append(os.Environ(), "TENSORFS_STORE="+s.Dir), s.Env...)
 	return command
 }
