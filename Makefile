@@ -10,17 +10,26 @@ checksum = $(firstword $(shell cat $(1) | cksum))
 TOOLS_READY := $(TOOLS)/ready-$(call checksum,$(CONDA_PINS))
 VENV_READY := $(VENV)/ready-$(call checksum,$(CONDA_PINS) $(PIP_PINS))
 
-.PHONY: build test race purego example cross lint lint-go lint-python interop bench venv
+# integration/compat has a target of its own.
+PACKAGES = $(filter-out tensorfs/integration/compat,$(shell go list ./...))
+
+# Without this, every process that has the race detector sleeps for a second as it ends.
+export GORACE += atexit_sleep_ms=0
+
+.PHONY: build test race compat purego example cross lint lint-go lint-python interop bench venv
 
 build:
 	CGO_ENABLED=0 go build -o bin/tensorfs ./cmd/tensorfs
 
 # Go's test cache cannot see the binary that the integration tests build.
 test:
-	go test -count=1 ./...
+	go test -count=1 $(PACKAGES)
 
 race:
-	go test -count=1 -race -timeout 40m ./...
+	go test -count=1 -race -timeout 40m $(PACKAGES)
+
+compat:
+	go test -count=1 -timeout 30m ./integration/compat
 
 # The portable kernels are what arm64 runs.
 purego:
