@@ -67,14 +67,18 @@ func newTransferred() Transferred {
 const (
 	briefly   = 9 * time.Second
 	patiently = 30 * time.Second
+	// longestTry is the most that one try counts for, so that a slow link does not use up the retries.
+	longestTry = 8 * time.Second
 )
 
 func retry(ctx context.Context, patience time.Duration, request func() error) error {
-	start := time.Now()
+	var spent time.Duration
 	for pause := 100 * time.Millisecond; ; pause *= 2 {
+		start := time.Now()
 		err := request()
+		spent += min(time.Since(start), longestTry) + pause
 		final := errors.Is(err, fs.ErrNotExist) || disk.IsReadOnly(err) || disk.IsFull(err)
-		if err == nil || final || time.Since(start)+pause > patience {
+		if err == nil || final || spent > patience {
 			return err
 		}
 		select {

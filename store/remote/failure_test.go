@@ -128,6 +128,26 @@ func TestRequestsAreRetried(t *testing.T) {
 	})
 }
 
+func TestSlowRequestsAreRetriedToo(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		a, at := newMachine(t), newPlace(t)
+		a.add("m", note("text"))
+		var mu sync.Mutex
+		tries := map[string]int{}
+		at.intercept(func(verb, name string) error {
+			time.Sleep(10 * time.Minute)
+			mu.Lock()
+			defer mu.Unlock()
+			if tries[verb+name]++; tries[verb+name]%2 != 0 {
+				return errors.New("a hiccup")
+			}
+			return nil
+		})
+		a.push(at)
+		restored(t, at).wantFiles("m", note("text"))
+	})
+}
+
 func TestDamagedRemote(t *testing.T) {
 	a, x := newMachine(t), Weights("w", 1, mebibyte/8)
 	a.add("base", model(x))
