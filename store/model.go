@@ -1,11 +1,16 @@
 package store
 
 import (
-	"strings"
+	"iter"
 	"time"
 
-	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/catalog"
+	"tensorfs/store/internal/tables"
 )
+
+// Version is one state of a name: its Snapshot and Layout, its size and where
+// it came from. Its Ref method returns NAME@ID.
+type Version = catalog.Version
 
 // Model is a name with its history.
 type Model struct {
@@ -15,37 +20,11 @@ type Model struct {
 	// Changed is when the name last came to show another version.
 	Changed time.Time
 
-	history history
+	history tables.History
 }
 
-// Version is one state of a name.
-type Version struct {
-	Name     string    `json:"name"`
-	Snapshot ID        `json:"id"`
-	Layout   ID        `json:"layout"`
-	Time     time.Time `json:"time"`
-	// Size is that of all files together.
-	Size    int64 `json:"bytes"`
-	Files   int   `json:"files"`
-	Tensors int   `json:"tensors"`
-	// Source is the path that it was added from.
-	Source string `json:"source,omitempty"`
-	// Commit is the Hugging Face revision that it came from, if known.
-	Commit string `json:"commit,omitempty"`
-	// Refs are the upstream branches and tags that named Commit.
-	Refs []string `json:"refs,omitempty"`
-}
-
-func publicVersion(name string, v journal.Version) Version {
-	return Version{name, v.Snapshot, v.Layout, time.Unix(v.Time, 0), v.Size, v.Files, v.Tensors, v.Source, v.Commit, v.Refs}
-}
-
-func (h history) model(name string) Model {
-	model := Model{Name: name, Changed: time.Unix(h.Times.Changed, 0), history: h}
-	for _, version := range h.Versions {
-		model.Versions = append(model.Versions, publicVersion(name, version))
-	}
-	return model
+func newModel(h tables.History) Model {
+	return Model{h.Name, catalog.Versions(h), time.Unix(h.Times.Changed, 0), h}
 }
 
 // Current returns the version that the name shows.
@@ -53,13 +32,40 @@ func (m Model) Current() Version { return m.Versions[len(m.Versions)-1] }
 
 // ModTime returns when path last changed in tree, which is the current version's.
 func (m Model) ModTime(tree *Tree, path string) time.Time {
-	if i, found := find(tree.entries, path); found {
-		return time.Unix(m.history.modTime(i), 0)
+	if i, found := tree.tree.Entries.Find(path); found {
+		return time.Unix(m.history.ModTime(i), 0)
 	}
 	return m.Changed
 }
 
-// Ref returns NAME@ID, or the ID of a version that has no name.
-func (v Version) Ref() string {
-	return strings.TrimPrefix(v.Name+"@"+v.Snapshot.Short(), "@")
+// Model returns the model called name.
+func (s *Store) Model(name string) (Model, error) {
+	h, err := s.shown.Model(name)
+	if err != nil {
+		return Model{}, err
+	}
+	return newModel(h), nil
 }
+
+// Models yields the models whose names start with prefix, in order.
+func (s *Store) Models(prefix string) iter.Seq2[Model, error] {
+	return func(yield func(Model, error) bool) {
+		for h, err := range s.shown.Histories(prefix) {
+			if !yield(newModel(h), err) {
+				return
+			}
+		}
+	}
+}
+
+// Resolve finds the version that ref means: NAME, NAME@ID or ID, where eight
+// or more digits of an ID will do. A name wins over an ID. A snapshot that has
+// been removed but not yet collected resolves to a version without a name.
+func (s *Store) Resolve(ref string) (Version, error) { return s.shown.Resolve(ref) }
+
+// Snapshot returns the earliest version, of any name, whose ID is the only
+// one to start with digits: eight or more in lower case.
+func (s *Store) Snapshot(digits string) (Version, error) { return s.shown.Snapshot(digits) }
+
+// Snapshots yields what Snapshot returns for each snapshot that a name holds, in the order of IDs.
+func (s *Store) Snapshots() iter.Seq2[Version, error] { return s.shown.Snapshots(nil) }

@@ -5,160 +5,94 @@
 // and processes may use one store at once, and what a method has reported as
 // done survives a crash.
 //
-// Package view shows a store as a file system.
+// Package view shows a store as a file system. This package is only the front
+// of the store: docs/design.md maps the internal packages that do the work.
 package store
 
 import (
-	"errors"
-	"fmt"
-	"io/fs"
-	"path/filepath"
-	"slices"
-	"strconv"
-	"strings"
-	"sync"
-	"sync/atomic"
+	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
-	"tensorfs/index"
-	"tensorfs/store/internal/chunkcache"
-	"tensorfs/store/internal/disk"
-	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/catalog"
+	"tensorfs/store/internal/ingest"
 	"tensorfs/store/internal/object"
-	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/progress"
+	"tensorfs/store/internal/repo"
 )
 
 // ID is a BLAKE3 hash. String gives its 64 hex digits, Short the first 12.
 type ID = object.ID
 
+// Progress is a func(done, total int64) that is told how many of a task's bytes are done. Calls do not overlap.
+type Progress = progress.Func
+
 var (
 	// ErrNotFound occurs when no name, version or object matches. It is an fs.ErrNotExist.
-	ErrNotFound error = notFound{}
+	ErrNotFound = blobs.ErrNotFound
 	// ErrDamaged occurs when stored bytes are missing or fail their check.
-	ErrDamaged = errors.New("damaged in the store")
+	ErrDamaged = blobs.ErrDamaged
 	// ErrRefused occurs when a model to be added is damaged. AddOptions.Force overrides it.
-	ErrRefused = errors.New("nothing was added; --force stores the files as they are")
-)
-
-type notFound struct{}
-
-func (notFound) Error() string        { return "not in the store" }
-func (notFound) Is(target error) bool { return target == fs.ErrNotExist }
-
-const (
-	formatVersion = 1
-
-	formatFile  = "format"
-	indexFile   = "index.db"
-	lockFile    = "lock"
-	reserveFile = "reserve"
-	stagingDir  = "tmp"
-	warmDir     = "warm"
+	ErrRefused = ingest.ErrRefused
 )
 
 // Store is a directory of models.
 type Store struct {
-	disk    *disk.Disk
-	created atomic.Bool
-
-	onDisk   *index.Index
-	inMemory *index.Index // stands in while onDisk cannot be written; guarded by replaying
-	state    atomic.Pointer[state]
-	// replaying keeps this process's goroutines from piling up on the commit lock.
-	replaying sync.Mutex
-
-	leases    leases
-	chunks    *chunkcache.Cache
-	locations *lru.Cache[object.Key, pack.Location]
-	spans     *lru.Cache[ID, *pieces]
-	trees     *lru.Cache[ID, *Tree]
-
-	// attachment is set in a store that Attach has returned, and fetcher in the
-	// one that stands for its remote.
-	attachment, fetcher *attachment
+	// repo is what changes go to, and shown what lookups answer from.
+	repo  *repo.Repo
+	shown catalog.Catalog
+	// upstream is the remote that shows through, if any.
+	upstream upstream
 }
 
 // Open opens the store in dir. Where there is none yet the store is empty, and
 // its first write creates it.
-func Open(dir string) (*Store, error) { return openWithHook(dir, nil) }
-
-func openWithHook(dir string, hook disk.Hook) (*Store, error) {
-	root, err := filepath.Abs(dir)
+func Open(dir string) (*Store, error) {
+	r, err := repo.Open(dir, nil)
 	if err != nil {
 		return nil, err
 	}
-	s := newStore(&disk.Disk{Root: root, Hook: hook})
-	if _, err := s.exists(); err != nil {
-		return nil, err
-	}
-	return s, nil
-}
-
-func newStore(d *disk.Disk) *Store {
-	s := &Store{
-		disk:      d,
-		chunks:    newChunkCache(),
-		locations: newLRU[object.Key, pack.Location](16384),
-		spans:     newLRU[ID, *pieces](512),
-		trees:     newLRU[ID, *Tree](16),
-	}
-	s.onDisk = s.indexAt(indexFile)
-	return s
-}
-
-func newLRU[K comparable, V any](size int) *lru.Cache[K, V] {
-	cache, _ := lru.New[K, V](size) // it fails only for a size below 1
-	return cache
+	return &Store{r, catalog.Local(r), noUpstream{}}, nil
 }
 
 // Dir returns the store's directory.
-func (s *Store) Dir() string { return s.disk.Root }
+func (s *Store) Dir() string { return s.repo.Dir() }
 
 // Close ends the leases of any files that are still open.
 func (s *Store) Close() error {
-	if s.attachment != nil {
-		s.attachment.close()
-	}
-	s.leases.close()
+	s.upstream.Close()
+	s.repo.Close()
 	return nil
 }
 
-// exists reports whether the store has been created, and checks its format.
-func (s *Store) exists() (bool, error) {
-	if s.created.Load() {
-		return true, nil
-	}
-	text, err := s.disk.ReadFile(formatFile)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, s.checkVacant()
-	} else if err != nil {
-		return false, err
-	}
-	version, err := strconv.Atoi(strings.TrimSpace(strings.TrimPrefix(string(text), "tensorfs ")))
-	if err != nil || version < 1 {
-		return false, fmt.Errorf("%s is not a tensorfs store: its %s file does not read \"tensorfs %d\"", s.Dir(), formatFile, formatVersion)
-	}
-	if version > formatVersion {
-		return false, fmt.Errorf("%s has store format %d, and this tensorfs reads up to %d: upgrade tensorfs", s.Dir(), version, formatVersion)
-	}
-	s.created.Store(true)
-	return true, nil
+// Revision identifies the state of a store.
+type Revision struct {
+	// Number grows with every change, by any process.
+	Number uint64
+	// NamesChanged is when a name was last set or removed.
+	NamesChanged time.Time
 }
 
-// checkVacant accepts a directory that is missing, empty or being made a store.
-func (s *Store) checkVacant() error {
-	entries, err := s.disk.List(".")
+// Revision returns the current revision. While nothing changes it costs one
+// stat, so a cache can ask before each use.
+func (s *Store) Revision() (Revision, error) {
+	state, err := s.shown.State()
 	if err != nil {
-		return err
+		return Revision{}, err
 	}
-	// The lock file comes first, so it tells our "tmp" from someone else's.
-	ours := slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == lockFile })
-	names := []string{lockFile, formatFile, indexFile, reserveFile, stagingDir, warmDir, remotesDir, "neuron", pack.Dir, journal.Dir}
-	for _, entry := range entries {
-		if entry.Name() != "lost+found" && (!ours || !slices.Contains(names, entry.Name())) {
-			return fmt.Errorf("%s is not a tensorfs store, and is not empty (it holds %s): choose another directory", s.Dir(), entry.Name())
-		}
+	return Revision{state.Applied, time.Unix(state.NamesChanged, 0)}, nil
+}
+
+// Upgrade raises the store to the latest format now, rather than with the first
+// write that needs it. It returns the formats before and after.
+func (s *Store) Upgrade() (from, to int, err error) {
+	if err := s.repo.MustExist(); err != nil {
+		return 0, 0, err
 	}
-	return nil
+	release, err := s.repo.LockToWrite()
+	if err != nil {
+		return 0, 0, err
+	}
+	defer release()
+	from = s.repo.Format()
+	return from, repo.LatestFormat, s.repo.Raise(repo.LatestFormat)
 }

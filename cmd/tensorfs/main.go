@@ -59,7 +59,7 @@ func run() int {
 	cobra.EnableCommandSorting = false
 	root.AddCommand(
 		a.add(), a.mount(), a.unmount(), a.ls(), a.log(), a.inspect(), a.diff(), a.du(), a.export(),
-		a.tag(), a.rm(), a.warm(), a.gc(), a.verify(), a.reindex(),
+		a.tag(), a.rm(), a.warm(), a.gc(), a.verify(), a.reindex(), a.upgrade(),
 		a.push(), a.pull(), a.serve(), a.neuron(), a.workload(),
 	)
 	command, err := root.ExecuteC()

@@ -89,7 +89,7 @@ func TestNamesChoose(t *testing.T) {
 	wantText(t, textOf(a.tryPull(newPlace(t))), "holds no tensorfs remote")
 	wantText(t, textOf(newMachine(t).tryPush(at)), "there is no store")
 	wantText(t, textOf(a.tryPush(must(remote.Open(t.Context(), "file://"+a.Dir())))), "is not a tensorfs remote")
-	check(t, os.WriteFile(filepath.Join(at.dir, "format"), []byte("tensorfs remote 2\n"), 0o600))
+	check(t, os.WriteFile(filepath.Join(at.dir, "format"), []byte("tensorfs remote 99\n"), 0o600))
 	wantText(t, textOf(a.tryPull(at)), "upgrade tensorfs")
 }
 

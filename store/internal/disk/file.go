@@ -1,6 +1,10 @@
 package disk
 
-import "os"
+import (
+	"errors"
+	"io/fs"
+	"os"
+)
 
 // File is an open file of a store.
 type File struct {
@@ -23,6 +27,17 @@ func (d *Disk) Create(name string) (*File, error) {
 		return nil, err
 	}
 	return &File{d, name, file}, nil
+}
+
+// Touch makes an empty file unless name exists.
+func (d *Disk) Touch(name string) error {
+	file, err := d.Create(name)
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return file.Close()
 }
 
 // Open opens a file for reading.

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"strconv"
 
 	"github.com/zeebo/blake3"
@@ -149,3 +150,6 @@ func Last(d *disk.Disk) (uint64, error) {
 	}
 	return last, err
 }
+
+// IsLost reports whether an error of Read says that the record is damaged or missing.
+func IsLost(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrCorrupt) }

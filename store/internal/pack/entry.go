@@ -1,6 +1,6 @@
 // Package pack reads and writes packs: immutable files of encoded objects,
 // each behind a header that describes it. With no table to lose, a pack that
-// is cut or scratched gives up only the entries that were hit.
+// is cut or damaged gives up only the entries that were hit.
 package pack
 
 import (
@@ -56,6 +56,9 @@ type Location struct {
 	Base           object.ID
 }
 
+// IsZero reports whether the location is nowhere.
+func (l Location) IsZero() bool { return l == Location{} }
+
 // IsDelta reports whether the object needs its base to decode.
 func (l Location) IsDelta() bool { return !l.Base.IsZero() }
 
@@ -79,6 +82,11 @@ func DecodeLocation(value []byte) Location {
 type Entry struct {
 	Header
 	Location Location
+}
+
+// NewEntry describes the object at location, without its sketch.
+func NewEntry(key object.Key, location Location) Entry {
+	return Entry{Header{Key: key, Base: location.Base}, location}
 }
 
 // Size is the room that the entry takes, with its header.

@@ -20,7 +20,7 @@ import (
 	"tensorfs/store/internal/object"
 )
 
-// The objects of a remote. None is ever changed.
+// The objects of a remote. Only FormatFile is ever changed.
 const (
 	FormatFile = "format"
 	Packs      = "packs/"
@@ -29,25 +29,30 @@ const (
 )
 
 const (
-	version      = 1
+	// LatestFormat is the highest remote format that this program knows.
+	LatestFormat = 2
+	// FormatOfNewRemotes is one that every release can share.
+	FormatOfNewRemotes = 1
+
 	formatPrefix = "tensorfs remote "
 	// MaxObject is the largest table or record that is read.
 	MaxObject = 256 << 20
 )
 
-// Format is the content of FormatFile.
-func Format() []byte { return fmt.Appendf(nil, "%s%d\n", formatPrefix, version) }
+// Format returns the content of FormatFile.
+func Format(format int) []byte { return fmt.Appendf(nil, "%s%d\n", formatPrefix, format) }
 
-// CheckFormat says, in words that follow the remote's URL, why text is not a format that we read.
-func CheckFormat(text []byte) error {
+// ParseFormat reverses Format. Its errors are words that follow the remote's URL.
+func ParseFormat(text []byte) (int, error) {
 	digits, ours := strings.CutPrefix(strings.TrimSpace(string(text)), formatPrefix)
-	found, err := strconv.Atoi(digits)
-	if !ours || err != nil {
-		return errors.New("is not a tensorfs remote, and has a file called format: choose another place")
-	} else if found > version {
-		return fmt.Errorf("has remote format %d, and this tensorfs reads up to %d: upgrade tensorfs", found, version)
+	format, err := strconv.Atoi(digits)
+	if !ours || err != nil || format < 1 {
+		return 0, errors.New("is not a tensorfs remote, and has a file called format: choose another place")
 	}
-	return nil
+	if format > LatestFormat {
+		return 0, fmt.Errorf("has remote format %d, and this tensorfs reads up to %d: upgrade tensorfs", format, LatestFormat)
+	}
+	return format, nil
 }
 
 // Record is what one push has added. It is written after all that it refers to.

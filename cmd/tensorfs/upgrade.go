@@ -1,0 +1,55 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"tensorfs/store"
+	"tensorfs/store/remote"
+)
+
+type upgraded struct {
+	From int `json:"from"`
+	To   int `json:"to"`
+}
+
+func (a *app) upgrade() *cobra.Command {
+	var url string
+	command := &cobra.Command{
+		Use:   "upgrade [--remote URL]",
+		Short: "Raise the store, or a remote, to the latest format",
+		Long: `Raise the store, or a remote, to the latest format. Older versions of tensorfs
+then refuse it, and there is no way back.
+
+A store is also raised by the first write that needs it. A remote is raised only
+by this command, so run it once every machine that uses the remote has upgraded.`,
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	command.RunE = a.withStore(func(ctx context.Context, s *store.Store, _ []string) (err error) {
+		var result upgraded
+		place := s.Dir()
+		if command.Flags().Changed("remote") {
+			place, result, err = upgradeRemote(ctx, url)
+		} else {
+			result.From, result.To, err = s.Upgrade()
+		}
+		if err != nil {
+			return err
+		}
+		return a.report(result, func() { say("%s has format %d", place, result.To) })
+	})
+	command.Flags().StringVar(&url, "remote", "", "raise the remote at `URL`, and not the store")
+	return a.withJSON(command)
+}
+
+func upgradeRemote(ctx context.Context, url string) (place string, result upgraded, err error) {
+	bucket, err := remote.Open(ctx, url)
+	if err != nil {
+		return "", result, usageError{err}
+	}
+	defer bucket.Close()
+	result.From, result.To, err = store.UpgradeRemote(ctx, bucket)
+	return bucket.String(), result, err
+}

@@ -1,0 +1,165 @@
+package batch
+
+import (
+	"errors"
+
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/buffer"
+	"tensorfs/store/internal/codec"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/pack"
+)
+
+// copyState is what the store has of an object that is about to be written.
+type copyState int
+
+const (
+	absent copyState = iota
+	sound
+	// needsFullCopy is an object that is damaged, or is a delta where others
+	// need a base. The cure for both is a copy that is no delta.
+	needsFullCopy
+)
+
+// examine reads the held copy of raw rather than trust the index, since users
+// delete originals once add succeeds. That is also what heals.
+func (b *Batch) examine(key object.Key, raw []byte) (copyState, error) {
+	held, err := b.repo.Indexed.Copy(key)
+	switch {
+	case err != nil:
+		return absent, err
+	case held.HasDeltas && !blobs.CanBeBase(held.Location):
+		return needsFullCopy, nil
+	case held.Location.IsZero():
+		return absent, nil
+	}
+	err = b.Reader().Compare(key, blobs.PlaceOf(held.Location), raw)
+	switch {
+	case err == nil:
+		return sound, nil
+	case !errors.Is(err, blobs.ErrDamaged):
+		return absent, err
+	case !errors.Is(err, blobs.ErrAbsent): // a dead delta may outlast its base
+		b.Healed.Add(1)
+	}
+	return needsFullCopy, nil
+}
+
+// claimAndExamine takes for sound what another goroutine is dealing with.
+func (b *Batch) claimAndExamine(key object.Key, raw []byte) (copyState, error) {
+	if !b.claim(key) {
+		return sound, nil
+	}
+	return b.examine(key, raw)
+}
+
+// PutChunk stores raw unless it is held. If need be it asks findSimilar for the
+// ID of a chunk to make a delta against; a zero one means none.
+func (b *Batch) PutChunk(raw []byte, hint codec.Hint, findSimilar func() (object.ID, error)) (object.ID, error) {
+	key := object.KeyOf(object.KindChunk, raw)
+	return key.ID, b.putting(func() error {
+		state, err := b.claimAndExamine(key, raw)
+		if err != nil {
+			return err
+		}
+		if state == sound {
+			b.Held.Add(int64(len(raw)))
+			return nil
+		}
+		var similar object.ID
+		if state == absent {
+			if similar, err = findSimilar(); err != nil {
+				return err
+			}
+		}
+		space := buffer.Borrow(0)
+		defer buffer.Return(space)
+		header, encoded, err := b.Reader().Encode(*space, key, raw, hint, similar)
+		if err != nil {
+			return err
+		}
+		return b.Write(header, encoded)
+	})
+}
+
+// PutObject stores a span, snapshot or layout unless it is held.
+func (b *Batch) PutObject(kind object.Kind, encoding []byte, sketch []uint64) (object.ID, error) {
+	key := object.KeyOf(kind, encoding)
+	return key.ID, b.putting(func() error {
+		if state, err := b.claimAndExamine(key, encoding); state == sound || err != nil {
+			return err
+		}
+		encoded, err := codec.Encode(nil, key.ID, encoding, codec.Bytes)
+		if err != nil {
+			return err
+		}
+		return b.Write(pack.Header{Key: key, Sketch: sketch}, encoded)
+	})
+}
+
+// PutEncoded stores an object that comes from another store's pack, as it came.
+// If it does not decode to its ID that is ErrDamaged, and the batch can go on.
+func (b *Batch) PutEncoded(entry pack.Entry, encoded []byte) error {
+	space := buffer.Borrow(0)
+	defer buffer.Return(space)
+	var damage error
+	if err := b.putting(func() error {
+		var raw []byte
+		raw, damage = blobs.Decode(*space, entry.Key, blobs.PlaceOf(entry.Location), encoded, b.Reader().LoadBase)
+		if damage != nil {
+			return nil
+		}
+		return b.writeFetched(entry, encoded, raw)
+	}); err != nil {
+		return err
+	}
+	return damage
+}
+
+func (b *Batch) writeFetched(entry pack.Entry, encoded, raw []byte) error {
+	b.claim(entry.Key)
+	if !entry.Location.IsDelta() {
+		return b.Write(entry.Header, encoded)
+	}
+	state, err := b.examine(entry.Key, raw)
+	if err != nil {
+		return err
+	}
+	header := entry.Header
+	if state == needsFullCopy {
+		if header, encoded, err = blobs.EncodeAlone(entry.Key, raw); err != nil {
+			return err
+		}
+	}
+	return b.Write(header, encoded)
+}
+
+// SimilarSpan returns the span that shares most keys with sketch, and of those
+// the newest, or a zero ID. Its cost does not depend on the size of the store.
+func (b *Batch) SimilarSpan(sketch []uint64) (object.ID, error) {
+	const candidatesPerKey = 4
+	var candidates []object.ID
+	b.mu.Lock()
+	for _, key := range sketch {
+		if id, ok := b.sketches[key]; ok {
+			candidates = append(candidates, id)
+		}
+	}
+	b.mu.Unlock()
+	indexed, err := b.repo.Indexed.Similar(sketch, candidatesPerKey)
+	if err != nil {
+		return object.ID{}, err
+	}
+	candidates = append(candidates, indexed...)
+	votes := map[object.ID]int{}
+	for _, id := range candidates {
+		votes[id]++
+	}
+	var best object.ID
+	for _, id := range candidates {
+		if votes[id] > votes[best] {
+			best = id
+		}
+	}
+	return best, nil
+}

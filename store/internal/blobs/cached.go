@@ -1,0 +1,94 @@
+package blobs
+
+import (
+	"errors"
+	"slices"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"tensorfs/store/internal/disk"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/tables"
+)
+
+// Cached reads objects while gc may move them, and remembers where they were.
+type Cached struct {
+	disk      *disk.Disk
+	index     tables.Reader
+	refresh   func() (tables.State, error)
+	locations *lru.Cache[object.Key, pack.Location]
+}
+
+// NewCached reads the copies that index names. refresh brings index up to date.
+func NewCached(d *disk.Disk, index tables.Reader, refresh func() (tables.State, error)) *Cached {
+	locations, _ := lru.New[object.Key, pack.Location](16384) // it fails only for a size below 1
+	return &Cached{d, index, refresh, locations}
+}
+
+// Load is a Loader.
+func (c *Cached) Load(key object.Key) (encoding []byte, err error) {
+	err = c.read(func(r Reader) error {
+		encoding, err = r.Load(key)
+		return err
+	})
+	return encoding, err
+}
+
+// ReadFrames is that of a Reader.
+func (c *Cached) ReadFrames(dst []byte, chunk object.Piece, first int, once bool) error {
+	return c.read(func(r Reader) error { return r.ReadFrames(dst, chunk, first, once) })
+}
+
+// read runs attempt, and again with fresh lookups if it fails: gc may have
+// moved an object, or an add healed it.
+func (c *Cached) read(attempt func(Reader) error) error {
+	err := attempt(Reader{Disk: c.disk, Locate: c.locate})
+	for tried := ^uint64(0); errors.Is(err, ErrDamaged); {
+		state, refreshErr := c.refresh()
+		if refreshErr != nil || state.Applied == tried {
+			return errors.Join(err, refreshErr)
+		}
+		tried = state.Applied
+		err = attempt(Reader{Disk: c.disk, Locate: c.locateAfresh})
+	}
+	return err
+}
+
+func (c *Cached) locate(key object.Key) (Place, error) {
+	if location, ok := c.locations.Get(key); ok {
+		return PlaceOf(location), nil
+	}
+	at, err := LocatorOf(c.index)(key)
+	if err == nil {
+		c.locations.Add(key, at.Location)
+	}
+	return at, err
+}
+
+func (c *Cached) locateAfresh(key object.Key) (Place, error) {
+	c.locations.Remove(key)
+	return c.locate(key)
+}
+
+// IsLocated reports whether reading key would need no lookup.
+func (c *Cached) IsLocated(key object.Key) bool { return c.locations.Contains(key) }
+
+// LocateAhead looks up objects and their bases together. The read that needs one reports any error.
+func (c *Cached) LocateAhead(keys []object.Key) {
+	for range MaxDepth + 1 {
+		keys = slices.DeleteFunc(keys, c.IsLocated)
+		found, _ := c.index.Locate(keys...)
+		var bases []object.Key
+		for i, location := range found {
+			if location.IsZero() {
+				continue
+			}
+			c.locations.Add(keys[i], location)
+			if base, isDelta := BaseOf(location); isDelta {
+				bases = append(bases, base)
+			}
+		}
+		keys = bases
+	}
+}

@@ -1,0 +1,81 @@
+package blobs
+
+import (
+	"slices"
+
+	"tensorfs/store/internal/buffer"
+	"tensorfs/store/internal/codec"
+	"tensorfs/store/internal/disk"
+	"tensorfs/store/internal/object"
+)
+
+// smallRead is the most for which the kernel's readahead saves more than its copy costs.
+const smallRead = 64 << 10
+
+// ReadFrames fills dst with whole frames of a chunk, from frame first on.
+// Each is checked against its CRC. With once, a large read passes by the page cache.
+func (r Reader) ReadFrames(dst []byte, chunk object.Piece, first int, once bool) error {
+	key := object.ChunkKey(chunk.ID)
+	at, err := r.Locate(key)
+	if err != nil {
+		return err
+	}
+	var base []byte
+	if at.IsDelta() {
+		space := buffer.Borrow(len(dst))
+		defer buffer.Return(space)
+		base = *space
+		if err := r.Bases().ReadFrames(base, basePiece(chunk, at.Location), first, once); err != nil {
+			return err
+		}
+	}
+	space := buffer.Borrow(int(at.Length) + disk.Slack)
+	defer buffer.Return(space)
+	// For part of a chunk, only the table of frames is read at first.
+	encoded, have := (*space)[:at.Length], int(at.Length)
+	if int64(len(dst)) < chunk.Size {
+		have = min(have, codec.TableBound(int(chunk.Size)))
+	}
+	if once && have > smallRead {
+		encoded, err = r.readStoredOnce(key, at, *space)
+	} else {
+		err = r.ReadStored(key, at, encoded[:have], 0)
+	}
+	if err != nil {
+		return err
+	}
+	table, err := codec.ParseTable(encoded[:have])
+	if err != nil || int64(table.Size) != chunk.Size {
+		return mismatch(key, at)
+	}
+	i := first
+	for frame := range slices.Chunk(dst, codec.FrameSize) {
+		start, end := table.Frame(i)
+		if end > len(encoded) {
+			return mismatch(key, at)
+		}
+		if end > have {
+			if err := r.ReadStored(key, at, encoded[start:end], start); err != nil {
+				return err
+			}
+		}
+		baseFrame := base[:min(len(base), len(frame))]
+		if table.DecodeFrame(frame, key.ID, i, encoded[start:end], baseFrame) != nil {
+			return mismatch(key, at)
+		}
+		base = base[len(baseFrame):]
+		i++
+	}
+	return nil
+}
+
+// readStoredOnce returns an object's encoding, somewhere in space.
+func (r Reader) readStoredOnce(key object.Key, at Place, space []byte) ([]byte, error) {
+	file, err := r.open(key, at)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	encoded, err := file.ReadOnce(space, at.Offset, int(at.Length))
+	return encoded, readFailure(key, at, err)
+}

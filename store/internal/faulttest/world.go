@@ -1,0 +1,153 @@
+// Package faulttest puts a small store through failed operations, power cuts and
+// damage. Its own tests sweep every command; other packages use it for single cases.
+package faulttest
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"tensorfs/store/internal/batch"
+	"tensorfs/store/internal/catalog"
+	"tensorfs/store/internal/disk"
+	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/ingest"
+	"tensorfs/store/internal/maintain"
+	"tensorfs/store/internal/naming"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/source"
+	"tensorfs/store/internal/tables"
+	"tensorfs/store/internal/tensor"
+)
+
+// NoError ends the test on any error.
+func NoError(t testing.TB, errs ...error) {
+	t.Helper()
+	if err := errors.Join(errs...); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// World is a store's directory, and the originals of Trees.
+type World struct {
+	T            testing.TB
+	Dir, Sources string
+}
+
+// NewWorld returns a store in which the commands of script have run.
+func NewWorld(t testing.TB, script ...string) World {
+	t.Helper()
+	w := World{t, filepath.Join(t.TempDir(), "store"), t.TempDir()}
+	for label, files := range Trees {
+		files.Write(t, filepath.Join(w.Sources, label))
+	}
+	w.Run(script...)
+	return w
+}
+
+// With runs fn in a store of its own, as a new process would.
+func (w World) With(hook disk.Hook, fn func(*repo.Repo) error) error {
+	r, err := repo.Open(w.Dir, hook)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	return fn(r)
+}
+
+// Try runs a command: add TREE NAME, item TREE KEY, tag REF NAME, rm NAME, gc or reindex.
+func (w World) Try(hook disk.Hook, command string) error {
+	return w.With(hook, func(r *repo.Repo) (err error) {
+		switch words, ctx := strings.Fields(command), w.T.Context(); words[0] {
+		case "add":
+			_, err = ingest.Add(ctx, r, catalog.Local(r), filepath.Join(w.Sources, words[1]), ingest.Options{Name: words[2]})
+		case "item":
+			err = w.setItem(r, words[1], words[2])
+		case "tag":
+			_, err = naming.Tag(r, words[1], words[2])
+		case "rm":
+			_, err = naming.Remove(r, words[1], false)
+		case "gc":
+			_, err = maintain.GC(ctx, r, maintain.GCOptions{})
+		case "reindex":
+			_, err = maintain.Reindex(r)
+		default:
+			w.T.Fatalf("unknown command %q", command)
+		}
+		return err
+	})
+}
+
+func (w World) setItem(r *repo.Repo, tree, key string) error {
+	b, err := batch.Begin(r)
+	if err != nil {
+		return err
+	}
+	defer b.Close()
+	version, err := ingest.AddPlain(w.T.Context(), r, b, filepath.Join(w.Sources, tree), nil)
+	if err != nil {
+		return err
+	}
+	return b.CommitItems(func() (batch.Edit, error) { return batch.Edit{Set: []tables.Item{ItemOf(key, version.Layout)}}, nil })
+}
+
+// ItemOf returns a catalogue item that Contents accepts.
+func ItemOf(key string, layout object.ID) tables.Item {
+	return tables.Item{Kind: "test", Key: key, Value: []byte("value of " + key), Layouts: []object.ID{layout}}
+}
+
+// Disk returns the store's directory.
+func (w World) Disk() *disk.Disk { return &disk.Disk{Root: w.Dir} }
+
+// Run runs commands, as Try takes them, that must succeed.
+func (w World) Run(script ...string) {
+	w.T.Helper()
+	for _, command := range script {
+		if err := w.Try(nil, command); err != nil {
+			w.T.Fatalf("%s: %v", command, err)
+		}
+	}
+}
+
+// Path returns the full path of a file of the store.
+func (w World) Path(name string) string { return filepath.Join(w.Dir, name) }
+
+// CopyTo replaces dir with a copy of the store.
+func (w World) CopyTo(dir string) World {
+	w.T.Helper()
+	NoError(w.T, os.RemoveAll(dir))
+	if _, err := os.Stat(w.Dir); err == nil {
+		NoError(w.T, os.CopyFS(dir, os.DirFS(w.Dir)))
+	}
+	return World{w.T, dir, w.Sources}
+}
+
+// Copy returns a copy of the store.
+func (w World) Copy() World { return w.CopyTo(filepath.Join(w.T.TempDir(), "store")) }
+
+// GC collects, and must succeed.
+func (w World) GC(options maintain.GCOptions) (result maintain.Collected) {
+	w.T.Helper()
+	NoError(w.T, w.With(nil, func(r *repo.Repo) (err error) {
+		result, err = maintain.GC(w.T.Context(), r, options)
+		return err
+	}))
+	return result
+}
+
+// Ingest stores models in a batch, as Add would, and returns the items that hold them.
+func (w World) Ingest(b *batch.Batch, prefix string, labels ...string) (edit batch.Edit) {
+	for _, label := range labels {
+		files, err := source.Walk(filepath.Join(w.Sources, label), nil, w.Dir)
+		NoError(w.T, err)
+		report, err := format.Examine(files, tensor.Formats)
+		NoError(w.T, err)
+		version, err := ingest.Store(w.T.Context(), b, ingest.Input{Entries: files.Entries, Files: files, Parts: report.Parts})
+		NoError(w.T, err)
+		edit.Set = append(edit.Set, ItemOf(prefix+label, version.Layout))
+	}
+	return edit
+}

@@ -1,0 +1,236 @@
+package ingest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"tensorfs/store/internal/batch"
+	"tensorfs/store/internal/catalog"
+	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/hubcache"
+	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/naming"
+	"tensorfs/store/internal/progress"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/source"
+	"tensorfs/store/internal/tables"
+	"tensorfs/store/internal/tensor"
+)
+
+// ErrRefused occurs when a model to be added is damaged. Options.Force overrides it.
+var ErrRefused = errors.New("nothing was added; --force stores the files as they are")
+
+// Options adjusts an add. The zero value is ready to use.
+type Options struct {
+	// Name defaults to the path's last element, and then replaces only a
+	// model that came from the same path.
+	Name string
+	// Base names the model to store deltas against. By default each tensor finds its own.
+	Base string
+	// Exclude holds glob patterns. One without a slash matches a name at any depth.
+	Exclude []string
+	// Force stores a damaged model as it is.
+	Force    bool
+	Progress progress.Func
+}
+
+// Added is the result of an add.
+type Added struct {
+	catalog.Version
+	// Unchanged is set when the name showed this tree already.
+	Unchanged bool `json:"unchanged"`
+	// Held counts the model's bytes that the store had already, and Stored
+	// the bytes that the rest take on disk.
+	Held   int64 `json:"held"`
+	Stored int64 `json:"stored"`
+	// Healed counts the damaged objects that have been replaced.
+	Healed int64 `json:"healed"`
+	// Notices say what was skipped or forced.
+	Notices []string `json:"notices"`
+}
+
+// Add stores a directory, or one file, as the current version of a name.
+// options.Base is looked up in shown.
+func Add(ctx context.Context, r *repo.Repo, shown catalog.Catalog, path string, options Options) (Added, error) {
+	origin, err := filepath.Abs(path)
+	if err != nil {
+		return Added{}, err
+	}
+	a := &adder{repo: r, shown: shown, options: options, path: path, name: cmp.Or(options.Name, filepath.Base(origin))}
+	a.mayReplace = func(was journal.Version) error {
+		if samePath(was.Source, origin) {
+			return nil
+		}
+		return fmt.Errorf("%q came from %s: to replace it, or to choose another, give a name after the path", a.name, cmp.Or(was.Source, "elsewhere"))
+	}
+	a.place = func(before tables.History, version journal.Version) ([]journal.Version, error) {
+		err := a.checkReplacing(before)
+		if err != nil && version.Snapshot == before.Current().Snapshot {
+			return nil, nil // another process has just added the same from elsewhere
+		}
+		version.Source, version.Commit = origin, hubcache.CommitOf(origin)
+		return before.Next(version), err
+	}
+	return a.run(ctx)
+}
+
+func samePath(a, b string) bool {
+	realA, errA := filepath.EvalSymlinks(a)
+	realB, errB := filepath.EvalSymlinks(b)
+	return a == b || a != "" && errA == nil && errB == nil && realA == realB
+}
+
+// adder stores one path under one name.
+type adder struct {
+	repo       *repo.Repo
+	shown      catalog.Catalog
+	options    Options
+	path, name string
+	// commit is the upstream revision that path is part of, if it comes from a cache.
+	commit string
+	// mayReplace says why a name that the user has not spelt out must keep its current version.
+	mayReplace func(was journal.Version) error
+	// place returns the versions that the name gains.
+	place func(before tables.History, version journal.Version) ([]journal.Version, error)
+
+	result Added
+}
+
+func (a *adder) checkReplacing(before tables.History) error {
+	if a.options.Name != "" || len(before.Versions) == 0 {
+		return nil
+	}
+	return a.mayReplace(before.Current())
+}
+
+// checkName refuses, before any byte is read, a name that the commit would refuse.
+func (a *adder) checkName() error {
+	if err := naming.Check(a.name); err != nil {
+		return err
+	}
+	before, err := a.repo.Latest.HistoryToChange(a.name)
+	if err != nil {
+		return err
+	}
+	return a.checkReplacing(before)
+}
+
+func (a *adder) run(ctx context.Context) (Added, error) {
+	if err := a.checkName(); err != nil {
+		return Added{}, err
+	}
+	files, err := source.Walk(a.path, a.options.Exclude, a.repo.Dir())
+	if err != nil {
+		return Added{}, err
+	}
+	input, err := a.examine(files)
+	if err != nil {
+		return Added{}, err
+	}
+	b, err := batch.Begin(a.repo)
+	if err != nil {
+		return Added{}, err
+	}
+	defer b.Close()
+	if input.Earlier, err = listingOfCommit(a.repo, a.name, a.commit); err != nil {
+		return Added{}, err
+	}
+	version, err := Store(ctx, b, input)
+	if err != nil {
+		return Added{}, err
+	}
+	if err := a.checkUnchanged(files); err != nil {
+		return Added{}, err
+	}
+	if err := ctx.Err(); err != nil {
+		return Added{}, err
+	}
+	if err := a.commitVersion(b, version); err != nil {
+		return Added{}, err
+	}
+	a.result.Held, a.result.Stored, a.result.Healed = b.Held.Load(), b.Stored.Load(), b.Healed.Load()
+	return a.result, nil
+}
+
+// examine finds the tensors of files, and refuses a damaged model.
+func (a *adder) examine(files *source.Tree) (Input, error) {
+	report, err := format.Examine(files, tensor.Formats)
+	if err != nil {
+		return Input{}, err
+	}
+	a.result.Notices = notices(files, report)
+	if err := a.judge(report.Damage...); err != nil {
+		return Input{}, err
+	}
+	input := Input{
+		Entries: files.Entries, Files: files, Parts: report.Parts,
+		Advance:  progress.Counter(a.options.Progress, files.Size()),
+		OnDamage: func(damage *format.Damage) error { return a.judge(damage) },
+	}
+	if a.options.Base != "" {
+		base, err := a.shown.ResolveTree(a.options.Base)
+		if err != nil {
+			return Input{}, err
+		}
+		input.Base = base.Listing
+	}
+	return input, nil
+}
+
+// judge refuses damage, or with Force turns it into notices.
+func (a *adder) judge(damage ...*format.Damage) error {
+	const mostErrors = 10
+	var errs []error
+	for _, d := range damage {
+		errs = append(errs, d)
+		a.result.Notices = append(a.result.Notices, d.Path+" "+d.Cause+"; stored as it is")
+	}
+	if len(errs) == 0 || a.options.Force {
+		return nil
+	}
+	return errors.Join(append(errs[:min(len(errs), mostErrors)], ErrRefused)...)
+}
+
+func (a *adder) checkUnchanged(files *source.Tree) error {
+	now, err := source.Walk(a.path, a.options.Exclude, a.repo.Dir())
+	if err != nil {
+		return err
+	}
+	return a.judge(files.Changes(now)...)
+}
+
+func (a *adder) commitVersion(b *batch.Batch, version journal.Version) error {
+	edit := func(before tables.History) (change journal.NameChange, err error) {
+		change.Add, err = a.place(before, version)
+		a.result.Unchanged = before.After(change).SameSnapshots(before)
+		return change, err
+	}
+	return b.Commit(func(record *journal.Record) error {
+		after, err := naming.Plan(a.repo, record, a.name, b.Reader().Load, edit)
+		a.result.Version = catalog.NewVersion(a.name, after.Latest(version.Snapshot))
+		return err
+	})
+}
+
+// AddPlain puts a directory, or one file, into a batch as plain bytes and without a name.
+func AddPlain(ctx context.Context, r *repo.Repo, b *batch.Batch, path string, exclude []string) (catalog.Version, error) {
+	files, err := source.Walk(path, exclude, r.Dir())
+	if err != nil {
+		return catalog.Version{}, err
+	}
+	version, err := Store(ctx, b, Input{Entries: files.Entries, Files: files})
+	if err != nil {
+		return catalog.Version{}, err
+	}
+	now, err := source.Walk(path, exclude, r.Dir())
+	if err != nil {
+		return catalog.Version{}, err
+	}
+	if changes := files.Changes(now); len(changes) > 0 {
+		return catalog.Version{}, changes[0]
+	}
+	return catalog.NewVersion("", version), nil
+}

@@ -1,0 +1,247 @@
+// Package ingest turns files into objects: it cuts them at their tensors, finds
+// bases for deltas, and gives the result a name.
+package ingest
+
+import (
+	"context"
+	"crypto/md5"
+	"encoding/hex"
+	"errors"
+	"hash"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/restic/chunker"
+	"github.com/zeebo/blake3"
+
+	"tensorfs/store/internal/batch"
+	"tensorfs/store/internal/buffer"
+	"tensorfs/store/internal/codec"
+	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/ordered"
+	"tensorfs/store/internal/tensor"
+	"tensorfs/store/internal/tree"
+)
+
+// Bytes outside tensors are cut where their content says, so that an insertion
+// costs one chunk. Every store must cut alike for remotes to share chunks.
+const (
+	gapPolynomial  = chunker.Pol(0x3df305dfb2a805)
+	minGapChunk    = 128 << 10
+	gapAverageBits = 18
+	maxGapChunks   = 4096 // in one span
+)
+
+// Input is a tree to store. It need not lie in a directory. Only Entries and Files must be set.
+type Input struct {
+	// Entries are sorted by path. Their files have no IDs yet.
+	Entries object.Snapshot
+	Files   format.Dir
+	// Parts says, by path, where the tensors are. Other files are plain bytes.
+	Parts map[string]format.Part
+	// Base is the model to store deltas against. Without one, each tensor finds its own.
+	Base *tree.Listing
+	// Earlier is a tree whose entries are kept where Entries has no such path.
+	Earlier *tree.Listing
+	// Advance is told the size of each chunk that is done.
+	Advance func(bytes int64)
+	// OnDamage is told of a wrong md5sum in Parts, and stops the work if it returns an error.
+	OnDamage func(*format.Damage) error
+}
+
+// Store puts all of input into a batch. The version that it returns has no counter yet.
+func Store(ctx context.Context, b *batch.Batch, input Input) (journal.Version, error) {
+	s := &stream{Input: input, batch: b, bases: newBaseFinder(b, input.Base), queue: ordered.New(ctx), whole: blake3.New()}
+	snapshot := slices.Clone(input.Entries)
+	var err error
+	for i := 0; i < len(snapshot) && err == nil; i++ {
+		if snapshot[i].IsFile() {
+			err = s.file(&snapshot[i])
+		}
+	}
+	if queueErr := s.queue.Wait(); queueErr != nil {
+		err = queueErr
+	}
+	if err != nil {
+		return journal.Version{}, err
+	}
+	cuts := s.cuts
+	if input.Earlier != nil {
+		snapshot, cuts = withEarlier(input.Earlier, snapshot, cuts)
+	}
+	return putListing(b, snapshot, cuts)
+}
+
+func putListing(b *batch.Batch, snapshot object.Snapshot, cuts []object.FileLayout) (version journal.Version, err error) {
+	version.Files = len(cuts)
+	for _, entry := range snapshot {
+		version.Size += entry.Size
+	}
+	for _, cut := range cuts {
+		version.Tensors += len(cut.Tensors)
+	}
+	if version.Snapshot, err = b.PutObject(object.KindSnapshot, snapshot.Encode(), nil); err != nil {
+		return journal.Version{}, err
+	}
+	layout := object.Layout{Snapshot: version.Snapshot, Files: cuts}
+	version.Layout, err = b.PutObject(object.KindLayout, layout.Encode(), nil)
+	return version, err
+}
+
+// stream passes files into a batch. One goroutine reads, all cores hash and
+// encode chunks, and one more hashes whole files in order.
+type stream struct {
+	Input
+	batch   *batch.Batch
+	bases   *baseFinder
+	queue   *ordered.Queue
+	chunker *chunker.Chunker
+
+	// The rest belongs to the queue's finishing steps.
+	cuts  []object.FileLayout
+	whole *blake3.Hasher
+	md5   hash.Hash
+	spans []object.Piece
+	span  object.Span
+}
+
+// file queues a file, and at its end fills in entry's ID.
+func (s *stream) file(entry *object.Entry) error {
+	f, err := s.Files.Open(entry.Path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	part := s.Parts[entry.Path]
+	if part.MD5 != "" {
+		_ = s.queue.Then(func() error { s.md5 = md5.New(); return nil }) // the next step reports any error
+	}
+	var offset int64
+	for _, payload := range payloads(part, f.Size()) {
+		if err := s.gap(io.NewSectionReader(f, offset, payload.Offset-offset)); err != nil {
+			return err
+		}
+		if err := s.tensor(f, entry.Path, payload); err != nil {
+			return err
+		}
+		offset = payload.Offset + payload.Size
+	}
+	if err := s.gap(io.NewSectionReader(f, offset, f.Size()-offset)); err != nil {
+		return err
+	}
+	return s.queue.Then(func() error { return s.endFile(entry, part) })
+}
+
+func (s *stream) endFile(entry *object.Entry, part format.Part) error {
+	entry.ID = object.ID(s.whole.Sum(nil))
+	s.cuts = append(s.cuts, object.FileLayout{Spans: s.spans, Format: part.Format, Tensors: tensor.WithinFile(part.Tensors, entry.Size)})
+	digest := s.md5
+	s.spans, s.md5 = nil, nil
+	s.whole.Reset()
+	if digest == nil {
+		return nil
+	}
+	if sum := hex.EncodeToString(digest.Sum(nil)); sum != part.MD5 {
+		return s.OnDamage(format.Damaged(entry.Path, "has the wrong md5sum (%s; its manifest expects %.40q)", sum, part.MD5))
+	}
+	return nil
+}
+
+func nothingSimilar() (object.ID, error) { return object.ID{}, nil }
+
+// gap queues bytes that lie outside every tensor.
+func (s *stream) gap(r *io.SectionReader) error {
+	if r.Size() == 0 {
+		return nil
+	}
+	if s.chunker == nil {
+		s.chunker = chunker.New(r, gapPolynomial)
+	}
+	s.chunker.ResetWithBoundaries(r, gapPolynomial, minGapChunk, object.ChunkSize)
+	s.chunker.SetAverageBits(gapAverageBits)
+	for count := 1; ; count++ {
+		space := buffer.Borrow(0)
+		chunk, err := s.chunker.Next(*space)
+		if errors.Is(err, io.EOF) {
+			buffer.Return(space)
+			return s.endSpan(nil)
+		} else if err != nil {
+			return err
+		}
+		*space = chunk.Data
+		if err := s.chunk(space, codec.Bytes, nothingSimilar); err != nil {
+			return err
+		}
+		if count%maxGapChunks != 0 {
+			continue
+		}
+		if err := s.endSpan(nil); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *stream) tensor(f io.ReaderAt, path string, t format.Tensor) error {
+	hint := hintOf(t.DType)
+	nth := s.bases.count(t)
+	var sketch []uint64
+	// The search is made only if some chunk turns out to be new.
+	similar := sync.OnceValues(func() (object.Span, error) { return s.bases.find(path, t, nth, sketch) })
+	for i := 0; int64(i)*object.ChunkSize < t.Size; i++ {
+		done := int64(i) * object.ChunkSize
+		space := buffer.Borrow(int(min(object.ChunkSize, t.Size-done)))
+		if n, err := f.ReadAt(*space, t.Offset+done); n < len(*space) {
+			return err
+		}
+		if i == 0 {
+			sketch = sketchOf(*space, hint, t.Size)
+		}
+		if err := s.chunk(space, hint, func() (object.ID, error) {
+			chunks, err := similar()
+			if i >= len(chunks) {
+				return object.ID{}, err
+			}
+			return chunks[i].ID, nil
+		}); err != nil {
+			return err
+		}
+	}
+	return s.endSpan(sketch)
+}
+
+// chunk takes over the buffer space.
+func (s *stream) chunk(space *[]byte, hint codec.Hint, findSimilar func() (object.ID, error)) error {
+	raw := *space
+	piece := object.Piece{Size: int64(len(raw))}
+	put := func() (err error) {
+		piece.ID, err = s.batch.PutChunk(raw, hint, findSimilar)
+		return err
+	}
+	return s.queue.Go(put, func() error {
+		defer buffer.Return(space)
+		s.whole.Write(raw)
+		if s.md5 != nil {
+			s.md5.Write(raw)
+		}
+		s.span = append(s.span, piece)
+		if s.Advance != nil {
+			s.Advance(piece.Size)
+		}
+		return nil
+	})
+}
+
+func (s *stream) endSpan(sketch []uint64) error {
+	return s.queue.Then(func() error {
+		if len(s.span) == 0 {
+			return nil
+		}
+		id, err := s.batch.PutObject(object.KindSpan, s.span.Encode(), sketch)
+		s.spans = append(s.spans, object.Piece{ID: id, Size: object.NewPieces(s.span).Size()})
+		s.span = nil
+		return err
+	})
+}

@@ -1,0 +1,135 @@
+// Package inspect describes the files and tensors of a model, stored or not.
+package inspect
+
+import (
+	"context"
+
+	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/source"
+	"tensorfs/store/internal/tensor"
+	"tensorfs/store/internal/tree"
+)
+
+// Inspection describes a model.
+type Inspection struct {
+	Files   []File          `json:"files"`
+	Tensors []tensor.Tensor `json:"tensors"`
+	// Damage says why an add would refuse the files at a path.
+	Damage []string `json:"damage"`
+}
+
+// File is one file of an Inspection.
+type File struct {
+	Path  string `json:"path"`
+	Bytes int64  `json:"bytes"`
+	// ID is set for a stored file.
+	ID     *object.ID `json:"id"`
+	Format string     `json:"format,omitempty"`
+	// Absent is set for a shard of which there is only its manifest.
+	Absent bool `json:"absent,omitempty"`
+}
+
+// empty has lists that are [] and not null in JSON.
+func empty() Inspection { return Inspection{[]File{}, []tensor.Tensor{}, []string{}} }
+
+// Stored describes a stored tree.
+func Stored(l *tree.Listing) Inspection {
+	inspection := empty()
+	inspection.Tensors = l.Tensors()
+	for i, entry := range l.Entries {
+		if entry.IsFile() {
+			inspection.Files = append(inspection.Files, File{Path: entry.Path, Bytes: entry.Size, ID: &entry.ID, Format: l.Cuts[i].Format})
+		}
+	}
+	return inspection
+}
+
+// Path describes a directory or file. With ids it reads every tensor, to find the ID that an add would give it.
+func Path(ctx context.Context, path string, ids bool) (Inspection, error) {
+	files, err := source.Walk(path, nil, "")
+	if err != nil {
+		return Inspection{}, err
+	}
+	if parts, err := describeManifest(files); len(parts) > 0 || err != nil {
+		return ofManifest(parts), err
+	}
+	inspection, err := Files(files)
+	if err != nil || !ids {
+		return inspection, err
+	}
+	for i, t := range inspection.Tensors {
+		if !t.Encoding.InFile() {
+			continue
+		}
+		id, err := tensor.Hash(ctx, files, "", t)
+		if err != nil {
+			return Inspection{}, err
+		}
+		inspection.Tensors[i].ID = &id
+	}
+	return inspection, nil
+}
+
+// Files describes what a walk has found.
+func Files(files *source.Tree) (Inspection, error) {
+	report, err := format.Examine(files, tensor.Formats)
+	if err != nil {
+		return Inspection{}, err
+	}
+	inspection := empty()
+	for _, entry := range files.Entries {
+		if !entry.IsFile() {
+			continue
+		}
+		part := report.Parts[entry.Path]
+		inspection.Files = append(inspection.Files, File{Path: entry.Path, Bytes: entry.Size, Format: part.Format})
+		inspection.Tensors = append(inspection.Tensors, tensor.Describe(entry.Path, tensor.WithinFile(part.Tensors, entry.Size), nil)...)
+	}
+	for _, damage := range report.Damage {
+		inspection.Damage = append(inspection.Damage, damage.Error())
+	}
+	return inspection, nil
+}
+
+// describeManifest returns the files that a lone manifest names, if files is one.
+func describeManifest(files *source.Tree) ([]format.Part, error) {
+	if files.IsDir {
+		return nil, nil
+	}
+	path := files.Paths()[0]
+	f, err := files.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	for _, candidate := range tensor.Formats {
+		if candidate.Describe == nil {
+			continue
+		}
+		parts, err := candidate.Describe(path, f)
+		for i := range parts {
+			parts[i].Format = candidate.Name
+		}
+		if len(parts) > 0 || err != nil {
+			return parts, err
+		}
+	}
+	return nil, nil
+}
+
+func ofManifest(parts []format.Part) Inspection {
+	inspection := empty()
+	for _, part := range parts {
+		file := File{Path: part.Path, Format: part.Format}
+		for _, t := range part.Tensors {
+			if t.InFile() {
+				file.Bytes = max(file.Bytes, t.Offset+t.Size)
+				file.Absent = true
+			}
+		}
+		inspection.Files = append(inspection.Files, file)
+		inspection.Tensors = append(inspection.Tensors, tensor.Describe(part.Path, part.Tensors, nil)...)
+	}
+	return inspection
+}

@@ -1,0 +1,92 @@
+package maintain
+
+import (
+	"fmt"
+
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/disk"
+	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/naming"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/tree"
+)
+
+// Reindexed is the result of Reindex.
+type Reindexed struct {
+	Records uint64 `json:"records"`
+	Packs   int    `json:"packs"`
+	// Problems say what was damaged or incomplete, and what became of it.
+	Problems []string `json:"problems"`
+}
+
+// Reindex builds the index anew. If a record is lost for good, every tree without a name gets one.
+func Reindex(r *repo.Repo) (Reindexed, error) {
+	if err := r.MustExist(); err != nil {
+		return Reindexed{}, err
+	}
+	release, err := r.LockToDelete()
+	if err != nil {
+		return Reindexed{}, err
+	}
+	defer release()
+	rebuilt, err := r.RebuildIndex()
+	result := Reindexed{rebuilt.Records, rebuilt.Packs, rebuilt.Problems}
+	if err != nil {
+		return result, err
+	}
+	// A record, even an empty one, makes every mount look again.
+	err = r.Commit(func(record *journal.Record) error {
+		record.Reindexed = true
+		if len(rebuilt.Lost) == 0 {
+			return nil
+		}
+		return nameOrphans(r, record, &result)
+	})
+	if disk.IsFull(err) && len(rebuilt.Lost) == 0 {
+		return result, nil
+	} else if err != nil {
+		return result, err
+	}
+	return result, r.FillGaps(rebuilt.Lost)
+}
+
+// nameOrphans keeps from gc whatever a lost record may have named.
+func nameOrphans(r *repo.Repo, record *journal.Record, result *Reindexed) error {
+	dir, err := dirForOrphans(r)
+	if err != nil {
+		return err
+	}
+	load := r.Reader().Load
+	for entry, err := range r.Indexed.Objects(object.KindLayout, nil) {
+		if err != nil {
+			return err
+		}
+		if held, err := r.Indexed.IsHeld(entry.Key.ID); err != nil {
+			return err
+		} else if held {
+			continue
+		}
+		listing, err := tree.LoadListing(load, entry.Key.ID)
+		if blobs.IsLost(err) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		name := dir + "/" + listing.Layout.Short()
+		if _, err := naming.Plan(r, record, name, load, naming.Show(listing.Summary())); err != nil {
+			return err
+		}
+		result.Problems = append(result.Problems, fmt.Sprintf("snapshot %s had no name, and is now %s", listing.Snapshot.Short(), name))
+	}
+	return nil
+}
+
+// dirForOrphans returns a prefix that is not a name itself.
+func dirForOrphans(r *repo.Repo) (string, error) {
+	for dir := "recovered"; ; dir += "_" {
+		if h, err := r.Indexed.History(dir); len(h.Versions) == 0 {
+			return dir, err
+		}
+	}
+}

@@ -1,0 +1,176 @@
+package maintain
+
+import (
+	"context"
+	"errors"
+
+	"github.com/zeebo/blake3"
+
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/catalog"
+	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/progress"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/tree"
+	"tensorfs/store/internal/warm"
+)
+
+// VerifyOptions adjusts Verify.
+type VerifyOptions struct {
+	// Ref limits the check to one version. By default it covers the whole store.
+	Ref      string
+	Progress progress.Func
+}
+
+// Verified is the result of Verify.
+type Verified struct {
+	// Files and Bytes count what was checked. A file that versions share is read once.
+	Files  int      `json:"files"`
+	Bytes  int64    `json:"bytes"`
+	Damage []Damage `json:"damage"`
+}
+
+// Damage is one thing that Verify found wrong.
+type Damage struct {
+	// Model is NAME@ID or a catalogue item. It is empty for the store's own files.
+	Model string `json:"model,omitempty"`
+	// File is empty when none of the model's files can be found.
+	File  string `json:"file,omitempty"`
+	Cause string `json:"cause"`
+	Cure  string `json:"cure"`
+}
+
+const (
+	cureByAdding  = "add a good copy again"
+	cureByReindex = "run `tensorfs reindex`"
+)
+
+func cureFor(err error) string {
+	if errors.Is(err, blobs.ErrAbsent) { // it may be the index that has lost it
+		return cureByReindex + ", and failing that " + cureByAdding
+	}
+	return cureByAdding
+}
+
+type verifier struct {
+	repo    *repo.Repo
+	checker tree.Checker
+	result  Verified
+	advance func(int64)
+	// checked has the outcome for each file, by the hash of its ID and its spans.
+	checked map[object.ID]error
+}
+
+// Verify reads every chunk and every whole file from disk and checks their hashes.
+func Verify(ctx context.Context, r *repo.Repo, options VerifyOptions) (Verified, error) {
+	v := &verifier{repo: r, checker: tree.NewChecker(r), result: Verified{Damage: []Damage{}}, checked: map[object.ID]error{}}
+	err := r.WithoutGC(func() error {
+		if options.Ref == "" {
+			return v.checkStore(ctx, options.Progress)
+		}
+		version, err := catalog.Local(r).Resolve(options.Ref)
+		if err != nil {
+			return err
+		}
+		return v.checkVersions(ctx, []catalog.Version{version}, options.Progress)
+	})
+	return v.result, err
+}
+
+func (v *verifier) checkStore(ctx context.Context, report progress.Func) error {
+	var versions []catalog.Version
+	for h, err := range v.repo.Latest.Histories("") {
+		if err != nil {
+			return err
+		}
+		versions = append(versions, catalog.Versions(h)...)
+	}
+	if err := v.checkVersions(ctx, versions, report); err != nil {
+		return err
+	}
+	if err := v.checkItems(ctx); err != nil {
+		return err
+	}
+	if err := v.checkJournal(); err != nil {
+		return err
+	}
+	return v.repo.Indexed.CheckAll()
+}
+
+func (v *verifier) checkVersions(ctx context.Context, versions []catalog.Version, report progress.Func) error {
+	var total int64
+	for _, version := range versions {
+		total += version.Size
+	}
+	v.advance = progress.Counter(report, total)
+	for _, version := range versions {
+		if err := v.checkTree(ctx, version.Ref(), version.Layout); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (v *verifier) checkItems(ctx context.Context) error {
+	v.advance = func(int64) {}
+	for hold, err := range v.repo.Indexed.Holds(nil) {
+		if err == nil && hold.IsItem() {
+			err = v.checkTree(ctx, hold.String(), hold.Layout)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// note adds err to the result if it is damage, and otherwise returns it.
+func (v *verifier) note(err error, model, file, cure string) error {
+	if !errors.Is(err, blobs.ErrDamaged) {
+		return err
+	}
+	v.result.Damage = append(v.result.Damage, Damage{model, file, err.Error(), cure})
+	return nil
+}
+
+func (v *verifier) checkTree(ctx context.Context, model string, layout object.ID) error {
+	listing, err := v.checker.Listing(layout)
+	if err != nil {
+		return v.note(err, model, "", cureFor(err))
+	}
+	for i, entry := range listing.Entries {
+		if !entry.IsFile() {
+			continue
+		}
+		if err := v.checkFile(ctx, model, listing, i); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (v *verifier) checkFile(ctx context.Context, model string, listing *tree.Listing, i int) error {
+	entry := listing.Entries[i]
+	identity := object.ID(blake3.Sum256(append(object.Span(listing.Cuts[i].Spans).Encode(), entry.ID[:]...)))
+	if err, known := v.checked[identity]; known {
+		v.advance(entry.Size)
+		return v.note(err, model, entry.Path, cureFor(err))
+	}
+	err := v.checker.Check(ctx, listing, i, v.advance)
+	v.checked[identity] = err
+	v.result.Files++
+	v.result.Bytes += entry.Size
+	if err != nil {
+		return v.note(err, model, entry.Path, cureFor(err))
+	}
+	return v.note(warm.Check(v.repo, entry), model, entry.Path, "run `tensorfs warm "+model+"`")
+}
+
+func (v *verifier) checkJournal() error {
+	lost, err := v.repo.LostRecords()
+	for _, number := range lost {
+		v.result.Damage = append(v.result.Damage, Damage{File: journal.Path(number), Cause: "it is damaged or missing", Cure: cureByReindex})
+	}
+	return err
+}

@@ -1,0 +1,120 @@
+package naming
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/catalog"
+	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/tables"
+)
+
+// Remove removes every version of NAME, or one with NAME@ID, and returns them.
+func Remove(r *repo.Repo, ref string, dryRun bool) ([]catalog.Version, error) {
+	own := catalog.Local(r)
+	return remove(r, dryRun, func() ([]catalog.Version, error) { return versionsOf(own, ref) })
+}
+
+func versionsOf(own catalog.Catalog, ref string) ([]catalog.Version, error) {
+	name, _, pinned := strings.Cut(ref, "@")
+	h, err := own.Model(name)
+	if errors.Is(err, blobs.ErrNotFound) {
+		if version, idErr := own.Resolve(ref); idErr == nil && version.Name != "" {
+			return nil, fmt.Errorf("%s is an ID, which several names may hold: write %s", ref, version.Ref())
+		}
+	}
+	if err != nil || !pinned {
+		return catalog.Versions(h), err
+	}
+	chosen, err := own.Resolve(ref)
+	return slices.DeleteFunc(catalog.Versions(h), func(v catalog.Version) bool { return v.Snapshot != chosen.Snapshot }), err
+}
+
+// Prune removes the names under prefix, except the last keep in the order of sortRun.
+func Prune(r *repo.Repo, prefix string, keep int, dryRun bool) ([]catalog.Version, error) {
+	if !strings.HasSuffix(prefix, "/") || keep < 0 {
+		return nil, fmt.Errorf("cannot keep the last %d of %q: that needs a count of 0 or more, and a prefix that ends in a slash", keep, prefix)
+	}
+	return remove(r, dryRun, func() (versions []catalog.Version, err error) {
+		var run []tables.History
+		for h, err := range r.Latest.Histories(prefix) {
+			if err != nil {
+				return nil, err
+			}
+			run = append(run, h)
+		}
+		if len(run) == 0 {
+			return nil, catalog.Unknown(prefix)
+		}
+		sortRun(run)
+		for _, h := range run[:max(0, len(run)-keep)] {
+			versions = append(versions, catalog.Versions(h)...)
+		}
+		return versions, nil
+	})
+}
+
+var numbers = regexp.MustCompile(`[0-9]+`)
+
+// sortRun orders names by when they were last added to. But names that differ
+// only in their numbers go by those, since a shell's glob adds step-1000 before step-200.
+func sortRun(run []tables.History) {
+	slices.SortFunc(run, func(a, b tables.History) int { return cmp.Compare(a.Record, b.Record) })
+	padded := func(h tables.History) string {
+		return numbers.ReplaceAllStringFunc(h.Name, func(n string) string { return strings.Repeat("0", maxSegmentLength-len(n)) + n })
+	}
+	byNumbers := func(a, b tables.History) int { return strings.Compare(padded(a), padded(b)) }
+	series := map[string][]tables.History{}
+	for _, h := range slices.SortedStableFunc(slices.Values(run), byNumbers) {
+		pattern := numbers.ReplaceAllString(h.Name, "0")
+		series[pattern] = append(series[pattern], h)
+	}
+	// Each series keeps its places in time, and fills them in the order of its numbers.
+	for i, h := range run {
+		pattern := numbers.ReplaceAllString(h.Name, "0")
+		run[i] = series[pattern][0]
+		series[pattern] = series[pattern][1:]
+	}
+}
+
+// remove removes, in one step, the versions that choose returns grouped by name.
+func remove(r *repo.Repo, dryRun bool, choose func() ([]catalog.Version, error)) ([]catalog.Version, error) {
+	versions, err := choose()
+	if err != nil || dryRun {
+		return versions, err
+	}
+	if err := r.Prepare(); err != nil {
+		return nil, err
+	}
+	if err := r.Commit(func(record *journal.Record) (err error) {
+		if versions, err = choose(); err != nil {
+			return err
+		}
+		return planRemovals(r, record, versions)
+	}); err != nil {
+		return nil, err
+	}
+	return versions, nil
+}
+
+func planRemovals(r *repo.Repo, record *journal.Record, versions []catalog.Version) error {
+	for len(versions) > 0 {
+		name := versions[0].Name
+		var change journal.NameChange
+		for len(versions) > 0 && versions[0].Name == name {
+			change.Remove = append(change.Remove, versions[0].Snapshot)
+			versions = versions[1:]
+		}
+		edit := func(tables.History) (journal.NameChange, error) { return change, nil }
+		if _, err := Plan(r, record, name, r.Reader().Load, edit); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,36 @@
+package naming
+
+import (
+	"tensorfs/store/internal/catalog"
+	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/repo"
+)
+
+// Tag makes name show the version that ref means.
+func Tag(r *repo.Repo, ref, name string) (tagged catalog.Version, err error) {
+	if err := Check(name); err != nil {
+		return tagged, err
+	}
+	own := catalog.Local(r)
+	if _, err := own.Resolve(ref); err != nil { // before a store is created for nothing
+		return tagged, err
+	}
+	release, err := r.LockToWrite()
+	if err != nil {
+		return tagged, err
+	}
+	defer release()
+	from, err := own.Resolve(ref)
+	if err != nil {
+		return tagged, err
+	}
+	version := journal.Version{
+		Snapshot: from.Snapshot, Layout: from.Layout, Commit: from.Commit, Size: from.Size, Files: from.Files, Tensors: from.Tensors,
+	}
+	err = r.Commit(func(record *journal.Record) error {
+		after, err := Plan(r, record, name, r.Reader().Load, Show(version))
+		tagged = catalog.NewVersion(name, after.Current())
+		return err
+	})
+	return tagged, err
+}

@@ -1,0 +1,247 @@
+package replica
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"tensorfs/store/internal/batch"
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/ordered"
+	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/progress"
+	"tensorfs/store/internal/tree"
+)
+
+const (
+	// maxRequest is where a run of objects is cut, and maxGap the most that a
+	// request reads in vain rather than end.
+	maxRequest = 6 << 20
+	maxGap     = 64 << 10
+	// parallelRequests and keysPerRound bound a pull's memory.
+	parallelRequests = 8
+	keysPerRound     = 1 << 15
+)
+
+var errOtherSnapshot = errors.New("it belongs to another snapshot")
+
+// fetcher brings objects from a remote into a batch.
+type fetcher struct {
+	*mirror
+	batch *batch.Batch
+	// report covers one round of chunks at a time.
+	report progress.Func
+
+	counting sync.Mutex
+	fetched  int64
+}
+
+// fetchTrees makes layouts whole in the batch. Each maps to the snapshot that it must have, if any.
+func (f *fetcher) fetchTrees(ctx context.Context, layouts map[object.ID]object.ID) error {
+	spans, err := f.fetchOutlines(ctx, layouts)
+	if err != nil {
+		return err
+	}
+	load := blobs.Loader(f.batch.Reader().Load)
+	var chunks []object.Key
+	for _, key := range spans {
+		span, err := load.Span(key.ID)
+		if err != nil {
+			return err
+		}
+		for _, chunk := range span {
+			chunks = append(chunks, object.ChunkKey(chunk.ID))
+		}
+	}
+	for round := range slices.Chunk(distinct(chunks), keysPerRound) {
+		if err := f.fetch(ctx, round, f.report); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fetchOutlines fetches all of layouts but their chunks, and returns their spans.
+func (f *fetcher) fetchOutlines(ctx context.Context, layouts map[object.ID]object.ID) (spans []object.Key, err error) {
+	var keys, snapshots []object.Key
+	for id := range layouts {
+		keys = append(keys, object.LayoutKey(id))
+	}
+	if err := f.fetch(ctx, keys, nil); err != nil {
+		return nil, err
+	}
+	load := blobs.Loader(f.batch.Reader().Load)
+	for id, snapshot := range layouts {
+		layout, err := load.Layout(id)
+		if err != nil {
+			return nil, err
+		}
+		if !snapshot.IsZero() && layout.Snapshot != snapshot {
+			return nil, blobs.Damaged(object.LayoutKey(id), errOtherSnapshot)
+		}
+		snapshots = append(snapshots, object.SnapshotKey(layout.Snapshot))
+		for _, file := range layout.Files {
+			for _, span := range file.Spans {
+				spans = append(spans, object.SpanKey(span.ID))
+			}
+		}
+	}
+	spans = distinct(spans)
+	if err := f.fetch(ctx, append(distinct(snapshots), spans...), nil); err != nil {
+		return nil, err
+	}
+	for id := range layouts {
+		if _, err := tree.LoadListing(load, id); err != nil {
+			return nil, err
+		}
+	}
+	return spans, nil
+}
+
+func distinct(keys []object.Key) []object.Key {
+	seen := map[object.Key]bool{}
+	return slices.DeleteFunc(keys, func(key object.Key) bool {
+		repeated := seen[key]
+		seen[key] = true
+		return repeated
+	})
+}
+
+// fetch stores those of keys that the batch cannot read, bases before their deltas.
+func (f *fetcher) fetch(ctx context.Context, keys []object.Key, report progress.Func) error {
+	missing := map[object.Key]pack.Entry{}
+	if err := f.findMissing(ctx, keys, f.batch.Reader(), f.locate, missing); err != nil {
+		return err
+	}
+	var total int64
+	byDepth := make([][]pack.Entry, blobs.MaxDepth+1)
+	for entry := range maps.Values(missing) {
+		depth := blobs.Depth(entry.Location)
+		byDepth[depth] = append(byDepth[depth], entry)
+		total += entry.Location.Length
+	}
+	advance := progress.Counter(report, total)
+	for _, entries := range byDepth {
+		if err := f.fetchEntries(ctx, entries, advance); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// findMissing adds to missing where theirs finds each key that ours cannot read,
+// and the same for their bases. Like an add, it reads what is held rather than trust the index.
+func (f *fetcher) findMissing(ctx context.Context, keys []object.Key, ours blobs.Reader, theirs blobs.Locator, missing map[object.Key]pack.Entry) error {
+	var bases []object.Key
+	queue := ordered.New(ctx)
+	for _, key := range keys {
+		var at blobs.Place
+		look := func() (err error) {
+			if err := ours.Check(key); !errors.Is(err, blobs.ErrDamaged) {
+				return err
+			}
+			if at, err = theirs(key); err != nil {
+				return f.failure(err)
+			}
+			return nil
+		}
+		note := func() error {
+			if !at.IsZero() {
+				missing[key] = pack.NewEntry(key, at.Location)
+			}
+			if base, isDelta := blobs.BaseOf(at.Location); isDelta {
+				bases = append(bases, base)
+			}
+			return nil
+		}
+		if queue.Go(look, note) != nil {
+			break
+		}
+	}
+	if err := queue.Wait(); err != nil || len(bases) == 0 {
+		return err
+	}
+	return f.findMissing(ctx, distinct(bases), ours.Bases(), theirs.Bases(), missing)
+}
+
+func (f *fetcher) fetchEntries(ctx context.Context, entries []pack.Entry, advance func(int64)) error {
+	requests, ctx := errgroup.WithContext(ctx)
+	requests.SetLimit(parallelRequests)
+	for _, run := range runsOf(entries) {
+		requests.Go(func() error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			fetched, err := f.fetchRun(ctx, run)
+			f.counting.Lock()
+			defer f.counting.Unlock()
+			f.fetched += fetched
+			advance(fetched)
+			return err
+		})
+	}
+	return requests.Wait()
+}
+
+// runsOf groups entries that one request can fetch.
+func runsOf(entries []pack.Entry) (runs [][]pack.Entry) {
+	slices.SortFunc(entries, func(a, b pack.Entry) int {
+		return cmp.Or(bytes.Compare(a.Location.Pack[:], b.Location.Pack[:]), cmp.Compare(a.Location.Offset, b.Location.Offset))
+	})
+	for len(entries) > 0 {
+		n, first := 1, entries[0].Location
+		for ; n < len(entries); n++ {
+			last, next := entries[n-1].Location, entries[n].Location
+			if next.Pack != first.Pack || next.Offset-last.Offset-last.Length > maxGap || next.Offset+next.Length-first.Offset > maxRequest {
+				break
+			}
+		}
+		runs = append(runs, entries[:n])
+		entries = entries[n:]
+	}
+	return runs
+}
+
+var requestBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+func (f *fetcher) fetchRun(ctx context.Context, run []pack.Entry) (fetched int64, err error) {
+	first, last := run[0].Location, run[len(run)-1].Location
+	start := max(0, first.Offset-pack.MaxHeader)
+	size := int(last.Offset + last.Length - start)
+	space := requestBuffers.Get().(*[]byte)
+	defer requestBuffers.Put(space)
+	*space = slices.Grow((*space)[:0], max(size, maxRequest+int(pack.MaxHeader)))
+	data := (*space)[:size]
+	if err := f.readPack(ctx, longRetry, run[0].Key, first.Pack.Path(), data, start); err != nil {
+		return 0, err
+	}
+	for _, entry := range run {
+		described, _ := pack.EntryAt(partOfPack{bytes.NewReader(data), start}, entry.Location)
+		entry.Sketch = described.Sketch
+		err := f.batch.PutEncoded(entry, data[entry.Location.Offset-start:][:entry.Location.Length])
+		if errors.Is(err, blobs.ErrDamaged) {
+			return 0, f.failure(err)
+		} else if err != nil {
+			return 0, err
+		}
+		fetched += entry.Location.Length
+	}
+	return fetched, nil
+}
+
+// partOfPack reads a part of a pack by the offsets of the whole.
+type partOfPack struct {
+	part  *bytes.Reader
+	start int64
+}
+
+func (p partOfPack) ReadAt(dst []byte, offset int64) (int, error) {
+	return p.part.ReadAt(dst, offset-p.start)
+}

@@ -1,0 +1,94 @@
+package replica
+
+import (
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/buffer"
+	"tensorfs/store/internal/codec"
+	"tensorfs/store/internal/fetchcache"
+	"tensorfs/store/internal/object"
+)
+
+// outagePause is how long after a failed request reads fail at once, as the
+// kernel asks several times before it gives up.
+const outagePause = time.Second
+
+// lazyObjects is the tree.Objects of a remote. It fetches them when they are read.
+type lazyObjects struct {
+	*Attachment
+	cache *fetchcache.Cache // nil where the store cannot be written
+	// failedRead is apart from Attachment.down, as reads may work while listings do not.
+	failedRead atomic.Pointer[outage]
+}
+
+func (l *lazyObjects) Load(key object.Key) ([]byte, error) { return l.load(nil, key, l.locate) }
+
+// ReadFrames fetches a whole chunk, since only that can be checked against its ID.
+func (l *lazyObjects) ReadFrames(dst []byte, chunk object.Piece, first int, _ bool) error {
+	space := buffer.Borrow(0)
+	defer buffer.Return(space)
+	key := object.ChunkKey(chunk.ID)
+	raw, err := l.load(*space, key, l.locate)
+	if err != nil {
+		return err
+	}
+	if int64(len(raw)) != chunk.Size {
+		return blobs.Damaged(key, errors.New("it has another size than its span says"))
+	}
+	copy(dst, raw[first*codec.FrameSize:])
+	return nil
+}
+
+// Lease has nothing to do: no gc of this store touches the remote.
+func (*lazyObjects) Lease(object.Key) (func(), error) { return func() {}, nil }
+
+// IsLocated spares LocateAhead, as a lookup costs nothing beside a request.
+func (*lazyObjects) IsLocated(object.Key) bool { return true }
+
+func (*lazyObjects) LocateAhead([]object.Key) {}
+
+// load appends an object to dst: from the store, the cache or the remote, and checked against its ID.
+func (l *lazyObjects) load(dst []byte, key object.Key, locate blobs.Locator) ([]byte, error) {
+	if raw, err := l.local.Reader().LoadChecked(dst, key); err == nil {
+		return raw, nil
+	}
+	at, err := locate(key)
+	if err != nil {
+		return nil, l.failure(err)
+	}
+	loadBase := func(dst []byte, key object.Key) ([]byte, error) { return l.load(dst, key, locate.Bases()) }
+	encoded := buffer.Borrow(int(at.Length))
+	defer buffer.Return(encoded)
+	nameInCache := key.ID.String() + "-" + at.Pack.String()[:8]
+	if l.cache != nil && l.cache.Get(nameInCache, *encoded) {
+		if raw, err := blobs.Decode(dst, key, at, *encoded, loadBase); !errors.Is(err, blobs.ErrDamaged) {
+			return raw, err
+		}
+	}
+	if err := l.download(*encoded, key, at); err != nil {
+		return nil, err
+	}
+	raw, err := blobs.Decode(dst, key, at, *encoded, loadBase)
+	if err != nil {
+		return nil, l.failure(err)
+	}
+	if l.cache != nil {
+		l.cache.Put(nameInCache, *encoded)
+	}
+	return raw, nil
+}
+
+func (l *lazyObjects) download(encoded []byte, key object.Key, at blobs.Place) error {
+	if failed := l.failedRead.Load(); failed != nil && time.Since(failed.at) < outagePause {
+		return failed.err
+	}
+	err := l.readPack(l.ctx, shortRetry, key, at.Path, encoded, at.Offset)
+	l.noteOutcome(err)
+	if err != nil && !errors.Is(err, blobs.ErrDamaged) {
+		l.failedRead.Store(&outage{err, time.Now()})
+	}
+	return err
+}

@@ -1,0 +1,211 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"time"
+
+	"tensorfs/store/internal/batch"
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/naming"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/tables"
+)
+
+type puller struct {
+	*fetcher
+	result Transferred
+	// heal has what the store lists already read too, and replaced if it is damaged.
+	heal bool
+	// flawedPacks explain the first thing that cannot be pulled.
+	flawedPacks []string
+}
+
+// Pull fetches the versions and catalogue items that the store lacks.
+func Pull(ctx context.Context, r *repo.Repo, remote Remote, options Options) (Transferred, error) {
+	m, err := openMirror(r, remote)
+	if err != nil {
+		return newTransferred(), err
+	}
+	p := &puller{fetcher: &fetcher{mirror: m, report: options.Progress}, result: newTransferred(), heal: len(options.Names) > 0}
+	err = p.run(ctx, options.Names)
+	p.result.Bytes = p.fetched
+	return p.result, err
+}
+
+func (p *puller) run(ctx context.Context, names []string) error {
+	found, err := p.sync(ctx, true)
+	if err != nil {
+		return err
+	}
+	if !p.remoteExists() {
+		return p.errNoRemote()
+	}
+	p.result.Problems = append(p.result.Problems, found.records...)
+	p.flawedPacks = found.packs
+	chosen, err := choose(p.theirs, names, p.remote.String())
+	if err != nil {
+		return err
+	}
+	if p.batch, err = batch.Begin(p.local); err != nil {
+		return err
+	}
+	defer p.batch.Close()
+	p.batch.CommitEvery(2 * time.Second)
+	if err := p.pullChosen(ctx, chosen); err != nil {
+		_ = p.batch.CommitPacks() // so that the next pull goes on from here
+		return err
+	}
+	return p.batch.CommitPacks()
+}
+
+func (p *puller) pullChosen(ctx context.Context, chosen selection) error {
+	for _, model := range p.dropConflictingNames(chosen.models) {
+		if err := p.tolerate(model.Name, p.pullModel(ctx, model)); err != nil {
+			return err
+		}
+	}
+	for items := range slices.Chunk(chosen.items, changesPerRecord) {
+		err := p.pullItems(ctx, items)
+		if errors.Is(err, blobs.ErrDamaged) {
+			err = p.pullItemsSingly(ctx, items)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// dropConflictingNames drops, of two names of which one lies in the other, the one
+// pushed first: it was probably removed to make room. models are in that order.
+func (p *puller) dropConflictingNames(models []tables.History) []tables.History {
+	position := map[string]int{}
+	for i, model := range models {
+		position[model.Name] = i
+	}
+	laterRival := map[string]string{}
+	for i, model := range models {
+		for parent := path.Dir(model.Name); parent != "."; parent = path.Dir(parent) {
+			if j, named := position[parent]; named {
+				laterRival[models[min(i, j)].Name] = models[max(i, j)].Name
+			}
+		}
+	}
+	return slices.DeleteFunc(models, func(model tables.History) bool {
+		rival, conflicts := laterRival[model.Name]
+		if !conflicts {
+			return false
+		}
+		if ours, _ := p.local.Latest.History(model.Name); len(ours.Versions) > 0 {
+			return false
+		}
+		p.result.Problems = append(p.result.Problems, fmt.Sprintf("%q and the later %q %v", model.Name, rival, tables.ErrNested))
+		return true
+	})
+}
+
+// tolerate lets one model's damage leave the others be.
+func (p *puller) tolerate(what string, err error) error {
+	if !errors.Is(err, blobs.ErrDamaged) {
+		return err
+	}
+	problem := fmt.Sprintf("%s was not pulled: %v: delete any damaged pack there, and push again from a store that has it", what, err)
+	p.result.Problems = slices.Concat(p.result.Problems, p.flawedPacks, []string{problem})
+	p.flawedPacks = nil
+	return nil
+}
+
+func (p *puller) pullModel(ctx context.Context, theirs tables.History) error {
+	ours, err := p.local.Latest.HistoryToChange(theirs.Name)
+	if errors.Is(err, tables.ErrNested) {
+		p.result.Problems = append(p.result.Problems, err.Error())
+		return nil
+	} else if err != nil {
+		return err
+	}
+	wanted := ours.Lacking(theirs.Versions)
+	if p.heal {
+		wanted = theirs.Versions
+	}
+	if len(wanted) == 0 {
+		return nil
+	}
+	snapshots := map[object.ID]object.ID{}
+	for _, version := range wanted {
+		if other, twice := snapshots[version.Layout]; twice && other != version.Snapshot {
+			return blobs.Damaged(object.LayoutKey(version.Layout), errOtherSnapshot)
+		}
+		snapshots[version.Layout] = version.Snapshot
+	}
+	if err := p.fetchTrees(ctx, snapshots); err != nil {
+		return err
+	}
+	return p.commitVersions(theirs.Name, wanted)
+}
+
+func (p *puller) commitVersions(name string, versions []journal.Version) error {
+	var before, after tables.History
+	edit := func(h tables.History) (journal.NameChange, error) {
+		before = h
+		return journal.NameChange{Add: h.Lacking(versions)}, nil
+	}
+	if err := p.batch.Commit(func(record *journal.Record) (err error) {
+		after, err = naming.Plan(p.local, record, name, p.batch.Reader().Load, edit)
+		return err
+	}); err != nil {
+		return err
+	}
+	p.result.Versions += len(after.Versions) - len(before.Versions)
+	was, is := before.Current().Snapshot, after.Current().Snapshot
+	if was.IsZero() {
+		p.result.Changed = append(p.result.Changed, Superseded{name, nil, is})
+	} else if was != is {
+		p.result.Changed = append(p.result.Changed, Superseded{name, &was, is})
+	}
+	return nil
+}
+
+// pullItemsSingly finds out which of items are damaged.
+func (p *puller) pullItemsSingly(ctx context.Context, items []tables.Item) error {
+	for i, item := range items {
+		if err := p.tolerate(item.Kind+" "+item.Key, p.pullItems(ctx, items[i:i+1])); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *puller) pullItems(ctx context.Context, theirs []tables.Item) error {
+	wanted, err := wantedBy(p.local.Latest, theirs)
+	if err != nil {
+		return err
+	}
+	toRead := wanted
+	if p.heal {
+		toRead = theirs
+	}
+	layouts := map[object.ID]object.ID{}
+	for _, item := range toRead {
+		for _, layout := range item.Layouts {
+			layouts[layout] = object.ID{}
+		}
+	}
+	if err := p.fetchTrees(ctx, layouts); err != nil || len(wanted) == 0 {
+		return err
+	}
+	if err := p.batch.Commit(func(record *journal.Record) (err error) {
+		wanted, err = wantedBy(p.local.Indexed, wanted) // another process may have set some since
+		record.Items = toJournalItems(wanted)
+		return err
+	}); err != nil {
+		return err
+	}
+	p.result.Items += len(wanted)
+	return nil
+}

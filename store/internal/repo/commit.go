@@ -1,0 +1,98 @@
+package repo
+
+import (
+	"fmt"
+	"time"
+
+	"tensorfs/store/internal/journal"
+)
+
+// Commit writes the record that plan fills in, unless it stays empty. No other
+// change comes between what plan reads and the record.
+func (r *Repo) Commit(plan func(*journal.Record) error) error {
+	return r.Exclusively(func() error {
+		record, err := r.nextRecord()
+		if err != nil {
+			return err
+		}
+		if err = plan(record); err == nil {
+			err = r.write(record)
+		}
+		if err != nil {
+			r.withdraw(record)
+		}
+		return err
+	})
+}
+
+func (r *Repo) nextRecord() (*journal.Record, error) {
+	if err := r.catchUp(true); err != nil {
+		return nil, err
+	}
+	number := r.current.Load().Applied + 1
+	hasSuccessor, err := r.Disk.Exists(journal.Path(number + 1))
+	if err != nil {
+		return nil, err
+	}
+	if hasSuccessor {
+		return nil, fmt.Errorf("%s is missing: run `tensorfs reindex`", journal.Path(number))
+	}
+	return &journal.Record{Number: number, Time: time.Now().Unix()}, nil
+}
+
+func (r *Repo) write(record *journal.Record) error {
+	if record.IsEmpty() {
+		// The caller will report as done what another process may not have synced.
+		return r.Disk.Sync(journal.Dir)
+	}
+	encoded, err := record.Encode()
+	if err != nil {
+		return err
+	}
+	write := func() error { return journal.Write(r.Disk, record.Number, encoded) }
+	if makesRoom(record) {
+		err = r.withReserve(write)
+	} else if err = write(); err == nil {
+		r.keepReserve()
+	}
+	if err != nil {
+		return err
+	}
+	return r.catchUp(true)
+}
+
+// makesRoom reports whether record is a step of rm or gc.
+func makesRoom(record *journal.Record) bool {
+	return len(record.Replaced) > 0 || len(record.Packs)+len(record.Items)+len(record.Layouts()) == 0
+}
+
+// withdraw frees the packs of a record that was not written, as the disk may be full.
+func (r *Repo) withdraw(record *journal.Record) {
+	if written, err := r.Disk.Exists(journal.Path(record.Number)); written || err != nil {
+		return
+	}
+	for _, name := range record.Packs {
+		_ = r.Disk.Remove(name.Path()) // or gc will
+	}
+}
+
+// LostRecords reads the whole journal, and lists what is damaged or missing.
+func (r *Repo) LostRecords() (lost []uint64, err error) {
+	state, err := r.Refresh()
+	if err != nil {
+		return nil, err
+	}
+	last, err := journal.Last(r.Disk)
+	if err != nil {
+		return nil, err
+	}
+	for number := uint64(1); number <= max(last, state.Applied); number++ {
+		_, _, err := journal.Read(r.Disk, number)
+		if journal.IsLost(err) {
+			lost = append(lost, number)
+		} else if err != nil {
+			return lost, err
+		}
+	}
+	return lost, nil
+}

@@ -1,0 +1,138 @@
+// Package repo keeps the order in which a store's directory is written, so
+// that any number of processes may use it and any of them may die.
+//
+// A change is made in three steps: its packs are synced and moved into place,
+// a journal record that names them is written, and the index applies the
+// record. The second step is the commit. Whoever finds the index behind the
+// journal does the third.
+package repo
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/disk"
+	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/tables"
+)
+
+// What a store holds beside its packs, its journal and its index.
+const (
+	// WarmDir has plain copies of files.
+	WarmDir = "warm"
+	// RemotesDir has the mirrors of remotes.
+	RemotesDir = "remotes"
+
+	formatFile  = "format"
+	lockFile    = "lock"
+	reserveFile = "reserve"
+	stagingDir  = "tmp"
+	neuronDir   = "neuron"
+)
+
+// Repo is a store's directory. Its methods may be called concurrently.
+type Repo struct {
+	Disk *disk.Disk
+	// Indexed reads the index as of the last refresh. It never waits for a
+	// commit, so it is the one to use while a commit is planned.
+	Indexed tables.Reader
+	// Latest reads the index with every committed change in it.
+	Latest tables.Reader
+
+	// format is the store's as last read, or 0 while there is no store.
+	format atomic.Int64
+
+	onDisk   *tables.Index
+	inMemory *tables.Index // stands in while onDisk cannot be written; guarded by replaying
+	current  atomic.Pointer[position]
+	// replaying keeps this process's goroutines from piling up on the commit lock.
+	replaying sync.Mutex
+
+	leases leases
+}
+
+// Open opens the store in dir. Where there is none yet it reads as empty, and
+// Prepare creates it. hook may be nil.
+func Open(dir string, hook disk.Hook) (*Repo, error) {
+	root, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	r := newRepo(&disk.Disk{Root: root, Hook: hook})
+	if _, err := r.Exists(); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// Reopen returns the same store with leases of its own.
+func (r *Repo) Reopen() *Repo { return newRepo(r.Disk) }
+
+func newRepo(d *disk.Disk) *Repo {
+	r := &Repo{Disk: d, onDisk: tables.Open(d, tables.File)}
+	r.Indexed = tables.Following(func() (*tables.Index, error) { return r.Index(), nil })
+	r.Latest = tables.Following(func() (*tables.Index, error) {
+		_, err := r.Refresh()
+		return r.Index(), err
+	})
+	return r
+}
+
+// Dir returns the store's directory.
+func (r *Repo) Dir() string { return r.Disk.Root }
+
+// Close ends all leases.
+func (r *Repo) Close() { r.leases.close() }
+
+// Reader reads objects as of the last refresh. The caller keeps gc away.
+func (r *Repo) Reader() blobs.Reader { return blobs.NewReader(r.Disk, r.Indexed) }
+
+// NewWalk starts a walk as of the last refresh. The caller keeps gc away.
+func (r *Repo) NewWalk() *blobs.Walk { return blobs.NewWalk(r.Disk, r.Indexed) }
+
+// Exists reports whether the store has been created. It fails for a directory
+// that holds something else, or a store that this program is too old for.
+func (r *Repo) Exists() (bool, error) {
+	if r.format.Load() > 0 {
+		return true, nil
+	}
+	err := r.readFormat()
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, r.checkVacant()
+	}
+	return err == nil, err
+}
+
+// MustExist fails unless the store has been created.
+func (r *Repo) MustExist() error {
+	if exists, err := r.Exists(); exists || err != nil {
+		return err
+	}
+	return fmt.Errorf("there is no store in %s", r.Dir())
+}
+
+// checkVacant accepts a directory that is missing, empty or being made a store.
+func (r *Repo) checkVacant() error {
+	entries, err := r.Disk.List(".")
+	if err != nil {
+		return err
+	}
+	allowed := []string{"lost+found"}
+	// The lock file comes first, so it tells our "tmp" from someone else's.
+	if slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == lockFile }) {
+		allowed = append(allowed, lockFile, formatFile, tables.File, reserveFile, stagingDir, WarmDir, RemotesDir, neuronDir, pack.Dir, journal.Dir)
+	}
+	for _, entry := range entries {
+		if !slices.Contains(allowed, entry.Name()) {
+			return fmt.Errorf("%s is not a tensorfs store, and is not empty (it holds %s): choose another directory", r.Dir(), entry.Name())
+		}
+	}
+	return nil
+}

@@ -1,0 +1,182 @@
+package tables
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+
+	"tensorfs/index"
+	"tensorfs/store/internal/disk"
+)
+
+// File is the name of an index in its directory.
+const File = "index.db"
+
+// BatchSize bounds the rows of a transaction, and with them memory and other processes' wait.
+const BatchSize = 1000
+
+var (
+	// ErrMissing occurs when there is no index file.
+	ErrMissing = errors.New("no index")
+	// ErrCorrupt occurs when the index fails a check.
+	ErrCorrupt = index.ErrCorrupt
+	// ErrUnwritable occurs when a change cannot reach the disk.
+	ErrUnwritable = index.ErrUnwritable
+)
+
+// WithCure adds to an ErrCorrupt what the user can do about it.
+func WithCure(err error) error {
+	if errors.Is(err, ErrCorrupt) {
+		return fmt.Errorf("%w: run `tensorfs reindex`", err)
+	}
+	return err
+}
+
+// IsUnusable reports whether err says that an index is missing or damaged.
+func IsUnusable(err error) bool {
+	return errors.Is(err, ErrMissing) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrCorrupt)
+}
+
+// Index is one set of tables, in a file or in memory.
+type Index struct {
+	Reader
+	index *index.Index
+}
+
+func wrap(x *index.Index) *Index { return &Index{Reader{x.View}, x} }
+
+// Open returns the index in the file name. It does not touch the file yet.
+func Open(d *disk.Disk, name string) *Index {
+	return wrap(&index.Index{
+		Path:         d.Path(name),
+		BeforeCommit: func() error { return d.Announce(disk.Op{Verb: disk.Commit, Path: name}) },
+	})
+}
+
+// OpenUnsynced is Open for a caller that syncs the file itself.
+func OpenUnsynced(d *disk.Disk, name string) *Index {
+	x := Open(d, name)
+	x.index.NoSync = true
+	return x
+}
+
+// InMemory returns a private copy of from, or an empty index if from is nil.
+func InMemory(from *Index) (*Index, error) {
+	var original *index.Index
+	if from != nil {
+		original = from.index
+	}
+	copied, err := index.InMemory(original)
+	if err != nil {
+		return nil, err
+	}
+	return wrap(copied), nil
+}
+
+// Reader looks things up. Each call is one transaction, and a listing is
+// several: none is open while the caller's code runs.
+type Reader struct {
+	view func(func(*index.Tx) error) error
+}
+
+// Following returns a Reader that asks current for the index before each
+// transaction. A nil index reads as an empty one.
+func Following(current func() (*Index, error)) Reader {
+	return Reader{func(read func(*index.Tx) error) error {
+		x, err := current()
+		if x == nil || err != nil {
+			return err
+		}
+		return WithCure(x.view(read))
+	}}
+}
+
+// lookUp returns what read finds in one transaction. read has no other effect.
+func lookUp[T any](r Reader, read func(*index.Tx) (T, error)) (value T, err error) {
+	err = r.view(func(tx *index.Tx) (err error) {
+		value, err = read(tx)
+		return err
+	})
+	return value, err
+}
+
+// rows yields a table's rows under prefix.
+func (r Reader) rows(table index.Bucket, prefix []byte) iter.Seq2[index.Record, error] {
+	return func(yield func(index.Record, error) bool) {
+		// Many callers want only the first row.
+		for from, limit := prefix, 16; ; limit = BatchSize {
+			rows, err := lookUp(r, func(tx *index.Tx) ([]index.Record, error) { return tx.Scan(table, prefix, from, limit) })
+			if err != nil {
+				yield(index.Record{}, err)
+				return
+			}
+			for _, row := range rows {
+				if !yield(row, nil) {
+					return
+				}
+			}
+			if len(rows) < limit {
+				return
+			}
+			from = join(rows[limit-1].Key, "\x00")
+		}
+	}
+}
+
+// list yields what decode makes of each row under prefix, and ends at the first error.
+func list[T any](r Reader, table index.Bucket, prefix []byte, decode func(index.Record) (T, error)) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		for row, err := range r.rows(table, prefix) {
+			var value T
+			if err == nil {
+				value, err = decode(row)
+			}
+			if !yield(value, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// Writer gathers changes into transactions of bounded size. They are certain
+// to have been made only after Flush.
+type Writer struct {
+	index   *index.Index
+	changes []func(*index.Tx) error
+	rows    int
+}
+
+// Writer starts a series of changes.
+func (x *Index) Writer() *Writer { return &Writer{index: x.index} }
+
+// queue takes a change that writes about the given number of rows.
+func (w *Writer) queue(rows int, change func(*index.Tx) error) error {
+	w.changes = append(w.changes, change)
+	w.rows += rows
+	if w.rows < BatchSize {
+		return nil
+	}
+	return w.Flush()
+}
+
+func (w *Writer) put(table index.Bucket, key, value []byte) error {
+	return w.queue(1, func(tx *index.Tx) error { return tx.Put(table, key, value) })
+}
+
+// Flush makes the changes that are waiting.
+func (w *Writer) Flush() error {
+	changes := w.changes
+	w.changes, w.rows = nil, 0
+	if len(changes) == 0 {
+		return nil
+	}
+	return w.index.Update(func(tx *index.Tx) error {
+		for _, change := range changes {
+			if err := change(tx); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

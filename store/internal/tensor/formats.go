@@ -1,0 +1,41 @@
+package tensor
+
+import (
+	"slices"
+
+	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/format/gguf"
+	"tensorfs/store/internal/format/numpy"
+	"tensorfs/store/internal/format/onnx"
+	"tensorfs/store/internal/format/orbax"
+	"tensorfs/store/internal/format/safetensors"
+	"tensorfs/store/internal/format/shardindex"
+	"tensorfs/store/internal/format/torch"
+	"tensorfs/store/internal/format/tvm"
+)
+
+// Formats are tried in order: those whose manifests claim other files come first.
+var Formats = []format.Format{
+	tvm.Format,
+	orbax.Format,
+	safetensors.Format,
+	gguf.Format,
+	torch.Format,
+	numpy.Format,
+	onnx.Format,
+	shardindex.Format,
+}
+
+// WithinFile marks as absent the tensors that lie outside a file of the given size.
+// That keeps a parser's mistake out of a layout, which would not decode with it.
+func WithinFile(tensors []format.Tensor, size int64) []format.Tensor {
+	tensors = slices.Clone(tensors)
+	for i, t := range tensors {
+		negative := t.Offset < 0 || t.Size < 0 || slices.ContainsFunc(t.Shape, func(dim int64) bool { return dim < 0 })
+		if negative || t.InFile() && t.Size > size-t.Offset {
+			tensors[i] = format.Tensor{Name: t.Name, DType: t.DType, Encoding: format.Absent, Note: "lies outside its file"}
+		}
+	}
+	return tensors
+}
+

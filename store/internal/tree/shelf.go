@@ -1,0 +1,176 @@
+package tree
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/chunkcache"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/tables"
+	"tensorfs/store/internal/tensor"
+)
+
+// Objects gives the bytes of objects, checked: from a store's packs or from a remote's.
+type Objects interface {
+	Load(key object.Key) ([]byte, error)
+	// ReadFrames fills dst with whole frames of a chunk, from frame first on.
+	// once says that the caller will not ask for them again.
+	ReadFrames(dst []byte, chunk object.Piece, first int, once bool) error
+	// Lease keeps a layout or span, and all under it, until release is called.
+	Lease(key object.Key) (release func(), err error)
+	// IsLocated reports whether reading key needs no lookup. If it does,
+	// LocateAhead is told which objects will follow.
+	IsLocated(key object.Key) bool
+	LocateAhead(keys []object.Key)
+}
+
+// Shelf is the Source of one store or one remote. It caches what it has decoded.
+type Shelf struct {
+	index   tables.Reader
+	objects Objects
+	pace    Pace
+
+	chunks *chunkcache.Cache
+	spans  *lru.Cache[object.ID, *object.Pieces]
+	trees  *lru.Cache[object.ID, *Tree]
+}
+
+// NewShelf reads from objects what index lists.
+func NewShelf(index tables.Reader, objects Objects, pace Pace) *Shelf {
+	return &Shelf{index, objects, pace, chunkcache.New(48), newLRU[*object.Pieces](512), newLRU[*Tree](16)}
+}
+
+func newLRU[V any](size int) *lru.Cache[object.ID, V] {
+	cache, _ := lru.New[object.ID, V](size) // it fails only for a size below 1
+	return cache
+}
+
+// Local returns a new shelf of a store's own content.
+func Local(r *repo.Repo) *Shelf {
+	return NewShelf(r.Latest, localObjects{blobs.NewCached(r.Disk, r.Indexed, r.Refresh), r}, localPace)
+}
+
+type localObjects struct {
+	*blobs.Cached
+	repo *repo.Repo
+}
+
+func (l localObjects) Lease(key object.Key) (func(), error) { return l.repo.Lease(key) }
+
+// Tree implements Source.
+func (s *Shelf) Tree(layout object.ID) (*Tree, error) {
+	if tree, ok := s.trees.Get(layout); ok {
+		return tree, nil
+	}
+	listing, err := LoadListing(s.objects.Load, layout)
+	if blobs.IsLost(err) {
+		if held, heldErr := s.index.IsHeld(layout); !held && heldErr == nil {
+			return nil, blobs.Collected(object.LayoutKey(layout))
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	tree := &Tree{listing, s}
+	s.trees.Add(layout, tree)
+	return tree, nil
+}
+
+// SnapshotIDs implements Source.
+func (s *Shelf) SnapshotIDs(prefix []byte) (ids []object.ID, err error) {
+	for entry, err := range s.index.Objects(object.KindSnapshot, prefix) {
+		if err != nil {
+			return nil, err
+		}
+		ids = append(ids, entry.Key.ID)
+	}
+	return ids, nil
+}
+
+// TreeOfSnapshot implements Source.
+func (s *Shelf) TreeOfSnapshot(snapshot object.ID) (*Tree, error) {
+	for tree, err := range s.wholeTrees(snapshot) {
+		return tree, err
+	}
+	return nil, blobs.Collected(object.SnapshotKey(snapshot))
+}
+
+// wholeTrees yields the trees of a snapshot that gc has left whole.
+func (s *Shelf) wholeTrees(snapshot object.ID) iter.Seq2[*Tree, error] {
+	return func(yield func(*Tree, error) bool) {
+		for layout, err := range s.index.Parents(snapshot, object.KindLayout) {
+			var tree *Tree
+			if err == nil {
+				tree, err = s.wholeTree(layout)
+			}
+			if !errors.Is(err, blobs.ErrNotFound) && !yield(tree, err) {
+				return
+			}
+		}
+	}
+}
+
+func (s *Shelf) wholeTree(layout object.ID) (*Tree, error) {
+	release, err := s.objects.Lease(object.LayoutKey(layout))
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	return s.Tree(layout)
+}
+
+// OpenObject implements Source.
+func (s *Shelf) OpenObject(id object.ID) (*File, error) {
+	if id == tensor.EmptyID {
+		return s.newFile(nil, func() {}), nil
+	}
+	for snapshot, err := range s.index.Parents(id, object.KindSnapshot) {
+		if err != nil {
+			return nil, err
+		}
+		for tree, err := range s.wholeTrees(snapshot) {
+			if err != nil {
+				return nil, err
+			}
+			if i := slices.IndexFunc(tree.Entries, func(e object.Entry) bool { return e.ID == id }); i >= 0 {
+				return tree.Open(tree.Entries[i].Path)
+			}
+		}
+	}
+	return s.openSpan(id)
+}
+
+func (s *Shelf) openSpan(id object.ID) (*File, error) {
+	if _, err := blobs.LocatorOf(s.index)(object.SpanKey(id)); errors.Is(err, blobs.ErrAbsent) {
+		return nil, fmt.Errorf("%v is %w", id, blobs.ErrNotFound)
+	}
+	release, err := s.objects.Lease(object.SpanKey(id))
+	if err != nil {
+		return nil, err
+	}
+	chunks, err := s.chunksOf(id)
+	if err != nil {
+		release()
+		return nil, err
+	}
+	return s.newFile([]object.Piece{{ID: id, Size: chunks.Size()}}, release), nil
+}
+
+func (s *Shelf) chunksOf(span object.ID) (*object.Pieces, error) {
+	if chunks, ok := s.spans.Get(span); ok {
+		return chunks, nil
+	}
+	list, err := blobs.Loader(s.objects.Load).Span(span)
+	if err != nil {
+		return nil, err
+	}
+	chunks := object.NewPieces(list)
+	s.spans.Add(span, chunks)
+	return chunks, nil
+}

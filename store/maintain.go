@@ -1,0 +1,71 @@
+package store
+
+import (
+	"context"
+
+	"tensorfs/store/internal/maintain"
+	"tensorfs/store/internal/warm"
+)
+
+type (
+	// GCOptions adjusts GC: DryRun and Progress.
+	GCOptions = maintain.GCOptions
+	// Collected is the result of GC: the bytes Freed, and the packs Deleted and Rewritten.
+	Collected = maintain.Collected
+
+	// VerifyOptions adjusts Verify. Ref limits it to one version.
+	VerifyOptions = maintain.VerifyOptions
+	// Verified is the result of Verify.
+	Verified = maintain.Verified
+	// Damage is one thing that Verify found wrong, with its Cause and its Cure.
+	Damage = maintain.Damage
+
+	// Reindexed is the result of Reindex. Its Problems say what was damaged, and what became of it.
+	Reindexed = maintain.Reindexed
+
+	// Usage says where a store's space goes. All figures are in bytes.
+	Usage = maintain.Usage
+	// ModelUsage is one name's part of a Usage.
+	ModelUsage = maintain.ModelUsage
+
+	// Warmed counts the plain copies that Warm has ensured or DropWarm has removed.
+	Warmed = warm.Copies
+)
+
+// GC frees what no name, catalogue item or open file needs. It waits for
+// running adds, and deletes nothing unless it can account for all that is live.
+func (s *Store) GC(ctx context.Context, options GCOptions) (result Collected, err error) {
+	return maintain.GC(ctx, s.repo, options)
+}
+
+// Verify reads every chunk and every whole file from disk and checks their
+// hashes. Damage is part of the result, not an error.
+func (s *Store) Verify(ctx context.Context, options VerifyOptions) (Verified, error) {
+	return maintain.Verify(ctx, s.repo, options)
+}
+
+// Reindex builds the index anew from the journal and the packs. It mends
+// damaged records from the old index where it can. If a record is lost for
+// good, every tree without a name gets one under "recovered/".
+func (s *Store) Reindex() (result Reindexed, err error) { return maintain.Reindex(s.repo) }
+
+// Usage measures the store. It reads no chunk.
+func (s *Store) Usage(ctx context.Context) (Usage, error) { return maintain.Measure(ctx, s.repo) }
+
+// Warm keeps a plain copy of each file of a version, which a mount serves at
+// the speed of the disk. A copy is checked here and by Verify, not on each read.
+func (s *Store) Warm(ctx context.Context, ref string, progress Progress) (result Warmed, err error) {
+	return warm.Keep(ctx, s.repo, ref, progress)
+}
+
+// DropWarm removes the plain copies of a version's files. Readers that have one open keep it.
+func (s *Store) DropWarm(ref string) (result Warmed, err error) {
+	tree, err := s.shown.ResolveTree(ref)
+	if err != nil {
+		return result, err
+	}
+	return warm.Drop(s.repo, tree.Listing)
+}
+
+// WarmCopy returns the path of the plain copy of a file, or "" if there is none.
+func (s *Store) WarmCopy(file ID, size int64) string { return warm.Path(s.repo, file, size) }
