@@ -16,6 +16,7 @@ import (
 	"github.com/zeebo/blake3"
 
 	"tensorfs/store"
+	"tensorfs/store/internal/convert"
 )
 
 // ExportOptions adjusts Export.
@@ -50,10 +51,10 @@ func (f *FS) Export(ctx context.Context, version store.Version, dir string, opti
 		c, err := f.convert(tree, options.As, true)
 		if err != nil {
 			return Exported{}, err
-		} else if err := c.refusal(); err != nil {
+		} else if err := c.Refusal(); err != nil {
 			return Exported{}, fmt.Errorf("%s cannot be written as %s: %w", cmp.Or(version.Name, version.Ref()), options.As, err)
 		}
-		view.convert, notes = func() (*conversion, error) { return c, nil }, append(notes, c.notes...)
+		view.convert, notes = func() (*convert.Conversion, error) { return c, nil }, append(notes, c.Notes...)
 	}
 	result, err := view.root(".", epoch).Export(ctx, dir, options.Progress)
 	result.Notes = notes

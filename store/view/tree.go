@@ -8,6 +8,7 @@ import (
 	"github.com/zeebo/blake3"
 
 	"tensorfs/store"
+	"tensorfs/store/internal/convert"
 )
 
 // clock gives the modification time of a path in a tree.
@@ -21,18 +22,18 @@ type treeView struct {
 	load    func() (*store.Tree, error)
 	modTime clock
 	// convert says which files to hide and which to add.
-	convert func() (*conversion, error)
+	convert func() (*convert.Conversion, error)
 }
 
 func (f *FS) tree(layout store.ID, modTime clock) treeView {
 	return treeView{
 		load:    func() (*store.Tree, error) { return f.store.Tree(layout) },
 		modTime: modTime,
-		convert: func() (*conversion, error) { return &conversion{}, nil },
+		convert: func() (*convert.Conversion, error) { return &convert.Conversion{}, nil },
 	}
 }
 
-func (v treeView) contents() (*store.Tree, *conversion, error) {
+func (v treeView) contents() (*store.Tree, *convert.Conversion, error) {
 	tree, err := v.load()
 	if err != nil {
 		return nil, nil, err
@@ -49,10 +50,10 @@ func (v treeView) dir(name, dir string, modTime time.Time) *Node {
 		if err != nil {
 			return nil, err
 		}
-		if made := c.made[dir][child]; made != nil {
+		if made := c.Made[dir][child]; made != nil {
 			return v.madeNode(dir, child, made, v.modTime(tree, ".")), nil
 		}
-		if entry, found := tree.Entry(path.Join(dir, child)); found && !c.hidden[entry.Path] {
+		if entry, found := tree.Entry(path.Join(dir, child)); found && !c.Hidden[entry.Path] {
 			return v.node(tree, entry), nil
 		}
 		return nil, fs.ErrNotExist
@@ -63,11 +64,11 @@ func (v treeView) dir(name, dir string, modTime time.Time) *Node {
 			return nil, err
 		}
 		for _, entry := range tree.List(dir) {
-			if !c.hidden[entry.Path] {
+			if !c.Hidden[entry.Path] {
 				children = append(children, v.node(tree, entry))
 			}
 		}
-		for name, made := range c.made[dir] {
+		for name, made := range c.Made[dir] {
 			children = append(children, v.madeNode(dir, name, made, v.modTime(tree, ".")))
 		}
 		return children, nil
@@ -75,13 +76,17 @@ func (v treeView) dir(name, dir string, modTime time.Time) *Node {
 	return &Node{name: name, mode: dirMode, modTime: modTime, lookup: lookup, list: list}
 }
 
-func (v treeView) madeNode(dir, name string, made *synthesized, modTime time.Time) *Node {
-	return &Node{name: name, mode: 0o644, size: made.size(), modTime: modTime, content: made.content, open: func() (File, error) {
+func (v treeView) madeNode(dir, name string, made *convert.File, modTime time.Time) *Node {
+	return &Node{name: name, mode: 0o644, size: made.Size(), modTime: modTime, content: made.Content(), open: func() (File, error) {
 		c, err := v.convert()
 		if err != nil {
 			return nil, err
 		}
-		return c.made[dir][name].open()
+		file, err := c.Made[dir][name].Open()
+		if err != nil {
+			return nil, err
+		}
+		return file, nil
 	}}
 }
 

@@ -25,13 +25,14 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"tensorfs/store"
+	"tensorfs/store/internal/convert"
 )
 
 // FS is the virtual tree of one store. Its methods may be called concurrently.
 type FS struct {
 	store       *store.Store
 	names       *lru.Cache[nameKey, nameState]
-	conversions *lru.Cache[conversionKey, *conversion]
+	conversions *lru.Cache[conversionKey, *convert.Conversion]
 	convertible *lru.Cache[conversionKey, bool]
 
 	workloadCache workloadCache
@@ -41,7 +42,7 @@ type FS struct {
 func New(s *store.Store) *FS {
 	// These fail only for a size below 1.
 	names, _ := lru.New[nameKey, nameState](1024)
-	conversions, _ := lru.New[conversionKey, *conversion](8)
+	conversions, _ := lru.New[conversionKey, *convert.Conversion](8)
 	convertible, _ := lru.New[conversionKey, bool](1 << 15)
 	return &FS{store: s, names: names, conversions: conversions, convertible: convertible}
 }

@@ -1,14 +1,11 @@
 package view_test
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path"
-	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -16,6 +13,7 @@ import (
 	"tensorfs/store"
 	"tensorfs/store/internal/format/formattest"
 	. "tensorfs/store/internal/modeltest"
+	. "tensorfs/store/internal/viewtest"
 	"tensorfs/store/view"
 )
 
@@ -26,39 +24,8 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func newFS(t *testing.T) *view.FS {
-	s := must(store.Open(t.TempDir()))
-	t.Cleanup(func() { _ = s.Close() })
-	return view.New(s)
-}
-
-func add(t *testing.T, tree *view.FS, name, dir string) store.Version {
-	return must(tree.Store().Add(t.Context(), dir, store.AddOptions{Name: name})).Version
-}
-
-func filesUnder(t *testing.T, tree fs.FS, dir string) Files {
-	t.Helper()
-	files := Files{}
-	if err := fs.WalkDir(tree, dir, func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Type().IsRegular() {
-			files[strings.TrimPrefix(name, dir+"/")], err = fs.ReadFile(tree, name)
-		}
-		return err
-	}); err != nil {
-		t.Fatal(err)
-	}
-	return files
-}
-
-func wantFiles(t *testing.T, got, want Files) {
-	t.Helper()
-	if !maps.EqualFunc(got, want, bytes.Equal) {
-		t.Fatalf("the files differ: got %q, want %q", slices.Sorted(maps.Keys(got)), slices.Sorted(maps.Keys(want)))
-	}
-}
-
 func TestIsAnFS(t *testing.T) {
-	tree := newFS(t)
+	tree := NewFS(t)
 	if err := fstest.TestFS(tree, "models"); err != nil {
 		t.Fatal("before the store exists:", err)
 	}
@@ -67,8 +34,8 @@ func TestIsAnFS(t *testing.T) {
 	if err := os.Mkdir(dir+"/hollow", 0o755); err != nil {
 		t.Fatal(err)
 	}
-	version := add(t, tree, "org/m", dir)
-	add(t, tree, "org-2", TVM(w).Write(t))
+	version := Add(t, tree, "org/m", dir)
+	Add(t, tree, "org-2", TVM(w).Write(t))
 	if err := fstest.TestFS(tree,
 		"models/org/m/sub/config.json", "models/org/m/hollow", "tvm/org/m/tensor-cache.json", "tvm/org/m/params_shard_0.bin",
 		"safetensors/org-2/model.safetensors", "snapshots/"+version.Snapshot.String()+"/empty", "hf/models--org--m/refs/main",
@@ -78,11 +45,11 @@ func TestIsAnFS(t *testing.T) {
 }
 
 func TestLinksAreFollowed(t *testing.T) {
-	tree, dir := newFS(t), Files{"steps/9/f": []byte("x"), "a/keep": nil}.Write(t)
+	tree, dir := NewFS(t), Files{"steps/9/f": []byte("x"), "a/keep": nil}.Write(t)
 	if err := os.Symlink("../steps/9", dir+"/a/latest"); err != nil {
 		t.Fatal(err)
 	}
-	version := add(t, tree, "m", dir)
+	version := Add(t, tree, "m", dir)
 	if string(must(fs.ReadFile(tree, "models/m/a/latest/f"))) != "x" || must(fs.ReadLink(tree, "models/m/a/latest")) != "../steps/9" {
 		t.Error("the link is wrong")
 	}
@@ -94,14 +61,14 @@ func TestLinksAreFollowed(t *testing.T) {
 }
 
 func TestChangesShowAtOnceButNotInOpenFiles(t *testing.T) {
-	tree := newFS(t)
+	tree := NewFS(t)
 	other := view.New(must(store.Open(tree.Store().Dir())))
-	first := add(t, other, "m", Files{"f": []byte("one")}.Write(t))
+	first := Add(t, other, "m", Files{"f": []byte("one")}.Write(t))
 	file := must(tree.Open("models/m/f"))
 	defer file.Close()
-	add(t, other, "m", Files{"f": []byte("two")}.Write(t))
-	wantFiles(t, filesUnder(t, tree, "models/m"), Files{"f": []byte("two")})
-	wantFiles(t, filesUnder(t, tree, "snapshots/"+first.Snapshot.Short()), Files{"f": []byte("one")})
+	Add(t, other, "m", Files{"f": []byte("two")}.Write(t))
+	WantFiles(t, FilesUnder(t, tree, "models/m"), Files{"f": []byte("two")})
+	WantFiles(t, FilesUnder(t, tree, "snapshots/"+first.Snapshot.Short()), Files{"f": []byte("one")})
 	id, _ := must(tree.Stat("models/m/f")).(*view.Node).ID()
 	if string(must(fs.ReadFile(tree, "objects/"+id.String()))) != "two" {
 		t.Error("objects/ has other bytes")
@@ -119,22 +86,22 @@ func TestChangesShowAtOnceButNotInOpenFiles(t *testing.T) {
 }
 
 func TestHubLayout(t *testing.T) {
-	tree, main, old := newFS(t), strings.Repeat("a", 40), strings.Repeat("b", 40)
+	tree, main, old := NewFS(t), strings.Repeat("a", 40), strings.Repeat("b", 40)
 	cache := Files{}
 	for name, content := range map[string]string{"refs/main": main, "refs/refs/pr/1": old, "snapshots/" + main + "/f": "new", "snapshots/" + old + "/f": "old"} {
 		cache[path.Join("models--org--name", name)] = []byte(content)
 	}
 	must(tree.Store().AddHubCache(t.Context(), cache.Write(t), store.AddOptions{}))
-	commit := add(t, tree, "own", Files{"f": nil}.Write(t)).Snapshot.String()[:40]
+	commit := Add(t, tree, "own", Files{"f": nil}.Write(t)).Snapshot.String()[:40]
 	cache["models--own/refs/main"], cache["models--own/snapshots/"+commit+"/f"] = []byte(commit), nil
-	wantFiles(t, filesUnder(t, tree, "hf"), cache)
+	WantFiles(t, FilesUnder(t, tree, "hf"), cache)
 }
 
 func TestExportIsWholeOrNothing(t *testing.T) {
-	tree, files := newFS(t), Files{"a": []byte("a"), "sub/model.safetensors": Safetensors(Weights("w", 1, 50_000))}
-	version, parent := add(t, tree, "m", files.Write(t)), t.TempDir()
+	tree, files := NewFS(t), Files{"a": []byte("a"), "sub/model.safetensors": Safetensors(Weights("w", 1, 50_000))}
+	version, parent := Add(t, tree, "m", files.Write(t)), t.TempDir()
 	must(tree.Export(t.Context(), version, parent+"/new/out", view.ExportOptions{}))
-	wantFiles(t, Files(formattest.Load(t, parent+"/new/out")), files)
+	WantFiles(t, Files(formattest.Load(t, parent+"/new/out")), files)
 	if _, err := tree.Export(t.Context(), version, parent+"/new/out", view.ExportOptions{}); err == nil {
 		t.Error("a directory that is not empty was accepted")
 	}

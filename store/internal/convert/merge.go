@@ -1,4 +1,4 @@
-package view
+package convert
 
 import (
 	"cmp"
@@ -98,7 +98,9 @@ func (w *weights) mergeOther(file weightFile, fixed, decode bool) {
 		if _, taken := w.byName[t.Name]; !taken {
 			newNames++
 		}
-		err = cmp.Or(err, w.conflict(t))
+		if err == nil {
+			err = w.conflict(t)
+		}
 	}
 	renamed := newNames == len(file.tensors) || fixed && newNames > 0
 	// A small file whose values happen to be in the set is no copy of it.

@@ -1,4 +1,4 @@
-package view_test
+package convert_test
 
 import (
 	"bytes"
@@ -16,8 +16,16 @@ import (
 	"tensorfs/store/internal/format/formattest"
 	. "tensorfs/store/internal/modeltest"
 	"tensorfs/store/internal/testenv"
+	. "tensorfs/store/internal/viewtest"
 	"tensorfs/store/view"
 )
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
 
 func merged(all ...Files) Files {
 	files := Files{}
@@ -66,38 +74,38 @@ func TestConversions(t *testing.T) {
 		"same in twice":  {Files{"1.safetensors": Safetensors(a, b), "2.safetensors": Safetensors(a)}, nil, underBothNames(TVM(a, b))},
 	} {
 		t.Run(name, func(t *testing.T) {
-			tree := newFS(t)
-			version := add(t, tree, "m", merged(c.added, config).Write(t))
+			tree := NewFS(t)
+			version := Add(t, tree, "m", merged(c.added, config).Write(t))
 			if c.safetensors == nil {
 				c.safetensors = c.added
 			}
 			for container, want := range map[view.Container]Files{view.Safetensors: c.safetensors, view.TVM: c.tvm} {
-				wantFiles(t, filesUnder(t, tree, string(container)+"/m"), merged(want, config))
+				WantFiles(t, FilesUnder(t, tree, string(container)+"/m"), merged(want, config))
 				out := t.TempDir()
 				must(tree.Export(t.Context(), version, out, view.ExportOptions{As: container}))
-				wantFiles(t, Files(formattest.Load(t, out)), merged(want, config))
+				WantFiles(t, Files(formattest.Load(t, out)), merged(want, config))
 			}
 		})
 	}
 }
 
 func TestAPipelineYieldsOneSetADirectory(t *testing.T) {
-	tree, a, b := newFS(t), Weights("w", 1, 10), Weights("w", 2, 10)
-	add(t, tree, "m", Files{"unet/w.npy": NPY(a), "vae/w.npy": NPY(b)}.Write(t))
-	wantFiles(t, filesUnder(t, tree, "safetensors/m"), Files{"unet/model.safetensors": Safetensors(a), "vae/model.safetensors": Safetensors(b)})
+	tree, a, b := NewFS(t), Weights("w", 1, 10), Weights("w", 2, 10)
+	Add(t, tree, "m", Files{"unet/w.npy": NPY(a), "vae/w.npy": NPY(b)}.Write(t))
+	WantFiles(t, FilesUnder(t, tree, "safetensors/m"), Files{"unet/model.safetensors": Safetensors(a), "vae/model.safetensors": Safetensors(b)})
 }
 
 func TestASecondFormatAddsItsTiedNames(t *testing.T) {
-	tree, a := newFS(t), Weights("a", 1, 100)
-	add(t, tree, "m", merged(Files{"model.safetensors": Safetensors(a)}, TVM(a, a.Named("tied"))).Write(t))
-	wantFiles(t, filesUnder(t, tree, "safetensors/m"), Files{"model.safetensors": Safetensors(a, a.Named("tied"))})
+	tree, a := NewFS(t), Weights("a", 1, 100)
+	Add(t, tree, "m", merged(Files{"model.safetensors": Safetensors(a)}, TVM(a, a.Named("tied"))).Write(t))
+	WantFiles(t, FilesUnder(t, tree, "safetensors/m"), Files{"model.safetensors": Safetensors(a, a.Named("tied"))})
 }
 
 func TestTrainingStateStaysBesideTheWeights(t *testing.T) {
-	tree := newFS(t)
+	tree := NewFS(t)
 	files := Files{"model.safetensors": Safetensors(Floats("w", 1)), "optimizer.pt": must(os.ReadFile(testenv.Sample(t, "containers/legacy.pt")))}
-	add(t, tree, "m", files.Write(t))
-	wantFiles(t, filesUnder(t, tree, "safetensors/m"), files)
+	Add(t, tree, "m", files.Write(t))
+	WantFiles(t, FilesUnder(t, tree, "safetensors/m"), files)
 }
 
 func TestAGraphAndItsDataStayOrGoTogether(t *testing.T) {
@@ -105,22 +113,22 @@ func TestAGraphAndItsDataStayOrGoTogether(t *testing.T) {
 	for _, name := range []string{"ext.onnx", "ext.onnx.data"} {
 		graph[name] = must(os.ReadFile(testenv.Sample(t, "containers/"+name)))
 	}
-	tree := newFS(t)
-	add(t, tree, "alone", graph.Write(t))
-	converted := filesUnder(t, tree, "safetensors/alone")
+	tree := NewFS(t)
+	Add(t, tree, "alone", graph.Write(t))
+	converted := FilesUnder(t, tree, "safetensors/alone")
 	if names := slices.Collect(maps.Keys(converted)); !slices.Equal(names, []string{"model.safetensors"}) {
 		t.Fatal(names)
 	}
-	add(t, tree, "renamed", Files{"model.onnx": graph["ext.onnx"], "ext.onnx.data": graph["ext.onnx.data"]}.Write(t))
-	wantFiles(t, filesUnder(t, tree, "safetensors/renamed"), converted)
+	Add(t, tree, "renamed", Files{"model.onnx": graph["ext.onnx"], "ext.onnx.data": graph["ext.onnx.data"]}.Write(t))
+	WantFiles(t, FilesUnder(t, tree, "safetensors/renamed"), converted)
 	// The graph of one Relu node.
 	weightless := Files{"relu.onnx": []byte("\x08\x08\x3a\x0b\x0a\x09\x12\x01y\x22\x04Relu")}
-	add(t, tree, "weightless", merged(graph, weightless).Write(t))
-	wantFiles(t, filesUnder(t, tree, "safetensors/weightless"), merged(converted, graph, weightless))
+	Add(t, tree, "weightless", merged(graph, weightless).Write(t))
+	WantFiles(t, FilesUnder(t, tree, "safetensors/weightless"), merged(converted, graph, weightless))
 	other := merged(converted, graph, Files{"other.onnx": bytes.Clone(must(os.ReadFile(testenv.Sample(t, "containers/inline.onnx"))))})
 	other["other.onnx"][len(other["other.onnx"])/2]++
-	add(t, tree, "other", other.Write(t))
-	wantFiles(t, filesUnder(t, tree, "safetensors/other"), other)
+	Add(t, tree, "other", other.Write(t))
+	WantFiles(t, FilesUnder(t, tree, "safetensors/other"), other)
 }
 
 func TestOnlyAHiddenFileIsSaidToBeLeftOut(t *testing.T) {
@@ -128,8 +136,8 @@ func TestOnlyAHiddenFileIsSaidToBeLeftOut(t *testing.T) {
 	copied := Files{"model.safetensors": Safetensors(a), "x.npy": NPY(a)}
 	indexed := merged(copied, Files{"y.npy": NPY(Floats("y", 1)), "w.index.json": []byte(`{"weight_map": {"x": "x.npy", "y": "y.npy"}}`)})
 	for want, files := range map[string]Files{"x.npy is left out": copied, "y.npy holds other tensors": indexed} {
-		tree := newFS(t)
-		notes := must(tree.Available(add(t, tree, "m", files.Write(t)), view.Safetensors)).Notes
+		tree := NewFS(t)
+		notes := must(tree.Available(Add(t, tree, "m", files.Write(t)), view.Safetensors)).Notes
 		if len(notes) != 1 || !strings.HasPrefix(notes[0], want) {
 			t.Errorf("got %q, want %q", notes, want)
 		}
@@ -137,11 +145,11 @@ func TestOnlyAHiddenFileIsSaidToBeLeftOut(t *testing.T) {
 }
 
 func TestHalvedFloatsAreWidened(t *testing.T) {
-	tree := newFS(t)
+	tree := NewFS(t)
 	files := TVM(Tensor{Name: "w", DType: format.BFloat16, Shape: []int64{3}, Data: []byte{0x80, 0x3f, 0x00, 0xc0, 0x20, 0x41}})
 	files["ndarray-cache.json"] = []byte(strings.NewReplacer(`"bfloat16"`, `"float32"`, `"raw"`, `"f32-to-bf16"`).Replace(string(files["ndarray-cache.json"])))
-	add(t, tree, "m", files.Write(t))
-	wantFiles(t, filesUnder(t, tree, "tvm/m"), underBothNames(files))
+	Add(t, tree, "m", files.Write(t))
+	WantFiles(t, FilesUnder(t, tree, "tvm/m"), underBothNames(files))
 	want, file := Safetensors(Floats("w", 1, -2, 10)), must(tree.Open("safetensors/m/model.safetensors"))
 	defer file.Close()
 	for start := len(want) - 14; start < len(want); start++ {
@@ -162,8 +170,8 @@ func TestWhatCannotBeShownIsExplained(t *testing.T) {
 		"it has no tensors": Files{"config.json": nil}.Write(t),
 		"is in the way":     Files{"w.npy": NPY(Floats("w", 1)), "model.safetensors/x": nil, "params_shard_0.bin": nil}.Write(t),
 	} {
-		tree := newFS(t)
-		version := add(t, tree, "m", dir)
+		tree := NewFS(t)
+		version := Add(t, tree, "m", dir)
 		for _, container := range []view.Container{view.Safetensors, view.TVM} {
 			_, exportErr := tree.Export(t.Context(), version, t.TempDir(), view.ExportOptions{As: container})
 			_, statErr := tree.Stat(string(container) + "/m")
@@ -176,16 +184,16 @@ func TestWhatCannotBeShownIsExplained(t *testing.T) {
 }
 
 func TestATypeThatTVMLacksIsExplained(t *testing.T) {
-	tree := newFS(t)
-	version := add(t, tree, "m", Files{"m.safetensors": Safetensors(Tensor{Name: "w", DType: format.Complex64, Data: make([]byte, 8)})}.Write(t))
+	tree := NewFS(t)
+	version := Add(t, tree, "m", Files{"m.safetensors": Safetensors(Tensor{Name: "w", DType: format.Complex64, Data: make([]byte, 8)})}.Write(t))
 	if available := must(tree.Available(version, view.TVM)); available.Exportable || !strings.Contains(available.Notes[0], `"complex64", which TVM lacks`) {
 		t.Errorf("%+v", available)
 	}
 }
 
 func TestOrbaxIsDecodedOnlyByExport(t *testing.T) {
-	tree, out := newFS(t), t.TempDir()
-	version := add(t, tree, "m", testenv.Sample(t, "orbax/ocdbt_rows_a"))
+	tree, out := NewFS(t), t.TempDir()
+	version := Add(t, tree, "m", testenv.Sample(t, "orbax/ocdbt_rows_a"))
 	if available := must(tree.Available(version, view.Safetensors)); available.Mounted || !available.Exportable || len(must(fs.ReadDir(tree, "safetensors"))) > 0 {
 		t.Errorf("%+v", available)
 	}
@@ -206,8 +214,8 @@ func TestOrbaxIsDecodedOnlyByExport(t *testing.T) {
 }
 
 func TestStatComputesNoChecksum(t *testing.T) {
-	tree := newFS(t)
-	add(t, tree, "m", Files{"m.safetensors": Safetensors(Weights("w", 1, 50_000))}.Write(t))
+	tree := NewFS(t)
+	Add(t, tree, "m", Files{"m.safetensors": Safetensors(Weights("w", 1, 50_000))}.Write(t))
 	packs := tree.Store().Dir() + "/packs/"
 	name := must(os.ReadDir(packs))[0].Name()
 	sound := must(os.ReadFile(packs + name))

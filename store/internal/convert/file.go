@@ -1,4 +1,4 @@
-package view
+package convert
 
 import (
 	"bytes"
@@ -14,8 +14,8 @@ import (
 	"tensorfs/store"
 )
 
-// synthesized is a file that is made of a head and the values of stored tensors.
-type synthesized struct {
+// File is made of a head and the values of stored tensors.
+type File struct {
 	tree *store.Tree
 	// head is not called before the file is read, as it may be costly.
 	head     func() ([]byte, error)
@@ -34,12 +34,12 @@ func valueSize(t store.Tensor) int64 {
 }
 
 // synthesize returns a file that starts with head.
-func synthesize(tree *store.Tree, head []byte, tensors []store.Tensor) *synthesized {
-	s := &synthesized{tree: tree, head: func() ([]byte, error) { return head, nil }, headSize: int64(len(head)), tensors: tensors}
+func synthesize(tree *store.Tree, head []byte, tensors []store.Tensor) *File {
+	s := &File{tree: tree, head: func() ([]byte, error) { return head, nil }, headSize: int64(len(head)), tensors: tensors}
 	hash := blake3.NewDeriveKey("tensorfs 1 synthesized file")
 	fmt.Fprintf(hash, "%d:%s", len(head), head)
 	for _, t := range tensors {
-		s.ends = append(s.ends, s.size()+valueSize(t))
+		s.ends = append(s.ends, s.Size()+valueSize(t))
 		if t.ID != nil {
 			fmt.Fprintln(hash, t.Encoding, t.ID)
 		} else {
@@ -50,29 +50,36 @@ func synthesize(tree *store.Tree, head []byte, tensors []store.Tensor) *synthesi
 	return s
 }
 
-func (s *synthesized) size() int64 {
+// Content is a fingerprint of the bytes, known without reading them.
+func (s *File) Content() store.ID { return s.content }
+
+// Size is the length of the file.
+func (s *File) Size() int64 {
 	if len(s.ends) == 0 {
 		return s.headSize
 	}
 	return s.ends[len(s.ends)-1]
 }
 
-func (s *synthesized) open() (File, error) {
+// Open keeps the tree from gc until the reader is closed.
+func (s *File) Open() (*Reader, error) {
 	release, err := s.tree.Keep()
 	if err != nil {
 		return nil, err
 	}
-	return &synthesizedFile{synthesized: s, release: sync.OnceFunc(release), sources: map[string]*store.File{}}, nil
+	return &Reader{File: s, release: sync.OnceFunc(release), sources: map[string]*store.File{}}, nil
 }
 
-type synthesizedFile struct {
-	*synthesized
+// Reader is an open File.
+type Reader struct {
+	*File
 	release func()
 	mu      sync.Mutex
 	sources map[string]*store.File
 }
 
-func (f *synthesizedFile) Close() (err error) {
+// Close releases the tree.
+func (f *Reader) Close() (err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, source := range f.sources {
@@ -82,7 +89,7 @@ func (f *synthesizedFile) Close() (err error) {
 	return err
 }
 
-func (f *synthesizedFile) source(path string) (source *store.File, err error) {
+func (f *Reader) source(path string) (source *store.File, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if source = f.sources[path]; source == nil {
@@ -93,7 +100,8 @@ func (f *synthesizedFile) source(path string) (source *store.File, err error) {
 	return source, err
 }
 
-func (f *synthesizedFile) ReadAt(p []byte, offset int64) (n int, err error) {
+// ReadAt implements io.ReaderAt.
+func (f *Reader) ReadAt(p []byte, offset int64) (n int, err error) {
 	if offset < 0 {
 		return 0, fs.ErrInvalid
 	}
@@ -119,7 +127,7 @@ func (f *synthesizedFile) ReadAt(p []byte, offset int64) (n int, err error) {
 	return n, nil
 }
 
-func (f *synthesizedFile) readValues(p []byte, t store.Tensor, offset int64) error {
+func (f *Reader) readValues(p []byte, t store.Tensor, offset int64) error {
 	if !t.Encoding.InFile() {
 		return fmt.Errorf("tensor %q can be read only from its start", t.Name)
 	}
@@ -146,14 +154,14 @@ func (f *synthesizedFile) readValues(p []byte, t store.Tensor, offset int64) err
 }
 
 // WriteTo also decodes compressed tensors, which ReadAt cannot.
-func (f *synthesizedFile) WriteTo(w io.Writer) (int64, error) {
+func (f *Reader) WriteTo(w io.Writer) (int64, error) {
 	head, err := f.head()
 	if err != nil {
 		return 0, err
 	}
 	counted := &countingWriter{w: w}
 	_, err = bytes.NewReader(head).WriteTo(counted)
-	buffer := make([]byte, min(1<<20, f.size()+1))
+	buffer := make([]byte, min(1<<20, f.Size()+1))
 	for i := 0; i < len(f.tensors) && err == nil; i++ {
 		if t := f.tensors[i]; t.Encoding == store.Compressed {
 			err = f.tree.WriteValues(counted, t)

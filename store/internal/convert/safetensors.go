@@ -1,4 +1,4 @@
-package view
+package convert
 
 import (
 	"cmp"
@@ -11,7 +11,7 @@ import (
 	"tensorfs/store/internal/format/safetensors"
 )
 
-func asSafetensors(tree *store.Tree, w *weights) (map[string]*synthesized, error) {
+func asSafetensors(tree *store.Tree, w *weights) (map[string]*File, error) {
 	if w.native {
 		return nil, nil
 	}
@@ -30,5 +30,5 @@ func asSafetensors(tree *store.Tree, w *weights) (map[string]*synthesized, error
 			stem = known
 		}
 	}
-	return map[string]*synthesized{stem + safetensors.Extension: synthesize(tree, header, tensors)}, nil
+	return map[string]*File{stem + safetensors.Extension: synthesize(tree, header, tensors)}, nil
 }

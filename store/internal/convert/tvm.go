@@ -1,4 +1,4 @@
-package view
+package convert
 
 import (
 	"crypto/md5"
@@ -15,7 +15,7 @@ import (
 	"tensorfs/store/internal/format/tvm"
 )
 
-func (f *FS) asTVM(tree *store.Tree, w *weights) (map[string]*synthesized, error) {
+func asTVM(s *store.Store, tree *store.Tree, w *weights) (map[string]*File, error) {
 	if w.native {
 		return importedManifests(tree, w)
 	}
@@ -27,7 +27,7 @@ func (f *FS) asTVM(tree *store.Tree, w *weights) (map[string]*synthesized, error
 	for _, t := range w.tensors {
 		byName[t.Name] = t
 	}
-	made := map[string]*synthesized{}
+	made := map[string]*File{}
 	for i, shard := range shards {
 		var tensors []store.Tensor
 		for _, record := range shard.Records {
@@ -42,7 +42,7 @@ func (f *FS) asTVM(tree *store.Tree, w *weights) (map[string]*synthesized, error
 		return nil, err
 	}
 	manifest := synthesize(tree, standIn, nil)
-	manifest.head = untilSuccess(func() ([]byte, error) { return f.manifest(shards, made) })
+	manifest.head = untilSuccess(func() ([]byte, error) { return summedManifest(s, shards, made) })
 	for _, name := range tvm.ManifestNames {
 		made[name] = manifest
 	}
@@ -63,13 +63,13 @@ func untilSuccess(compute func() ([]byte, error)) func() ([]byte, error) {
 	}
 }
 
-// manifest fills in the md5sums, each of which any process computes only once.
-func (f *FS) manifest(shards []tvm.Shard, files map[string]*synthesized) ([]byte, error) {
+// summedManifest fills in the md5sums, each of which any process computes only once.
+func summedManifest(s *store.Store, shards []tvm.Shard, files map[string]*File) ([]byte, error) {
 	var group errgroup.Group
 	group.SetLimit(min(runtime.GOMAXPROCS(0), 8))
 	for i, shard := range shards {
 		group.Go(func() error {
-			sum, err := f.store.Remember(files[shard.Path].content, files[shard.Path].md5)
+			sum, err := s.Remember(files[shard.Path].content, files[shard.Path].md5)
 			shards[i].MD5 = hex.EncodeToString(sum)
 			return err
 		})
@@ -80,20 +80,20 @@ func (f *FS) manifest(shards []tvm.Shard, files map[string]*synthesized) ([]byte
 	return tvm.Manifest(shards)
 }
 
-func (s *synthesized) md5() ([]byte, error) {
-	file, err := s.open()
+func (s *File) md5() ([]byte, error) {
+	file, err := s.Open()
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
 	hash := md5.New()
-	_, err = file.(io.WriterTo).WriteTo(hash)
+	_, err = file.WriteTo(hash)
 	return hash.Sum(nil), err
 }
 
 // importedManifests shows a model's own manifest under both names.
-func importedManifests(tree *store.Tree, w *weights) (map[string]*synthesized, error) {
-	made := map[string]*synthesized{}
+func importedManifests(tree *store.Tree, w *weights) (map[string]*File, error) {
+	made := map[string]*File{}
 	for _, entry := range w.manifests {
 		name := path.Base(entry.Path)
 		if !slices.Contains(tvm.ManifestNames, name) {

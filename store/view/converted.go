@@ -1,0 +1,95 @@
+package view
+
+import (
+	"io/fs"
+
+	"tensorfs/store"
+	"tensorfs/store/internal/convert"
+)
+
+// Container is a format in which a model's tensors can be shown.
+type Container string
+
+// The containers.
+const (
+	Safetensors Container = "safetensors"
+	TVM         Container = "tvm"
+)
+
+type conversionKey struct {
+	layout    store.ID
+	container Container
+}
+
+func (f *FS) converted(container Container) presenter {
+	return func(name string, model store.Model) (*Node, error) {
+		if model.Current().Tensors == 0 {
+			return nil, fs.ErrNotExist
+		}
+		key := conversionKey{model.Current().Layout, container}
+		shown, known := f.convertible.Get(key)
+		if !known {
+			c, err := f.conversion(key)
+			if err != nil {
+				return nil, err
+			}
+			shown = c.Shown > 0
+			f.convertible.Add(key, shown)
+		}
+		if !shown {
+			return nil, fs.ErrNotExist
+		}
+		view := f.tree(key.layout, model.ModTime)
+		view.convert = func() (*convert.Conversion, error) { return f.conversion(key) }
+		return view.root(name, model.Changed), nil
+	}
+}
+
+func (f *FS) conversion(key conversionKey) (*convert.Conversion, error) {
+	if c, cached := f.conversions.Get(key); cached {
+		return c, nil
+	}
+	tree, err := f.store.Tree(key.layout)
+	if err != nil {
+		return nil, err
+	}
+	c, err := f.convert(tree, key.container, false)
+	if err == nil {
+		f.conversions.Add(key, c)
+	}
+	return c, err
+}
+
+// Availability says whether a version can be shown in a container.
+type Availability struct {
+	// Mounted is set if the tree shows it, and Exportable if Export can write it.
+	Mounted    bool `json:"mounted"`
+	Exportable bool `json:"exportable"`
+	// Notes say which tensors stay in their own files, or are shown once for several, and why.
+	Notes []string `json:"notes"`
+}
+
+// Available reports whether and how version can be shown in container.
+func (f *FS) Available(version store.Version, container Container) (Availability, error) {
+	tree, err := f.store.Tree(version.Layout)
+	if err != nil {
+		return Availability{}, err
+	}
+	mounted, err := f.convert(tree, container, false)
+	if err != nil {
+		return Availability{}, err
+	}
+	exported, err := f.convert(tree, container, true)
+	if err != nil {
+		return Availability{}, err
+	}
+	notes := mounted.Notes
+	if exported.Shown == 0 {
+		notes = []string{exported.Refusal().Error()}
+	}
+	return Availability{mounted.Shown > 0, exported.Shown > 0, append([]string{}, notes...)}, nil
+}
+
+func (f *FS) convert(tree *store.Tree, container Container, decode bool) (*convert.Conversion, error) {
+	return convert.Tree(f.store, tree, convert.Container(container), decode)
+}
