@@ -1,8 +1,8 @@
 // Package index is the store's lookup table: a bbolt file that many processes
 // share and whose damage is reported, never served.
 //
-// bbolt locks its file even against readers, so an Index opens it for each
-// transaction, behind a blocking lock on the directory that holds it.
+// An Index opens its file for each transaction. [Index.Update] and [Index.View]
+// wait for a lock on the directory that holds it. [Index.Read] waits for nobody.
 package index
 
 import (
@@ -34,40 +34,38 @@ type Index struct {
 	NoSync bool
 	// BeforeCommit, if set, can fail an update at the last moment.
 	BeforeCommit func() error
+	// Lock, if set, is how Update gets its exclusive flock on the file's
+	// directory. It lets the caller decide how long to wait.
+	Lock func() (unlock func(), err error)
 
 	memory *memory
 }
 
-// View runs fn in a read-only transaction.
-func (x *Index) View(fn func(*Tx) error) error { return x.transact(false, fn) }
-
 // Update runs fn in a transaction, and commits it if fn returns nil.
-func (x *Index) Update(fn func(*Tx) error) error { return x.transact(true, fn) }
-
-func (x *Index) transact(write bool, fn func(*Tx) error) error {
+func (x *Index) Update(fn func(*Tx) error) error {
 	if x.memory != nil {
-		return x.memory.transact(write, fn)
+		return x.memory.update(fn)
 	}
-	unlock, err := lockDir(filepath.Dir(x.Path), write)
+	lock := x.Lock
+	if lock == nil {
+		lock = func() (func(), error) { return x.lockDir(unix.LOCK_EX) }
+	}
+	unlock, err := lock()
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	flag := os.O_RDONLY
-	if write {
-		flag = os.O_RDWR
-	}
-	file, err := os.OpenFile(x.Path, flag, 0)
-	if write && err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%w: %w", ErrUnwritable, err)
-	} else if err != nil {
+	file, err := os.OpenFile(x.Path, os.O_RDWR, 0)
+	if errors.Is(err, fs.ErrNotExist) {
 		return err
+	} else if err != nil {
+		return fmt.Errorf("%w: %w", ErrUnwritable, err)
 	}
-	return x.run(file, write, fn)
+	return x.update(file, fn)
 }
 
-// run owns file and closes it.
-func (x *Index) run(file *os.File, write bool, fn func(*Tx) error) (err error) {
+// update owns file and closes it.
+func (x *Index) update(file *os.File, fn func(*Tx) error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		// bbolt panics on what it finds wrong and may hold its mutexes then,
@@ -79,7 +77,6 @@ func (x *Index) run(file *os.File, write bool, fn func(*Tx) error) (err error) {
 		}
 	}()
 	db, err := bolt.Open(x.Path, 0, &bolt.Options{
-		ReadOnly:     !write,
 		NoSync:       x.NoSync,
 		NoGrowSync:   x.NoSync,
 		NoStatistics: true,
@@ -92,20 +89,20 @@ func (x *Index) run(file *os.File, write bool, fn func(*Tx) error) (err error) {
 		return fmt.Errorf("%w (%w)", ErrCorrupt, err)
 	}
 	db.AllocSize = 8 * pageSize // the default would double a small store's size
-	err = x.inTransaction(db, file, write, fn)
+	err = x.commit(db, file, fn)
 	return errors.Join(err, db.Close())
 }
 
-func (x *Index) inTransaction(db *bolt.DB, file *os.File, write bool, fn func(*Tx) error) error {
-	inner, err := db.Begin(write)
+func (x *Index) commit(db *bolt.DB, file *os.File, fn func(*Tx) error) error {
+	inner, err := db.Begin(true)
 	if err != nil {
 		return err
 	}
-	guard, err := newGuard(file, inner)
+	w, err := newWriter(file, inner)
 	if err == nil {
-		err = fn(&Tx{inner, guard})
+		err = fn(&Tx{trees: w, writer: w})
 	}
-	if err != nil || !write {
+	if err != nil {
 		return errors.Join(err, inner.Rollback())
 	}
 	if x.BeforeCommit != nil {
@@ -121,7 +118,8 @@ func (x *Index) inTransaction(db *bolt.DB, file *os.File, write bool, fn func(*T
 
 // lockDir locks the directory, not the file, so that it works on read-only
 // media and while the file is being replaced.
-func lockDir(path string, exclusive bool) (unlock func(), err error) {
+func (x *Index) lockDir(how int) (unlock func(), err error) {
+	path := filepath.Dir(x.Path)
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
@@ -129,10 +127,6 @@ func lockDir(path string, exclusive bool) (unlock func(), err error) {
 	unlock = func() {
 		_ = unix.Flock(fd, unix.LOCK_UN) // a child between fork and exec shares fd
 		_ = unix.Close(fd)
-	}
-	how := unix.LOCK_SH
-	if exclusive {
-		how = unix.LOCK_EX
 	}
 	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
 		err = unix.Flock(fd, how)

@@ -96,7 +96,7 @@ func TestAFailedUpdateChangesNothing(t *testing.T) {
 
 func TestAMissingFileStaysMissing(t *testing.T) {
 	x := &Index{Path: filepath.Join(t.TempDir(), "index.db")}
-	for _, transact := range []func(func(*Tx) error) error{x.Update, x.View} {
+	for _, transact := range []func(func(*Tx) error) error{x.Update, x.View, x.Read} {
 		if err := transact(func(*Tx) error { return nil }); !errors.Is(err, fs.ErrNotExist) {
 			t.Errorf("a transaction gives %v", err)
 		}

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"hash/crc32"
 
-	bolt "go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
 )
 
 // Bucket is a sorted table. It exists from its first Put.
@@ -25,8 +25,14 @@ type Record struct {
 
 // Tx is a transaction. What it returns stays valid after it ends.
 type Tx struct {
-	inner *bolt.Tx
-	guard *guard
+	trees  trees
+	writer *writer // nil in a read-only transaction
+}
+
+// trees gives records as they are stored, checksums and all.
+type trees interface {
+	get(tree string, key []byte) ([]byte, error)
+	scan(tree string, prefix, from []byte, limit int) ([]Record, error)
 }
 
 const sumSize = 4
@@ -47,12 +53,12 @@ func (b Bucket) corrupt() error {
 
 // Get returns the value of key, or nil if there is none.
 func (tx *Tx) Get(b Bucket, key []byte) ([]byte, error) {
-	stored, err := tx.get(b.Name, key)
+	stored, err := tx.trees.get(b.Name, key)
 	if err != nil {
 		return nil, err
 	}
 	if b.Mirrored {
-		sum, err := tx.get(b.mirror(), key)
+		sum, err := tx.trees.get(b.mirror(), key)
 		if err != nil {
 			return nil, err
 		}
@@ -78,13 +84,13 @@ func (tx *Tx) Scan(b Bucket, prefix, from []byte, limit int) ([]Record, error) {
 	if bytes.Compare(from, prefix) < 0 {
 		from = prefix
 	}
-	records, err := tx.scan(b.Name, prefix, from, limit)
+	records, err := tx.trees.scan(b.Name, prefix, from, limit)
 	if err != nil {
 		return nil, err
 	}
 	var sums []Record
 	if b.Mirrored {
-		if sums, err = tx.scan(b.mirror(), prefix, from, limit); err != nil {
+		if sums, err = tx.trees.scan(b.mirror(), prefix, from, limit); err != nil {
 			return nil, err
 		}
 		if len(sums) != len(records) {
@@ -107,73 +113,27 @@ func (tx *Tx) Scan(b Bucket, prefix, from []byte, limit int) ([]Record, error) {
 
 // Put sets key to value.
 func (tx *Tx) Put(b Bucket, key, value []byte) error {
+	if tx.writer == nil {
+		return bolterrors.ErrTxNotWritable
+	}
 	sum := checksum(key, value)
 	if b.Mirrored {
-		if err := tx.put(b.mirror(), key, sum); err != nil {
+		if err := tx.writer.put(b.mirror(), key, sum); err != nil {
 			return err
 		}
 	}
-	return tx.put(b.Name, key, append(sum[:sumSize:sumSize], value...))
+	return tx.writer.put(b.Name, key, append(sum[:sumSize:sumSize], value...))
 }
 
 // Delete removes key if it is there.
 func (tx *Tx) Delete(b Bucket, key []byte) error {
+	if tx.writer == nil {
+		return bolterrors.ErrTxNotWritable
+	}
 	if b.Mirrored {
-		if err := tx.delete(b.mirror(), key); err != nil {
+		if err := tx.writer.delete(b.mirror(), key); err != nil {
 			return err
 		}
 	}
-	return tx.delete(b.Name, key)
-}
-
-// tree returns the named bbolt bucket, or nil, once the pages that lead to
-// key and to the records after it are known to be sound.
-func (tx *Tx) tree(name string, key, prefix []byte, records int) (*bolt.Bucket, error) {
-	tree := tx.inner.Bucket([]byte(name))
-	if tree == nil {
-		return nil, nil
-	}
-	return tree, tx.guard.check(uint64(tree.Root()), key, prefix, records)
-}
-
-func (tx *Tx) get(name string, key []byte) ([]byte, error) {
-	tree, err := tx.tree(name, key, nil, 0)
-	if tree == nil || err != nil {
-		return nil, err
-	}
-	return tree.Get(key), nil
-}
-
-func (tx *Tx) scan(name string, prefix, from []byte, limit int) ([]Record, error) {
-	tree, err := tx.tree(name, from, prefix, limit)
-	if tree == nil || err != nil {
-		return nil, err
-	}
-	var records []Record
-	cursor := tree.Cursor()
-	for key, value := cursor.Seek(from); key != nil && bytes.HasPrefix(key, prefix); key, value = cursor.Next() {
-		if records = append(records, Record{key, value}); len(records) == limit {
-			break
-		}
-	}
-	return records, nil
-}
-
-func (tx *Tx) put(name string, key, value []byte) error {
-	tree, err := tx.tree(name, key, nil, 0)
-	if tree == nil && err == nil {
-		tree, err = tx.inner.CreateBucket([]byte(name))
-	}
-	if err != nil {
-		return err
-	}
-	return tree.Put(key, value)
-}
-
-func (tx *Tx) delete(name string, key []byte) error {
-	tree, err := tx.tree(name, key, nil, 1) // an emptied page merges with its neighbour
-	if tree == nil || err != nil {
-		return err
-	}
-	return tree.Delete(key)
+	return tx.writer.delete(b.Name, key)
 }
