@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -43,6 +44,7 @@ type app struct {
 func main() { os.Exit(run()) }
 
 func run() int {
+	slog.SetDefault(slog.New(notices{}))
 	a := &app{}
 	root := &cobra.Command{
 		Use:   "tensorfs",

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"os"
 	"os/signal"
 	"runtime"
@@ -111,7 +110,7 @@ func serveMount(ctx context.Context, s *store.Store, dir string, options mountOp
 		// Go is slow to take a processor back from a thread that waits for the disk.
 		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 2)
 	}
-	options.Log = slog.New(slog.NewTextHandler(os.Stderr, nil)).With("mount", dir)
+	options.Log = startLog("mount", dir)
 	options.ShortReadahead = options.remote != ""
 	if options.push {
 		defer delayUnmount(dir)()

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"os"
 	"os/signal"
@@ -27,7 +26,7 @@ const (
 )
 
 func (a *app) serve() *cobra.Command {
-	options := hub.Options{Log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
+	var options hub.Options
 	var listen, tokenFile string
 	command := &cobra.Command{
 		Use:   "serve",
@@ -56,6 +55,7 @@ An address other than loopback needs a bearer token, from $` + tokenVariable + `
 		case options.Token == "" && !options.AnyHost && !address.IP.IsLoopback():
 			return usagef("%q is not loopback, so other machines could read every model: set $%s, or give --token-file or --allow-anyone", listen, tokenVariable)
 		}
+		options.Log = startLog()
 		handler, err := hub.NewHandler(view.New(s), options)
 		if err != nil {
 			return usageError{err}
