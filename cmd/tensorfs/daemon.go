@@ -59,7 +59,10 @@ func startDaemon(dir string) error {
 	}
 	status, err := io.ReadAll(statusIn)
 	if len(status) == 0 {
-		return fmt.Errorf("the mount's process ended at once (%w)%s", cmp.Or(err, daemon.Wait()), logging)
+		if err == nil {
+			err = daemon.Wait()
+		}
+		return fmt.Errorf("the mount's process ended at once (%w)%s", err, logging)
 	} else if string(status) != mountedStatus {
 		return errors.New(string(status))
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -48,10 +47,13 @@ chunks are sent, and a transfer that is interrupted goes on where it was.`,
 			if finish(); err != nil && len(result.Changed) == 0 {
 				return err
 			}
-			err = cmp.Or(err, a.report(result, func() {
+			reportErr := a.report(result, func() {
 				printNames(result)
 				say("%sed %s and %s: %s", verb, count(result.Versions, "version"), count(result.Items, "catalogue item"), size(result.Bytes))
-			}))
+			})
+			if err == nil {
+				err = reportErr
+			}
 			for _, problem := range result.Problems {
 				warn(problem)
 			}

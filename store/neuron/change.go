@@ -102,8 +102,14 @@ func (c *Cache) copyUp(name string, found *info) error {
 		return c.placeLink(found.target, name)
 	}
 	return c.scratch.placeFile(name, func(file *scratchFile) error {
+		if err := file.copyFrom(c, name); err != nil {
+			return err
+		}
+		if err := file.SetModTime(found.modTime); err != nil {
+			return err
+		}
 		// Without the sync, a power cut could leave a hollow copy over the good file.
-		return cmp.Or(file.copyFrom(c, name), file.SetModTime(found.modTime), file.Sync())
+		return file.Sync()
 	})
 }
 
@@ -129,15 +135,21 @@ func (c *Cache) Mkdir(name string) error {
 		}
 		// It may take the place of a removed directory, whose files must stay removed.
 		hidden, err := c.storedChildren(name)
-		if err == nil {
-			err = c.scratch.place(name, func() error { return c.scratch.disk.Mkdir(nextFile) })
+		if err != nil {
+			return err
 		}
-		if _, inside := keyOf(name); inside != "." {
-			for child := range hidden {
-				err = cmp.Or(err, c.scratch.placeWhiteout(path.Join(name, child)))
+		if err := c.scratch.place(name, func() error { return c.scratch.disk.Mkdir(nextFile) }); err != nil {
+			return err
+		}
+		if _, inside := keyOf(name); inside == "." {
+			return nil
+		}
+		for child := range hidden {
+			if err := c.scratch.placeWhiteout(path.Join(name, child)); err != nil {
+				return err
 			}
 		}
-		return err
+		return nil
 	})
 }
 
@@ -224,7 +236,10 @@ func (c *Cache) Rename(from, to string, replace bool) error {
 		if err != nil {
 			return err
 		}
-		if err := cmp.Or(c.scratch.makeDirs(path.Dir(from)), c.scratch.makeDirs(path.Dir(to))); err != nil {
+		if err := c.scratch.makeDirs(path.Dir(from)); err != nil {
+			return err
+		}
+		if err := c.scratch.makeDirs(path.Dir(to)); err != nil {
 			return err
 		}
 		if err := c.scratch.replace(c.scratch.path(from), to); err != nil {

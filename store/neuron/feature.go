@@ -65,7 +65,13 @@ func (f Feature) check() error {
 	if f.Cores < 0 {
 		return fmt.Errorf("%d is not a number of cores", f.Cores)
 	}
-	return cmp.Or(checkVersion(f.Version), checkSegment("model hash", f.ModelHash), checkSegment("neuron hash", f.NeuronHash))
+	if err := checkVersion(f.Version); err != nil {
+		return err
+	}
+	if err := checkSegment("model hash", f.ModelHash); err != nil {
+		return err
+	}
+	return checkSegment("neuron hash", f.NeuronHash)
 }
 
 // row is the value of a feature's item: four lines of JSON, as the registry
@@ -92,7 +98,14 @@ func rowOf(item store.Item) (r row) {
 
 func featureOf(item store.Item) (f Feature, err error) {
 	r := rowOf(item)
-	if err := cmp.Or(json.Unmarshal(r.feature, &f), json.Unmarshal(r.model, &f.Model), json.Unmarshal(r.modelHash, &f.ModelHash)); err != nil {
+	err = json.Unmarshal(r.feature, &f)
+	if err == nil {
+		err = json.Unmarshal(r.model, &f.Model)
+	}
+	if err == nil {
+		err = json.Unmarshal(r.modelHash, &f.ModelHash)
+	}
+	if err != nil {
 		return f, fmt.Errorf("the feature %s is %w (%w)", item.Key, store.ErrDamaged, err)
 	}
 	f.Version, _, _ = strings.Cut(item.Key, "/")

@@ -62,7 +62,10 @@ func (c *Catalogue) Import(ctx context.Context, path string) (Imported, error) {
 // cache entries among the files become hits. modelType names a directory above them.
 func (c *Catalogue) Add(ctx context.Context, dir string, feature Feature, modelType string) (Imported, error) {
 	feature.Model = cmp.Or(feature.Model, nameless)
-	if err := cmp.Or(feature.check(), checkSegment("model type", modelType)); err != nil {
+	if err := feature.check(); err != nil {
+		return Imported{}, err
+	}
+	if err := checkSegment("model type", modelType); err != nil {
 		return Imported{}, err
 	}
 	f, err := c.newFinder(ctx, dir)

@@ -1,7 +1,6 @@
 package neuron
 
 import (
-	"cmp"
 	"maps"
 	"path"
 	"slices"
@@ -39,8 +38,14 @@ func (c *Catalogue) Status() (status Status, err error) {
 			return status, err
 		}
 	}
-	trees, err1 := c.Files(Filter{})
-	entries, err2 := c.Entries(Filter{})
+	trees, err := c.Files(Filter{})
+	if err != nil {
+		return status, err
+	}
+	entries, err := c.Entries(Filter{})
+	if err != nil {
+		return status, err
+	}
 	for _, entry := range entries {
 		if entry.Layout.IsZero() {
 			status.Records++
@@ -50,7 +55,7 @@ func (c *Catalogue) Status() (status Status, err error) {
 		status.Size += entry.Size
 	}
 	status.Files, status.Entries = len(trees), len(entries)-status.Records
-	return status, cmp.Or(err1, err2)
+	return status, nil
 }
 
 func (c *Cache) verdicts() ([]Verdict, error) {
