@@ -1,0 +1,18 @@
+//go:build !linux
+
+package volume
+
+import "os"
+
+// KindOf knows no file system here.
+func KindOf(*os.File) Kind { return Foreign }
+
+// InMemory knows no file system here.
+func InMemory(string) bool { return false }
+
+// Uncache does nothing here.
+func Uncache(*os.File) {}
+
+func imageOf(uint64) string { return "" }
+
+func mountedStores() (map[uint64]bool, error) { return nil, nil }

@@ -1,0 +1,42 @@
+package writers
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"tensorfs/store/internal/volume"
+)
+
+func acquire(file *os.File) error {
+	kind := volume.KindOf(file)
+	if kind == volume.Foreign {
+		// NFS and SMB also refuse a lease where nobody writes.
+		return Unknown("other machines may write to its file system")
+	}
+	_, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
+	switch {
+	case errors.Is(err, unix.EAGAIN):
+		return ErrWriter
+	case errors.Is(err, unix.EACCES):
+		return Unknown("it belongs to another user")
+	case err != nil:
+		return Unknown("the kernel gives no lease on it (" + err.Error() + ")")
+	case kind == volume.Stacked:
+		return Unknown("it lies on FUSE or overlayfs, which do not show every writer")
+	}
+	// The lease is polled, so the program need not get a SIGIO that it does not expect.
+	_, _ = unix.FcntlInt(file.Fd(), unix.F_SETOWN, 0)
+	return nil
+}
+
+// isHeld is false from the moment that a writer starts to wait.
+func isHeld(file *os.File) bool {
+	state, err := unix.FcntlInt(file.Fd(), unix.F_GETLEASE, 0)
+	return err == nil && state == unix.F_RDLCK
+}
+
+func release(file *os.File) {
+	_, _ = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_UNLCK) // it fails if there is none
+}

@@ -1,0 +1,11 @@
+//go:build !linux
+
+package writers
+
+import "os"
+
+func acquire(*os.File) error { return Unknown("only Linux can tell") }
+
+func isHeld(*os.File) bool { return false }
+
+func release(*os.File) {}

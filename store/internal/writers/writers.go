@@ -1,0 +1,94 @@
+// Package writers tells whether a file is open or mapped for writing, and
+// whether anyone opens it so later. It asks the kernel for a read lease, which
+// is refused while a file has a writer and broken when it gets one.
+package writers
+
+import (
+	"errors"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// ErrWriter occurs when a file is open or mapped for writing.
+var ErrWriter = errors.New("is open for writing")
+
+// Unknown is the error for a file whose writers cannot be ruled out. Its text says why.
+type Unknown string
+
+func (u Unknown) Error() string { return string(u) }
+
+// patience is how long a writer may wait in open(2) for a lease to be given up.
+// While the process is stopped, the kernel's limit applies instead.
+const patience = 100 * time.Millisecond
+
+// Lease is a file that had no writer when it was taken.
+type Lease struct {
+	// File is open for reading until Close.
+	File *os.File
+
+	mu    sync.Mutex
+	ended bool
+	timer *time.Timer
+}
+
+// Take leases the file at path. It fails with ErrWriter or an Unknown.
+func Take(path string) (*Lease, error) {
+	// O_NONBLOCK keeps a FIFO that has taken the file's place from hanging us.
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	return On(file)
+}
+
+// On is Take for a file that is open for reading only. It takes the file over,
+// and closes it if it fails.
+func On(file *os.File) (*Lease, error) {
+	if err := acquire(file); err != nil {
+		release(file)
+		_ = file.Close()
+		return nil, err
+	}
+	l := &Lease{File: file}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.timer = time.AfterFunc(patience, func() {
+		if l.Intact() {
+			l.timer.Reset(patience)
+		}
+	})
+	return l, nil
+}
+
+// Intact reports whether nobody has tried to write since Take. If someone has, it lets them in.
+func (l *Lease) Intact() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.ended && !isHeld(l.File) {
+		release(l.File)
+		l.ended = true
+	}
+	return !l.ended
+}
+
+// Close gives the lease up.
+func (l *Lease) Close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.timer.Stop()
+	// A child between fork and exec shares the file, so closing is not enough.
+	release(l.File)
+	l.ended = true
+	_ = l.File.Close()
+}
+
+// Has reports whether the file at path is known to have a writer.
+func Has(path string) bool {
+	lease, err := Take(path)
+	if err == nil {
+		lease.Close()
+	}
+	return errors.Is(err, ErrWriter)
+}
