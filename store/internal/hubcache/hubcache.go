@@ -23,13 +23,18 @@ type Cache struct {
 
 	// linked has the real path of each file of a revision.
 	linked map[string]bool
+	// notes collects the Notes of the repository that is being read.
+	notes []string
 }
 
 // Repository is one model.
 type Repository struct {
-	Name string
+	Name, Dir string
 	// Revisions are oldest first, except that the one of refs/main is last.
 	Revisions []Revision
+	// Notes are the files that the client makes again by itself, refs included.
+	// A move deletes them with the last revision, without having stored them.
+	Notes []string
 }
 
 // Revision is a directory of one commit's files.
@@ -88,6 +93,8 @@ func Read(path string) (cache Cache, err error) {
 	}
 	if cache.linked = map[string]bool{}; isRepository(path) {
 		err = cache.readRepository(path)
+	} else if isEmptiedRepository(path) {
+		cache.skip(path, "has no snapshots")
 	} else {
 		err = cache.readDir(path, true)
 	}
@@ -105,6 +112,7 @@ func (c *Cache) readDir(path string, top bool) error {
 	for _, entry := range entries {
 		switch full := filepath.Join(path, entry.Name()); {
 		case slices.Contains(bookkeeping, entry.Name()):
+			c.passOver(full)
 		case entry.Name() == "blobs": // it is judged last, as repositories' own blobs link into it
 		case top && entry.Name() == "hub":
 			err = c.readDir(full, false)
@@ -133,13 +141,17 @@ func (c *Cache) readRepository(path string) error {
 	if err != nil {
 		return err
 	}
+	c.notes = nil
+	c.passOver(filepath.Join(path, "refs"))
 	var revisions []Revision
 	for _, entry := range entries {
 		dir := filepath.Join(path, "snapshots", entry.Name())
 		info, err := os.Stat(dir)
 		if err == nil && info.IsDir() && CommitOf(dir) != "" {
 			revisions = append(revisions, Revision{entry.Name(), dir, refs[entry.Name()], info.ModTime()})
-		} else if !slices.Contains(bookkeeping, entry.Name()) {
+		} else if slices.Contains(bookkeeping, entry.Name()) {
+			c.passOver(dir)
+		} else {
 			c.skip(dir, "is not the directory of a commit")
 		}
 	}
@@ -148,8 +160,9 @@ func (c *Cache) readRepository(path string) error {
 		revisions = slices.Concat(revisions[:i], revisions[i+1:], revisions[i:i+1])
 	}
 	name, _ := NameOf(filepath.Base(path))
-	c.Repositories = append(c.Repositories, Repository{name, revisions})
-	return c.noteLeftovers(path)
+	err = c.noteLeftovers(path)
+	c.Repositories = append(c.Repositories, Repository{Name: name, Dir: path, Revisions: revisions, Notes: c.notes})
+	return err
 }
 
 // readRefs returns the names of each commit.
@@ -182,7 +195,9 @@ func (c *Cache) noteLeftovers(path string) error {
 	}
 	entries, err := os.ReadDir(path)
 	for _, entry := range entries {
-		if !slices.Contains(bookkeeping, entry.Name()) && !slices.Contains([]string{"blobs", "refs", "snapshots"}, entry.Name()) {
+		if slices.Contains(bookkeeping, entry.Name()) {
+			c.passOver(filepath.Join(path, entry.Name()))
+		} else if !slices.Contains([]string{"blobs", "refs", "snapshots"}, entry.Name()) {
 			c.skip(filepath.Join(path, entry.Name()), "belongs to no revision")
 		}
 	}
@@ -191,8 +206,14 @@ func (c *Cache) noteLeftovers(path string) error {
 
 func (c *Cache) noteBlobs(dir string) error {
 	err := filepath.WalkDir(dir, func(blob string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() || slices.Contains([]string{".refs", ".lock", ".huggingface-shared-blobs", ".DS_Store"}, filepath.Ext(blob)) {
+		if err != nil || entry.IsDir() {
 			return err
+		}
+		if slices.Contains(blobNotes, filepath.Ext(blob)) {
+			if info, err := entry.Info(); err == nil && info.Size() == 0 {
+				c.notes = append(c.notes, blob)
+			}
+			return nil
 		}
 		if target, _ := filepath.EvalSymlinks(blob); strings.HasSuffix(blob, ".incomplete") {
 			c.skip(blob, "is an unfinished download")

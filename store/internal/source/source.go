@@ -22,6 +22,8 @@ type Tree struct {
 	Entries object.Snapshot
 	// Skipped lists what was left out although no pattern excludes it.
 	Skipped []Skip
+	// Excluded lists what a pattern left out. A directory stands for all in it.
+	Excluded []string
 	// Relinked lists the links whose text had to change to stay inside the tree.
 	Relinked []string
 
@@ -30,20 +32,30 @@ type Tree struct {
 
 	dir    string
 	paths  []string
-	stamps map[string]stamp
+	stamps map[string]Stamp
 }
 
 // Skip is a path that was left out.
 type Skip struct{ Path, Reason string }
 
-// stamp changes whenever a file's content may have.
-type stamp struct {
-	inode        uint64
-	size         int64
-	mtime, ctime unix.Timespec
+// Stamp changes whenever a file's content may have, except through a shared mapping.
+type Stamp struct {
+	Device, Inode uint64
+	Mode          uint32
+	Size          int64
+	Mtime, Ctime  unix.Timespec
 }
 
-func stampOf(stat *unix.Stat_t) stamp { return stamp{stat.Ino, stat.Size, stat.Mtim, stat.Ctim} }
+// StampOf returns the stamp of a file's status.
+func StampOf(stat *unix.Stat_t) Stamp {
+	return Stamp{uint64(stat.Dev), stat.Ino, uint32(stat.Mode), stat.Size, stat.Mtim, stat.Ctim} //nolint:unconvert // macOS has other types
+}
+
+// Stamp returns what the walk saw of a file, or of the file that a link leads to.
+func (t *Tree) Stamp(path string) Stamp { return t.stamps[path] }
+
+// Dir returns the real path of the directory that the entries' paths start from.
+func (t *Tree) Dir() string { return t.dir }
 
 // Size is that of all files together.
 func (t *Tree) Size() (size int64) {
@@ -74,7 +86,7 @@ func (t *Tree) Open(path string) (format.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &file{f, path, seen.size}, nil
+	return &file{f, path, seen.Size}, nil
 }
 
 type file struct {
@@ -91,14 +103,15 @@ func (f *file) ReadAt(p []byte, offset int64) (int, error) {
 	}
 	n, err := f.File.ReadAt(p[:min(int64(len(p)), f.size-offset)], offset)
 	if errors.Is(err, io.EOF) {
-		return n, changed(f.path)
+		return n, Changed(f.path)
 	} else if err == nil && n < len(p) {
 		err = io.EOF
 	}
 	return n, err
 }
 
-func changed(path string) *format.Damage {
+// Changed is the damage of a file that did not keep still.
+func Changed(path string) *format.Damage {
 	return &format.Damage{Path: path, Cause: "changed while it was read", Cure: "wait until nothing writes to it"}
 }
 
@@ -107,7 +120,7 @@ func (t *Tree) Changes(now *Tree) []*format.Damage {
 	var changes []*format.Damage
 	for _, path := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(t.paths, now.paths)))) {
 		if t.stamps[path] != now.stamps[path] {
-			changes = append(changes, changed(path))
+			changes = append(changes, Changed(path))
 		}
 	}
 	return changes

@@ -22,25 +22,51 @@ const (
 	MaxDepth   = 64
 )
 
+// What a move leaves in a directory while it deletes there.
+const (
+	// AsidePrefix starts the name that a file has for the moment before it is deleted.
+	AsidePrefix = ".tensorfs-aside."
+	// MovingMark is an empty file that says that part of its directory may be gone already.
+	MovingMark = ".tensorfs-moving"
+)
+
+// Patterns is a set of globs to exclude.
+type Patterns []string
+
+// ParsePatterns checks globs. One without a slash matches a name at any depth.
+func ParsePatterns(globs []string) (Patterns, error) {
+	var patterns Patterns
+	for _, glob := range globs {
+		if !doublestar.ValidatePattern(glob) {
+			return nil, fmt.Errorf("%q is not a valid pattern to exclude", glob)
+		}
+		if glob = strings.TrimSuffix(glob, "/"); !strings.Contains(glob, "/") {
+			glob = "**/" + glob
+		}
+		patterns = append(patterns, path.Clean("/" + glob)[1:])
+	}
+	return patterns, nil
+}
+
+// Match reports whether a path from the root is excluded.
+func (p Patterns) Match(name string) bool {
+	return slices.ContainsFunc(p, func(pattern string) bool { return doublestar.MatchUnvalidated(pattern, name) })
+}
+
 type walker struct {
 	*Tree
-	exclude []string
+	exclude Patterns
 	store   fs.FileInfo
 }
 
 // Walk lists root. It leaves out the directory store and whatever matches a
 // pattern of exclude: a pattern without a slash matches a name at any depth.
 func Walk(root string, exclude []string, store string) (*Tree, error) {
-	w := walker{Tree: &Tree{stamps: map[string]stamp{}}}
-	for _, pattern := range exclude {
-		if !doublestar.ValidatePattern(pattern) {
-			return nil, fmt.Errorf("%q is not a valid pattern to exclude", pattern)
-		}
-		if pattern = strings.TrimSuffix(pattern, "/"); !strings.Contains(pattern, "/") {
-			pattern = "**/" + pattern
-		}
-		w.exclude = append(w.exclude, path.Clean("/" + pattern)[1:])
+	patterns, err := ParsePatterns(exclude)
+	if err != nil {
+		return nil, err
 	}
+	w := walker{Tree: &Tree{stamps: map[string]Stamp{}}, exclude: patterns}
 	info, err := os.Stat(root)
 	if err != nil {
 		return nil, err
@@ -57,7 +83,7 @@ func Walk(root string, exclude []string, store string) (*Tree, error) {
 	}
 	if w.IsDir = info.IsDir(); w.IsDir {
 		err = w.directory(".", 0)
-	} else {
+	} else if err = w.refuseAside(name); err == nil {
 		err = w.file(name)
 	}
 	w.sort()
@@ -89,7 +115,11 @@ func (w *walker) directory(dir string, depth int) error {
 	}
 	for _, entry := range entries {
 		name := path.Join(dir, entry.Name())
-		if slices.ContainsFunc(w.exclude, func(pattern string) bool { return doublestar.MatchUnvalidated(pattern, name) }) {
+		if err := w.refuseAside(name); err != nil {
+			return err
+		}
+		if w.exclude.Match(name) {
+			w.Excluded = append(w.Excluded, name)
 			continue
 		}
 		if reason := w.reasonToSkip(name, entry); reason != "" {
@@ -109,11 +139,26 @@ func (w *walker) directory(dir string, depth int) error {
 	return nil
 }
 
+// NameBeforeAside returns the name that a file had, if it has been moved aside.
+func NameBeforeAside(base string) (was string, aside bool) {
+	was, aside = strings.CutPrefix(base, AsidePrefix)
+	return was, aside && was != "" && was != "." && was != ".."
+}
+
+func (w *walker) refuseAside(name string) error {
+	if was, aside := NameBeforeAside(path.Base(name)); aside {
+		return fmt.Errorf("%s was moved aside by an `add --move` that has not finished: run that again, or rename it to %s", filepath.Join(w.dir, name), was)
+	}
+	return nil
+}
+
 func (w *walker) reasonToSkip(name string, entry fs.DirEntry) string {
 	const hubHome = "/.cache/huggingface"
 	switch full := filepath.Join(w.dir, name); {
 	case strings.HasSuffix(full, hubHome+"/token") || strings.HasSuffix(full, hubHome+"/stored_tokens"):
 		return "it holds tokens"
+	case entry.Name() == MovingMark:
+		return "it marks an `add --move` that has deleted only part of this directory"
 	case !entry.IsDir():
 		return ""
 	case entry.Name() == ".git" || strings.HasSuffix(full, hubHome):
@@ -138,7 +183,7 @@ func (w *walker) file(name string) error {
 		if target, err := os.Readlink(full); err == nil {
 			return refuse(name, "is a link to "+target+", which does not exist")
 		}
-		return changed(name)
+		return Changed(name)
 	case err != nil:
 		return &fs.PathError{Op: "stat", Path: full, Err: err}
 	}
@@ -148,7 +193,7 @@ func (w *walker) file(name string) error {
 		if stat.Mode&0o100 != 0 {
 			entry.Type = object.Executable
 		}
-		w.Entries, w.stamps[name] = append(w.Entries, entry), stampOf(&stat)
+		w.Entries, w.stamps[name] = append(w.Entries, entry), StampOf(&stat)
 		return nil
 	case unix.S_IFDIR:
 		return w.link(name)
