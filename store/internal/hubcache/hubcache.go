@@ -209,10 +209,8 @@ func (c *Cache) noteBlobs(dir string) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
-		if slices.Contains(blobNotes, filepath.Ext(blob)) {
-			if info, err := entry.Info(); err == nil && info.Size() == 0 {
-				c.notes = append(c.notes, blob)
-			}
+		if isBlobNote(entry) {
+			c.notes = append(c.notes, blob)
 			return nil
 		}
 		if target, _ := filepath.EvalSymlinks(blob); strings.HasSuffix(blob, ".incomplete") {

@@ -29,14 +29,14 @@ func TestOnlyTheClientsOwnFilesAreNotes(t *testing.T) {
 	commit := strings.Repeat("a", 40)
 	root := modeltest.Files{
 		"snapshots/" + commit + "/f": nil, "refs/main": []byte(commit), ".no_exist/" + commit + "/g": nil, "blobs/1.lock": nil,
-		"refs/diary": []byte("mine"), ".no_exist/diary": []byte("mine"),
+		"refs/diary": []byte("mine"), ".no_exist/diary": []byte("mine"), "blobs/diary.lock": []byte("mine"),
 	}.WriteTo(t, filepath.Join(t.TempDir(), "models--m"))
 	cache, err := Read(root)
 	if err != nil {
 		t.Fatal(err)
 	}
 	notes := cache.Repositories[0].Notes
-	if len(notes) != 3 || strings.Contains(strings.Join(notes, " "), "diary") || strings.Count(strings.Join(cache.Skipped, " "), "diary") != 2 {
+	if len(notes) != 3 || strings.Contains(strings.Join(notes, " "), "diary") || strings.Count(strings.Join(cache.Skipped, " "), "diary") != 3 {
 		t.Errorf("notes: %q; skipped: %q", notes, cache.Skipped)
 	}
 }

@@ -17,8 +17,17 @@ const (
 	sharedMarker = ".huggingface-shared-blobs"
 )
 
-// blobNotes are the extensions of the client's bookkeeping among blobs.
-var blobNotes = []string{ManifestSuffix, ".lock", sharedMarker, ".DS_Store"}
+var manifestName = regexp.MustCompile(`^[0-9a-f]{64}\.refs$`)
+
+// isBlobNote reports whether a file among blobs is the client's bookkeeping.
+func isBlobNote(entry fs.DirEntry) bool {
+	name := entry.Name()
+	if filepath.Ext(name) == ".lock" {
+		info, err := entry.Info()
+		return err == nil && info.Size() == 0
+	}
+	return name == sharedMarker || name == ".DS_Store" || manifestName.MatchString(name)
+}
 
 var commitText = regexp.MustCompile(`^\x{feff}?\s*[0-9a-f]{40}\s*$`)
 
