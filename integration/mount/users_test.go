@@ -86,6 +86,21 @@ func TestSetgidStoreIsSharedByItsGroup(t *testing.T) {
 	refused(t, outsider.try("ls"), store, "permission denied")
 }
 
+func TestSetgidRemoteIsSharedByItsGroup(t *testing.T) {
+	first, second, outsider := newAccount(t, nobody, team), newAccount(t, stranger, team), newAccount(t, stranger)
+	shared := publicDir(t)
+	must(t, errors.Join(os.Chown(shared, root, team), os.Chmod(shared, 0o775|fs.ModeSetgid)))
+	first.add("first", model(1))
+	second.add("second", model(2))
+	defer syscall.Umask(syscall.Umask(0o077))
+	remote := "file://" + shared + "/remote"
+	first.run("push", remote)
+	second.run("push", remote)
+	first.run("pull", remote, "second")
+	second.run("pull", remote, "first")
+	refused(t, outsider.try("pull", remote), "permission denied")
+}
+
 func TestStoreOnReadOnlyMediaMounts(t *testing.T) {
 	for name, age := range map[string]func(t *testing.T, store string, oldIndex []byte){
 		"whole":        func(*testing.T, string, []byte) {},

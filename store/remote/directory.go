@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"math/rand/v2"
 	"os"
 	"path"
 	"path/filepath"
@@ -26,18 +25,17 @@ func (d directory) fileOf(name string) (string, error) {
 }
 
 // list shows temporary files too. The store knows its own objects by their names.
-func (d directory) list(_ context.Context, prefix string) (map[string]int64, error) {
-	sizes := map[string]int64{}
+func (d directory) list(_ context.Context, prefix, after string, visit visitor) error {
 	top := path.Dir(prefix)
-	err := fs.WalkDir(os.DirFS(string(d)), top, func(name string, entry fs.DirEntry, err error) error {
+	return fs.WalkDir(os.DirFS(string(d)), top, func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case errors.Is(err, fs.ErrNotExist): // nothing has been written there yet
 			return nil
 		case err != nil || name == top:
 			return err
-		case entry.IsDir() && !strings.HasPrefix(name, prefix):
+		case entry.IsDir() && (!strings.HasPrefix(name, prefix) || strings.HasSuffix(name, temporarySuffix)):
 			return fs.SkipDir
-		case entry.IsDir() || !strings.HasPrefix(name, prefix):
+		case entry.IsDir() || !strings.HasPrefix(name, prefix) || name <= after:
 			return nil
 		}
 		info, err := os.Stat(filepath.Join(string(d), name))
@@ -47,10 +45,9 @@ func (d directory) list(_ context.Context, prefix string) (map[string]int64, err
 		if err != nil {
 			return err
 		}
-		sizes[name] = info.Size()
+		visit(name, info.Size(), info.ModTime())
 		return nil
 	})
-	return sizes, err
 }
 
 func (d directory) read(_ context.Context, name string, p []byte, offset int64) error {
@@ -86,10 +83,14 @@ func (d directory) write(ctx context.Context, name string, data []byte) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+	if err := makeDirs(filepath.Dir(path)); err != nil {
 		return err
 	}
-	if err := replaceFile(path, data); err != nil {
+	err = replaceFile(path, data)
+	if errors.Is(err, fs.ErrNotExist) { // another writer's new directory took the place of ours
+		err = replaceFile(path, data)
+	}
+	if err != nil {
 		return err
 	}
 	for dir := path; dir != string(d); {
@@ -102,33 +103,24 @@ func (d directory) write(ctx context.Context, name string, data []byte) error {
 	return nil
 }
 
-func temporaryName(path string) string { return fmt.Sprintf("%s.%x.tmp", path, rand.Uint64()) }
-
-// replaceFile makes data appear at path whole, or not at all.
-func replaceFile(path string, data []byte) error {
-	file, err := os.OpenFile(temporaryName(path), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+// remove leaves empty directories, since another writer may be about to use them.
+func (d directory) remove(ctx context.Context, name string) error {
+	path, err := d.fileOf(name)
 	if err != nil {
 		return err
 	}
-	defer os.Remove(file.Name())
-	defer file.Close()
-	if _, err := file.Write(data); err != nil {
+	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := file.Sync(); err != nil {
-		return err
+	if isDir(path) {
+		return nil
 	}
-	if err := file.Close(); err != nil {
-		return err
+	err = os.Remove(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
-	return os.Rename(file.Name(), path)
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	defer dir.Close()
-	return dir.Sync()
+	return syncDir(filepath.Dir(path))
 }

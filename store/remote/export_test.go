@@ -18,3 +18,9 @@ func (b *Bucket) Address(ctx context.Context) (string, error) {
 	})
 	return endpoint.URI.String(), err
 }
+
+// SendThrough gives an S3 bucket's requests to client, which can answer them in fake time.
+func (b *Bucket) SendThrough(client s3.HTTPClient) {
+	bucket := b.backend.(*s3Bucket)
+	bucket.client = s3.New(bucket.client.Options(), func(o *s3.Options) { o.HTTPClient = httpClient{client} })
+}

@@ -8,15 +8,19 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 	"testing"
+	"time"
 
-	"tensorfs/store"
+	"golang.org/x/sync/errgroup"
+
 	"tensorfs/store/remote"
 )
 
-// wantObjectsToWork checks what store.Remote promises, on an empty remote.
-func wantObjectsToWork(t *testing.T, at store.Remote) {
+// wantObjectsToWork checks what a Bucket promises, on an empty remote.
+func wantObjectsToWork(t *testing.T, at *remote.Bucket) {
 	t.Helper()
 	ctx := t.Context()
 	want(t, "objects at first", len(must(at.List(ctx, ""))), 0)
@@ -45,10 +49,47 @@ func wantObjectsToWork(t *testing.T, at store.Remote) {
 	cancelled, cancel := context.WithCancel(ctx)
 	cancel()
 	want(t, "a cancelled write", at.Write(cancelled, "late", nil), context.Canceled)
-	want(t, "objects at last", len(must(at.List(ctx, ""))), 7)
+	want(t, "a cancelled delete", at.Delete(cancelled, "other"), context.Canceled)
+
+	want(t, "after a name", namesAfter(t, at, "packs/", "packs/2"), "packs/30 packs/4")
+	want(t, "after a name that is absent", namesAfter(t, at, "packs/", "packs/3"), "packs/30 packs/4")
+	want(t, "after an earlier prefix", namesAfter(t, at, "packs/3", "a"), "packs/30")
+	want(t, "after the last", namesAfter(t, at, "", "packs/4"), "")
+	want(t, "inside a folder", namesAfter(t, at, "for", "fort/a"), "fort/a/b")
+
+	for _, name := range []string{"packs/2", "packs/2", "absent", "packs", "fort/a/b"} {
+		check(t, at.Delete(ctx, name))
+	}
+	want(t, "objects at last", namesAfter(t, at, "", ""), "format other packs/1 packs/30 packs/4")
 }
 
-func TestObjectsInADirectory(t *testing.T) { wantObjectsToWork(t, newPlace(t)) }
+func namesAfter(t *testing.T, at *remote.Bucket, prefix, after string) string {
+	var names []string
+	check(t, at.ListAfter(t.Context(), prefix, after, func(name string, _ int64, _ time.Time) { names = append(names, name) }))
+	slices.Sort(names)
+	return strings.Join(names, " ")
+}
+
+func openDirectory(t *testing.T, dir string) *remote.Bucket {
+	return must(remote.Open(t.Context(), "file://"+dir))
+}
+
+func TestListingsHaveTheServersTimes(t *testing.T) {
+	dir := t.TempDir()
+	inFiles, inS3 := openDirectory(t, dir), newServer(t).open("")
+	check(t, inFiles.Write(t.Context(), "x", nil))
+	check(t, inS3.Write(t.Context(), "x", nil))
+	check(t, os.Chtimes(filepath.Join(dir, "x"), serverTime, serverTime))
+	for _, at := range []*remote.Bucket{inFiles, inS3} {
+		var listed time.Time
+		check(t, at.ListAfter(t.Context(), "", "", func(_ string, _ int64, modified time.Time) { listed = modified }))
+		want(t, at.String(), listed.UTC(), serverTime)
+	}
+}
+
+func TestObjectsInADirectory(t *testing.T) {
+	wantObjectsToWork(t, openDirectory(t, t.TempDir()+"/a/b"))
+}
 
 func TestObjectsUnderOddPrefixes(t *testing.T) {
 	for _, prefix := range []string{"", "a b/c+d/", "100%/", "modèles/模型/", `a&<"\?#/`, "__0x2f__/", "..a/"} {
@@ -75,8 +116,29 @@ func TestWhatADirectoryHolds(t *testing.T) {
 			t.Errorf("wrote %q", name)
 		}
 	}
+	wantText(t, fmt.Sprint(openDirectory(t, at.dir+"/other").Delete(t.Context(), "../packs/a")), "cannot name an object")
 	want(t, "files", fmt.Sprint(must(at.List(t.Context(), ""))), "map[packs/a:4]")
 	want(t, "files beside the remote", len(glob(at.dir, "../*")), 1)
+}
+
+func TestASetgidDirectoryPassesOnItsGroupsRights(t *testing.T) {
+	defer syscall.Umask(syscall.Umask(0o077))
+	for _, mode := range []fs.FileMode{0o770 | fs.ModeSetgid, 0o750 | fs.ModeSetgid} {
+		parent := t.TempDir()
+		check(t, os.Chmod(parent, mode))
+		at := openDirectory(t, parent+"/remote")
+		var writers errgroup.Group
+		for i := range 8 {
+			writers.Go(func() error { return at.Write(t.Context(), fmt.Sprint("records/hour/", i), nil) })
+		}
+		check(t, writers.Wait())
+		for _, dir := range []string{"remote", "remote/records", "remote/records/hour"} {
+			want(t, dir, modeOf(parent, dir), mode)
+			want(t, "entries beside "+dir, len(glob(parent, dir, "../*")), 1)
+		}
+		want(t, "a file's mode", modeOf(parent, "remote/records/hour/0"), 0o640)
+		want(t, "objects", len(must(at.List(t.Context(), ""))), 8)
+	}
 }
 
 func TestStrayFilesInADirectoryAreHarmless(t *testing.T) {

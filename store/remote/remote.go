@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/url"
 	"path/filepath"
 	"strings"
@@ -24,10 +23,13 @@ var _ store.Remote = (*Bucket)(nil)
 
 // backend is one kind of storage.
 type backend interface {
-	list(ctx context.Context, prefix string) (map[string]int64, error)
+	list(ctx context.Context, prefix, after string, visit visitor) error
 	read(ctx context.Context, name string, p []byte, offset int64) error
 	write(ctx context.Context, name string, data []byte) error
+	remove(ctx context.Context, name string) error
 }
+
+type visitor = func(name string, size int64, modified time.Time)
 
 // Open takes file://DIR, or s3://BUCKET/PREFIX with the standard AWS
 // configuration. An S3 URL may have parameters, such as ?endpoint=URL&region=NAME.
@@ -62,7 +64,17 @@ func (b *Bucket) Close() error { return nil }
 
 // List implements store.Remote.
 func (b *Bucket) List(ctx context.Context, prefix string) (map[string]int64, error) {
-	return b.backend.list(ctx, prefix)
+	sizes := map[string]int64{}
+	err := b.ListAfter(ctx, prefix, "", func(name string, size int64, _ time.Time) { sizes[name] = size })
+	return sizes, err
+}
+
+// ListAfter calls visit for each object whose name starts with prefix and comes
+// after the name after in byte order. The calls come one at a time, in no
+// particular order. modified is when the object was last written, by the
+// server's clock, which may count only whole seconds.
+func (b *Bucket) ListAfter(ctx context.Context, prefix, after string, visit func(name string, size int64, modified time.Time)) error {
+	return b.backend.list(ctx, prefix, after, visit)
 }
 
 // ReadAt implements store.Remote.
@@ -75,33 +87,7 @@ func (b *Bucket) Write(ctx context.Context, name string, data []byte) error {
 	return b.backend.write(ctx, name, data)
 }
 
-// stallLimit is how long a listing or a read may go without a byte.
-const stallLimit = 8 * time.Second
-
-var (
-	errStalled  = fmt.Errorf("no answer for %v", stallLimit)
-	errMissing  = explained{"it is missing", fs.ErrNotExist}
-	errCutShort = explained{"it is cut short", fs.ErrNotExist}
-)
-
-// explained is an error in words for the user, of a kind that the store knows.
-type explained struct {
-	text string
-	kind error
-}
-
-func (e explained) Error() string { return e.text }
-func (e explained) Unwrap() error { return e.kind }
-
-// watched ends ctx unless alive is called often enough.
-func watched(ctx context.Context, fn func(ctx context.Context, alive func()) error) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	timer := time.AfterFunc(stallLimit, func() { cancel(errStalled) })
-	defer timer.Stop()
-	err := fn(ctx, func() { timer.Reset(stallLimit) })
-	if err != nil && ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return err
+// Delete removes an object durably. It is no error if there is none.
+func (b *Bucket) Delete(ctx context.Context, name string) error {
+	return b.backend.remove(ctx, name)
 }

@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/md5"
+	"encoding/base64"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"net/url"
 	"strconv"
@@ -15,13 +18,14 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/aws/smithy-go/logging"
 )
 
 // s3Bucket keeps each object under the key prefix+name, with nothing escaped.
 type s3Bucket struct {
-	client       *s3.Client
-	name, prefix string
+	client         *s3.Client
+	credentials    *credentials
+	name, prefix   string
+	sendsChecksums bool
 }
 
 func openS3(ctx context.Context, location *url.URL) (*Bucket, error) {
@@ -37,13 +41,13 @@ func openS3(ctx context.Context, location *url.URL) (*Bucket, error) {
 	if strings.Contains(prefix, "../") || strings.Contains(prefix, "//") || strings.ContainsFunc(prefix, unicode.IsControl) {
 		return nil, fmt.Errorf(`%q cannot be a prefix: it has "../", "//" or a control character`, prefix)
 	}
-	bucket := &s3Bucket{name: location.Host, prefix: prefix}
-	bucket.client = s3.NewFromConfig(config, parameters.address, func(o *s3.Options) {
-		// The store retries, and checks all that it reads.
-		o.Retryer = aws.NopRetryer{}
-		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
-		o.Logger = logging.Nop{}
+	bucket := &s3Bucket{name: location.Host, prefix: prefix, credentials: newCredentials(config, parameters.loadConfig)}
+	bucket.client = s3.NewFromConfig(config, parameters.address, adaptClient, func(o *s3.Options) {
+		if !parameters.anonymous {
+			o.Credentials = bucket.credentials
+		}
 	})
+	bucket.sendsChecksums = config.RequestChecksumCalculation != aws.RequestChecksumCalculationWhenRequired
 	// Stores find their mirror of a remote by this name, so its form cannot change.
 	name := strings.TrimSuffix("s3://"+location.Host+"/"+prefix, "/")
 	if endpoint := aws.ToString(bucket.client.Options().BaseEndpoint); endpoint != "" {
@@ -67,31 +71,27 @@ func (p parameters) address(o *s3.Options) {
 	o.Region = cmp.Or(o.Region, "us-east-1")
 }
 
-func (b *s3Bucket) list(ctx context.Context, prefix string) (map[string]int64, error) {
-	sizes := map[string]int64{}
-	input := &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: aws.String(b.prefix + prefix), MaxKeys: aws.Int32(1000)}
-	err := watched(ctx, func(ctx context.Context, alive func()) error {
-		for ; ; alive() {
-			page, err := b.client.ListObjectsV2(ctx, input)
-			if err != nil {
-				return err
-			}
-			for _, object := range page.Contents {
-				sizes[strings.TrimPrefix(aws.ToString(object.Key), b.prefix)] = aws.ToInt64(object.Size)
-			}
-			if aws.ToString(page.NextContinuationToken) == "" {
-				return nil
-			}
-			input.ContinuationToken = page.NextContinuationToken
-		}
-	})
-	return sizes, explain(err)
+// isDirectoryBucket goes by the endings that AWS reserves for such buckets and their access points.
+func (b *s3Bucket) isDirectoryBucket() bool {
+	return strings.HasSuffix(b.name, "--x-s3") || strings.HasSuffix(b.name, "--xa-s3")
+}
+
+// request runs send until it stalls. If the credentials are at fault, it reads them again, as they may have been renewed.
+func (b *s3Bucket) request(ctx context.Context, stallLimit time.Duration, send func(context.Context) error) error {
+	used := b.credentials.current.Load()
+	err := watched(ctx, stallLimit, send)
+	if _, missing := errors.AsType[noCredentials](err); missing {
+		b.credentials.reload(ctx, used) // for the store's next try
+	} else if refusesCredentials(err) && b.credentials.reload(ctx, used) {
+		err = watched(ctx, stallLimit, send)
+	}
+	return explain(err, b.client.Options().Region)
 }
 
 func (b *s3Bucket) read(ctx context.Context, name string, p []byte, offset int64) error {
 	end := offset + int64(len(p))
 	span := fmt.Sprintf("bytes=%d-%d", offset, max(offset, end-1)) // a range cannot be empty
-	return explain(watched(ctx, func(ctx context.Context, alive func()) error {
+	return b.request(ctx, stallLimit, func(ctx context.Context) error {
 		object, err := b.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.name, Key: aws.String(b.prefix + name), Range: &span})
 		if err != nil {
 			return err
@@ -100,18 +100,9 @@ func (b *s3Bucket) read(ctx context.Context, name string, p []byte, offset int64
 		if wholeSize(object) < end {
 			return errCutShort
 		}
-		for rest := p; len(rest) > 0; alive() {
-			n, err := object.Body.Read(rest)
-			rest = rest[n:]
-			if len(rest) > 0 && errors.Is(err, io.EOF) {
-				return io.ErrUnexpectedEOF
-			}
-			if len(rest) > 0 && err != nil {
-				return err
-			}
-		}
-		return nil
-	}))
+		_, err = io.ReadFull(object.Body, p)
+		return err
+	})
 }
 
 // wholeSize is the size of the object of which a part has come.
@@ -126,15 +117,38 @@ func wholeSize(part *s3.GetObjectOutput) int64 {
 
 // write makes one request, as an interrupted upload in parts would leave them behind.
 func (b *s3Bucket) write(ctx context.Context, name string, data []byte) error {
-	const slowest = 50_000 // bytes a second
-	limit := 30*time.Second + time.Duration(len(data)/slowest)*time.Second
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer for %v", limit))
-	defer cancel()
-	_, err := b.client.PutObject(ctx, &s3.PutObjectInput{
-		Bucket: &b.name, Key: aws.String(b.prefix + name), Body: bytes.NewReader(data), ContentType: aws.String("application/octet-stream"),
-	})
-	if err != nil && ctx.Err() != nil {
-		return context.Cause(ctx)
+	input := &s3.PutObjectInput{Bucket: &b.name, Key: aws.String(b.prefix + name), ContentType: aws.String("application/octet-stream")}
+	if b.sendsChecksums {
+		b.addChecksum(input, data)
 	}
-	return explain(err)
+	return b.request(ctx, uploadStallLimit(len(data)), func(ctx context.Context) error {
+		input.Body = bytes.NewReader(data)
+		_, err := b.client.PutObject(ctx, input)
+		return err
+	})
+}
+
+// addChecksum puts the checksum in a header. Over HTTPS the SDK would send it
+// after the body, in a framing that MinIO and GCS refuse.
+func (b *s3Bucket) addChecksum(input *s3.PutObjectInput, data []byte) {
+	// CRC32 is far cheaper, but some hosted services know only MD5. Directory buckets refuse MD5.
+	if strings.HasPrefix(aws.ToString(b.client.Options().BaseEndpoint), "https:") && !b.isDirectoryBucket() {
+		sum := md5.Sum(data)
+		input.ContentMD5 = aws.String(base64.StdEncoding.EncodeToString(sum[:]))
+		return
+	}
+	sum := crc32.NewIEEE()
+	_, _ = sum.Write(data) // a hash cannot fail
+	input.ChecksumCRC32 = aws.String(base64.StdEncoding.EncodeToString(sum.Sum(nil)))
+}
+
+func (b *s3Bucket) remove(ctx context.Context, name string) error {
+	err := b.request(ctx, stallLimit, func(ctx context.Context) error {
+		_, err := b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.name, Key: aws.String(b.prefix + name)})
+		return err
+	})
+	if errors.Is(err, errMissing) { // AWS does not mind, but GCS does
+		return nil
+	}
+	return err
 }

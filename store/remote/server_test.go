@@ -2,6 +2,7 @@ package remote_test
 
 import (
 	"bytes"
+	"encoding/pem"
 	"encoding/xml"
 	"fmt"
 	"io"
@@ -20,6 +21,9 @@ import (
 	"tensorfs/store/remote"
 )
 
+// serverTime is when the server says that each object was written.
+var serverTime = time.Date(2020, 1, 2, 3, 4, 5, 0, time.UTC)
+
 // server is a small S3 and STS on loopback. Its listings have two keys a page.
 type server struct {
 	*httptest.Server
@@ -34,6 +38,13 @@ type server struct {
 
 // newServer also leads every AWS service to this server.
 func newServer(t *testing.T) *server { return startServer(t, httptest.NewServer) }
+
+func newTLSServer(t *testing.T) *server {
+	s := startServer(t, httptest.NewTLSServer)
+	t.Setenv("AWS_CA_BUNDLE", filepath.Join(t.TempDir(), "ca.pem"))
+	writeFileAt(t, "AWS_CA_BUNDLE", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: s.Certificate().Raw})))
+	return s
+}
 
 func startServer(t *testing.T, start func(http.Handler) *httptest.Server) *server {
 	s := &server{t: t, objects: map[string][]byte{}}
@@ -99,6 +110,9 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			<Expiration>2999-01-01T00:00:00Z</Expiration></Credentials></%[1]sResult></%[1]sResponse>`, r.PostForm.Get("Action"))
 	case r.Method == http.MethodPut:
 		s.objects[key] = must(io.ReadAll(r.Body))
+	case r.Method == http.MethodDelete && found:
+		delete(s.objects, key)
+		w.WriteHeader(http.StatusNoContent)
 	case r.URL.Query().Has("list-type"):
 		s.list(w, r.URL.Query())
 	case found:
@@ -118,11 +132,12 @@ func (s *server) list(w io.Writer, query url.Values) {
 		if folder, _, deeper := strings.Cut(rest, "/"); deeper && query.Has("delimiter") {
 			rows[prefix+folder+"/"] = "<CommonPrefixes><Prefix>" + inXML(prefix+folder) + "/</Prefix></CommonPrefixes>"
 		} else {
-			rows[key] = fmt.Sprintf("<Contents><Key>%s</Key><Size>%d</Size></Contents>", inXML(key), len(data))
+			rows[key] = fmt.Sprintf("<Contents><Key>%s</Key><Size>%d</Size><LastModified>%s</LastModified></Contents>",
+				inXML(key), len(data), serverTime.Format(time.RFC3339))
 		}
 	}
 	keys := slices.Sorted(maps.Keys(rows))
-	keys = slices.DeleteFunc(keys, func(key string) bool { return key <= query.Get("continuation-token") })
+	keys = slices.DeleteFunc(keys, func(key string) bool { return key <= max(query.Get("continuation-token"), query.Get("start-after")) })
 	fmt.Fprint(w, "<ListBucketResult>")
 	if len(keys) > 2 {
 		keys = keys[:2]
