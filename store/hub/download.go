@@ -19,6 +19,21 @@ var buffers = sync.Pool{New: func() any { return new([readSize]byte) }}
 // Each read borrows a few MiB to decode in, so only some run at once.
 var readers = make(chan struct{}, 8)
 
+// queuedReader takes its turn among the readers. Small files pass the queue,
+// as a manifest's first read takes as long as hashing its model.
+type queuedReader struct {
+	content io.Reader
+	isLarge bool
+}
+
+func (r queuedReader) Read(p []byte) (int, error) {
+	if r.isLarge {
+		readers <- struct{}{}
+		defer func() { <-readers }()
+	}
+	return r.content.Read(p)
+}
+
 // download sends a file, or the range of it that r asks for.
 func download(w *response, r *http.Request, node *view.Node) error {
 	file, err := node.Open()
@@ -46,21 +61,12 @@ type fileResponse struct {
 	readErr error
 }
 
-// read lets small files pass the queue, as a manifest's first read takes as long as hashing its model.
-func (w *fileResponse) read(body io.Reader, p []byte) (int, error) {
-	if w.isLarge {
-		readers <- struct{}{}
-		defer func() { <-readers }()
-	}
-	return body.Read(p)
-}
-
 // ReadFrom is how ServeContent, through io.CopyN, sends the body.
 func (w *fileResponse) ReadFrom(body io.Reader) (sent int64, err error) {
 	buffer := buffers.Get().(*[readSize]byte)
 	defer buffers.Put(buffer)
 	for {
-		n, err := w.read(body, buffer[:])
+		n, err := queuedReader{body, w.isLarge}.Read(buffer[:])
 		if err != nil && err != io.EOF { //nolint:errorlint // an error that wraps EOF is damage, not the end
 			w.readErr = err
 			return sent, err

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"tensorfs/store/view"
@@ -63,26 +64,7 @@ func (at revision) sendFile(w *response, r *http.Request, path string) error {
 	return download(w, r, found.node())
 }
 
-func (at revision) sendInfo(w *response) error {
-	entries, err := list(trail{at.root}, "", true)
-	if err != nil {
-		return err
-	}
-	type sibling struct {
-		Path string `json:"rfilename"`
-		Size int64  `json:"size"`
-	}
-	siblings := []sibling{}
-	for _, entry := range entries {
-		if entry.Type == "file" {
-			siblings = append(siblings, sibling{entry.Path, entry.Size})
-		}
-	}
-	w.json(map[string]any{"id": at.Name, "sha": at.commit, "siblings": siblings, "tags": []string{}})
-	return nil
-}
-
-func (at revision) sendListing(w *response, dir string, recursive bool) error {
+func (h *handler) sendListing(w *response, r *http.Request, at revision, dir string) error {
 	if commitForm.MatchString(at.asked) && at.asked != at.commit {
 		// The client would keep this view's listing as that of the model's own commit.
 		return notFound(noRevision, "%s is the model as it was added: in this view, ask for %s", at.asked, at.commit)
@@ -91,11 +73,16 @@ func (at revision) sendListing(w *response, dir string, recursive bool) error {
 	if err != nil {
 		return err
 	}
+	recursive, _ := strconv.ParseBool(r.URL.Query().Get("recursive"))
 	entries, err := list(found, dir, recursive)
-	if err == nil {
-		w.json(entries)
+	if err != nil {
+		return err
 	}
-	return err
+	if wantsChecksums(r) {
+		h.addChecksums(r, entries)
+	}
+	w.json(entries)
+	return nil
 }
 
 // entry is a line of a listing, in the Hub's words.
@@ -104,6 +91,8 @@ type entry struct {
 	Path string `json:"path"`
 	Size int64  `json:"size"`
 	OID  string `json:"oid"`
+	LFS  *lfs   `json:"lfs,omitempty"`
+	file *view.Node
 }
 
 // list shows a link as the directory that it leads to, as the protocol has no links.
@@ -143,7 +132,7 @@ func (l *lister) add(dir trail, name string, links []string) error {
 		}
 		node, childName := found.node(), path.Join(name, child.Name())
 		if !node.IsDir() {
-			l.entries = append(l.entries, entry{"file", childName, node.Size(), node.Fingerprint().String()})
+			l.entries = append(l.entries, entry{Type: "file", Path: childName, Size: node.Size(), OID: node.Fingerprint().String(), file: node})
 			continue
 		}
 		l.entries = append(l.entries, entry{Type: "directory", Path: childName})

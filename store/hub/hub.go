@@ -4,7 +4,8 @@
 //	/NAME/resolve/REV/PATH            a file
 //	/api/models/NAME[/revision/REV]   a version's commit and files
 //	/api/models/NAME/tree/REV[/DIR]   a listing
-//	/views/tvm/...                    the same three in a container; also /views/safetensors
+//	/api/models/NAME/refs             its branches
+//	/views/tvm/...                    the same four in a container; also /views/safetensors
 //	/views/objects/ID                 and any other file of the tree, by its path
 //	/metrics                          for Prometheus
 package hub
@@ -42,6 +43,7 @@ type handler struct {
 	log         *slog.Logger
 	metrics     *metrics
 	viewCommits *lru.Cache[viewKey, string]
+	checksums   *checksums
 }
 
 // NewHandler returns a handler for tree. It fails only for a malformed option.
@@ -51,7 +53,7 @@ func NewHandler(tree *view.FS, options Options) (http.Handler, error) {
 		return nil, err
 	}
 	viewCommits, _ := lru.New[viewKey, string](256) // it fails only for a size below 1
-	return &handler{tree, access, cmp.Or(options.Log, slog.Default()), newMetrics(), viewCommits}, nil
+	return &handler{tree, access, cmp.Or(options.Log, slog.Default()), newMetrics(), viewCommits, newChecksums()}, nil
 }
 
 func (h *handler) ServeHTTP(writer http.ResponseWriter, r *http.Request) {

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 
 	"tensorfs/store"
@@ -75,15 +74,16 @@ func (h *handler) repository(w *response, r *http.Request, container view.Contai
 	switch {
 	case !isAPI && path.take("resolve"):
 		answer = func(at revision) error { return at.sendFile(w, r, path[1:].String()) }
+	case isAPI && path.String() == "refs":
+		return h.sendRefs(w, model, container)
 	case isAPI && len(path) == 0:
 		path = segments{mainBranch}
 		fallthrough
 	case isAPI && len(path) == 2 && path.take("revision"):
 		answer = func(at revision) error { return at.sendInfo(w) }
 	case isAPI && path.take("tree"):
-		recursive, _ := strconv.ParseBool(r.URL.Query().Get("recursive"))
 		answer = func(at revision) error {
-			return at.sendListing(w, strings.TrimSuffix(path[1:].String(), "/"), recursive)
+			return h.sendListing(w, r, at, strings.TrimSuffix(path[1:].String(), "/"))
 		}
 	default:
 		return notFound("", "only downloads are served, as in /NAME/resolve/main/FILE and /api/models/NAME/tree/main")
