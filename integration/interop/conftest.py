@@ -1,4 +1,6 @@
 import gc
+import os
+import socket
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +9,7 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from harness import SMOLLM, Tensorfs
+from seaweedfs import ENVIRONMENT
 
 
 @pytest.fixture
@@ -36,3 +39,17 @@ def source(tmp_path: Path) -> Path:
 def smollm() -> Path:
     """A real bf16 model, as a snapshot directory of links in the Hugging Face cache."""
     return Path(snapshot_download(SMOLLM, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+
+
+@pytest.fixture
+def only_local_aws(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
+    """Hides the user's AWS settings, and leads every request that is not for a test's server to a closed port."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    endpoints = [f"AWS_ENDPOINT_URL{service}" for service in ("", "_STS", "_SSO", "_SSO_OIDC", "_SIGNIN")]
+    with socket.socket() as ours:  # bound, so nobody else's, and not listening
+        ours.bind(("127.0.0.1", 0))
+        closed = f"http://127.0.0.1:{ours.getsockname()[1]}"
+        for name, value in (ENVIRONMENT | dict.fromkeys([*endpoints, "HTTP_PROXY", "HTTPS_PROXY"], closed)).items():
+            monkeypatch.setenv(name, value)
+        yield

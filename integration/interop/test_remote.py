@@ -19,10 +19,12 @@ from safetensors.torch import save_file
 from compare import assert_same_tree
 from harness import BINARY, SMOLLM, Tensorfs, run, shared, tree_size
 from logits import logits_digest
-from seaweedfs import BUCKET, ENVIRONMENT, SeaweedFS, can_install
+from seaweedfs import BUCKET, SeaweedFS, can_install
 
 MIB = 1 << 20
 STATED_SECONDS_TO_EIO = 20
+
+pytestmark = pytest.mark.usefixtures("only_local_aws")
 
 
 @pytest.fixture(scope="module")
@@ -33,12 +35,6 @@ def s3(tmp_path_factory):
     server.start()
     yield server
     server.kill()
-
-
-@pytest.fixture(autouse=True)
-def _only_our_server(monkeypatch):
-    for name, value in ENVIRONMENT.items():
-        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture
