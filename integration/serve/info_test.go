@@ -24,6 +24,7 @@ func TestInfoNamesTheTask(t *testing.T) {
 		{"---\npipeline_tag: fill-mask\n---\n", llama, "{fill-mask transformers}"},
 		{"\ufeff\r\n--- \r\npipeline_tag:  'fill-mask' # why\r\n\"library_name\": \"timm\"\r\n---", "", "{fill-mask timm}"},
 		{"---\nmodel-index:\n  pipeline_tag: nested\n---\npipeline_tag: prose\n", llama, "{text-generation transformers}"},
+		{"---\rpipeline_tag: fill-mask\r---\r", "", "{fill-mask }"},
 		{"---\npipeline_tag: null\n---\n", llama, "{text-generation transformers}"},
 		{"# Title\n---\npipeline_tag: prose\n---\n", `{"model_type": "t5"}`, "{ transformers}"},
 		{"---\npipeline_tag: unclosed\n", "not JSON", "{ }"},

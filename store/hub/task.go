@@ -34,13 +34,14 @@ var wordSetting = regexp.MustCompile(`^["']?(\w+)["']?[ \t]*:[ \t]+["']?([\w.-]+
 
 // frontMatter returns the one-word settings between the two lines of dashes that begin a model card.
 func frontMatter(card []byte) map[string]string {
-	first, rest, _ := strings.Cut(strings.TrimLeft(string(card), "\ufeff \t\r\n"), "\n")
+	text := strings.ReplaceAll(string(card), "\r", "\n") // empty lines do no harm
+	first, rest, _ := strings.Cut(strings.TrimLeft(text, "\ufeff \t\n"), "\n")
 	if strings.TrimSpace(first) != "---" {
 		return nil
 	}
 	settings := map[string]string{}
 	for line := range strings.Lines(rest) {
-		line = strings.TrimRight(line, " \t\r\n")
+		line = strings.TrimRight(line, " \t\n")
 		if line == "---" {
 			return settings
 		}
