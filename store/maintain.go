@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"tensorfs/store/internal/maintain"
+	"tensorfs/store/internal/replica"
 	"tensorfs/store/internal/warm"
 )
 
@@ -20,6 +21,9 @@ type (
 	// Damage is one thing that Verify found wrong, with its Cause and its Cure.
 	Damage = maintain.Damage
 
+	// Repaired is the result of Repair: what it has done, and what Verify finds afterwards.
+	Repaired = maintain.Repaired
+
 	// Reindexed is the result of Reindex. Its Problems say what was damaged, and what became of it.
 	Reindexed = maintain.Reindexed
 
@@ -33,15 +37,28 @@ type (
 )
 
 // GC frees what no name, catalogue item or open file needs. It waits for
-// running adds, and deletes nothing unless it can account for all that is live.
+// running adds. If it cannot find all that a version needs, it frees only what
+// cannot be that version's, and returns ErrDamaged beside its result.
 func (s *Store) GC(ctx context.Context, options GCOptions) (result Collected, err error) {
 	return maintain.GC(ctx, s.repo, options)
 }
 
-// Verify reads every chunk and every whole file from disk and checks their
-// hashes. Damage is part of the result, not an error.
+// Verify reads every chunk and every whole file from the device, and checks their
+// hashes and the packs' parity. Damage is part of the result, not an error.
 func (s *Store) Verify(ctx context.Context, options VerifyOptions) (Verified, error) {
 	return maintain.Verify(ctx, s.repo, options)
+}
+
+// Repair cures what Verify finds, and gives parity to packs that have none. What
+// parity cannot cure it fetches from the remote from, unless that is nil.
+func (s *Store) Repair(ctx context.Context, from Remote, options VerifyOptions) (Repaired, error) {
+	var fetch maintain.Fetch
+	if from != nil {
+		fetch = func(ctx context.Context, layouts []ID) (int64, error) {
+			return replica.Restore(ctx, s.repo, from, layouts, options.Progress)
+		}
+	}
+	return maintain.Repair(ctx, s.repo, options, fetch)
 }
 
 // Reindex builds the index anew from the journal and the packs. It mends

@@ -21,6 +21,9 @@ func (a *app) du() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			for _, damage := range usage.Damage {
+				warn(damage + "; its figures are too low: run `tensorfs verify`")
+			}
 			return a.report(usage, func() { printUsage(usage) })
 		}),
 	})
@@ -53,6 +56,7 @@ func printUsage(usage store.Usage) {
 	share("saved by dedup", usage.Logical-usage.Unique)
 	share("saved by compression and deltas", usage.Unique-usage.Stored)
 	share("stored", usage.Stored)
+	share("parity", usage.Parity)
 	share("index and journal", usage.Index)
 	if usage.Warm > 0 {
 		share("warm copies", usage.Warm)

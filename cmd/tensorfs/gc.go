@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 
 	"github.com/spf13/cobra"
 
@@ -20,16 +21,17 @@ func (a *app) gc() *cobra.Command {
 			var finish func()
 			options.Progress, finish = progress("repacking")
 			result, err := s.GC(ctx, options)
-			if finish(); err != nil {
+			finish()
+			if err != nil && !errors.Is(err, store.ErrDamaged) {
 				return err
 			}
-			return a.report(result, func() {
+			return errors.Join(err, a.report(result, func() {
 				verb := "freed"
 				if options.DryRun {
 					verb = "would free"
 				}
 				say("%s %s (%s deleted, %d rewritten)", verb, size(result.Freed), count(result.Deleted, "pack"), result.Rewritten)
-			})
+			}))
 		}),
 	}
 	command.Flags().BoolVar(&options.DryRun, "dry-run", false, "only show what would be freed")

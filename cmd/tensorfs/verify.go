@@ -8,29 +8,94 @@ import (
 	"github.com/spf13/cobra"
 
 	"tensorfs/store"
+	"tensorfs/store/remote"
 )
 
 func (a *app) verify() *cobra.Command {
-	return a.withJSON(&cobra.Command{
-		Use:               "verify [REF]",
-		Short:             "Read everything back and check its hashes",
-		Args:              cobra.MaximumNArgs(1),
+	var repair bool
+	var url string
+	command := &cobra.Command{
+		Use:   "verify [REF] [--repair [--remote URL]]",
+		Short: "Read everything back and check it; with --repair, cure what is wrong",
+		Long: `Read everything back from the device, and check its hashes and its parity.
+
+With --repair, write again what is damaged, and give parity to packs that have
+none. With --remote too, fetch from there what parity cannot cure.`,
+		Args:              cobra.MaximumNArgs(2),
 		ValidArgsFunction: a.complete(nameArg),
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
-			update, finish := progress("verifying")
-			result, err := s.Verify(ctx, store.VerifyOptions{Ref: strings.Join(args, ""), Progress: update})
+			if last := len(args) - 1; repair && url == "" && last >= 0 && strings.Contains(args[last], "://") {
+				url, args = args[last], args[:last] // no name has two slashes together
+			}
+			if len(args) > 1 {
+				return usagef("verify takes one REF at most")
+			}
+			if url != "" && !repair {
+				return usagef("--remote needs --repair")
+			}
+			options := store.VerifyOptions{Ref: strings.Join(args, "")}
+			if repair {
+				return a.repair(ctx, s, url, options)
+			}
+			var finish func()
+			options.Progress, finish = progress("verifying")
+			result, err := s.Verify(ctx, options)
 			if finish(); err != nil {
 				return err
 			}
 			if result.Files+len(result.Damage) == 0 {
 				warn("there is nothing to verify in " + s.Dir())
 			}
-			if err := a.report(result, func() { printVerified(result) }); err != nil || len(result.Damage) == 0 {
+			if result.Unprotected > 0 {
+				warn("parity is missing for " + count(result.Unprotected, "pack") + ": run `tensorfs verify --repair`")
+			}
+			if err := a.report(result, func() { printVerified(result) }); err != nil {
 				return err
 			}
-			return fmt.Errorf("found damage in %s", count(len(result.Damage), "place"))
+			return failIfDamaged(result)
 		}),
-	})
+	}
+	command.Flags().BoolVar(&repair, "repair", false, "cure what is damaged, and add missing parity")
+	command.Flags().StringVar(&url, "remote", "", "with --repair, fetch from `URL` what parity cannot cure")
+	return a.withJSON(command)
+}
+
+func (a *app) repair(ctx context.Context, s *store.Store, url string, options store.VerifyOptions) error {
+	var from store.Remote
+	if url != "" {
+		bucket, err := remote.Open(ctx, url)
+		if err != nil {
+			return usageError{err}
+		}
+		defer bucket.Close()
+		from = bucket
+	}
+	var finish func()
+	options.Progress, finish = progress("repairing")
+	result, err := s.Repair(ctx, from, options)
+	if finish(); err != nil {
+		return err
+	}
+	for _, notice := range result.Notices {
+		warn(notice)
+	}
+	if result.Unprotected > 0 && len(result.Damage) == 0 {
+		warn("parity is still missing for " + count(result.Unprotected, "pack") + " with damage that no file needs: run `tensorfs gc`")
+	}
+	if err := a.report(result, func() {
+		say("mended %s, gave parity to %s, fetched %s", count(result.Mended, "file"), count(result.Protected, "pack"), size(result.Fetched))
+		printVerified(result.Verified)
+	}); err != nil {
+		return err
+	}
+	return failIfDamaged(result.Verified)
+}
+
+func failIfDamaged(result store.Verified) error {
+	if len(result.Damage) > 0 {
+		return fmt.Errorf("found damage in %s", count(len(result.Damage), "place"))
+	}
+	return nil
 }
 
 func printVerified(result store.Verified) {

@@ -3,6 +3,7 @@
 package batch
 
 import (
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -32,6 +33,8 @@ type Batch struct {
 
 	// gate is shared while objects are put, and exclusive while packs move.
 	gate sync.RWMutex
+	// mending keeps two goroutines from rewriting one pack.
+	mending sync.Mutex
 
 	mu       sync.Mutex
 	claimed  map[object.Key]struct{} // held already, staged, or being either
@@ -104,6 +107,11 @@ func (b *Batch) Commit(plan func(*journal.Record) error) error {
 			return err
 		}
 		record.Packs = slices.Clone(b.writer.Staged())
+		held, err := b.repo.Indexed.Locate(slices.Collect(maps.Keys(b.staged))...)
+		if err != nil {
+			return err
+		}
+		record.AllNew = len(held) > 0 && !slices.ContainsFunc(held, func(at pack.Location) bool { return !at.IsZero() })
 		return b.writer.Publish()
 	})
 	b.forget()
@@ -156,6 +164,9 @@ func (b *Batch) claim(key object.Key) bool {
 	b.claimed[key] = struct{}{}
 	return !claimed
 }
+
+// ParityBytes returns the size of the parity of the packs that have been committed.
+func (b *Batch) ParityBytes() int64 { return b.writer.ParityBytes() }
 
 // Reader reads the store's objects, and those that the batch has staged.
 func (b *Batch) Reader() blobs.Reader { return blobs.Reader{Disk: b.repo.Disk, Locate: b.locate} }

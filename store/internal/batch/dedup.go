@@ -33,7 +33,11 @@ func (b *Batch) examine(key object.Key, raw []byte) (copyState, error) {
 	case held.Location.IsZero():
 		return absent, nil
 	}
-	err = b.Reader().Compare(key, blobs.PlaceOf(held.Location), raw)
+	at := blobs.PlaceOf(held.Location)
+	err = b.Reader().Compare(key, at, raw)
+	if errors.Is(err, blobs.ErrDamaged) && b.mend(key, at, raw) {
+		return sound, nil
+	}
 	switch {
 	case err == nil:
 		return sound, nil
@@ -43,6 +47,26 @@ func (b *Batch) examine(key object.Key, raw []byte) (copyState, error) {
 		b.Healed.Add(1)
 	}
 	return needsFullCopy, nil
+}
+
+// mend reports whether parity has cured the held copy of raw. If it has not, a new copy will.
+func (b *Batch) mend(key object.Key, at blobs.Place, raw []byte) bool {
+	b.mending.Lock()
+	defer b.mending.Unlock()
+	reader := b.Reader().Correcting()
+	if reader.Compare(key, at, raw) != nil {
+		return false
+	}
+	for name, health := range reader.Scrubber.Found() {
+		if health.Corrected > 0 && pack.Mend(b.repo.Disk, b.staging.Dir, name) != nil {
+			return false
+		}
+	}
+	if b.Reader().Compare(key, at, raw) != nil {
+		return false
+	}
+	b.Healed.Add(1)
+	return true
 }
 
 // claimAndExamine takes for sound what another goroutine is dealing with.
@@ -105,7 +129,7 @@ func (b *Batch) PutEncoded(entry pack.Entry, encoded []byte) error {
 	var damage error
 	if err := b.putting(func() error {
 		var raw []byte
-		raw, damage = blobs.Decode(*space, entry.Key, blobs.PlaceOf(entry.Location), encoded, b.Reader().LoadBase)
+		raw, damage = b.Reader().Decode(*space, entry, encoded)
 		if damage != nil {
 			return nil
 		}

@@ -36,7 +36,7 @@ func TestAddingAGoodCopyHeals(t *testing.T) {
 	} {
 		for _, between := range [][]string{nil, {"reindex"}} {
 			t.Run(c.name, func(t *testing.T) {
-				w := NewWorld(t, "add base a", "add tuned b")
+				w := NewWorld(t, "add base a", "add tuned b").DropParity()
 				c.injure(w)
 				want := "a=base b=tuned"
 				if c.name == "base, through its delta" {
@@ -114,7 +114,7 @@ func TestReindexPrefersTheSoundOfTwoCopies(t *testing.T) {
 	first, second := stage(w, "1", "base"), stage(w, "2", "base")
 	first()
 	second()
-	w.Scratch(ChunkOf("base"), 30)
+	w.DropParity().Scratch(ChunkOf("base"), 30)
 	if _, err := w.Contents(); !errors.Is(err, blobs.ErrDamaged) {
 		t.Fatalf("a read of the damaged copy gives %v", err)
 	}
@@ -125,5 +125,15 @@ func TestReindexPrefersTheSoundOfTwoCopies(t *testing.T) {
 		}
 		later.Run("reindex", "gc")
 		later.Expect("after reindex and gc", "@1base=base @2base=base")
+	}
+}
+
+func TestAddingAGoodCopyMendsWhatParityCovers(t *testing.T) {
+	w := NewWorld(t, "add base a", "add tuned b")
+	sound := w.FilesOfPacks()
+	w.Scratch(ChunkOf("base"), 30)
+	w.Run("add tuned b")
+	if w.Expect("after the add", "a=base b=tuned"); w.FilesOfPacks() != sound {
+		t.Error("the packs are not as they were before the damage")
 	}
 }

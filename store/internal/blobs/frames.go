@@ -15,6 +15,10 @@ const smallRead = 64 << 10
 // ReadFrames fills dst with whole frames of a chunk, from frame first on.
 // Each is checked against its CRC. With once, a large read passes by the page cache.
 func (r Reader) ReadFrames(dst []byte, chunk object.Piece, first int, once bool) error {
+	return r.orCorrected(func(r Reader) error { return r.readFrames(dst, chunk, first, once) })
+}
+
+func (r Reader) readFrames(dst []byte, chunk object.Piece, first int, once bool) error {
 	key := object.ChunkKey(chunk.ID)
 	at, err := r.Locate(key)
 	if err != nil {
@@ -25,7 +29,7 @@ func (r Reader) ReadFrames(dst []byte, chunk object.Piece, first int, once bool)
 		space := buffer.Borrow(len(dst))
 		defer buffer.Return(space)
 		base = *space
-		if err := r.Bases().ReadFrames(base, basePiece(chunk, at.Location), first, once); err != nil {
+		if err := r.Bases().readFrames(base, basePiece(chunk, at.Location), first, once); err != nil {
 			return err
 		}
 	}
@@ -36,10 +40,10 @@ func (r Reader) ReadFrames(dst []byte, chunk object.Piece, first int, once bool)
 	if int64(len(dst)) < chunk.Size {
 		have = min(have, codec.TableBound(int(chunk.Size)))
 	}
-	if once && have > smallRead {
+	if once && have > smallRead && r.Scrubber == nil {
 		encoded, err = r.readStoredOnce(key, at, *space)
 	} else {
-		err = r.ReadStored(key, at, encoded[:have], 0)
+		err = r.readStored(key, at, encoded[:have], 0)
 	}
 	if err != nil {
 		return err
@@ -55,7 +59,7 @@ func (r Reader) ReadFrames(dst []byte, chunk object.Piece, first int, once bool)
 			return mismatch(key, at)
 		}
 		if end > have {
-			if err := r.ReadStored(key, at, encoded[start:end], start); err != nil {
+			if err := r.readStored(key, at, encoded[start:end], start); err != nil {
 				return err
 			}
 		}
@@ -67,15 +71,4 @@ func (r Reader) ReadFrames(dst []byte, chunk object.Piece, first int, once bool)
 		i++
 	}
 	return nil
-}
-
-// readStoredOnce returns an object's encoding, somewhere in space.
-func (r Reader) readStoredOnce(key object.Key, at Place, space []byte) ([]byte, error) {
-	file, err := r.open(key, at)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	encoded, err := file.ReadOnce(space, at.Offset, int(at.Length))
-	return encoded, readFailure(key, at, err)
 }

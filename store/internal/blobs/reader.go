@@ -3,9 +3,6 @@ package blobs
 import (
 	"bytes"
 	"errors"
-	"fmt"
-	"io"
-	"io/fs"
 	"slices"
 
 	"tensorfs/store/internal/buffer"
@@ -15,14 +12,38 @@ import (
 	"tensorfs/store/internal/tables"
 )
 
-// Reader decodes objects from packs. It caches nothing.
+// Reader decodes objects from packs.
+//
+// Its methods that check, rather than read, fail on any damage. The others turn
+// to parity when they meet some, so reads of sound objects pay nothing for it.
 type Reader struct {
 	Disk   *disk.Disk
 	Locate Locator
+	// Scrubber, if set, is what all reads of published packs go through.
+	Scrubber *pack.Scrubber
 }
 
 // NewReader reads the copies that index names.
-func NewReader(d *disk.Disk, index tables.Reader) Reader { return Reader{d, LocatorOf(index)} }
+func NewReader(d *disk.Disk, index tables.Reader) Reader {
+	return Reader{Disk: d, Locate: LocatorOf(index)}
+}
+
+// Correcting returns a Reader whose every read is corrected by parity.
+func (r Reader) Correcting() Reader {
+	r.Scrubber = pack.NewScrubber(r.Disk)
+	return r
+}
+
+// orCorrected runs read, and again with parity if it meets damage.
+func (r Reader) orCorrected(read func(Reader) error) error {
+	err := read(r)
+	if !errors.Is(err, ErrDamaged) || r.Scrubber != nil {
+		return err
+	}
+	r = r.Correcting()
+	defer r.Scrubber.LogCorrections()
+	return read(r)
+}
 
 // Bases reads only the copies that can be a base.
 func (r Reader) Bases() Reader {
@@ -40,12 +61,16 @@ func (r Reader) Preferring(entry pack.Entry) Reader {
 func (r Reader) Load(key object.Key) ([]byte, error) { return r.LoadInto(nil, key) }
 
 // LoadInto appends an object's bytes to dst, checked against its ID.
-func (r Reader) LoadInto(dst []byte, key object.Key) ([]byte, error) {
+func (r Reader) LoadInto(dst []byte, key object.Key) (raw []byte, err error) {
 	at, err := r.Locate(key)
 	if err != nil {
 		return nil, err
 	}
-	return r.loadFrom(dst, key, at)
+	err = r.orCorrected(func(r Reader) error {
+		raw, err = r.loadFrom(dst, key, at)
+		return err
+	})
+	return raw, err
 }
 
 // LoadChecked is LoadInto, and also fails if a new index would miss the object or its base.
@@ -90,13 +115,22 @@ func (r Reader) Compare(key object.Key, at Place, raw []byte) error {
 	return r.checkHeaders(key, at)
 }
 
-// LoadBase is a BaseLoader. The hash of the delta's result checks the base too.
-func (r Reader) LoadBase(dst []byte, key object.Key) ([]byte, error) {
+// loadBase is a BaseLoader. The hash of the delta's result checks the base too.
+func (r Reader) loadBase(dst []byte, key object.Key) ([]byte, error) {
 	at, err := r.Locate.Bases()(key)
 	if err != nil {
 		return nil, err
 	}
 	return r.decode(dst, key, at)
+}
+
+// Decode appends to dst the bytes of an encoding that came from elsewhere, checked against its ID.
+func (r Reader) Decode(dst []byte, entry pack.Entry, encoded []byte) (raw []byte, err error) {
+	err = r.orCorrected(func(r Reader) error {
+		raw, err = Decode(dst, entry.Key, PlaceOf(entry.Location), encoded, r.loadBase)
+		return err
+	})
+	return raw, err
 }
 
 // Encoded fills dst with an object as it is stored, after checking that it
@@ -107,23 +141,20 @@ func (r Reader) Encoded(dst *[]byte, key object.Key) (pack.Header, error) {
 		return pack.Header{}, err
 	}
 	header := pack.NewEntry(key, at.Location).Header
-	*dst = slices.Grow((*dst)[:0], int(at.Length))[:at.Length]
-	if err := r.ReadStored(key, at, *dst, 0); err != nil {
-		return header, err
-	}
 	if key.Kind == object.KindSpan {
-		file, err := r.open(key, at)
-		if err != nil {
-			return header, err
-		}
-		defer file.Close()
-		described, _ := pack.EntryAt(file, at.Location)
+		described, _ := r.header(key, at)
 		header.Sketch = described.Sketch
 	}
+	*dst = slices.Grow((*dst)[:0], int(at.Length))[:at.Length]
 	raw := buffer.Borrow(0)
 	defer buffer.Return(raw)
-	_, err = Decode(*raw, key, at, *dst, r.LoadBase)
-	return header, err
+	return header, r.orCorrected(func(r Reader) error {
+		if err := r.readStored(key, at, *dst, 0); err != nil {
+			return err
+		}
+		_, err := Decode(*raw, key, at, *dst, r.loadBase)
+		return err
+	})
 }
 
 // IsOnlySoundCopy reports whether spare is sound while the copy that r finds is not.
@@ -131,10 +162,11 @@ func (r Reader) Encoded(dst *[]byte, key object.Key) (pack.Header, error) {
 // A store holds an object twice after a healing add, after adds that raced and
 // after an interrupted gc. The copy that the index does not name is a spare.
 func (r Reader) IsOnlySoundCopy(spare pack.Entry) (bool, error) {
-	if err := r.Check(spare.Key); !IsLost(err) {
+	check := func(r Reader) error { return r.Check(spare.Key) }
+	if err := r.orCorrected(check); !IsLost(err) {
 		return false, err
 	}
-	err := r.Preferring(spare).Check(spare.Key)
+	err := r.Preferring(spare).orCorrected(check)
 	if IsLost(err) {
 		return false, nil
 	}
@@ -152,20 +184,15 @@ func (r Reader) loadFrom(dst []byte, key object.Key, at Place) ([]byte, error) {
 func (r Reader) decode(dst []byte, key object.Key, at Place) ([]byte, error) {
 	encoded := buffer.Borrow(int(at.Length))
 	defer buffer.Return(encoded)
-	if err := r.ReadStored(key, at, *encoded, 0); err != nil {
+	if err := r.readStored(key, at, *encoded, 0); err != nil {
 		return nil, err
 	}
-	return decode(dst, key, at, *encoded, r.LoadBase)
+	return decode(dst, key, at, *encoded, r.loadBase)
 }
 
 func (r Reader) checkHeaders(key object.Key, at Place) error {
-	file, err := r.open(key, at)
-	if err != nil {
+	if _, err := r.header(key, at); err != nil {
 		return err
-	}
-	defer file.Close()
-	if !pack.Describes(file, key, at.Location) {
-		return Damaged(key, fmt.Errorf("its header in %s is unreadable", at.Path))
 	}
 	base, isDelta := BaseOf(at.Location)
 	if !isDelta {
@@ -176,33 +203,4 @@ func (r Reader) checkHeaders(key object.Key, at Place) error {
 		return err
 	}
 	return r.checkHeaders(base, baseAt)
-}
-
-func (r Reader) open(key object.Key, at Place) (*disk.File, error) {
-	file, err := r.Disk.Open(at.Path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, Damaged(key, fmt.Errorf("%s is missing", at.Path))
-	}
-	return file, err
-}
-
-// ReadStored fills p from an object's encoding, unchecked.
-func (r Reader) ReadStored(key object.Key, at Place, p []byte, offset int) error {
-	file, err := r.open(key, at)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	_, err = file.ReadAt(p, at.Offset+int64(offset))
-	return readFailure(key, at, err)
-}
-
-func readFailure(key object.Key, at Place, err error) error {
-	switch {
-	case errors.Is(err, io.EOF):
-		return Damaged(key, fmt.Errorf("%s is cut short", at.Path))
-	case err != nil:
-		return Damaged(key, err)
-	}
-	return nil
 }

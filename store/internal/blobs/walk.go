@@ -28,6 +28,8 @@ type Walk struct {
 type packFile struct {
 	name pack.Name
 	size int64
+	// corrected is set once size counts an end that parity can restore.
+	corrected bool
 }
 
 // NewWalk returns a walk that has found nothing yet.
@@ -130,8 +132,14 @@ func (w *Walk) note(entry pack.Entry) error {
 		if err != nil {
 			return err
 		}
-		home = &packFile{at.Pack, size}
+		home = &packFile{name: at.Pack, size: size}
 		w.packs[at.Pack] = home
+	}
+	if at.Offset+at.Length > home.size && !home.corrected {
+		home.corrected = true
+		if size, err := pack.NewScrubber(w.disk).Size(at.Pack); err == nil {
+			home.size = size
+		}
 	}
 	if at.Offset+at.Length > home.size {
 		return Damaged(entry.Key, fmt.Errorf("%s is missing or cut short", at.Pack.Path()))

@@ -98,6 +98,7 @@ func TestProofBeforeDeleting(t *testing.T) {
 			data := Must(os.ReadFile(pack))
 			data[len(data)/2]++
 			Check(t, os.WriteFile(pack, data, 0o600))
+			Check(t, os.RemoveAll(filepath.Dir(pack)+"/../parity"))
 		}, false},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"os"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -23,4 +24,11 @@ func (f *File) readDirect(buffer []byte, offset int64, size int) (data []byte, o
 	n, _ := unix.Pread(int(f.Fd()), aligned, start)
 	_, _ = unix.FcntlInt(f.Fd(), unix.F_SETFL, 0)
 	return aligned[skip:][:size], n >= skip+size
+}
+
+// bypassCache empties the file's page cache where the file system has no direct reads.
+func bypassCache(file *os.File) {
+	if _, err := unix.FcntlInt(file.Fd(), unix.F_SETFL, unix.O_DIRECT); err != nil {
+		_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED)
+	}
 }

@@ -2,4 +2,8 @@
 
 package disk
 
+import "os"
+
 func (f *File) readDirect([]byte, int64, int) (data []byte, ok bool) { return nil, false }
+
+func bypassCache(*os.File) {}

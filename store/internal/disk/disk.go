@@ -33,6 +33,8 @@ const (
 type Op struct {
 	Verb     Verb
 	Path, To string
+	// Start and End are the range of a Read of part of a file.
+	Start, End int64
 }
 
 // Hook runs before each operation, and fails it by returning an error.
@@ -138,7 +140,7 @@ func (d *Disk) Mkdir(name string) error {
 
 // Rename moves a file, replacing any at the new name.
 func (d *Disk) Rename(from, to string) error {
-	if err := d.Announce(Op{Rename, from, to}); err != nil {
+	if err := d.Announce(Op{Verb: Rename, Path: from, To: to}); err != nil {
 		return err
 	}
 	return os.Rename(d.Path(from), d.Path(to))

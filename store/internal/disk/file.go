@@ -59,9 +59,13 @@ func (f *File) Write(p []byte) (int, error) {
 	return f.file.Write(p)
 }
 
+func (f *File) announceRead(offset int64, size int) error {
+	return f.disk.Announce(Op{Verb: Read, Path: f.name, Start: offset, End: offset + int64(size)})
+}
+
 // ReadAt implements io.ReaderAt.
 func (f *File) ReadAt(p []byte, offset int64) (int, error) {
-	if err := f.disk.Announce(Op{Verb: Read, Path: f.name}); err != nil {
+	if err := f.announceRead(offset, len(p)); err != nil {
 		return 0, err
 	}
 	return f.file.ReadAt(p, offset)
@@ -76,7 +80,7 @@ const Slack = 3 * block
 // ReadOnce returns size bytes that are not worth a place in the page cache. They
 // lie somewhere in buffer. No other read of f may run beside it.
 func (f *File) ReadOnce(buffer []byte, offset int64, size int) ([]byte, error) {
-	if err := f.disk.Announce(Op{Verb: Read, Path: f.name}); err != nil {
+	if err := f.announceRead(offset, size); err != nil {
 		return nil, err
 	}
 	if data, ok := f.readDirect(buffer, offset, size); ok {

@@ -58,7 +58,7 @@ func (w World) rightOrError(when any, want string) (right bool) {
 
 func TestDamagedPack(t *testing.T) {
 	t.Parallel()
-	start := NewWorld(t, Mixed...)
+	start := NewWorld(t, Mixed...).DropParity()
 	var injuries []Injury
 	packs := start.Packs()
 	// Sizes give the packs an order that their random names would not.

@@ -32,6 +32,9 @@ var scenarios = []scenario{
 	{"gc that rewrites", []string{"add base a", "add half b", "rm a"}, "gc", "b=half", "b=half"},
 	{"gc that moves a base", []string{"add base a", "add tuned b", "rm a"}, "gc", "b=tuned", "b=tuned"},
 	{"reindex", []string{"add other a", "item cache k"}, "reindex", "a=other @k=cache", "a=other @k=cache"},
+	{"raise", []string{"add other a", "lower"}, "raise", "a=other", "a=other"},
+	{"repair that gives parity", []string{"add base a", "lower"}, "repair", "a=base", "a=base"},
+	{"repair that mends", []string{"add base a", "spoil"}, "repair", "a=base", "a=base"},
 }
 
 // finish runs the command again, as a user would, and reports whether it said that it was done.
@@ -89,7 +92,7 @@ func (s scenario) fail(w, scratch World, plan *Plan, checked map[string]bool) {
 		return
 	}
 	// Looking at the store itself would sync what the second try must.
-	w.CopyTo(scratch.Dir).Expect(when, s.before, s.after)
+	w.CopyTo(scratch.Dir).ExpectReadable(when, s.before, s.after)
 	if s.finish(w, medium.Observe) {
 		medium.Images()[0].Restore(scratch).Expect(when+"; then a second try and a power cut", s.after)
 	}

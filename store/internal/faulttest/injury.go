@@ -3,9 +3,14 @@ package faulttest
 import (
 	"bytes"
 	"fmt"
+	"maps"
+	"math/rand/v2"
 	"os"
+	"slices"
 
 	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/parity"
 )
 
 // Injury changes one byte of a file, or cuts the file there.
@@ -57,5 +62,32 @@ func (w World) Remove(names ...string) {
 	w.T.Helper()
 	for _, name := range names {
 		NoError(w.T, os.RemoveAll(w.Path(name)))
+	}
+}
+
+// DropParity leaves the packs as format 1 has them, so that a single fault is a loss.
+func (w World) DropParity() World {
+	w.Remove(pack.ParityDir)
+	return w
+}
+
+// SpoilSectors damages n sectors of each pack and its parity, taken together.
+func (w World) SpoilSectors(random *rand.Rand, n int) {
+	w.T.Helper()
+	packs := w.Packs()
+	// Sizes give the packs an order that their random names would not.
+	for _, name := range slices.SortedFunc(maps.Keys(packs), func(a, b pack.Name) int { return int(packs[a].Size - packs[b].Size) }) {
+		var injuries []Injury
+		for _, file := range []string{name.Path(), name.ParityPath()} {
+			size, err := w.Disk().SizeOf(file)
+			NoError(w.T, err)
+			for start := 0; start < int(size); start += parity.SectorSize {
+				offset := start + random.IntN(min(parity.SectorSize, int(size)-start))
+				injuries = append(injuries, Injury{file, offset, byte(1 + random.IntN(255))})
+			}
+		}
+		for _, i := range random.Perm(len(injuries))[:n] {
+			injuries[i].Inflict(w)
+		}
 	}
 }

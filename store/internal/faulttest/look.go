@@ -2,7 +2,9 @@ package faulttest
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"slices"
@@ -14,12 +16,13 @@ import (
 	"tensorfs/store/internal/maintain"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/parity"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/tables"
 )
 
-// labelOf reads a tree whole and returns its key in Trees. Bytes that were never stored fail the test.
-func labelOf(t testing.TB, r *repo.Repo, layout object.ID) (string, error) {
+// LabelOf reads a tree whole and returns its key in Trees. Bytes that were never stored fail the test.
+func LabelOf(t testing.TB, r *repo.Repo, layout object.ID) (string, error) {
 	t.Helper()
 	tree, err := catalog.Local(r).Tree(layout)
 	if err != nil {
@@ -56,7 +59,7 @@ func (w World) Contents() (string, error) {
 		describe := func(holder string, layouts []object.ID) {
 			labels := make([]string, len(layouts))
 			for i := 0; i < len(layouts) && err == nil; i++ {
-				labels[i], err = labelOf(w.T, r, layouts[i])
+				labels[i], err = LabelOf(w.T, r, layouts[i])
 			}
 			words = append(words, holder+"="+strings.Join(labels, ","))
 		}
@@ -92,10 +95,22 @@ func (w World) Verify() (damage []maintain.Damage, err error) {
 // Expect fails unless the store verifies and has one of the allowed contents.
 func (w World) Expect(when string, allowed ...string) {
 	w.T.Helper()
+	w.expect(when, false, allowed)
+}
+
+// ExpectReadable is Expect, but accepts faults that parity corrects.
+func (w World) ExpectReadable(when string, allowed ...string) {
+	w.T.Helper()
+	w.expect(when, true, allowed)
+}
+
+func (w World) expect(when string, mayNeedRepair bool, allowed []string) {
+	w.T.Helper()
 	if got, err := w.Contents(); err != nil || !slices.Contains(allowed, got) {
 		w.T.Fatalf("%s: the store holds %q (error: %v), want one of %q", when, got, err, allowed)
 	}
-	if damage, err := w.Verify(); err != nil || len(damage) > 0 {
+	damage, err := w.Verify()
+	if err != nil || slices.ContainsFunc(damage, func(d maintain.Damage) bool { return !d.Correctable || !mayNeedRepair }) {
 		w.T.Fatalf("%s: verify found %v (error: %v)", when, damage, err)
 	}
 }
@@ -112,10 +127,10 @@ func (w World) Packs() map[pack.Name]pack.Contents {
 	return packs
 }
 
-// PackBytes returns the size of all packs.
+// PackBytes returns the size of all packs and their parity.
 func (w World) PackBytes() (size int64) {
 	for _, contents := range w.Packs() {
-		size += contents.Size
+		size += contents.Size + parity.Size(contents.Size)
 	}
 	return size
 }
@@ -139,4 +154,20 @@ func (w World) History(name string) (h tables.History) {
 		return err
 	}))
 	return h
+}
+
+// FilesOfPacks lists the packs and their parity, each with a checksum.
+func (w World) FilesOfPacks() string {
+	w.T.Helper()
+	var listing strings.Builder
+	for _, dir := range []string{pack.Dir, pack.ParityDir} {
+		entries, err := w.Disk().List(dir)
+		NoError(w.T, err)
+		for _, entry := range entries {
+			data, err := w.Disk().ReadFile(dir + "/" + entry.Name())
+			NoError(w.T, err)
+			fmt.Fprintf(&listing, "%s/%s %x\n", dir, entry.Name(), sha256.Sum256(data))
+		}
+	}
+	return listing.String()
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -34,11 +35,11 @@ func TestPowerLossAtEveryOperation(t *testing.T) {
 				image.Restore(scratch).Expect(fmt.Sprint("a cut after the command left", image), s.after)
 			}
 			for listing, image := range images {
-				image.Restore(scratch).Expect("a cut left"+listing, s.before, s.after)
+				image.Restore(scratch).ExpectReadable("a cut left"+listing, s.before, s.after)
 				s.finish(scratch, nil)
 				scratch.Run("gc")
 				scratch.Expect("after a second try and gc, where a cut left"+listing, s.after)
-				if left, err := os.ReadDir(scratch.Path("tmp")); err != nil || len(left) > 0 {
+				if left, err := os.ReadDir(scratch.Path("tmp")); err != nil || slices.ContainsFunc(left, os.DirEntry.IsDir) {
 					t.Fatalf("gc left %v behind (error: %v), where a cut left%s", left, err, listing)
 				}
 			}

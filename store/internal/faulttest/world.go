@@ -4,6 +4,8 @@ package faulttest
 
 import (
 	"errors"
+	"log/slog"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
@@ -22,6 +24,9 @@ import (
 	"tensorfs/store/internal/tables"
 	"tensorfs/store/internal/tensor"
 )
+
+// The sweeps would bury their failures under notices of corrections.
+func init() { slog.SetDefault(slog.New(slog.DiscardHandler)) }
 
 // NoError ends the test on any error.
 func NoError(t testing.TB, errs ...error) {
@@ -58,7 +63,8 @@ func (w World) With(hook disk.Hook, fn func(*repo.Repo) error) error {
 	return fn(r)
 }
 
-// Try runs a command: add TREE NAME, item TREE KEY, tag REF NAME, rm NAME, gc or reindex.
+// Try runs a command: add TREE NAME, item TREE KEY, tag REF NAME, rm NAME, gc, reindex, repair or raise.
+// The commands lower and spoil give the store format 1, and two faults in each pack.
 func (w World) Try(hook disk.Hook, command string) error {
 	return w.With(hook, func(r *repo.Repo) (err error) {
 		switch words, ctx := strings.Fields(command), w.T.Context(); words[0] {
@@ -74,11 +80,29 @@ func (w World) Try(hook disk.Hook, command string) error {
 			_, err = maintain.GC(ctx, r, maintain.GCOptions{})
 		case "reindex":
 			_, err = maintain.Reindex(r)
+		case "repair":
+			_, err = maintain.Repair(ctx, r, maintain.VerifyOptions{}, nil)
+		case "raise":
+			err = raise(r)
+		case "lower":
+			w.DropParity().Remove(tables.File)
+			err = os.WriteFile(w.Path("format"), []byte("tensorfs 1\n"), 0o600)
+		case "spoil":
+			w.SpoilSectors(rand.New(rand.NewPCG(1, 1)), 2)
 		default:
 			w.T.Fatalf("unknown command %q", command)
 		}
 		return err
 	})
+}
+
+func raise(r *repo.Repo) error {
+	release, err := r.LockToWrite()
+	if err != nil {
+		return err
+	}
+	defer release()
+	return r.Raise(repo.LatestFormat)
 }
 
 func (w World) setItem(r *repo.Repo, tree, key string) error {

@@ -67,7 +67,9 @@ func TestUsagePredictsWhatRemovalFrees(t *testing.T) {
 			}
 		}
 		Must(s.Remove(name, store.RemoveOptions{}))
-		if freed := Must(s.GC(t.Context(), store.GCOptions{})).Freed; max(freed-predicted, predicted-freed) > 200 || (name == "tuned") != (freed > 1<<20) {
+		parity := Must(s.Usage(t.Context())).Parity
+		freed := Must(s.GC(t.Context(), store.GCOptions{})).Freed
+		if freed -= parity - Must(s.Usage(t.Context())).Parity; max(freed-predicted, predicted-freed) > 200 || (name == "tuned") != (freed > 1<<20) {
 			t.Errorf("%s: predicted %d, freed %d", name, predicted, freed)
 		}
 	}

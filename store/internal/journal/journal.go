@@ -29,6 +29,8 @@ type Record struct {
 	Time   int64  `json:"time"`
 	// Packs were written for this change. gc may since have removed them.
 	Packs []pack.Name `json:"packs,omitempty"`
+	// AllNew says that the store had none of the objects in Packs, so nothing older needs them.
+	AllNew bool `json:"all_new,omitempty"`
 	// Replaced are the packs whose live objects gc has moved to Packs.
 	Replaced []pack.Name  `json:"replaced,omitempty"`
 	Names    []NameChange `json:"names,omitempty"`

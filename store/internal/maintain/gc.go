@@ -36,18 +36,32 @@ type Collected struct {
 // collector is one run of GC.
 type collector struct {
 	GCOptions
-	repo   *repo.Repo
-	live   *blobs.Walk
+	repo *repo.Repo
+	// keepRemoved spares every tree that is not in released.
+	keepRemoved bool
+	released    []object.ID
+
+	live   *liveSet
 	result Collected
 }
 
 // GC frees what no name, catalogue item or open file needs.
 func GC(ctx context.Context, r *repo.Repo, options GCOptions) (Collected, error) {
+	return (&collector{GCOptions: options, repo: r}).run(ctx)
+}
+
+// Reclaim is a GC that frees only what the released layouts alone have needed.
+// Any other tree that has been removed can still be brought back.
+func Reclaim(ctx context.Context, r *repo.Repo, released []object.ID) (Collected, error) {
+	return (&collector{repo: r, keepRemoved: true, released: released}).run(ctx)
+}
+
+func (c *collector) run(ctx context.Context) (Collected, error) {
+	r := c.repo
 	if exists, err := r.Exists(); !exists {
 		return Collected{}, err
 	}
-	c := &collector{GCOptions: options, repo: r}
-	if options.DryRun {
+	if c.DryRun {
 		err := r.WithoutGC(func() error { return c.collect(ctx) })
 		return c.result, err
 	}
@@ -84,6 +98,18 @@ func (c *collector) collect(ctx context.Context) (err error) {
 	if c.live, err = findLive(ctx, c.repo); err != nil {
 		return err
 	}
+	if c.keepRemoved {
+		if err := c.live.addRemoved(c.released); err != nil {
+			return err
+		}
+	}
+	if err := c.free(ctx); err != nil {
+		return err
+	}
+	return c.live.blockage()
+}
+
+func (c *collector) free(ctx context.Context) error {
 	dead, wasteful, err := c.sortPacks()
 	if err != nil {
 		return err
@@ -92,62 +118,33 @@ func (c *collector) collect(ctx context.Context) (err error) {
 	if err := c.deletePacks(dead); err != nil {
 		return err
 	}
-	freed, err := warm.Collect(c.repo, c.live.Has, c.DryRun)
-	c.result.Freed += freed
-	if err != nil {
-		return err
+	if len(c.live.broken) == 0 { // or a warm copy may be all that is left of a file
+		freed, err := warm.Collect(c.repo, c.live.Has, c.DryRun)
+		c.result.Freed += freed
+		if err != nil {
+			return err
+		}
 	}
 	if c.DryRun {
-		for _, use := range wasteful {
-			c.result.Freed += use.dead
-			c.result.Rewritten++
-		}
+		c.predictRepack(wasteful)
 		return nil
 	}
 	if err = c.repack(ctx, wasteful); err != nil && !disk.IsFull(err) {
 		return err
 	}
 	// Rows that stay for want of room do no harm.
-	if sweepErr := sweepIndex(c.repo); !disk.IsFull(sweepErr) {
+	if sweepErr := sweep(c.repo); !disk.IsFull(sweepErr) {
 		return errors.Join(err, sweepErr)
 	}
 	return err
-}
-
-// findLive walks all that is held or leased. Holds must be read before leases: see Repo.Lease.
-func findLive(ctx context.Context, r *repo.Repo) (*blobs.Walk, error) {
-	live := r.NewWalk()
-	for hold, err := range r.Indexed.Holds(nil) {
-		if err != nil {
-			return nil, err
-		}
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		err = live.Visit(object.LayoutKey(hold.Layout))
-		if errors.Is(err, blobs.ErrDamaged) {
-			return nil, fmt.Errorf("%v: %w; nothing was freed: run `tensorfs verify`", hold, err)
-		} else if err != nil {
-			return nil, err
-		}
-	}
-	leased, err := r.Leased()
-	if err != nil {
-		return nil, err
-	}
-	for _, key := range leased {
-		// Its holder may be waiting to learn that it is not whole.
-		if err := live.Visit(key); err != nil && !blobs.IsLost(err) {
-			return nil, err
-		}
-	}
-	return live, nil
 }
 
 // packUse is how much of a pack is live.
 type packUse struct {
 	name       pack.Name
 	size, dead int64
+	// parity is the size of the pack's parity.
+	parity int64
 	// mustRewrite is set, however little is dead, for a pack that has a damaged
 	// header or would let a removed version be found.
 	mustRewrite bool
@@ -157,6 +154,9 @@ type packUse struct {
 func (c *collector) sortPacks() (dead, wasteful []packUse, err error) {
 	names, err := pack.List(c.repo.Disk)
 	if err != nil {
+		return nil, nil, err
+	}
+	if names, err = c.live.withoutSuspects(names); err != nil {
 		return nil, nil, err
 	}
 	for _, name := range names {
@@ -183,6 +183,9 @@ func (c *collector) useOf(name pack.Name) (packUse, error) {
 		return packUse{}, err
 	}
 	use := packUse{name: name, size: contents.Size, dead: contents.Stray, mustRewrite: contents.Stray > 0}
+	if use.parity, err = c.repo.Disk.SizeOf(name.ParityPath()); err != nil {
+		return packUse{}, err
+	}
 	for i, entry := range contents.Entries {
 		if c.live.Has(entry.Key) {
 			if indexed[i] == entry.Location {
@@ -210,23 +213,26 @@ func (c *collector) checkSpare(spare pack.Entry) error {
 func (c *collector) deletePacks(dead []packUse) error {
 	for _, use := range dead {
 		if !c.DryRun {
-			if err := c.repo.Disk.Remove(use.name.Path()); err != nil {
+			if err := pack.Remove(c.repo.Disk, use.name); err != nil {
 				return err
 			}
 		}
-		c.result.Freed += use.size
+		c.result.Freed += use.size + use.parity
 		c.result.Deleted++
 	}
 	return nil
 }
 
-// sweepIndex drops the rows of packs that are gone.
-func sweepIndex(r *repo.Repo) error {
+// sweep drops the parity and the index rows of packs that are gone.
+func sweep(r *repo.Repo) error {
 	if err := r.UseFreedRoom(); err != nil {
 		return err
 	}
 	names, err := pack.List(r.Disk)
 	if err != nil {
+		return err
+	}
+	if err := pack.RemoveStrayParity(r.Disk); err != nil {
 		return err
 	}
 	return r.Index().ForgetOtherPacks(names)

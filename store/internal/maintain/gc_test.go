@@ -14,6 +14,7 @@ import (
 	"tensorfs/store/internal/catalog"
 	. "tensorfs/store/internal/faulttest"
 	"tensorfs/store/internal/maintain"
+	"tensorfs/store/internal/parity"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/tables"
 
@@ -33,7 +34,8 @@ func TestGCGivesSpaceBack(t *testing.T) {
 	if want := (maintain.Collected{before - w.PackBytes(), 1, 1}); done != want || planned != want {
 		t.Errorf("gc planned %+v and reported %+v, want %+v", planned, done, want)
 	}
-	if fresh := NewWorld(t, "add half b").PackBytes(); w.PackBytes() != fresh {
+	// What is left lies in two packs, each with a record of parity.
+	if fresh := NewWorld(t, "add half b").PackBytes(); w.PackBytes() != fresh+parity.RecordSize {
 		t.Errorf("%d bytes of packs remain, but a new store needs %d", w.PackBytes(), fresh)
 	}
 	w.Expect("after gc", "b=half")
@@ -91,8 +93,8 @@ func TestGCRewritesOnePackAtATimeWhenRoomIsShort(t *testing.T) {
 		case op.Verb == disk.Remove && strings.HasPrefix(op.Path, "tmp"), op.Verb == disk.Rename:
 			room = 0
 		case op.Verb == disk.Write && strings.HasPrefix(op.Path, "tmp") && !strings.HasSuffix(op.Path, "reserve"):
-			// Each object takes two writes, and the fuller pack has four live ones.
-			if room++; room > 8 {
+			// Each object takes two writes and the parity one, and the fuller pack has four live objects.
+			if room++; room > 9 {
 				return syscall.ENOSPC
 			}
 		}

@@ -130,7 +130,7 @@ func TestReindexKeepsAVersionThatIsPartlyThere(t *testing.T) {
 }
 
 func TestReindexKeepsADamagedVersionThatWasOnceCollected(t *testing.T) {
-	w := NewWorld(t, "add half a", "rm a", "gc", "add half a")
+	w := NewWorld(t, "add half a", "rm a", "gc", "add half a").DropParity()
 	at := w.Find(object.LayoutKey(w.History("a").Current().Layout))
 	Injury{File: at.Pack.Path(), Offset: int(at.Offset), Mask: 0}.Inflict(w)
 	w.Run("reindex")

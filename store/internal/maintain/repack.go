@@ -11,10 +11,13 @@ import (
 
 	"tensorfs/store/internal/batch"
 	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/buffer"
 	"tensorfs/store/internal/disk"
 	"tensorfs/store/internal/journal"
 	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/ordered"
 	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/parity"
 	"tensorfs/store/internal/progress"
 )
 
@@ -24,11 +27,11 @@ func (c *collector) repack(ctx context.Context, packs []packUse) error {
 	if len(packs) == 0 {
 		return nil
 	}
-	slices.SortFunc(packs, func(a, b packUse) int { return cmp.Compare(a.size-a.dead, b.size-b.dead) })
+	sortByLiveBytes(packs)
 	residents := c.residents(packs)
 	var total int64
 	for _, use := range packs {
-		total += use.size
+		total += use.size + use.parity
 	}
 	advance := progress.Counter(c.Progress, total)
 	for target := int64(pack.TargetSize); len(packs) > 0; {
@@ -44,7 +47,7 @@ func (c *collector) repack(ctx context.Context, packs []packUse) error {
 			return err
 		}
 		for _, name := range group {
-			if err := c.repo.Disk.Remove(name.Path()); err != nil {
+			if err := pack.Remove(c.repo.Disk, name); err != nil {
 				return err
 			}
 		}
@@ -56,11 +59,26 @@ func (c *collector) repack(ctx context.Context, packs []packUse) error {
 	return nil
 }
 
+func sortByLiveBytes(packs []packUse) {
+	slices.SortFunc(packs, func(a, b packUse) int { return cmp.Compare(a.size-a.dead, b.size-b.dead) })
+}
+
+// predictRepack adds to the result what repack would.
+func (c *collector) predictRepack(packs []packUse) {
+	sortByLiveBytes(packs)
+	for len(packs) > 0 {
+		group, size, kept := firstGroup(packs, pack.TargetSize)
+		c.result.Freed += size - kept - parity.Size(kept)
+		c.result.Rewritten += len(group)
+		packs = packs[len(group):]
+	}
+}
+
 // firstGroup takes packs, at least one, until they hold target live bytes.
 func firstGroup(packs []packUse, target int64) (group []pack.Name, size, live int64) {
 	for _, use := range packs {
 		group = append(group, use.name)
-		size += use.size
+		size += use.size + use.parity
 		live += use.size - use.dead
 		if live >= target {
 			break
@@ -84,7 +102,7 @@ func (c *collector) residents(packs []packUse) map[pack.Name][]object.Key {
 	return residents
 }
 
-// rewrite commits copies of the live objects of packs, and returns their size.
+// rewrite commits copies of the live objects of packs, and returns their size with parity.
 func (c *collector) rewrite(ctx context.Context, packs []pack.Name, residents map[pack.Name][]object.Key) (int64, error) {
 	b, err := batch.BeginLocked(c.repo)
 	if err != nil {
@@ -92,7 +110,7 @@ func (c *collector) rewrite(ctx context.Context, packs []pack.Name, residents ma
 	}
 	defer b.Close()
 	for _, name := range packs {
-		err := c.copyObjects(ctx, b, name, residents[name])
+		err := c.copyObjects(ctx, b, residents[name])
 		if errors.Is(err, blobs.ErrDamaged) {
 			return 0, fmt.Errorf("%w; its pack was kept: run `tensorfs verify`", err)
 		} else if err != nil {
@@ -103,58 +121,42 @@ func (c *collector) rewrite(ctx context.Context, packs []pack.Name, residents ma
 		record.Replaced = packs
 		return nil
 	})
-	return b.Stored.Load(), err
+	return b.Stored.Load() + b.ParityBytes(), err
 }
 
-// copyObjects writes to b the objects of one pack that have the given keys.
-func (c *collector) copyObjects(ctx context.Context, b *batch.Batch, name pack.Name, keys []object.Key) error {
-	entries, err := c.entriesOf(name, keys)
+// copyObjects writes objects to b, in the order in which they lie in their pack.
+func (c *collector) copyObjects(ctx context.Context, b *batch.Batch, keys []object.Key) error {
+	locations, err := c.repo.Indexed.Locate(keys...)
 	if err != nil {
 		return err
 	}
-	reader := b.Reader()
-	var encoded []byte
-	for _, entry := range entries {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		encoded = slices.Grow(encoded[:0], int(entry.Location.Length))[:entry.Location.Length]
-		if err := reader.ReadStored(entry.Key, blobs.PlaceOf(entry.Location), encoded, 0); err != nil {
-			return err
-		}
-		if err := b.Write(entry.Header, encoded); err != nil {
-			return err
-		}
-		// It is the copy that is checked, since the original is about to go.
-		if err := reader.CheckBytes(entry.Key); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// entriesOf describes objects of one pack, in the order in which they lie there.
-func (c *collector) entriesOf(name pack.Name, keys []object.Key) ([]pack.Entry, error) {
-	contents, err := pack.Read(c.repo.Disk, name)
-	if err != nil {
-		return nil, err
-	}
-	sketches := map[object.Key][]uint64{}
-	for _, entry := range contents.Entries {
-		sketches[entry.Key] = entry.Sketch
-	}
-	locations, err := c.repo.Indexed.Locate(keys...)
-	if err != nil {
-		return nil, err
-	}
 	entries := make([]pack.Entry, len(keys))
 	for i, key := range keys {
-		if locations[i].IsZero() {
-			return nil, blobs.Damaged(key, blobs.ErrAbsent)
-		}
 		entries[i] = pack.NewEntry(key, locations[i])
-		entries[i].Sketch = sketches[key]
 	}
 	slices.SortFunc(entries, func(a, b pack.Entry) int { return cmp.Compare(a.Location.Offset, b.Location.Offset) })
-	return entries, nil
+	queue := ordered.New(ctx)
+	for _, entry := range entries {
+		if copyObject(queue, b, c.repo.Reader(), entry) != nil {
+			break
+		}
+	}
+	return queue.Wait()
+}
+
+func copyObject(queue *ordered.Queue, b *batch.Batch, reader blobs.Reader, entry pack.Entry) error {
+	encoded := buffer.Borrow(0)
+	var header pack.Header
+	read := func() (err error) {
+		header, err = reader.Encoded(encoded, entry.Key)
+		return err
+	}
+	return queue.Go(read, func() error {
+		defer buffer.Return(encoded)
+		if err := b.Write(header, *encoded); err != nil {
+			return err
+		}
+		// The copy is checked too, since the original is about to go.
+		return b.Reader().CheckBytes(entry.Key)
+	})
 }

@@ -2,6 +2,7 @@ package maintain
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"tensorfs/store/internal/blobs"
@@ -27,6 +28,10 @@ type Usage struct {
 	// Warm is the size of plain copies, and Index that of the index and the journal.
 	Warm  int64 `json:"warm"`
 	Index int64 `json:"index"`
+	// Parity is what protects the packs against bad sectors.
+	Parity int64 `json:"parity"`
+	// Damage names the versions and items of which a part could not be counted.
+	Damage []string `json:"damage"`
 }
 
 // ModelUsage is one name's part of a Usage.
@@ -58,7 +63,7 @@ const noOwner = -1
 
 // Measure reads no chunk.
 func Measure(ctx context.Context, r *repo.Repo) (Usage, error) {
-	m := &meter{r, Usage{Models: []ModelUsage{}}, map[object.Key]metered{}}
+	m := &meter{r, Usage{Models: []ModelUsage{}, Damage: []string{}}, map[object.Key]metered{}}
 	err := r.WithoutGC(func() error {
 		if err := m.measureModels(ctx); err != nil {
 			return err
@@ -97,6 +102,15 @@ func (m *meter) newWalk(owner int32, needed *int64) *blobs.Walk {
 	return w
 }
 
+// tolerate lets one model's damage leave the others be.
+func (m *meter) tolerate(what string, err error) error {
+	if !errors.Is(err, blobs.ErrDamaged) {
+		return err
+	}
+	m.usage.Damage = append(m.usage.Damage, fmt.Sprintf("%s: %v", what, err))
+	return nil
+}
+
 func (m *meter) measureModels(ctx context.Context) error {
 	for h, err := range m.repo.Latest.Histories("") {
 		if err != nil {
@@ -108,8 +122,8 @@ func (m *meter) measureModels(ctx context.Context) error {
 		usage := ModelUsage{Name: h.Name, Versions: len(h.Versions), Size: h.Current().Size}
 		w := m.newWalk(int32(len(m.usage.Models)), &usage.Shared)
 		for _, version := range catalog.Versions(h) {
-			if err := w.Visit(object.LayoutKey(version.Layout)); err != nil {
-				return fmt.Errorf("%s: %w", version.Ref(), err)
+			if err := m.tolerate(version.Ref(), w.Visit(object.LayoutKey(version.Layout))); err != nil {
+				return err
 			}
 			m.usage.Logical += version.Size
 		}
@@ -129,12 +143,12 @@ func (m *meter) measureItems() error {
 		}
 		listing, err := tree.LoadListing(m.repo.Reader().Load, hold.Layout)
 		if err == nil {
+			m.usage.Logical += listing.Summary().Size
 			err = w.Visit(object.LayoutKey(hold.Layout))
 		}
-		if err != nil {
-			return fmt.Errorf("%v: %w", hold, err)
+		if err := m.tolerate(hold.String(), err); err != nil {
+			return err
 		}
-		m.usage.Logical += listing.Summary().Size
 	}
 	return nil
 }
@@ -152,7 +166,7 @@ func (m *meter) findExclusive() {
 
 func (m *meter) measureFiles() error {
 	sizes := map[string]int64{}
-	for _, dir := range []string{".", journal.Dir, pack.Dir, repo.WarmDir} {
+	for _, dir := range []string{".", journal.Dir, pack.Dir, pack.ParityDir, repo.WarmDir} {
 		entries, err := m.repo.Disk.List(dir)
 		if err != nil {
 			return err
@@ -164,6 +178,7 @@ func (m *meter) measureFiles() error {
 		}
 	}
 	m.usage.Warm = sizes[repo.WarmDir]
+	m.usage.Parity = sizes[pack.ParityDir]
 	m.usage.Index = sizes["."] + sizes[journal.Dir]
 	m.usage.Dead = max(0, sizes[pack.Dir]-m.usage.Stored)
 	return nil

@@ -1,15 +1,21 @@
 package maintain
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"io/fs"
+	"maps"
+	"slices"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/zeebo/blake3"
 
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/catalog"
 	"tensorfs/store/internal/journal"
 	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/progress"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/tree"
@@ -29,20 +35,25 @@ type Verified struct {
 	Files  int      `json:"files"`
 	Bytes  int64    `json:"bytes"`
 	Damage []Damage `json:"damage"`
+	// Unprotected counts the packs of which some part has no parity that works. That is no damage.
+	Unprotected int `json:"unprotected_packs"`
 }
 
 // Damage is one thing that Verify found wrong.
 type Damage struct {
 	// Model is NAME@ID or a catalogue item. It is empty for the store's own files.
-	Model string `json:"model,omitempty"`
+	Model string `json:"model"`
 	// File is empty when none of the model's files can be found.
 	File  string `json:"file,omitempty"`
 	Cause string `json:"cause"`
 	Cure  string `json:"cure"`
+	// Correctable is set for faults that parity makes up for, so that nothing is lost yet.
+	Correctable bool `json:"correctable,omitempty"`
 }
 
 const (
-	cureByAdding  = "add a good copy again"
+	cureByAdding  = "add a good copy again, or run `tensorfs verify --repair --remote URL`"
+	cureByRepair  = "run `tensorfs verify --repair`"
 	cureByReindex = "run `tensorfs reindex`"
 )
 
@@ -54,17 +65,33 @@ func cureFor(err error) string {
 }
 
 type verifier struct {
-	repo    *repo.Repo
-	checker tree.Checker
-	result  Verified
-	advance func(int64)
+	repo     *repo.Repo
+	scrubber *pack.Scrubber
+	checker  tree.Checker
+	result   Verified
+	advance  func(int64)
 	// checked has the outcome for each file, by the hash of its ID and its spans.
 	checked map[object.ID]error
+
+	// What Repair needs to know.
+	lostTrees     []object.ID
+	badWarmCopies []listedFile
 }
 
-// Verify reads every chunk and every whole file from disk and checks their hashes.
+type listedFile struct {
+	listing *tree.Listing
+	entry   int
+}
+
+// Verify reads every chunk and every whole file from the device, and checks their hashes and the packs' parity.
 func Verify(ctx context.Context, r *repo.Repo, options VerifyOptions) (Verified, error) {
-	v := &verifier{repo: r, checker: tree.NewChecker(r), result: Verified{Damage: []Damage{}}, checked: map[object.ID]error{}}
+	v, err := verify(ctx, r, options)
+	return v.result, err
+}
+
+func verify(ctx context.Context, r *repo.Repo, options VerifyOptions) (*verifier, error) {
+	v := &verifier{repo: r, scrubber: pack.NewScrubber(r.Disk), result: Verified{Damage: []Damage{}}, checked: map[object.ID]error{}}
+	v.checker = tree.CheckerThrough(r, v.scrubber)
 	err := r.WithoutGC(func() error {
 		if options.Ref == "" {
 			return v.checkStore(ctx, options.Progress)
@@ -75,7 +102,8 @@ func Verify(ctx context.Context, r *repo.Repo, options VerifyOptions) (Verified,
 		}
 		return v.checkVersions(ctx, []catalog.Version{version}, options.Progress)
 	})
-	return v.result, err
+	v.noteFaults()
+	return v, err
 }
 
 func (v *verifier) checkStore(ctx context.Context, report progress.Func) error {
@@ -90,6 +118,9 @@ func (v *verifier) checkStore(ctx context.Context, report progress.Func) error {
 		return err
 	}
 	if err := v.checkItems(ctx); err != nil {
+		return err
+	}
+	if err := v.scrubPacks(ctx); err != nil {
 		return err
 	}
 	if err := v.checkJournal(); err != nil {
@@ -130,14 +161,22 @@ func (v *verifier) note(err error, model, file, cure string) error {
 	if !errors.Is(err, blobs.ErrDamaged) {
 		return err
 	}
-	v.result.Damage = append(v.result.Damage, Damage{model, file, err.Error(), cure})
+	v.result.Damage = append(v.result.Damage, Damage{Model: model, File: file, Cause: err.Error(), Cure: cure})
 	return nil
+}
+
+// noteLost is note for what parity has not made up for.
+func (v *verifier) noteLost(err error, model, file string, layout object.ID) error {
+	if err != nil && !slices.Contains(v.lostTrees, layout) {
+		v.lostTrees = append(v.lostTrees, layout)
+	}
+	return v.note(err, model, file, cureFor(err))
 }
 
 func (v *verifier) checkTree(ctx context.Context, model string, layout object.ID) error {
 	listing, err := v.checker.Listing(layout)
 	if err != nil {
-		return v.note(err, model, "", cureFor(err))
+		return v.noteLost(err, model, "", layout)
 	}
 	for i, entry := range listing.Entries {
 		if !entry.IsFile() {
@@ -155,16 +194,48 @@ func (v *verifier) checkFile(ctx context.Context, model string, listing *tree.Li
 	identity := object.ID(blake3.Sum256(append(object.Span(listing.Cuts[i].Spans).Encode(), entry.ID[:]...)))
 	if err, known := v.checked[identity]; known {
 		v.advance(entry.Size)
-		return v.note(err, model, entry.Path, cureFor(err))
+		return v.noteLost(err, model, entry.Path, listing.Layout)
 	}
 	err := v.checker.Check(ctx, listing, i, v.advance)
 	v.checked[identity] = err
 	v.result.Files++
 	v.result.Bytes += entry.Size
 	if err != nil {
-		return v.note(err, model, entry.Path, cureFor(err))
+		return v.noteLost(err, model, entry.Path, listing.Layout)
 	}
-	return v.note(warm.Check(v.repo, entry), model, entry.Path, "run `tensorfs warm "+model+"`")
+	if err = warm.Check(v.repo, entry); err != nil {
+		v.badWarmCopies = append(v.badWarmCopies, listedFile{listing, i})
+	}
+	return v.note(err, model, entry.Path, cureByRepair+" or `tensorfs warm "+model+"`")
+}
+
+// scrubPacks reads what no file has led to: a fault there uses up parity all the same.
+func (v *verifier) scrubPacks(ctx context.Context) error {
+	names, err := pack.List(v.repo.Disk)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		// The pack of an add that has just failed may be gone.
+		if err := v.scrubber.Scrub(ctx, name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (v *verifier) noteFaults() {
+	found := v.scrubber.Found()
+	for _, name := range slices.SortedFunc(maps.Keys(found), func(a, b pack.Name) int { return bytes.Compare(a[:], b[:]) }) {
+		health := found[name]
+		if health.Unprotected > 0 {
+			v.result.Unprotected++
+		}
+		if health.Corrected > 0 {
+			cause := "parity makes up for " + english.Plural(health.Corrected, "bad sector", "")
+			v.result.Damage = append(v.result.Damage, Damage{File: name.Path(), Cause: cause, Cure: cureByRepair, Correctable: true})
+		}
+	}
 }
 
 func (v *verifier) checkJournal() error {

@@ -1,8 +1,6 @@
 package pack
 
 import (
-	"io"
-
 	"tensorfs/store/internal/object"
 )
 
@@ -45,19 +43,4 @@ func isPlausible(entry Entry) bool {
 		return entry.Location.Length <= 2*object.ChunkSize
 	}
 	return entry.Key.Kind > object.KindChunk && entry.Key.Kind <= object.KindLayout && !entry.Location.IsDelta()
-}
-
-// EntryAt reads the header of the object at location.
-func EntryAt(r io.ReaderAt, location Location) (entry Entry, ok bool) {
-	start := max(0, location.Offset-MaxHeader)
-	data := make([]byte, location.Offset-start)
-	if _, err := r.ReadAt(data, start); err != nil {
-		return Entry{}, false
-	}
-	for i := len(data) - fixedSize; i >= 0; i-- {
-		if entry, ok := decodeEntry(location.Pack, start+int64(i), data[i:]); ok {
-			return entry, entry.Location == location
-		}
-	}
-	return Entry{}, false
 }

@@ -28,7 +28,7 @@ func FuzzParseTable(f *testing.F) {
 		}
 		entries, _ := ParseTable(b.Name, slices.Insert(b.Table, min(int(at), len(b.Table)), patch...), size)
 		for _, entry := range entries {
-			if found, ok := EntryAt(bytes.NewReader(b.Data), entry.Location); !ok || found.Key != entry.Key {
+			if found, err := EntryAt(bytes.NewReader(b.Data), entry.Location); err != nil || found.Key != entry.Key {
 				t.Fatalf("the pack does not have %+v", entry)
 			}
 		}

@@ -89,8 +89,8 @@ func TestDamageCostsOneEntryAtMost(t *testing.T) {
 			}
 			for _, entry := range sound {
 				intact := slices.ContainsFunc(want, func(e Entry) bool { return e.Key == entry.Key })
-				if Describes(bytes.NewReader(data), entry.Key, entry.Location) != intact {
-					t.Fatalf("with bit %d of byte %d flipped, Describes is wrong about %v", bit, offset, entry.Key)
+				if describes(data, entry) != intact {
+					t.Fatalf("with bit %d of byte %d flipped, EntryAt is wrong about %v", bit, offset, entry.Key)
 				}
 			}
 			data[offset] ^= 1 << bit
@@ -110,7 +110,7 @@ func FuzzScan(f *testing.F) {
 		accounted := contents.Stray
 		for _, entry := range contents.Entries {
 			accounted += entry.Size()
-			if DecodeLocation(entry.Location.Encode()) != entry.Location || !Describes(bytes.NewReader(data), entry.Key, entry.Location) {
+			if DecodeLocation(entry.Location.Encode()) != entry.Location || !describes(data, entry) {
 				t.Errorf("%+v cannot be found again", entry)
 			}
 		}
@@ -118,4 +118,9 @@ func FuzzScan(f *testing.F) {
 			t.Errorf("%+v accounts for %d bytes", contents, accounted)
 		}
 	})
+}
+
+func describes(data []byte, entry Entry) bool {
+	found, err := EntryAt(bytes.NewReader(data), entry.Location)
+	return err == nil && found.Key == entry.Key
 }

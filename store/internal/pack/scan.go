@@ -2,10 +2,10 @@ package pack
 
 import (
 	"bytes"
+	"errors"
 	"io"
 
 	"tensorfs/store/internal/disk"
-	"tensorfs/store/internal/object"
 )
 
 // Contents is what a scan of one pack found.
@@ -16,8 +16,22 @@ type Contents struct {
 	Stray int64
 }
 
-// Read scans a pack of a store.
+// Read scans a pack of a store, with the help of its parity if a header is damaged.
 func Read(d *disk.Disk, name Name) (Contents, error) {
+	contents, err := readAsItIs(d, name)
+	if !isBadSector(err) && (err != nil || contents.Stray == 0) {
+		return contents, err
+	}
+	scrubber := NewScrubber(d)
+	defer scrubber.LogCorrections()
+	size, err := scrubber.Size(name)
+	if err != nil {
+		return Contents{}, err
+	}
+	return Scan(name, scrubber.ReaderOf(name), size)
+}
+
+func readAsItIs(d *disk.Disk, name Name) (Contents, error) {
 	file, err := d.Open(name.Path())
 	if err != nil {
 		return Contents{}, err
@@ -56,8 +70,10 @@ func Scan(name Name, r io.ReaderAt, size int64) (Contents, error) {
 }
 
 // List returns the packs of a store. Other files in their directory are not ours to judge.
-func List(d *disk.Disk) ([]Name, error) {
-	entries, err := d.List(Dir)
+func List(d *disk.Disk) ([]Name, error) { return namesIn(d, Dir) }
+
+func namesIn(d *disk.Disk, dir string) ([]Name, error) {
+	entries, err := d.List(dir)
 	var names []Name
 	for _, entry := range entries {
 		var name Name
@@ -68,18 +84,20 @@ func List(d *disk.Disk) ([]Name, error) {
 	return names, err
 }
 
-// Describes reports whether the header before location is sound and names key.
-// Without it the object still reads, but a new index would not find it.
-func Describes(r io.ReaderAt, key object.Key, location Location) bool {
-	start := max(0, location.Offset-int64(headerSize))
+// ErrBadHeader means that an object still reads, but a new index would not find it.
+var ErrBadHeader = errors.New("is unreadable")
+
+// EntryAt reads the header of the object at location.
+func EntryAt(r io.ReaderAt, location Location) (Entry, error) {
+	start := max(0, location.Offset-MaxHeader)
 	data := make([]byte, location.Offset-start)
 	if _, err := r.ReadAt(data, start); err != nil {
-		return false
+		return Entry{}, err
 	}
 	for i := len(data) - fixedSize; i >= 0; i-- {
-		if entry, ok := decodeEntry(location.Pack, start+int64(i), data[i:]); ok {
-			return entry.Key == key && entry.Location == location
+		if entry, ok := decodeEntry(location.Pack, start+int64(i), data[i:]); ok && entry.Location == location {
+			return entry, nil
 		}
 	}
-	return false
+	return Entry{}, ErrBadHeader
 }

@@ -1,11 +1,11 @@
 package pack
 
 import (
-	"cmp"
 	"errors"
 	"sync"
 
 	"tensorfs/store/internal/disk"
+	"tensorfs/store/internal/parity"
 )
 
 // TargetSize is the size at which a pack is closed.
@@ -20,9 +20,12 @@ type Writer struct {
 	mu     sync.Mutex
 	file   *disk.File
 	size   int64
+	parity parity.Encoder
 	staged []Name
 	sealed chan error
 	err    error
+
+	parityBytes int64
 }
 
 // NewWriter stages packs in the directory staging, which the caller makes and removes.
@@ -52,7 +55,8 @@ func (w *Writer) append(header Header, encoded []byte) (Location, int64, error) 
 		if err != nil {
 			return Location{}, 0, err
 		}
-		w.file, w.size, w.staged = file, 0, append(w.staged, name)
+		w.file, w.size, w.parity = file, 0, parity.Encoder{}
+		w.staged = append(w.staged, name)
 	}
 	name := w.staged[len(w.staged)-1]
 	head := header.encode(name, w.size, len(encoded))
@@ -60,6 +64,7 @@ func (w *Writer) append(header Header, encoded []byte) (Location, int64, error) 
 		if _, err := w.file.Write(data); err != nil {
 			return Location{}, 0, err
 		}
+		w.parity.Add(data)
 	}
 	location := Location{name, w.size + int64(len(head)), int64(len(encoded)), header.Base}
 	w.size = location.Offset + location.Length
@@ -71,13 +76,33 @@ func (w *Writer) startSeal() {
 	w.awaitSeal()
 	file, sealed := w.file, make(chan error, 1)
 	w.file, w.sealed = nil, sealed
-	go func() { sealed <- errors.Join(file.Sync(), file.Close()) }()
+	name := w.staged[len(w.staged)-1]
+	records := w.parity.Records(name)
+	w.parityBytes += int64(len(records))
+	go func() { sealed <- errors.Join(w.writeParity(name, records), file.Sync(), file.Close()) }()
+}
+
+func (w *Writer) stagedParityPath(name Name) string { return w.StagedPath(name) + ".parity" }
+
+func (w *Writer) writeParity(name Name, records []byte) error {
+	file, err := w.disk.Create(w.stagedParityPath(name))
+	if err != nil {
+		return err
+	}
+	if _, err = file.Write(records); err == nil {
+		err = file.Sync()
+	}
+	return errors.Join(err, file.Close())
 }
 
 func (w *Writer) awaitSeal() {
-	if w.sealed != nil {
-		w.err, w.sealed = cmp.Or(w.err, <-w.sealed), nil
+	if w.sealed == nil {
+		return
 	}
+	if err := <-w.sealed; w.err == nil {
+		w.err = err
+	}
+	w.sealed = nil
 }
 
 // Seal does the slow part of Publish. No Add may be under way.
@@ -89,6 +114,9 @@ func (w *Writer) Seal() error {
 	return w.err
 }
 
+// ParityBytes returns the size of the parity of all sealed packs.
+func (w *Writer) ParityBytes() int64 { return w.parityBytes }
+
 // Staged lists the packs that Publish will move.
 func (w *Writer) Staged() []Name { return w.staged }
 
@@ -97,13 +125,31 @@ func (w *Writer) Publish() error {
 	if w.Seal() != nil || len(w.staged) == 0 {
 		return w.err
 	}
+	if w.err = w.moveStaged(); w.err == nil {
+		w.staged = nil
+	}
+	return w.err
+}
+
+// moveStaged moves the parity first, so that no pack is ever without.
+func (w *Writer) moveStaged() error {
+	if err := makeParityDir(w.disk); err != nil {
+		return err
+	}
 	for _, name := range w.staged {
-		if w.err = w.disk.Rename(w.StagedPath(name), name.Path()); w.err != nil {
-			return w.err
+		if err := w.disk.Rename(w.stagedParityPath(name), name.ParityPath()); err != nil {
+			return err
 		}
 	}
-	w.staged, w.err = nil, w.disk.Sync(Dir)
-	return w.err
+	if err := w.disk.Sync(ParityDir); err != nil {
+		return err
+	}
+	for _, name := range w.staged {
+		if err := w.disk.Rename(w.StagedPath(name), name.Path()); err != nil {
+			return err
+		}
+	}
+	return w.disk.Sync(Dir)
 }
 
 // Close abandons what has not been published.

@@ -38,6 +38,8 @@ type fetcher struct {
 	batch *batch.Batch
 	// report covers one round of chunks at a time.
 	report progress.Func
+	// skipLacking passes over what neither side can give, rather than fail.
+	skipLacking bool
 
 	counting sync.Mutex
 	fetched  int64
@@ -143,13 +145,17 @@ func (f *fetcher) findMissing(ctx context.Context, keys []object.Key, ours blobs
 	queue := ordered.New(ctx)
 	for _, key := range keys {
 		var at blobs.Place
-		look := func() (err error) {
+		look := func() error {
 			if err := ours.Check(key); !errors.Is(err, blobs.ErrDamaged) {
 				return err
 			}
-			if at, err = theirs(key); err != nil {
+			found, err := theirs(key)
+			if errors.Is(err, blobs.ErrDamaged) && f.skipLacking {
+				return nil
+			} else if err != nil {
 				return f.failure(err)
 			}
+			at = found
 			return nil
 		}
 		note := func() error {

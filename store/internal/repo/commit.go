@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/pack"
 )
 
 // Commit writes the record that plan fills in, unless it stays empty. No other
@@ -72,7 +73,7 @@ func (r *Repo) withdraw(record *journal.Record) {
 		return
 	}
 	for _, name := range record.Packs {
-		_ = r.Disk.Remove(name.Path()) // or gc will
+		_ = pack.Remove(r.Disk, name) // or gc will
 	}
 }
 

@@ -44,7 +44,7 @@ func (r *Repo) create() error {
 	if exists, err := r.Exists(); exists || err != nil {
 		return err
 	}
-	return r.writeFormat(formatOfNewStores)
+	return r.writeFormat(LatestFormat)
 }
 
 func (r *Repo) makeDirs() error {

@@ -11,11 +11,8 @@ import (
 	"tensorfs/store/internal/tables"
 )
 
-const (
-	// LatestFormat is the highest store format that this program knows.
-	LatestFormat      = 2
-	formatOfNewStores = 1
-)
+// LatestFormat is the highest store format that this program knows, and that of new stores.
+const LatestFormat = 2
 
 var errNewerFormat = errors.New("upgrade tensorfs")
 
@@ -83,6 +80,11 @@ func (r *Repo) raise(format int) error {
 	}
 	if err := r.catchUp(true); err != nil {
 		return err
+	}
+	if _, err := r.onDisk.State(); errors.Is(err, tables.ErrMissing) { // there was no room for it
+		if err := r.rebuildMissing(); err != nil {
+			return err
+		}
 	}
 	if err := r.onDisk.ChangeState(func(state *tables.State) { state.Format = format }); err != nil {
 		return err

@@ -127,7 +127,7 @@ func (r *Repo) checkVacant() error {
 	allowed := []string{"lost+found"}
 	// The lock file comes first, so it tells our "tmp" from someone else's.
 	if slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == lockFile }) {
-		allowed = append(allowed, lockFile, formatFile, tables.File, reserveFile, stagingDir, WarmDir, RemotesDir, neuronDir, pack.Dir, journal.Dir)
+		allowed = append(allowed, lockFile, formatFile, tables.File, reserveFile, stagingDir, WarmDir, RemotesDir, neuronDir, pack.Dir, pack.ParityDir, journal.Dir)
 	}
 	for _, entry := range entries {
 		if !slices.Contains(allowed, entry.Name()) {

@@ -11,17 +11,29 @@ import (
 	"tensorfs/store/internal/buffer"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/ordered"
+	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/repo"
 )
 
-// Checker reads a store's trees past every cache of ours, and checks all that
-// it reads. Its user keeps gc away.
+// Checker reads a store's trees from the device, past every cache, and checks
+// all that it reads. Its user keeps gc away.
 type Checker struct {
 	reader blobs.Reader
 }
 
-// NewChecker checks the store r.
-func NewChecker(r *repo.Repo) Checker { return Checker{r.Reader()} }
+// NewChecker returns a Checker that fails even on damage that parity can correct.
+func NewChecker(r *repo.Repo) Checker {
+	scrubber := pack.NewScrubber(r.Disk)
+	scrubber.Strict = true
+	return CheckerThrough(r, scrubber)
+}
+
+// CheckerThrough returns a Checker that reads packs through scrubber.
+func CheckerThrough(r *repo.Repo, scrubber *pack.Scrubber) Checker {
+	reader := r.Reader()
+	reader.Scrubber = scrubber
+	return Checker{reader}
+}
 
 func (c Checker) load(key object.Key) ([]byte, error) { return c.reader.LoadChecked(nil, key) }
 

@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
+
+	"github.com/zeebo/blake3"
 
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/catalog"
 	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/progress"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/tree"
@@ -54,7 +56,7 @@ func Keep(ctx context.Context, r *repo.Repo, ref string, report progress.Func) (
 		}
 		if Path(r, entry.ID, entry.Size) != "" && Check(r, entry) == nil {
 			advance(entry.Size)
-		} else if err := write(ctx, r, t.Listing, i, advance); err != nil {
+		} else if err := Write(ctx, r, t.Listing, i, advance); err != nil {
 			return kept, fmt.Errorf("%s: %w", entry.Path, err)
 		}
 		kept.count(entry)
@@ -65,8 +67,8 @@ func Keep(ctx context.Context, r *repo.Repo, ref string, report progress.Func) (
 	return kept, r.Disk.Sync(".")
 }
 
-// write makes the copy of entry i.
-func write(ctx context.Context, r *repo.Repo, l *tree.Listing, i int, advance func(int64)) error {
+// Write makes the copy of entry i, in place of any other. The caller keeps gc away.
+func Write(ctx context.Context, r *repo.Repo, l *tree.Listing, i int, advance func(int64)) error {
 	staging, err := r.NewStaging()
 	if err != nil {
 		return err
@@ -78,7 +80,9 @@ func write(ctx context.Context, r *repo.Repo, l *tree.Listing, i int, advance fu
 	if err != nil {
 		return err
 	}
-	if err = tree.NewChecker(r).Copy(ctx, file, l, i, advance); err == nil {
+	scrubber := pack.NewScrubber(r.Disk)
+	defer scrubber.LogCorrections()
+	if err = tree.CheckerThrough(r, scrubber).Copy(ctx, file, l, i, advance); err == nil {
 		err = file.Sync()
 	}
 	if err := errors.Join(err, file.Close()); err != nil {
@@ -87,20 +91,23 @@ func write(ctx context.Context, r *repo.Repo, l *tree.Listing, i int, advance fu
 	return r.Disk.Rename(temp, pathOf(id))
 }
 
-// Check fails with ErrDamaged if a file has a copy that is not as it should be.
+// Check fails with ErrDamaged if a file has a copy that is not on the device as it should be.
 func Check(r *repo.Repo, entry object.Entry) error {
-	file, err := r.Disk.Open(pathOf(entry.ID))
+	file, err := r.Disk.OpenOnDevice(pathOf(entry.ID))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err
 	}
 	defer file.Close()
-	id, err := tree.HashOf(io.NewSectionReader(file, 0, entry.Size+1))
-	if err == nil && id != entry.ID {
+	hash := blake3.New()
+	if _, err := file.WriteTo(hash); err != nil {
+		return fmt.Errorf("its warm copy is %w (%w)", blobs.ErrDamaged, err)
+	}
+	if object.ID(hash.Sum(nil)) != entry.ID {
 		return fmt.Errorf("its warm copy is %w", blobs.ErrDamaged)
 	}
-	return err
+	return nil
 }
 
 // Drop removes the copies of a tree's files. Readers that have one open keep it.

@@ -1,0 +1,172 @@
+package maintain
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/catalog"
+	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/tables"
+)
+
+// liveSet is what a store must keep.
+type liveSet struct {
+	*blobs.Walk
+	repo *repo.Repo
+	// broken lists the holds whose objects the walk could not all find.
+	broken []brokenHold
+}
+
+type brokenHold struct {
+	tables.Hold
+	cause error
+}
+
+// findLive walks all that is held or leased. Holds must be read before leases: see Repo.Lease.
+func findLive(ctx context.Context, r *repo.Repo) (*liveSet, error) {
+	live := &liveSet{Walk: r.NewWalk(), repo: r}
+	for hold, err := range r.Indexed.Holds(nil) {
+		if err != nil {
+			return nil, err
+		}
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		if err := live.addHold(hold); err != nil {
+			return nil, err
+		}
+	}
+	leased, err := r.Leased()
+	if err != nil {
+		return nil, err
+	}
+	for _, key := range leased {
+		if err := live.addWhatIsLeft(key); err != nil { // its holder may be waiting to learn that it is not whole
+			return nil, err
+		}
+	}
+	return live, nil
+}
+
+func (l *liveSet) addHold(hold tables.Hold) error {
+	key := object.LayoutKey(hold.Layout)
+	err := l.Visit(key)
+	if err == nil && len(l.broken) > 0 {
+		// It may share the damaged object, which a walk meets only once.
+		err = l.repo.NewWalk().Visit(key)
+	}
+	if !errors.Is(err, blobs.ErrDamaged) {
+		return err
+	}
+	l.broken = append(l.broken, brokenHold{hold, err})
+	return nil
+}
+
+// addWhatIsLeft adds a tree that gc may have taken a part of.
+func (l *liveSet) addWhatIsLeft(key object.Key) error {
+	if err := l.Visit(key); !blobs.IsLost(err) {
+		return err
+	}
+	return nil
+}
+
+// addRemoved adds the trees that nothing holds, except those in released.
+func (l *liveSet) addRemoved(released []object.ID) error {
+	isReleased := map[object.ID]bool{}
+	for _, layout := range released {
+		isReleased[layout] = true
+	}
+	for entry, err := range l.repo.Indexed.Objects(object.KindLayout, nil) {
+		if err == nil && !isReleased[entry.Key.ID] {
+			err = l.addWhatIsLeft(entry.Key)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// withoutSuspects returns those of packs that cannot hold anything of a broken
+// hold's: they came after it, and brought only objects that the store had never had.
+func (l *liveSet) withoutSuspects(packs []pack.Name) ([]pack.Name, error) {
+	if len(l.broken) == 0 {
+		return packs, nil
+	}
+	unrelated, err := l.packsSinceDamage()
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range packs {
+		if unrelated[name] {
+			continue
+		}
+		if err := l.addBasesOf(name); err != nil {
+			return nil, err
+		}
+	}
+	return slices.DeleteFunc(packs, func(name pack.Name) bool { return !unrelated[name] }), nil
+}
+
+func (l *liveSet) packsSinceDamage() (map[pack.Name]bool, error) {
+	state, err := l.repo.Indexed.State()
+	if err != nil {
+		return nil, err
+	}
+	packs := map[pack.Name]bool{}
+	for number := state.Applied; number > 0; number-- {
+		record, _, err := journal.Read(l.repo.Disk, number)
+		if err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(l.broken, func(hold brokenHold) bool { return slices.Contains(record.Layouts(), hold.Layout) }) {
+			return packs, nil
+		}
+		for _, name := range record.Packs {
+			packs[name] = record.AllNew
+		}
+	}
+	return nil, nil
+}
+
+func (l *liveSet) addBasesOf(name pack.Name) error {
+	contents, err := pack.Read(l.repo.Disk, name)
+	if err != nil {
+		return err
+	}
+	for _, entry := range contents.Entries {
+		if base, isDelta := blobs.BaseOf(entry.Location); isDelta {
+			if err := l.addWhatIsLeft(base); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// blockage says which holds have kept gc from freeing all that it might, and what to do.
+func (l *liveSet) blockage() error {
+	var errs []error
+	for _, hold := range l.broken {
+		errs = append(errs, fmt.Errorf("%v: %w; whatever it may need was kept: run `tensorfs verify --repair`, or to give it up, %s", hold.Hold, hold.cause, l.removalOf(hold.Hold)))
+	}
+	return errors.Join(errs...)
+}
+
+func (l *liveSet) removalOf(hold tables.Hold) string {
+	h, _ := l.repo.Indexed.History(hold.String())
+	for _, version := range catalog.Versions(h) {
+		if version.Layout == hold.Layout {
+			return "`tensorfs rm " + version.Ref() + "`"
+		}
+	}
+	kind, _, _ := strings.Cut(hold.String(), " ")
+	return "remove that entry of the catalogue " + kind
+}

@@ -1,0 +1,58 @@
+package replica
+
+import (
+	"context"
+	"errors"
+
+	"tensorfs/store/internal/batch"
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/progress"
+	"tensorfs/store/internal/repo"
+)
+
+// Restore fetches the objects of layouts that the store cannot read, as far as
+// the remote has them under any name. It changes no name.
+func Restore(ctx context.Context, r *repo.Repo, remote Remote, layouts []object.ID, report progress.Func) (fetched int64, err error) {
+	m, err := openMirror(r, remote)
+	if err != nil {
+		return 0, err
+	}
+	if _, err := m.sync(ctx, true); err != nil {
+		return 0, err
+	}
+	if !m.remoteExists() {
+		return 0, m.errNoRemote()
+	}
+	f := &fetcher{mirror: m, report: report, skipLacking: true}
+	if f.batch, err = batch.Begin(r); err != nil {
+		return 0, err
+	}
+	defer f.batch.Close()
+	for _, layout := range layouts {
+		err := f.restoreBases(ctx, layout)
+		if err == nil || errors.Is(err, blobs.ErrDamaged) {
+			err = f.fetchTrees(ctx, map[object.ID]object.ID{layout: {}})
+		}
+		if err != nil && !errors.Is(err, blobs.ErrDamaged) {
+			return f.fetched, err
+		}
+	}
+	return f.fetched, f.batch.CommitPacks()
+}
+
+// restoreBases is for a tree that was never pushed, but leans on one that was.
+func (f *fetcher) restoreBases(ctx context.Context, layout object.ID) error {
+	var bases []object.Key
+	w := f.local.NewWalk()
+	w.OnObject = func(entry pack.Entry) {
+		if base, isDelta := blobs.BaseOf(entry.Location); isDelta {
+			bases = append(bases, base)
+		}
+	}
+	if err := w.Visit(object.LayoutKey(layout)); err != nil && !errors.Is(err, blobs.ErrDamaged) {
+		return err
+	}
+	return f.fetch(ctx, distinct(bases), f.report)
+}
