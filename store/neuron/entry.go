@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"tensorfs/store"
+	"tensorfs/store/internal/pyjson"
 )
 
 const (
@@ -94,7 +95,7 @@ func recordModel(record Entry) string {
 		Plain  string `json:"model_id"`
 		Hidden string `json:"_model_id"`
 	}
-	_ = json.Unmarshal(record.Text, &ids) // a record is kept whatever it holds
+	_ = pyjson.Unmarshal(record.Text, &ids) // a record is kept whatever it holds
 	parts := strings.Split(record.Path, "/")
 	parts = parts[min(3, len(parts)-1) : len(parts)-1]
 	if len(parts) > 0 && (parts[0] == "inference" || parts[0] == "training") {

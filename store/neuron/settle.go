@@ -2,7 +2,6 @@ package neuron
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +12,7 @@ import (
 	"time"
 
 	"tensorfs/store"
+	"tensorfs/store/internal/pyjson"
 )
 
 // settle moves an entry or record into the store if it is finished. It asks to
@@ -124,7 +124,7 @@ func (c *Cache) recordItem(_ *store.Batch, s *survey) (store.Item, error) {
 	}
 	defer file.Close()
 	text, err := io.ReadAll(io.LimitReader(file, maxRecord))
-	if err != nil || !json.Valid(text) {
+	if err != nil || !pyjson.Valid(text) {
 		return store.Item{}, err
 	}
 	return entryValue{Files: 1, Size: int64(len(text)), Text: text, Times: s.times()}.item(cacheKind, s.key), nil

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"tensorfs/store/internal/pyjson"
 )
 
 // foreignTask is the name of a task whose record is sound, but is no conv2d or dense layer that we can read.
@@ -20,7 +22,7 @@ func parseAutoTVM(line string) (record, error) {
 		OldInput      json.RawMessage `json:"i"`
 	}
 	line = strings.Join(strings.Fields(line), " ")
-	if err := json.Unmarshal([]byte(line), &fields); err != nil {
+	if err := pyjson.Unmarshal([]byte(line), &fields); err != nil {
 		return record{}, fmt.Errorf("it is not an AutoTVM record (%w)", err)
 	} else if fields.OldInput != nil {
 		return record{}, errOldAutoTVM
@@ -38,6 +40,9 @@ func parseAutoTVM(line string) (record, error) {
 		if cost, ok := element[float64](costs, i); ok && cost >= 0 {
 			result.Timings = append(result.Timings, cost)
 		}
+	}
+	if slices.Contains(costs, any("Infinity")) || slices.Contains(costs, any("NaN")) {
+		failure = 1 // a run that gave no time
 	}
 	if !hasFailure || failure == 0 && (len(costs) == 0 || len(result.Timings) < len(costs)) {
 		return record{}, errors.New(`its "result" is not [timings, error number, …]`)

@@ -11,6 +11,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"tensorfs/store/internal/pyjson"
 )
 
 const (
@@ -51,6 +53,7 @@ func readJSON(name string, content io.Reader, value any) error {
 	} else if len(text) > maxJSON {
 		return fmt.Errorf("%s is larger than 64 MiB: split the entry", name)
 	}
+	text = pyjson.Standard(text)
 	var offset int64
 	if err = json.Unmarshal(text, value); err == nil {
 		return nil

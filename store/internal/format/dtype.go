@@ -1,6 +1,7 @@
 package format
 
 import (
+	"fmt"
 	"math"
 	"math/bits"
 )
@@ -29,6 +30,9 @@ const (
 	Float8E5M2     DType = "float8_e5m2"
 	Float8E5M2FNUZ DType = "float8_e5m2fnuz"
 	Float8E8M0     DType = "float8_e8m0fnu"
+	Float8E3M4     DType = "float8_e3m4"
+	Float8E4M3IEEE DType = "float8_e4m3"
+	Float8E4M3B11  DType = "float8_e4m3b11fnuz"
 	Complex64      DType = "complex64"
 	Complex128     DType = "complex128"
 
@@ -39,7 +43,8 @@ const (
 // Width is the size of one element in bytes, or 0 where that is unknown.
 func (d DType) Width() int64 {
 	switch d {
-	case Bool, Int8, Uint8, Float8E4M3, Float8E4M3FNUZ, Float8E5M2, Float8E5M2FNUZ, Float8E8M0:
+	case Bool, Int8, Uint8, Float8E4M3, Float8E4M3FNUZ, Float8E5M2, Float8E5M2FNUZ, Float8E8M0,
+		Float8E3M4, Float8E4M3IEEE, Float8E4M3B11:
 		return 1
 	case Int16, Uint16, Float16, BFloat16:
 		return 2
@@ -67,6 +72,12 @@ func ByteSize(shape []int64, width int64) (size int64, ok bool) {
 	return size, true
 }
 
+// PackedSize is the size of an array whose elements take a few bits each, with no gaps.
+func PackedSize(shape []int64, bitsEach int64) (size int64, ok bool) {
+	all, ok := ByteSize(shape, bitsEach)
+	return all/8 + min(all%8, 1), ok
+}
+
 // CheckShape reports a tensor of the file at path whose size is not what its
 // shape needs at width bytes an element. A width of 0 fits any size.
 func CheckShape(path string, t Tensor, width int64) error {
@@ -74,7 +85,12 @@ func CheckShape(path string, t Tensor, width int64) error {
 		return PastLimit(path, "dimensions of a tensor", uint64(len(t.Shape)), MaxRank)
 	}
 	if size, ok := ByteSize(t.Shape, width); !ok || width > 0 && size != t.Size {
-		return Damaged(path, "gives tensor %.200q %d bytes, which does not fit its shape %v", t.Name, t.Size, t.Shape)
+		return Misfit(path, t)
 	}
 	return nil
+}
+
+// Misfit reports a tensor whose size is not what its shape needs.
+func Misfit(path string, t Tensor) *Damage {
+	return Damaged(path, "gives tensor %.200q %d bytes, which does not fit its shape %.200s", t.Name, t.Size, fmt.Sprint(t.Shape))
 }

@@ -59,7 +59,7 @@ func parse(_ format.Dir, path string, f format.File) ([]format.Part, error) {
 		return nil, h.err
 	}
 	dataStart := (h.position + alignment - 1) / alignment * alignment
-	if err := locate(path, tensors, dataStart, f.Size()); err != nil {
+	if err := locate(path, tensors, dataStart, alignment, f.Size()); err != nil {
 		return nil, err
 	}
 	return []format.Part{{Path: path, Tensors: tensors}}, nil
@@ -109,7 +109,7 @@ func applyType(tensor *format.Tensor, typeID uint32, order binary.ByteOrder) boo
 
 // locate makes offsets count from the start of the file, and ends each tensor
 // whose size is in doubt where the next one starts.
-func locate(path string, tensors []format.Tensor, dataStart, fileSize int64) error {
+func locate(path string, tensors []format.Tensor, dataStart, alignment, fileSize int64) error {
 	var starts []int64
 	for i := range tensors {
 		if tensors[i].Offset += dataStart; tensors[i].Size != 0 {
@@ -117,7 +117,10 @@ func locate(path string, tensors []format.Tensor, dataStart, fileSize int64) err
 		}
 	}
 	slices.Sort(starts)
-	var end int64
+	// Forks of ggml add types, and give some quantized types' numbers to smaller ones.
+	// For those, the tensors that have a next one show the least that a value takes.
+	leastBytes := map[format.DType]float64{}
+	var last []*format.Tensor
 	for i := range tensors {
 		tensor := &tensors[i]
 		next, _ := slices.BinarySearch(starts, tensor.Offset+1)
@@ -125,20 +128,31 @@ func locate(path string, tensors []format.Tensor, dataStart, fileSize int64) err
 		case tensor.Size == 0:
 			tensor.Offset = min(tensor.Offset, fileSize)
 		case next == len(starts):
-			if tensor.Size == unknownSize {
-				tensor.Size = max(fileSize-tensor.Offset, 1)
-			}
+			last = append(last, tensor)
 		case tensor.Size == unknownSize || tensor.Offset+tensor.Size > starts[next]:
-			// Forks of ggml give some quantized types' numbers to smaller types.
 			if tensor.DType.Width() != 0 {
 				return format.Damaged(path, "has a tensor that overlaps the next one (%q)", tensor.Name)
 			}
 			tensor.Size = starts[next] - tensor.Offset
+			least := float64(max(tensor.Size-alignment, 0)) / countValues(tensor)
+			if known, seen := leastBytes[tensor.DType]; !seen || least < known {
+				leastBytes[tensor.DType] = least
+			}
 		}
-		end = max(end, tensor.Offset+tensor.Size)
 	}
-	if end > fileSize {
-		return format.Truncated(path, fileSize, end)
+	for _, tensor := range last {
+		if least, inDoubt := leastBytes[tensor.DType]; inDoubt || tensor.Size == unknownSize {
+			needed := int64(min(least*countValues(tensor), math.MaxInt64/4))
+			tensor.Size = max(fileSize-tensor.Offset, needed, 1)
+		}
+		if end := tensor.Offset + tensor.Size; end > fileSize {
+			return format.Truncated(path, fileSize, end)
+		}
 	}
 	return nil
+}
+
+func countValues(tensor *format.Tensor) float64 {
+	values, _ := format.ByteSize(tensor.Shape, 1) // applyType has checked it
+	return float64(values)
 }

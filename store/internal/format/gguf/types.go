@@ -44,6 +44,7 @@ var tensorTypes = map[uint32]tensorType{
 	39: {"MXFP4", 32, 17},
 	40: {"NVFP4", 64, 36},
 	41: {"Q1_0", 128, 18},
+	42: {"Q2_0", 64, 18},
 }
 
 // The types of metadata values that need more than skipping.

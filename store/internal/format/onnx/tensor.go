@@ -36,6 +36,11 @@ var dataTypes = map[uint64]format.DType{
 	27: "float6_e2m3fn", 28: "float6_e3m2fn",
 }
 
+// packedBits has the types of less than a byte.
+var packedBits = map[format.DType]int64{
+	"uint2": 2, "int2": 2, "uint4": 4, "int4": 4, "float4_e2m1fn": 4, "float6_e2m3fn": 6, "float6_e3m2fn": 6,
+}
+
 // tensorProto is what a TensorProto says, less its values.
 type tensorProto struct {
 	name     string
@@ -99,6 +104,9 @@ func (m *model) add(t tensorProto, name string) {
 		dtype = format.DType(fmt.Sprintf("onnx_type_%d", t.dataType))
 	}
 	size, ok := format.ByteSize(t.shape, dtype.Width())
+	if bits, packed := packedBits[dtype]; packed {
+		size, ok = format.PackedSize(t.shape, bits)
+	}
 	if !ok || t.dataType == 0 {
 		m.fail(format.Damaged(m.path, "gives tensor %q no type or an impossible shape (%v)", name, t.shape))
 	}

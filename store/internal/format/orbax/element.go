@@ -22,7 +22,7 @@ var numpyTypes = map[string]format.DType{
 // values we do not hand out because other containers pack them or lack them.
 func storedWidth(dtype format.DType) int64 {
 	switch dtype {
-	case "int2", "uint2", "int4", "uint4", "float4_e2m1fn", "float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz":
+	case "int2", "uint2", "int4", "uint4", "float4_e2m1fn":
 		return 1
 	}
 	return dtype.Width()

@@ -2,12 +2,12 @@ package orbax
 
 import (
 	"bytes"
-	"encoding/json"
 	"path"
 	"slices"
 	"strings"
 
 	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/pyjson"
 )
 
 // metadata is what _METADATA says of the saved tree of values.
@@ -51,11 +51,11 @@ func (c *checkpoint) readMetadata(found []string) error {
 	if text == nil || err != nil {
 		return err
 	}
-	if !json.Valid(text) {
+	if !pyjson.Valid(text) {
 		return badJSON(path)
 	}
 	var meta metadata
-	if json.Unmarshal(text, &meta) != nil {
+	if pyjson.Unmarshal(text, &meta) != nil {
 		return nil
 	}
 	c.dense = meta.Dense
@@ -111,7 +111,7 @@ func checkSideFile(paths listing, name string, f format.File) error {
 		return nil
 	}
 	text, err := format.ReadText(name, f)
-	if err == nil && !json.Valid(text) {
+	if err == nil && !pyjson.Valid(text) {
 		return badJSON(name)
 	}
 	return err

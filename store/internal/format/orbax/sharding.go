@@ -13,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/pyjson"
 )
 
 // shardings is a _sharding file. Its keys are the names of arrays, in base64 or
@@ -21,11 +22,11 @@ type shardings map[string]string
 
 // parseShardings returns nil for JSON of another shape.
 func parseShardings(path string, text []byte) (shardings, error) {
-	if !json.Valid(text) {
+	if !pyjson.Valid(text) {
 		return nil, badJSON(path)
 	}
 	var all shardings
-	if json.Unmarshal(text, &all) != nil {
+	if pyjson.Unmarshal(text, &all) != nil {
 		return nil, nil
 	}
 	if len(all) > format.MaxTensors {

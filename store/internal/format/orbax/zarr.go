@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/pyjson"
 )
 
 // The keys that describe an array, below its name.
@@ -77,7 +78,7 @@ func readArray(s *files, find lookup, name string) (*array, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !json.Valid(text) {
+	if !pyjson.Valid(text) {
 		return nil, a.damaged("truncated or malformed JSON")
 	}
 	if !parse(text) {
@@ -96,7 +97,7 @@ func (a *array) parseZarr2(text []byte) bool {
 		Separator     string          `json:"dimension_separator"`
 		Fill          json.RawMessage `json:"fill_value"`
 	}
-	if json.Unmarshal(text, &meta) != nil || meta.Shape == nil {
+	if pyjson.Unmarshal(text, &meta) != nil || meta.Shape == nil {
 		return false
 	}
 	a.shape, a.block, a.chunk = meta.Shape, meta.Chunks, meta.Chunks
@@ -147,7 +148,7 @@ func (a *array) parseZarr3(text []byte) bool {
 		Transformers []json.RawMessage `json:"storage_transformers"`
 		Fill         json.RawMessage   `json:"fill_value"`
 	}
-	err := json.Unmarshal(text, &meta)
+	err := pyjson.Unmarshal(text, &meta)
 	if meta.Shape == nil {
 		return false
 	}

@@ -37,6 +37,9 @@ var dtypes = map[string]format.DType{
 	"F8_E5M2": format.Float8E5M2, "F8_E5M2FNUZ": format.Float8E5M2FNUZ,
 }
 
+// packedBits has the types of less than a byte, which keep their own names.
+var packedBits = map[string]int64{"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
+
 type record struct {
 	DType   string  `json:"dtype"`
 	Shape   []int64 `json:"shape"`
@@ -153,6 +156,11 @@ func (r record) tensor(path, name string, data int64) (format.Tensor, error) {
 	tensor := format.Tensor{
 		Name: name, DType: cmp.Or(dtypes[r.DType], format.DType(r.DType)), Shape: r.Shape,
 		Offset: data + r.Offsets[0], Size: r.Offsets[1] - r.Offsets[0],
+	}
+	if bits, packed := packedBits[r.DType]; packed {
+		if size, ok := format.PackedSize(r.Shape, bits); !ok || size != tensor.Size {
+			return tensor, format.Misfit(path, tensor)
+		}
 	}
 	return tensor, format.CheckShape(path, tensor, tensor.DType.Width())
 }

@@ -4,7 +4,6 @@ package shardindex
 
 import (
 	"bytes"
-	"encoding/json"
 	"maps"
 	"path"
 	"regexp"
@@ -12,6 +11,7 @@ import (
 	"strings"
 
 	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/pyjson"
 )
 
 // Format recognises an index, and finds it damaged if shards are missing.
@@ -60,7 +60,7 @@ func Shards(name string, f format.File) ([]string, error) {
 	var index struct {
 		Shards map[string]string `json:"weight_map"`
 	}
-	if err := json.Unmarshal(text, &index); err != nil && !json.Valid(text) {
+	if err := pyjson.Unmarshal(text, &index); err != nil && !pyjson.Valid(text) {
 		return nil, format.Damaged(name, "is truncated or is not JSON (%v)", err)
 	} else if err != nil {
 		return nil, nil

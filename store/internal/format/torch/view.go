@@ -14,6 +14,12 @@ import (
 // InPickle is the note of a NumPy array that was saved beside the tensors.
 const InPickle = "is a NumPy array inside the pickle"
 
+// ownWidths has the sizes of the dtypes that only PyTorch has.
+var ownWidths = map[format.DType]int64{
+	"complex32": 4, "bcomplex32": 4, "float4_e2m1fn_x2": 1,
+	"bits1x8": 1, "bits2x4": 1, "bits4x2": 1, "bits8": 1, "bits16": 2,
+}
+
 // view is a tensor as a pickle describes it.
 type view struct {
 	name    string
@@ -94,6 +100,9 @@ func integers(v any) ([]int64, bool) {
 	return numbers, ok
 }
 
+// width is the size of an element, or 0 where that is unknown.
+func (v view) width() int64 { return max(v.dtype.Width(), ownWidths[v.dtype]) }
+
 // extent gives the range of its storage that the view reads, in bytes. It is not ok on overflow.
 func (v view) extent() (start, size int64, ok bool) {
 	if slices.Contains(v.shape, 0) {
@@ -107,8 +116,8 @@ func (v view) extent() (start, size int64, ok bool) {
 		}
 		elements += reach
 	}
-	start, startOK := format.ByteSize([]int64{v.offset + v.storage.skip}, v.dtype.Width())
-	size, sizeOK := format.ByteSize([]int64{elements}, v.dtype.Width())
+	start, startOK := format.ByteSize([]int64{v.offset + v.storage.skip}, v.width())
+	size, sizeOK := format.ByteSize([]int64{elements}, v.width())
 	return start, size, startOK && sizeOK
 }
 
@@ -133,9 +142,10 @@ func (v view) place(path string, in *storage, bigEndian bool) (format.Tensor, er
 		return absent(tensor, "lies behind a storage of an unknown type"), nil
 	}
 	start, size, ok := int64(0), in.Size, true
-	if v.dtype.Width() != 0 {
+	if v.width() != 0 {
 		start, size, ok = v.extent()
-	} else if tensor.Note == "" {
+	}
+	if v.dtype.Width() == 0 && tensor.Note == "" {
 		tensor.Note = fmt.Sprintf("has a dtype that only PyTorch has (%s)", v.dtype)
 	}
 	if in.Size == 0 && size > 0 {

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/pyjson"
 )
 
 const shardCap = 32 << 20
@@ -69,18 +70,18 @@ func Manifest(shards []Shard) ([]byte, error) {
 func Canonical(text []byte) ([]byte, error) {
 	text = bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\ufeff")))
 	var keys struct{ Metadata json.RawMessage }
-	if err := json.Unmarshal(text, &keys); err != nil {
+	if err := pyjson.Unmarshal(text, &keys); err != nil {
 		return nil, err
 	}
 	if keys.Metadata == nil { // the Python reader needs it
 		text = slices.Concat([]byte(`{"metadata":{},`), text[1:])
 	}
-	var indented bytes.Buffer
-	if err := json.Indent(&indented, text, "", "    "); err != nil {
+	indented, err := pyjson.Indent(text, "    ")
+	if err != nil {
 		return nil, err
 	}
-	ascii := make([]byte, 0, indented.Len())
-	for _, r := range indented.String() {
+	ascii := make([]byte, 0, len(indented))
+	for _, r := range string(indented) {
 		if r < 0x7f {
 			ascii = append(ascii, byte(r))
 			continue

@@ -15,6 +15,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/pyjson"
 )
 
 // Format recognises a manifest by name, and with it its shards.
@@ -99,7 +100,7 @@ func read(name string, text []byte) (parts []format.Part, sizes []int64, err err
 		return nil, nil, format.PastLimit(name, "records", uint64(n), format.MaxTensors)
 	}
 	var m manifest
-	if err := json.Unmarshal(text, &m); err != nil && !json.Valid(text) {
+	if err := pyjson.Unmarshal(text, &m); err != nil && !pyjson.Valid(text) {
 		return nil, nil, format.Damaged(name, "is truncated or is not JSON (%v)", err)
 	} else if err != nil && bytes.Contains(text, []byte(`"dataPath"`)) {
 		return nil, nil, format.Damaged(name, "is malformed (%v)", err)

@@ -10,13 +10,14 @@ import (
 
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/format/formattest"
+	"tensorfs/store/internal/pyjson"
 	"tensorfs/store/internal/testenv"
 )
 
 func TestLlamaFollowsFromThePackingRule(t *testing.T) {
 	text, err := os.ReadFile(testenv.Sample(t, "tvm/llama-2-7b-q4f16_1.ndarray-cache.json"))
 	var want manifest
-	if err != nil || json.Unmarshal(text, &want) != nil {
+	if err != nil || pyjson.Unmarshal(text, &want) != nil {
 		t.Fatal("unreadable sample", err)
 	}
 	tensors := make([]format.Tensor, 327)
@@ -59,7 +60,7 @@ func FuzzManifest(f *testing.F) {
 		if len(report.Parts) == 0 {
 			return
 		}
-		if canonical, err := Canonical(text); err != nil || !json.Valid(canonical) {
+		if canonical, err := Canonical(text); err != nil || !pyjson.Valid(canonical) {
 			t.Fatalf("an accepted manifest cannot be shown: %v", err)
 		}
 	})
