@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -39,11 +40,14 @@ TVM manifest or Orbax _sharding file.`,
 			if err != nil {
 				return err
 			}
-			if err := a.report(result, func() { printInspected(result) }); err != nil || len(result.Damage) == 0 {
+			if err := a.report(result, func() { printInspected(result) }); err != nil {
 				return err
 			}
-			for _, damage := range result.Damage {
-				warn(damage)
+			for _, flaw := range slices.Concat(result.Damage, result.Notices) {
+				warn(flaw)
+			}
+			if len(result.Damage) == 0 {
+				return nil
 			}
 			return errReported
 		}),
@@ -60,6 +64,10 @@ func inspectStored(s *store.Store, ref string) (inspected, error) {
 		return inspected{}, err
 	}
 	result := inspected{&version, tree.Inspect(), map[string]view.Availability{}}
+	// A store that cannot give back every file can still list them.
+	if result.Notices, err = tree.Flaws(); err != nil {
+		result.Notices = []string{"the files could not be checked: " + err.Error()}
+	}
 	for _, container := range containers {
 		if result.Views[container], err = view.New(s).Available(version, view.Container(container)); err != nil {
 			return inspected{}, err

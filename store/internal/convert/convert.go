@@ -10,10 +10,13 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"tensorfs/store"
 	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/format/gguf"
 	"tensorfs/store/internal/format/onnx"
+	"tensorfs/store/internal/format/sets"
 )
 
 // Container is a format in which a model's tensors can be shown.
@@ -54,14 +57,27 @@ func Tree(s *store.Store, tree *store.Tree, container Container, decode bool) (*
 		return nil, fmt.Errorf("%q is not a container: choose %s or %s", container, Safetensors, TVM)
 	}
 	c := &Conversion{Hidden: map[string]bool{}, Made: map[string]map[string]*File{}}
-	sets, err := weightsByDir(tree)
+	byDir, err := weightsByDir(tree)
 	if err != nil {
 		return nil, err
 	}
-	for _, dir := range slices.Sorted(maps.Keys(sets)) {
-		w := sets[dir]
+	files := newStored(tree)
+	flaws, err := sets.Check(files, files.parts)
+	if err != nil {
+		return nil, err
+	}
+	// Only headers tell a wrong GGUF part, and they are long. Most GGUF files are quantized and never get so far.
+	splitFlaws := sync.OnceValues(func() ([]*format.Damage, error) { return gguf.CheckSplits(files, files.parts) })
+	for _, dir := range slices.Sorted(maps.Keys(byDir)) {
+		w := byDir[dir]
 		var made map[string]*File
-		err := w.merge(container, decode)
+		err := w.setAsideFlawed(flaws)
+		if err == nil {
+			err = w.merge(container, decode)
+		}
+		if err == nil {
+			err = w.checkSplits(splitFlaws)
+		}
 		if err == nil && container == TVM {
 			made, err = asTVM(s, tree, w)
 		} else if err == nil {

@@ -163,12 +163,13 @@ func TestHalvedFloatsAreWidened(t *testing.T) {
 }
 
 func TestWhatCannotBeShownIsExplained(t *testing.T) {
+	twice := []byte(`{"weight_map": {"a": "1/w.npy", "b": "2/w.npy"}}`)
 	for want, dir := range map[string]string{
-		`both called "w"`:   Files{"1.safetensors": Safetensors(Floats("w", 1)), "2.safetensors": Safetensors(Floats("w", 2))}.Write(t),
-		"is a strided view": testenv.Sample(t, "containers/zip.pt"),
-		"lists 2.bin":       Files{"2.bin": []byte("?"), "x.npy": NPY(Floats("a", 1)), "pytorch_model.bin.index.json": []byte(`{"weight_map": {"a": "x.npy", "b": "2.bin"}}`)}.Write(t),
-		"it has no tensors": Files{"config.json": nil}.Write(t),
-		"is in the way":     Files{"w.npy": NPY(Floats("w", 1)), "model.safetensors/x": nil, "params_shard_0.bin": nil}.Write(t),
+		`both called "w"`:      Files{"1/w.npy": NPY(Floats("w", 1)), "2/w.npy": NPY(Floats("w", 2)), "w.index.json": twice}.Write(t),
+		"is a strided view":    testenv.Sample(t, "containers/zip.pt"),
+		"2.bin cannot be read": Files{"2.bin": []byte("?"), "1.bin": NPY(Floats("a", 1)), "pytorch_model.bin.index.json": []byte(`{"weight_map": {"a": "1.bin", "b": "2.bin"}}`)}.Write(t),
+		"it has no tensors":    Files{"config.json": nil}.Write(t),
+		"is in the way":        Files{"w.npy": NPY(Floats("w", 1)), "model.safetensors/x": nil, "params_shard_0.bin": nil}.Write(t),
 	} {
 		tree := NewFS(t)
 		version := Add(t, tree, "m", dir)

@@ -49,14 +49,11 @@ func (w *weights) merge(container Container, decode bool) error {
 			return err
 		}
 		for _, t := range file.tensors {
-			if err := w.conflict(t); err != nil && !fixed {
+			if err := w.conflict(t); err != nil && !w.native {
 				return err
 			}
 			w.include(t)
 		}
-	}
-	if err := w.checkShards(); err != nil && !w.native {
-		return err
 	}
 	w.replaceManifests(container)
 	w.replaceIndexes()

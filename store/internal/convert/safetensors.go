@@ -23,12 +23,19 @@ func asSafetensors(tree *store.Tree, w *weights) (map[string]*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	// transformers, diffusers and peft each look for one name.
+	return map[string]*File{w.safetensorsName(): synthesize(tree, header, tensors)}, nil
+}
+
+// safetensorsName is the one name that transformers, diffusers or peft looks for.
+func (w *weights) safetensorsName() string {
 	stem := "model"
-	for _, known := range []string{"diffusion_pytorch_model", "adapter_model"} {
-		if !slices.ContainsFunc(tensors, func(t store.Tensor) bool { return !strings.HasPrefix(path.Base(t.File), known) }) {
+	for _, known := range []string{diffusersStem, "adapter_model"} {
+		if !slices.ContainsFunc(w.tensors, func(t store.Tensor) bool { return !strings.HasPrefix(path.Base(t.File), known) }) {
 			stem = known
 		}
 	}
-	return map[string]*File{stem + safetensors.Extension: synthesize(tree, header, tensors)}, nil
+	if w.variant != "" {
+		stem += "." + w.variant
+	}
+	return stem + safetensors.Extension
 }

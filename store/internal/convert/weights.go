@@ -10,7 +10,7 @@ import (
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/format/onnx"
 	"tensorfs/store/internal/format/orbax"
-	"tensorfs/store/internal/format/shardindex"
+	"tensorfs/store/internal/format/sets"
 	"tensorfs/store/internal/format/tvm"
 )
 
@@ -24,6 +24,7 @@ type weights struct {
 	listed map[string][]string
 
 	// merge fills in the rest.
+	variant  string // of the main weights, such as "fp16"
 	tensors  []store.Tensor
 	byName   map[string]store.Tensor
 	contents map[content]bool
@@ -67,7 +68,7 @@ func weightsByDir(tree *store.Tree) (map[string]*weights, error) {
 			}
 		}
 	}
-	sets := map[string]*weights{}
+	byDir := map[string]*weights{}
 	for _, entry := range entries {
 		dir := cmp.Or(homes[entry.Path], path.Dir(entry.Path))
 		for up := entry.Path; up != "."; {
@@ -80,7 +81,7 @@ func weightsByDir(tree *store.Tree) (map[string]*weights, error) {
 				break
 			}
 		}
-		w := cmp.Or(sets[dir], &weights{dir: dir, listed: map[string][]string{}})
+		w := cmp.Or(byDir[dir], &weights{dir: dir, listed: map[string][]string{}})
 		if len(tensors[entry.Path]) > 0 {
 			w.files = append(w.files, weightFile{entry, tensors[entry.Path], sizes[entry.Path]})
 		} else if entry.Format == tvm.Format.Name || entry.Format == orbax.Format.Name {
@@ -88,19 +89,19 @@ func weightsByDir(tree *store.Tree) (map[string]*weights, error) {
 		} else if len(listed[entry.Path]) > 0 {
 			w.listed[entry.Path] = listed[entry.Path]
 		}
-		sets[dir] = w
+		byDir[dir] = w
 	}
-	for dir, w := range sets {
+	for dir, w := range byDir {
 		if len(w.files) == 0 {
-			delete(sets, dir)
+			delete(byDir, dir)
 		}
 	}
-	return sets, nil
+	return byDir, nil
 }
 
 type lister func(index string, f format.File) ([]string, error)
 
-var listers = map[string]lister{shardindex.Format.Name: shardindex.Shards, onnx.Format.Name: onnx.DataFiles}
+var listers = map[string]lister{sets.Format.Name: sets.Shards, onnx.Format.Name: onnx.DataFiles}
 
 func readList(tree *store.Tree, index string, list lister) ([]string, error) {
 	file, err := tree.Open(index)

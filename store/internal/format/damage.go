@@ -25,7 +25,19 @@ type Damage struct {
 	// Cause follows the path in a sentence: "is truncated (...)".
 	Cause string
 	Cure  string
+
+	// Missing is set where the files that are there may all be sound.
+	Missing bool
+	// Mild damage is worth a notice, but is no reason to refuse the model.
+	Mild bool
+	// Doubtful is set where the fault may lie with an index rather than the weights.
+	Doubtful bool
+	// Set has the files that are there of the set that is not whole.
+	Set []string
 }
+
+// Finding is the message without its cure.
+func (d *Damage) Finding() string { return d.Path + " " + d.Cause }
 
 func (d *Damage) Error() string {
 	return fmt.Sprintf("%s %s: %s", d.Path, d.Cause, d.Cure)
@@ -46,10 +58,17 @@ func Truncated(path string, have, want int64) *Damage {
 
 // Missing reports a file that manifest names but the model lacks.
 func Missing(path, manifest string) *Damage {
-	return Damaged(path, "is missing (%s lists it)", manifest)
+	return Lacking(path, manifest+" lists it")
+}
+
+// Lacking reports a missing file, and how we know of it.
+func Lacking(path, evidence string) *Damage {
+	return &Damage{Path: path, Cause: "is missing (" + evidence + ")", Cure: "download it, or copy it here", Missing: true}
 }
 
 // PastLimit reports a file that claims more of something, such as "tensors", than limit.
 func PastLimit(path, what string, claimed uint64, limit int64) *Damage {
-	return Damaged(path, "claims %d %s (the limit is %s)", claimed, what, humanize.Comma(limit))
+	damage := Damaged(path, "claims %d %s (the limit is %s)", claimed, what, humanize.Comma(limit))
+	damage.Cure = "if it loads, store it with --force; if not, " + Refetch
+	return damage
 }

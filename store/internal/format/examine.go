@@ -4,15 +4,17 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 )
 
 // Report is what the formats found in a model.
 type Report struct {
 	// Parts holds the files that a format understood, by path.
 	Parts map[string]Part
-	// Damage holds at most one entry a file.
-	Damage []*Damage
+	// Damage refuses the model and Mild does not. Together they hold at most one entry a file.
+	Damage, Mild []*Damage
 }
 
 var (
@@ -33,7 +35,7 @@ func Examine(dir Dir, formats []Format) (*Report, error) {
 			return nil, err
 		}
 		if size < 1024 && bytes.HasPrefix(head, lfsPointer) {
-			report.note(&Damage{path, fmt.Sprintf("is a Git LFS pointer (%d bytes)", size), "run `git lfs pull`"})
+			report.note(&Damage{Path: path, Cause: fmt.Sprintf("is a Git LFS pointer (%d bytes)", size), Cure: "run `git lfs pull`"})
 			continue
 		}
 		if !bytes.HasPrefix(head, appleDouble) {
@@ -52,7 +54,9 @@ func Examine(dir Dir, formats []Format) (*Report, error) {
 				err = PastLimit(path, "tensors with the files before it", uint64(tensors+found), MaxTensors)
 			}
 			if damage, ok := errors.AsType[*Damage](err); ok {
-				report.note(damage)
+				if !isFirstPiece(path, paths) {
+					report.note(damage)
+				}
 				heads[i] = nil
 				continue
 			} else if err != nil {
@@ -62,7 +66,36 @@ func Examine(dir Dir, formats []Format) (*Report, error) {
 			report.claim(format.Name, parts)
 		}
 	}
+	if err := report.review(dir, formats); err != nil {
+		return nil, err
+	}
 	return report, nil
+}
+
+func (r *Report) review(dir Dir, formats []Format) error {
+	for _, format := range formats {
+		if format.Review == nil {
+			continue
+		}
+		flaws, err := format.Review(dir, r.Parts)
+		if err != nil {
+			return err
+		}
+		for _, flaw := range flaws {
+			r.note(flaw)
+		}
+	}
+	return nil
+}
+
+// pieceName ends the name of the first piece of a file that was cut up, as by split(1), to fit an upload limit.
+var pieceName = regexp.MustCompile(`(?:\.part0*1of\d+|[-_.](?:split|part)[-_.]?(?:a+|0*[01])|\.(?:aa|00+[01]?))$`)
+
+// isFirstPiece reports whether a file ends early only because the next piece goes on.
+func isFirstPiece(path string, paths []string) bool {
+	at := pieceName.FindStringIndex(path)
+	i, _ := slices.BinarySearch(paths, path)
+	return at != nil && i+1 < len(paths) && strings.HasPrefix(paths[i+1], path[:at[0]+1])
 }
 
 func readHead(dir Dir, path string) (head []byte, size int64, err error) {
@@ -121,8 +154,12 @@ func union(known, more []Tensor) []Tensor {
 // pointer also looks truncated to its manifest.
 func (r *Report) note(damage *Damage) {
 	const mostNoted = 100
-	known := slices.ContainsFunc(r.Damage, func(d *Damage) bool { return d.Path == damage.Path })
-	if !known && len(r.Damage) < mostNoted {
-		r.Damage = append(r.Damage, damage)
+	list := &r.Damage
+	if damage.Mild {
+		list = &r.Mild
+	}
+	same := func(d *Damage) bool { return d.Path == damage.Path }
+	if !slices.ContainsFunc(r.Damage, same) && !slices.ContainsFunc(*list, same) && len(*list) < mostNoted {
+		*list = append(*list, damage)
 	}
 }

@@ -37,6 +37,9 @@ type Format struct {
 	// Any other error is a failure to read.
 	Parse func(dir Dir, path string, f File) ([]Part, error)
 
+	// Review, if set, looks at the model as a whole once every file has been parsed.
+	Review func(dir Dir, parts map[string]Part) ([]*Damage, error)
+
 	// Describe, if set, reads a manifest that has none of its data beside it.
 	// It tells by content, and returns no parts for any other file.
 	Describe func(path string, f File) ([]Part, error)

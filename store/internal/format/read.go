@@ -21,7 +21,7 @@ func ReadText(path string, f File) ([]byte, error) {
 	}
 	text, err := ReadAt(f, 0, f.Size())
 	if bytes.HasPrefix(text, []byte("\xff\xfe")) || bytes.HasPrefix(text, []byte("\xfe\xff")) {
-		return nil, &Damage{path, "is UTF-16 text, which its readers refuse", "save it as UTF-8"}
+		return nil, &Damage{Path: path, Cause: "is UTF-16 text, which its readers refuse", Cure: "save it as UTF-8"}
 	}
 	return bytes.TrimPrefix(text, []byte("\ufeff")), err
 }
@@ -29,7 +29,10 @@ func ReadText(path string, f File) ([]byte, error) {
 // Sibling resolves a name that manifest gives, which must stay in manifest's directory.
 func Sibling(manifest, name string) (string, error) {
 	if !filepath.IsLocal(name) {
-		return "", &Damage{manifest, "names a file outside its directory (" + name + ")", "correct the path"}
+		return "", &Damage{
+			Path: manifest, Cause: "names a file outside its directory (" + name + ")",
+			Cure: "copy that file beside it, and correct the path",
+		}
 	}
 	return path.Join(path.Dir(manifest), name), nil
 }

@@ -17,9 +17,13 @@ func notices(files *source.Tree, report *format.Report) []string {
 	for _, link := range files.Relinked {
 		notices = append(notices, "made the link "+link+" relative, so that it stays inside the model")
 	}
+	for _, damage := range report.Mild {
+		notices = append(notices, damage.Error())
+	}
+	reported := slices.Concat(report.Damage, report.Mild)
 	for _, file := range files.Paths() {
 		_, understood := report.Parts[file]
-		refused := slices.ContainsFunc(report.Damage, func(d *format.Damage) bool { return d.Path == file })
+		refused := slices.ContainsFunc(reported, func(d *format.Damage) bool { return d.Path == file })
 		if ext := path.Ext(file); !understood && !refused && (ext == ".safetensors" || ext == ".gguf") && path.Base(file)[0] != '.' {
 			notices = append(notices, file+" does not read as "+ext[1:]+"; stored as plain bytes")
 		}

@@ -3,6 +3,7 @@ package inspect
 
 import (
 	"context"
+	"slices"
 
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/object"
@@ -17,6 +18,8 @@ type Inspection struct {
 	Tensors []tensor.Tensor `json:"tensors"`
 	// Damage says why an add would refuse the files at a path.
 	Damage []string `json:"damage"`
+	// Notices name the missing and wrong parts that an add would only warn of.
+	Notices []string `json:"notices"`
 }
 
 // File is one file of an Inspection.
@@ -31,7 +34,7 @@ type File struct {
 }
 
 // empty has lists that are [] and not null in JSON.
-func empty() Inspection { return Inspection{[]File{}, []tensor.Tensor{}, []string{}} }
+func empty() Inspection { return Inspection{[]File{}, []tensor.Tensor{}, []string{}, []string{}} }
 
 // Stored describes a stored tree.
 func Stored(l *tree.Listing) Inspection {
@@ -89,7 +92,23 @@ func Files(files *source.Tree) (Inspection, error) {
 	for _, damage := range report.Damage {
 		inspection.Damage = append(inspection.Damage, damage.Error())
 	}
+	for _, damage := range report.Mild {
+		inspection.Notices = append(inspection.Notices, damage.Error())
+	}
 	return inspection, nil
+}
+
+// Flaws reads the headers of a stored tree, and says what is missing, cut or wrong in it.
+func Flaws(dir format.Dir) ([]string, error) {
+	report, err := format.Examine(dir, tensor.Formats)
+	if err != nil {
+		return nil, err
+	}
+	flaws := []string{}
+	for _, damage := range slices.Concat(report.Damage, report.Mild) {
+		flaws = append(flaws, damage.Finding())
+	}
+	return flaws, nil
 }
 
 // describeManifest returns the files that a lone manifest names, if files is one.

@@ -9,7 +9,7 @@ import (
 	"tensorfs/store/internal/format/onnx"
 	"tensorfs/store/internal/format/orbax"
 	"tensorfs/store/internal/format/safetensors"
-	"tensorfs/store/internal/format/shardindex"
+	"tensorfs/store/internal/format/sets"
 	"tensorfs/store/internal/format/torch"
 	"tensorfs/store/internal/format/tvm"
 )
@@ -23,7 +23,7 @@ var Formats = []format.Format{
 	torch.Format,
 	numpy.Format,
 	onnx.Format,
-	shardindex.Format,
+	sets.Format,
 }
 
 // WithinFile marks as absent the tensors that lie outside a file of the given size.
@@ -38,4 +38,3 @@ func WithinFile(tensors []format.Tensor, size int64) []format.Tensor {
 	}
 	return tensors
 }
-

@@ -14,12 +14,15 @@ import (
 
 // Format is the container of ggml and llama.cpp.
 var Format = format.Format{
-	Name:  "gguf",
-	Match: func(_ string, head []byte) bool { return byteOrder(head) != nil },
-	Parse: parse,
+	Name:   name,
+	Match:  func(_ string, head []byte) bool { return byteOrder(head) != nil },
+	Parse:  parse,
+	Review: CheckSplits,
 }
 
 const (
+	name = "gguf"
+
 	signatureSize = 8
 	// unknownSize stands for a size that only the next tensor's offset can tell.
 	unknownSize = -1

@@ -29,6 +29,8 @@ type header struct {
 	// decoded leaves out what was skipped, which costs neither time nor memory.
 	decoded int64
 	err     error
+	// split is filled in by metadata.
+	split split
 }
 
 func newHeader(path string, f format.File, order binary.ByteOrder) *header {
@@ -108,14 +110,37 @@ func (h *header) metadata(count uint64) (alignment int64) {
 	const shortestEntry = 8 + 4 + 1
 	alignment = defaultAlignment
 	for h.holds(count, shortestEntry); count > 0 && h.err == nil; count-- {
-		key, valueType := h.name(), h.uint32()
-		if key != "general.alignment" {
+		switch key, valueType := h.name(), h.uint32(); key {
+		case "general.alignment":
+			if alignment = int64(h.uint32()); alignment == 0 || valueType != uint32Value {
+				h.fail(format.Damaged(h.path, "has an invalid general.alignment"))
+			}
+		case "split.no":
+			h.split.number = h.count(valueType)
+		case "split.count":
+			h.split.count = h.count(valueType)
+		case "split.tensors.count":
+			h.split.tensors = h.count(valueType)
+		default:
 			h.skipValues(valueType, 1, 0)
-		} else if alignment = int64(h.uint32()); alignment == 0 || valueType != uint32Value {
-			h.fail(format.Damaged(h.path, "has an invalid general.alignment"))
 		}
 	}
 	return alignment
+}
+
+// count reads a value of two or four bytes, and passes over any other.
+func (h *header) count(valueType uint32) int64 {
+	switch valueWidths[valueType] {
+	case 2:
+		if data := h.next(2); data != nil {
+			return int64(h.order.Uint16(data))
+		}
+	case 4:
+		return int64(h.uint32())
+	default:
+		h.skipValues(valueType, 1, 0)
+	}
+	return 0
 }
 
 func (h *header) skipValues(valueType uint32, count uint64, depth int) {

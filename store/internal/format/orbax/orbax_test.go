@@ -31,6 +31,15 @@ func TestUncompressedChunkIsARegionOfItsType(t *testing.T) {
 	}
 }
 
+func TestPythonsNumbersAreNoDamage(t *testing.T) {
+	dir := oneArray(zarr2(`"dtype":"<f4","fill_value":NaN`), "0", make([]byte, 16))
+	dir[metadataFile] = []byte(listsW + `, "custom_metadata": {"loss": NaN}}`)
+	dir[stepFile] = []byte(`{"metrics": {"best": Infinity}}`)
+	if parts := examineSound(t, dir).Parts; len(parts[metadataFile].Tensors) != 1 {
+		t.Errorf("%+v", parts)
+	}
+}
+
 func TestArrayBelongsToTheNearestRoot(t *testing.T) {
 	dir := formattest.Dir{
 		"checkpoint": nil, "a/b/.zarray": zarr2(""), "group/zarr.json": []byte(`{"node_type":"group"}`),

@@ -1,0 +1,86 @@
+package convert
+
+import (
+	"errors"
+	"slices"
+
+	"tensorfs/store"
+	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/format/gguf"
+	"tensorfs/store/internal/format/tvm"
+)
+
+// stored shows a tree to the checks of package format.
+type stored struct {
+	tree  *store.Tree
+	paths []string
+	parts map[string]format.Part
+}
+
+func newStored(tree *store.Tree) *stored {
+	s := &stored{tree: tree, parts: map[string]format.Part{}}
+	for _, entry := range tree.Entries() {
+		if entry.Mode.IsRegular() {
+			s.paths = append(s.paths, entry.Path)
+			s.parts[entry.Path] = format.Part{Path: entry.Path, Format: entry.Format}
+		}
+	}
+	for _, t := range tree.Tensors() {
+		part := s.parts[t.File]
+		part.Tensors = append(part.Tensors, format.Tensor{Name: t.Name})
+		s.parts[t.File] = part
+	}
+	return s
+}
+
+// Paths implements format.Dir.
+func (s *stored) Paths() []string { return s.paths }
+
+// Open implements format.Dir.
+func (s *stored) Open(path string) (format.File, error) {
+	file, err := s.tree.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	return file, nil
+}
+
+// setAsideFlawed takes out the sets that have a missing or wrong part. It fails unless a
+// whole model remains, as what else is there would be taken for the model.
+func (w *weights) setAsideFlawed(flaws []*format.Damage) error {
+	var first error
+	for _, flaw := range flaws {
+		inSet := func(file weightFile) bool { return slices.Contains(flaw.Set, file.Path) }
+		if !slices.ContainsFunc(w.files, inSet) {
+			continue
+		}
+		if flaw.Doubtful {
+			w.notes = append(w.notes, flaw.Finding())
+			continue
+		}
+		if first == nil {
+			first = errors.New(flaw.Finding())
+		}
+		w.files = slices.DeleteFunc(w.files, inSet)
+		w.notes = append(w.notes, flaw.Finding()+", so the rest of that set stays as it is")
+	}
+	hasManifest := slices.ContainsFunc(w.files, func(file weightFile) bool { return file.Format == tvm.Format.Name })
+	if len(w.saves()) == 0 && !hasManifest {
+		return first
+	}
+	return nil
+}
+
+// checkSplits refuses merged weights that come from a flawed set of GGUF files.
+func (w *weights) checkSplits(find func() ([]*format.Damage, error)) error {
+	if w.files[0].Format != gguf.Format.Name {
+		return nil
+	}
+	flaws, err := find()
+	for _, flaw := range flaws {
+		if slices.ContainsFunc(w.files, func(file weightFile) bool { return slices.Contains(flaw.Set, file.Path) }) {
+			return errors.New(flaw.Finding())
+		}
+	}
+	return err
+}

@@ -1,0 +1,84 @@
+// Package sets checks the weights that are spread over several files: those
+// that an index lists, and those whose names number them.
+package sets
+
+import (
+	"path"
+	"slices"
+
+	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/format/safetensors"
+)
+
+// Format recognises the *.index.json of Hugging Face's libraries, and reviews every set.
+var Format = format.Format{Name: "shard-index", Match: isIndex, Parse: parseIndex, Review: Check}
+
+// A set is the files that make one save.
+type set struct {
+	// index is the file that lists the others, if there is one.
+	index string
+	// files are those that are there.
+	files []string
+	// flaw is nil for a whole set.
+	flaw *format.Damage
+}
+
+// Check returns one flaw for each set of dir that has a missing or wrong part.
+func Check(dir format.Dir, parts map[string]format.Part) ([]*format.Damage, error) {
+	all, err := indexedSets(dir, parts)
+	if err != nil {
+		return nil, err
+	}
+	// An index knows better than the names, whose totals are often off.
+	listed := map[string]bool{}
+	for _, s := range all {
+		for _, file := range s.files {
+			listed[file] = true
+		}
+	}
+	unlisted := slices.DeleteFunc(slices.Clone(dir.Paths()), func(file string) bool { return listed[file] })
+	all = slices.Concat(all, numberedSets(unlisted, parts), orphanedSets(unlisted, parts))
+
+	// No loader needs what an earlier save or another download has left beside a whole model.
+	hasWhole := map[string]bool{}
+	for _, s := range all {
+		if s.index != "" && s.flaw == nil {
+			hasWhole[path.Dir(s.index)] = true
+		}
+	}
+	for _, file := range dir.Paths() {
+		if name, ok := ParseName(file); ok && name.IsModel() && name.Kind == Single && !listed[file] {
+			hasWhole[path.Dir(file)] = true
+		}
+	}
+	var flaws []*format.Damage
+	for _, s := range all {
+		if s.flaw == nil {
+			continue
+		}
+		s.flaw.Set = s.files
+		s.flaw.Mild = s.flaw.Mild || s.index != "" && hasWhole[path.Dir(s.index)]
+		flaws = append(flaws, s.flaw)
+	}
+	return flaws, nil
+}
+
+// oddOneOut finds a file that is not of the format of the others, such as a saved error page.
+func oddOneOut(files []string, parts map[string]format.Part) *format.Damage {
+	read := slices.IndexFunc(files, func(file string) bool { return parts[file].Format != "" })
+	if read < 0 {
+		return nil
+	}
+	for _, file := range files {
+		if ext := path.Ext(file); parts[file].Format == "" {
+			flaw := format.Damaged(file, "cannot be read as %s, as the other parts of its set can", parts[files[read]].Format)
+			// The other formats have valid files that are beyond their parsers.
+			flaw.Mild = ext != safetensors.Extension && ext != ".gguf"
+			if flaw.Mild {
+				flaw.Cure = "if it does not load, " + format.Refetch
+			}
+			return flaw
+		}
+	}
+	return nil
+}
