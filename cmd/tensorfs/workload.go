@@ -33,7 +33,7 @@ func (a *app) workload() *cobra.Command {
 func (a *app) workloadImport() *cobra.Command {
 	return a.withJSON(&cobra.Command{
 		Use:   "import PATH...",
-		Short: "Import shape logs, tune logs, AutoTVM logs and CK dataset entries",
+		Short: "Import shape logs, tune logs, AutoTVM logs and CK datasets",
 		Args:  cobra.MinimumNArgs(1),
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
 			results, err := workload.Import(ctx, s, args...)
@@ -42,15 +42,15 @@ func (a *app) workloadImport() *cobra.Command {
 			}
 			return a.report(results, func() {
 				for _, im := range results {
+					for _, skipped := range im.Skipped {
+						warn(skipped.String())
+					}
 					if !im.New {
 						say("%s is imported already, as %s", im.Path, im.ID.Short())
 						continue
 					}
 					if im.Title != "" {
 						warn(fmt.Sprintf("%s: took %.60q for a title", im.Path, im.Title))
-					}
-					for _, skipped := range im.Skipped {
-						warn(skipped.String())
 					}
 					say("imported %s (%s) as %s: %s, %s", im.Path, im.Format, im.ID.Short(), count(im.Records, "record"), count(im.Workloads, "workload"))
 				}

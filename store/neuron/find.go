@@ -213,7 +213,15 @@ func judgeFiles(dir string) (Verdict, error) {
 	case verdict.State == Locked:
 		return Verdict{State: Locked, Cause: verdict.Cause + ": wait for its compile, or remove the lock if none runs"}, nil
 	}
-	return without(modulePrefix).flaw()
+	own := without(modulePrefix)
+	verdict, err := own.flaw()
+	if err != nil || verdict.State != Good || !slices.ContainsFunc(own.paths, func(name string) bool { return path.Base(name) == tracedFile }) {
+		return verdict, err
+	}
+	if gap, err := own.unmetManifest(); gap != "" || err != nil {
+		return Verdict{State: Incomplete, Cause: gap + ": export it again"}, err
+	}
+	return verdict, nil
 }
 
 func (f *finder) module(dir, key string, within *foundTree) error {

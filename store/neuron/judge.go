@@ -99,10 +99,12 @@ func (l listing) judge(key string) (Verdict, error) {
 		return Verdict{key, Failed, logCause(log)}, err
 	}
 	switch flaw.Path = key; {
-	case flaw.State != Good || l.isExport(key) && slices.ContainsFunc(l.paths, isCompiled):
+	case flaw.State != Good:
 		return flaw, nil
 	case l.isExport(key):
-		return Verdict{key, Incomplete, "it has no .neff, .neuron or .pt file"}, nil
+		if gap, err := l.exportGap(); gap != "" || err != nil {
+			return Verdict{key, Incomplete, gap + ": if no export is running, remove it and export again"}, err
+		}
 	case !l.has(neffFile) && !l.has(doneFile):
 		return Verdict{key, GraphOnly, "it has not been compiled"}, nil
 	case !l.has(neffFile):

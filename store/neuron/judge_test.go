@@ -22,6 +22,18 @@ func TestJudge(t *testing.T) {
 		t.Fatal("cannot make an archive")
 	}
 	traced := archive.String()
+	pipeline := func(without string) map[string]string {
+		files := map[string]string{
+			pipelineFile: `{"unet": ["d", "U"], "vae": ["d", "V"], "scheduler": ["d", "S"], "image_encoder": [null, null], "safety_checker": ["d", "C"]}`,
+
+			"scheduler/scheduler_config.json": "{}",
+		}
+		for _, dir := range []string{"unet/", "vae_encoder/", "vae_decoder/"} {
+			files[dir+tracedFile], files[dir+configFile] = traced, `{"neuron": {}}`
+		}
+		maps.DeleteFunc(files, func(name, _ string) bool { return without != "" && strings.HasPrefix(name, without) })
+		return files
+	}
 	for _, test := range []struct {
 		key   string
 		files map[string]string
@@ -30,7 +42,14 @@ func TestJudge(t *testing.T) {
 		{module, map[string]string{flags: "", neffFile: neff, doneFile: ""}, Good},
 		{module, map[string]string{oldFlagsFile: "", neffFile: neff}, Good},
 		{module, map[string]string{flags: "", neffFile: neff, doneFile: "", logFile: "a first try"}, Good},
-		{export, map[string]string{"unet/model.neuron": traced}, Good},
+		{export, map[string]string{"model.neuron": traced, "config.json": `{"neuron": {}, "limit": Infinity}`}, Good},
+		{export, map[string]string{"model.neuron": traced}, Incomplete},
+		{export, map[string]string{"model.neuron": traced, "config.json": `{"neur`}, Incomplete},
+		{export, map[string]string{"encoder/model.neuron": traced, "encoder/config.json": "{}"}, Incomplete},
+		{export, pipeline(""), Good},
+		{export, pipeline("unet/model.neuron"), Incomplete},
+		{export, pipeline("vae_decoder/"), Incomplete},
+		{export, pipeline("scheduler/"), Incomplete},
 		{export, map[string]string{"unet/model.neuron": traced[:len(traced)-1]}, Incomplete},
 		{export, map[string]string{"graph.neff": neff, "model.pt": traced[:2]}, Incomplete},
 		{export, map[string]string{"model.neuron": ""}, Incomplete},

@@ -75,7 +75,7 @@ func (r *reader) ckEntry(name string, content io.Reader, twins twinReader) error
 	if err := readJSON(name, content, &meta); err != nil {
 		return err
 	} else if len(meta.Files) == 0 {
-		return fmt.Errorf("%s lists no dataset_files: name a CK dataset entry, or its %s", name, ckMetaPath)
+		return foreignEntry{fmt.Errorf("%s lists no dataset_files: name a CK dataset entry, or its %s", name, ckMetaPath)}
 	}
 	r.format = CK
 	for _, file := range meta.Files {
@@ -115,7 +115,7 @@ func readCKShape(file string, tags []string, twins twinReader) (named ckShape, e
 	case err != nil && !alone:
 		return named, err
 	case incomplete && !tagged:
-		return named, fmt.Errorf("the entry's tags %.200s lack %s, and only convolutions are read", fmt.Sprintf("%q", tags), ckConvTag)
+		return named, foreignEntry{fmt.Errorf("the entry's tags %.200s lack %s, and only convolutions are read", fmt.Sprintf("%q", tags), ckConvTag)}
 	case alone && len(sizes) != 7:
 		return named, errors.New("the name is not shape-C-H-W-K-F-S-P: import the entry's directory, with its JSON files")
 	case alone:

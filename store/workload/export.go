@@ -33,6 +33,7 @@ const (
 	shapesFile     = "shapes.log"
 	withModelsFile = "shapes-with-models.log"
 	tuneFile       = "tune.log"
+	gpuTuneFile    = "gpu-tune.log"
 	autoTVMFile    = "autotvm.log"
 	skippedFile    = "skipped.txt"
 )
@@ -126,6 +127,9 @@ func (e *Export) results(w *Workload) {
 		for _, result := range v.Results {
 			if result.Task != "" {
 				e.line(autoTVMFile, result.text)
+				continue
+			} else if v.Form == gpuForm {
+				e.line(gpuTuneFile, result.text)
 				continue
 			}
 			shape, _ := logShape(w.Geometry, v.block) // it was read from this notation

@@ -32,13 +32,11 @@ type Imported struct {
 }
 
 // Import stores logs and CK entries, all or none, and tells their formats by content.
+// A CK repository stands for its entries. Those that are passed over are Skipped in the first result.
 func Import(ctx context.Context, s *store.Store, paths ...string) ([]Imported, error) {
-	results := make([]Imported, len(paths))
-	for i, path := range paths {
-		results[i].Path = path
-		if err := results[i].examine(ctx, s); err != nil {
-			return nil, err
-		}
+	results, err := examineAll(ctx, s, paths)
+	if err != nil {
+		return nil, err
 	}
 	batch, err := s.Begin()
 	if err != nil {
@@ -65,7 +63,7 @@ func (im *Imported) examine(ctx context.Context, s *store.Store) error {
 	} else if !info.IsDir() && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is a pipe or a device: save it to a file, and import that", im.Path)
 	} else if _, err := os.Stat(im.Path + "/" + ckMetaPath); info.IsDir() && err != nil {
-		return fmt.Errorf("%s is a directory but not a CK entry (%w): name the logs in it, or a repository's dataset/ENTRY", im.Path, err)
+		return fmt.Errorf("%s is a directory but not a CK entry (%w): name the logs in it, or a CK repository", im.Path, err)
 	}
 	if im.files, err = source.Walk(im.Path, nil, s.Dir()); err != nil {
 		return err

@@ -20,10 +20,11 @@ type Format string
 
 // The formats that Import tells apart.
 const (
-	ShapeLog Format = "shape log"
-	TuneLog  Format = "tune log"
-	AutoTVM  Format = "AutoTVM log"
-	CK       Format = "CK entry"
+	ShapeLog   Format = "shape log"
+	TuneLog    Format = "tune log"
+	GPUTuneLog Format = "GPU tune log"
+	AutoTVM    Format = "AutoTVM log"
+	CK         Format = "CK entry"
 )
 
 const (
@@ -55,6 +56,8 @@ type reader struct {
 	title   string
 	// foreign counts, by task, the AutoTVM records that have no Geometry.
 	foreign map[string]int
+	// begun is the result of a GPU record whose second line is next.
+	begun *Result
 }
 
 func decoded(r io.Reader) io.Reader {
@@ -92,6 +95,8 @@ func (r *reader) file(name string, content io.Reader) error {
 		return fmt.Errorf("%s:%d: the line is longer than 1 MiB, so this is not a log of workloads", name, number)
 	case err != nil:
 		return fmt.Errorf("%s: %w", name, err)
+	case r.begun != nil:
+		return fmt.Errorf("%s:%d: %w: add that, or put # before its first", name, number-1, errHalfARecord)
 	case r.format == "":
 		return fmt.Errorf("%s holds no workloads: name a shape log, a tune log, an AutoTVM log or a CK dataset entry", name)
 	}
@@ -108,6 +113,15 @@ func (r *reader) line(line string) (err error) {
 		return errCarriageReturn
 	case line == "" || line[0] == '#':
 		return nil
+	case r.begun != nil:
+		format = GPUTuneLog
+		found, err = parseGPUSecond(line, r.begun)
+		r.begun = nil
+	case (r.format == "" || r.format == GPUTuneLog) && gpuFirstLine.MatchString(line):
+		r.begun, err = parseGPUFirst(line)
+		return err
+	case line[0] != '(' && gpuSecondLine.MatchString(line):
+		return errors.New("it lacks the line before it, " + gpuFirstSyntax)
 	case r.format == "" && r.title == "" && !recordLike.MatchString(line):
 		r.title = line
 		return nil

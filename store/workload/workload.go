@@ -78,7 +78,7 @@ type Result struct {
 	Timings  []float64 `json:"timings"`
 
 	input string // an AutoTVM task with its arguments
-	text  string // the whole AutoTVM record, or what follows the shape in a tune log
+	text  string // the whole AutoTVM or GPU record, or what follows the shape in a tune log
 }
 
 func (r *Result) mean() (mean float64) {
