@@ -124,7 +124,7 @@ func (s *snapshot) read(id uint64) ([]byte, error) {
 func (s *snapshot) readPages(first, count uint64) ([]byte, error) {
 	data := make([]byte, count*pageSize)
 	if _, err := s.file.ReadAt(data, int64(first)*pageSize); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w (%w)", ErrCorrupt, err)
 	}
 	return data, s.checkCurrent()
 }

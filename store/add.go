@@ -20,7 +20,7 @@ type (
 // Add stores a directory, or one file, as the current version of a name.
 // It refuses a damaged model with ErrRefused.
 func (s *Store) Add(ctx context.Context, path string, options AddOptions) (Added, error) {
-	return ingest.Add(ctx, s.repo, s.shown, path, options)
+	return ingest.Add(ctx, s.repo.Until(ctx), s.shown, path, options)
 }
 
 // IsHubCache reports whether path is a Hugging Face cache, the directory above
@@ -32,5 +32,5 @@ func IsHubCache(path string) bool { return hubcache.Is(path) }
 // A revision keeps the files that an earlier import had of its commit.
 // options.Name is allowed only for a single repository.
 func (s *Store) AddHubCache(ctx context.Context, path string, options AddOptions) (Imported, error) {
-	return ingest.AddHubCache(ctx, s.repo, s.shown, path, options)
+	return ingest.AddHubCache(ctx, s.repo.Until(ctx), s.shown, path, options)
 }

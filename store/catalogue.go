@@ -48,9 +48,7 @@ func (s *Store) Remember(key ID, compute func() ([]byte, error)) (value []byte, 
 	if value, err = compute(); err != nil {
 		return nil, err
 	}
-	if index := s.repo.Index(); index != nil {
-		_ = index.SetMemo(key, value) // a store that cannot be written computes it again next time
-	}
+	s.repo.SetMemo(key, value)
 	return value, nil
 }
 

@@ -41,5 +41,5 @@ func (s *Store) Diff(ctx context.Context, refA, refB string) (Difference, error)
 // DiffPath reads every byte under path, and the same files from the store's
 // disk, to tell whether path may be deleted. What Add skips is not held.
 func (s *Store) DiffPath(ctx context.Context, ref, path string, options DiffOptions) (proof Proof, err error) {
-	return compare.Prove(ctx, s.repo, ref, path, options)
+	return compare.Prove(ctx, s.repo.Until(ctx), ref, path, options)
 }

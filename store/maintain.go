@@ -5,6 +5,7 @@ import (
 
 	"tensorfs/store/internal/maintain"
 	"tensorfs/store/internal/replica"
+	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/warm"
 )
 
@@ -40,13 +41,13 @@ type (
 // running adds. If it cannot find all that a version needs, it frees only what
 // cannot be that version's, and returns ErrDamaged beside its result.
 func (s *Store) GC(ctx context.Context, options GCOptions) (result Collected, err error) {
-	return maintain.GC(ctx, s.repo, options)
+	return maintain.GC(ctx, s.repo.Until(ctx), options)
 }
 
 // Verify reads every chunk and every whole file from the device, and checks their
 // hashes and the packs' parity. Damage is part of the result, not an error.
 func (s *Store) Verify(ctx context.Context, options VerifyOptions) (Verified, error) {
-	return maintain.Verify(ctx, s.repo, options)
+	return maintain.Verify(ctx, s.repo.Until(ctx), options)
 }
 
 // Repair cures what Verify finds, and gives parity to packs that have none. What
@@ -55,10 +56,10 @@ func (s *Store) Repair(ctx context.Context, from Remote, options VerifyOptions) 
 	var fetch maintain.Fetch
 	if from != nil {
 		fetch = func(ctx context.Context, layouts []ID) (int64, error) {
-			return replica.Restore(ctx, s.repo, from, layouts, options.Progress)
+			return replica.Restore(ctx, s.repo.Until(ctx), from, layouts, options.Progress)
 		}
 	}
-	return maintain.Repair(ctx, s.repo, options, fetch)
+	return maintain.Repair(ctx, s.repo.Until(ctx), options, fetch)
 }
 
 // Reindex builds the index anew from the journal and the packs. It mends
@@ -67,12 +68,23 @@ func (s *Store) Repair(ctx context.Context, from Remote, options VerifyOptions) 
 func (s *Store) Reindex() (result Reindexed, err error) { return maintain.Reindex(s.repo) }
 
 // Usage measures the store. It reads no chunk.
-func (s *Store) Usage(ctx context.Context) (Usage, error) { return maintain.Measure(ctx, s.repo) }
+// Like Models, it outlasts damage to the index or the journal.
+func (s *Store) Usage(ctx context.Context) (Usage, error) {
+	r := s.repo.Until(ctx)
+	usage, err := maintain.Measure(ctx, r)
+	if !repo.NeedsReindex(err) {
+		return usage, err
+	}
+	if r, err = r.Salvage(err); err != nil {
+		return Usage{}, err
+	}
+	return maintain.Measure(ctx, r)
+}
 
 // Warm keeps a plain copy of each file of a version, which a mount serves at
 // the speed of the disk. A copy is checked here and by Verify, not on each read.
 func (s *Store) Warm(ctx context.Context, ref string, progress Progress) (result Warmed, err error) {
-	return warm.Keep(ctx, s.repo, ref, progress)
+	return warm.Keep(ctx, s.repo.Until(ctx), ref, progress)
 }
 
 // DropWarm removes the plain copies of a version's files. Readers that have one open keep it.

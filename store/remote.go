@@ -38,7 +38,7 @@ type (
 // those only the missing chunks. Any number of stores may push at once. A push
 // that fails leaves the remote valid, and the next one goes on from there.
 func (s *Store) Push(ctx context.Context, remote Remote, options TransferOptions) (Transferred, error) {
-	return replica.Push(ctx, s.repo, remote, options)
+	return replica.Push(ctx, s.repo.Until(ctx), remote, options)
 }
 
 // Pull fetches the versions and catalogue items that the store lacks, and of
@@ -46,7 +46,7 @@ func (s *Store) Push(ctx context.Context, remote Remote, options TransferOptions
 // options names it also replaces damaged chunks. A pull that fails keeps what
 // it has fetched, until GC, and the next one goes on from there.
 func (s *Store) Pull(ctx context.Context, remote Remote, options TransferOptions) (Transferred, error) {
-	return replica.Pull(ctx, s.repo, remote, options)
+	return replica.Pull(ctx, s.repo.Until(ctx), remote, options)
 }
 
 // Attach returns the store with a remote's models and catalogue items showing

@@ -10,6 +10,7 @@
 package store
 
 import (
+	"context"
 	"time"
 
 	"tensorfs/store/internal/blobs"
@@ -52,6 +53,14 @@ func Open(dir string) (*Store, error) {
 		return nil, err
 	}
 	return &Store{r, catalog.Local(r), noUpstream{}}, nil
+}
+
+// WithContext returns the same store, except that methods without a context of
+// their own stop waiting for other processes when ctx ends. Closing one closes both.
+func (s *Store) WithContext(ctx context.Context) *Store {
+	same := *s
+	same.repo = s.repo.Until(ctx)
+	return &same
 }
 
 // Dir returns the store's directory.

@@ -83,7 +83,7 @@ func run() int {
 	return failed
 }
 
-// withStore makes the body of a command. Ctrl-C ends its context, and a second one the process.
+// withStore makes the body of a command. Ctrl-C ends its context and its waits for locks, and a second one the process.
 func (a *app) withStore(body func(ctx context.Context, s *store.Store, args []string) error) func(*cobra.Command, []string) error {
 	return func(command *cobra.Command, args []string) error {
 		if command.Flags().Changed("store") && a.storeDir == "" {
@@ -98,7 +98,7 @@ func (a *app) withStore(body func(ctx context.Context, s *store.Store, args []st
 		ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 		defer stop()
 		context.AfterFunc(ctx, stop)
-		return body(ctx, s, args)
+		return body(ctx, s.WithContext(ctx), args)
 	}
 }
 

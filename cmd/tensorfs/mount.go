@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"syscall"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -17,6 +18,9 @@ import (
 	"tensorfs/store/remote"
 	"tensorfs/store/view"
 )
+
+// lastWait is how long after a signal a mount goes on waiting for other processes.
+const lastWait = 2 * time.Second
 
 type mountOptions struct {
 	fusefs.Options
@@ -115,7 +119,11 @@ func serveMount(ctx context.Context, s *store.Store, dir string, options mountOp
 	if options.push {
 		defer delayUnmount(dir)()
 	}
-	s, detach, err := options.attach(ctx, s)
+	// A mount that is told to end still stores what has finished, unless that would keep it for long.
+	waits, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+	defer giveUp()
+	context.AfterFunc(ctx, func() { time.AfterFunc(lastWait, giveUp) })
+	s, detach, err := options.attach(ctx, s.WithContext(waits))
 	var server *fusefs.Server
 	if err == nil {
 		defer detach()

@@ -69,6 +69,8 @@ func (c *Cache) removeIfEmpty(dir string) bool {
 	return c.scratch.makeDirs(path.Dir(dir)) == nil && syscall.Rmdir(c.scratch.path(dir)) == nil
 }
 
+var errChanged = errors.New("the entry has changed")
+
 // promote commits the item that pack makes of a survey, unless the cache has changed since.
 func (c *Cache) promote(s *survey, pack func(*store.Batch, *survey) (store.Item, error)) (again bool, err error) {
 	leaveStage, err := c.scratch.lock(stageSlot)
@@ -89,17 +91,26 @@ func (c *Cache) promote(s *survey, pack func(*store.Batch, *survey) (store.Item,
 	}
 	defer batch.Close()
 	item, packErr := pack(batch, s)
-	release, err := c.scratch.lock(changeSlot)
-	if err != nil {
-		return false, err
-	}
-	defer release()
-	if !isCurrent() {
-		return true, nil
-	} else if packErr != nil || item.Kind == "" {
+	if packErr != nil || item.Kind == "" {
+		if !isCurrent() {
+			return true, nil
+		}
 		return false, packErr
 	}
-	if err := batch.Commit(func() (store.Edit, error) { return store.Edit{Set: []store.Item{item}}, nil }); err != nil {
+	// The layer is locked only once it is this commit's turn, or the whole cache would wait for that.
+	var release func()
+	err = batch.Commit(func() (edit store.Edit, err error) {
+		if release, err = c.scratch.lock(changeSlot); err == nil && !isCurrent() {
+			err = errChanged
+		}
+		return store.Edit{Set: []store.Item{item}}, err
+	})
+	if release != nil {
+		defer release()
+	}
+	if errors.Is(err, errChanged) {
+		return true, nil
+	} else if err != nil {
 		return false, err
 	}
 	err = c.scratch.remove(s.key)

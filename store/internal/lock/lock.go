@@ -1,6 +1,9 @@
 // Package lock coordinates processes through byte-range locks on one file.
 // The locks belong to an open file, so they also exclude goroutines from one
 // another, and they die with their process.
+//
+// A [File] has the plain locks. [Slots] adds what a store needs: waits that are
+// fair, say for whom and can be ended, and locks that outlast their file.
 package lock
 
 import (
@@ -52,6 +55,15 @@ func Acquire(path string, slot int64, mode Mode) (release func(), err error) {
 // Lock waits for a slot.
 func (f *File) Lock(slot int64, mode Mode) error {
 	return f.control(setAndWait, &unix.Flock_t{Type: int16(mode), Start: slot, Len: 1})
+}
+
+// TryLock takes a slot if it is free.
+func (f *File) TryLock(slot int64, mode Mode) (bool, error) {
+	err := f.control(set, &unix.Flock_t{Type: int16(mode), Start: slot, Len: 1})
+	if errors.Is(err, unix.EAGAIN) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // Unlock gives up a slot.

@@ -6,3 +6,6 @@ const (
 	setAndWait = 91
 	get        = 92
 )
+
+// holdersOf finds nobody: macOS does not tell who has a lock of an open file.
+func holdersOf([]region) []string { return nil }

@@ -12,6 +12,7 @@ import (
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/catalog"
 	"tensorfs/store/internal/fetchcache"
+	"tensorfs/store/internal/lock"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/tree"
@@ -64,6 +65,7 @@ func Attach(ctx context.Context, r *repo.Repo, remote Remote, options AttachOpti
 	for _, problem := range append(found.packs, found.records...) {
 		options.Log.Warn(problem)
 	}
+	m.stopWaiting()
 	a := &Attachment{mirror: m, options: options}
 	a.ctx, a.stop = context.WithCancel(context.WithoutCancel(ctx))
 	a.noteOutcome(err)
@@ -106,6 +108,9 @@ func (a *Attachment) refresh() {
 
 // noteOutcome remembers whether the remote answers, and logs the start and end of an outage.
 func (a *Attachment) noteOutcome(err error) {
+	if errors.Is(err, lock.ErrBusy) { // another process is filling the mirror
+		return
+	}
 	isDown := err != nil && !errors.Is(err, blobs.ErrDamaged)
 	wasDown := a.down.Swap(isDown)
 	if wasDown && !isDown {

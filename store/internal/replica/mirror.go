@@ -36,7 +36,8 @@ type mirror struct {
 	// When the last sync began, and the last that listed every record.
 	synced, listedAll time.Time
 	// failed is the last sync that did not succeed.
-	failed outage
+	failed    outage
+	impatient bool
 }
 
 // position is a mirror's index and what that was last seen to have applied.
@@ -70,7 +71,14 @@ func openMirror(local *repo.Repo, remote Remote) (*mirror, error) {
 }
 
 func (m *mirror) indexOnDisk() *tables.Index {
-	return tables.Open(&disk.Disk{Root: m.local.Disk.Path(m.dir)}, tables.File)
+	return tables.Open(&disk.Disk{Root: m.local.Disk.Path(m.dir)}, tables.File).Until(m.local.Context())
+}
+
+// stopWaiting is for a mount, whose lookups sync: from now on a sync fails rather than wait for another process.
+func (m *mirror) stopWaiting() {
+	m.impatient = true
+	at := m.current.Load()
+	m.current.Store(&position{at.index.Briefly(), at.State})
 }
 
 // state changes whenever the index has.
@@ -101,6 +109,9 @@ func (m *mirror) reset() error {
 	x, err := m.emptyIndex()
 	if err != nil {
 		return err
+	}
+	if m.impatient {
+		x = x.Briefly()
 	}
 	return m.use(x, func(state *tables.State) { *state = next })
 }

@@ -1,6 +1,7 @@
 package repo
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -50,6 +51,14 @@ func (r *Repo) write(record *journal.Record) error {
 	if err != nil {
 		return err
 	}
+	if err := r.checkLockFile(); err != nil {
+		return err
+	}
+	release, err := r.share(recordSlots + int64(record.Number))
+	if err != nil {
+		return err
+	}
+	defer release()
 	write := func() error { return journal.Write(r.Disk, record.Number, encoded) }
 	if makesRoom(record) {
 		err = r.withReserve(write)
@@ -59,7 +68,14 @@ func (r *Repo) write(record *journal.Record) error {
 	if err != nil {
 		return err
 	}
-	return r.catchUp(true)
+	if err := r.checkLockFile(); err != nil { // again, as the process may have been stopped in between
+		return err
+	}
+	err = r.catchUp(true)
+	if err != nil && errors.Is(err, r.ctx.Err()) {
+		return r.catchUp(false) // the change is made, and the next command will apply it on disk
+	}
+	return err
 }
 
 // makesRoom reports whether record is a step of rm or gc.

@@ -2,7 +2,6 @@ package repo
 
 import (
 	"tensorfs/store/internal/journal"
-	"tensorfs/store/internal/lock"
 	"tensorfs/store/internal/pack"
 )
 
@@ -36,7 +35,7 @@ func (r *Repo) create() error {
 	if err := r.makeDirs(); err != nil {
 		return err
 	}
-	release, err := r.lock(commitSlot, lock.Exclusive)
+	release, err := r.lockToCommit()
 	if err != nil {
 		return err
 	}

@@ -82,7 +82,7 @@ func (r *Repo) raise(format int) error {
 		return err
 	}
 	if _, err := r.onDisk.State(); errors.Is(err, tables.ErrMissing) { // there was no room for it
-		if err := r.rebuildMissing(); err != nil {
+		if _, err := r.rebuildMissing(); err != nil {
 			return err
 		}
 	}

@@ -2,9 +2,9 @@ package repo
 
 import (
 	"encoding/binary"
-	"errors"
-	"io/fs"
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/lock"
@@ -15,8 +15,16 @@ import (
 // lease is a shared lock on the slot that the ID's first seven bytes select.
 type leases struct {
 	mu     sync.Mutex
-	file   *lock.File
-	counts map[int64]int
+	holder *lock.Holder
+	slots  map[int64]*lease
+	// lastHome is the layout in which findHome last found a span.
+	lastHome atomic.Pointer[object.ID]
+}
+
+type lease struct {
+	count int
+	// safe is set once it is known that no gc has overlooked the lease.
+	safe atomic.Bool
 }
 
 func leaseSlot(id object.ID) int64 { return leaseSlots + int64(binary.BigEndian.Uint64(id[:])>>8) }
@@ -24,67 +32,125 @@ func leaseSlot(id object.ID) int64 { return leaseSlots + int64(binary.BigEndian.
 // leasedPrefix reverses leaseSlot as far as it can be.
 func leasedPrefix(slot int64) []byte { return binary.BigEndian.AppendUint64(nil, uint64(slot))[1:] }
 
-func (l *leases) acquire(path string, slot int64) (err error) {
+func (l *leases) acquire(slots lock.Slots, slot int64) (_ *lease, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.file == nil {
-		if l.file, err = lock.Open(path, lock.Shared); err != nil {
-			return err
+	if l.holder == nil {
+		if l.holder, err = slots.Open(); err != nil {
+			return nil, err
 		}
-		l.counts = map[int64]int{}
+		l.slots = map[int64]*lease{}
 	}
-	if l.counts[slot] == 0 {
-		if err := l.file.Lock(slot, lock.Shared); err != nil {
-			return err
+	if l.slots[slot] == nil {
+		if err := l.holder.Share(slot); err != nil {
+			return nil, err
 		}
+		l.slots[slot] = &lease{}
 	}
-	l.counts[slot]++
-	return nil
+	l.slots[slot].count++
+	return l.slots[slot], nil
 }
 
-func (l *leases) release(slot int64) {
+func (l *leases) release(slot int64, held *lease) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.file == nil {
+	if l.slots[slot] != held { // the store has been closed
 		return
 	}
-	l.counts[slot]--
-	if l.counts[slot] == 0 {
-		delete(l.counts, slot)
-		_ = l.file.Unlock(slot) // a lease that lingers only delays gc
+	if held.count--; held.count > 0 {
+		return
+	}
+	delete(l.slots, slot)
+	_ = l.holder.Unshare(slot) // a lease that lingers only delays gc
+	if len(l.slots) == 0 && !l.holder.HasFile() {
+		l.holder.Close()
+		l.holder = nil
 	}
 }
 
 func (l *leases) close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.file != nil {
-		l.file.Close()
-		l.file = nil
+	if l.holder != nil {
+		l.holder.Close()
+		l.holder, l.slots = nil, nil
 	}
 }
 
-// Lease keeps a layout or span, and all that it refers to, until release is called.
+// Lease keeps a layout or span, and all that it refers to, until release is
+// called. It does not wait for a running gc: what that may be about to take
+// counts as taken.
 func (r *Repo) Lease(key object.Key) (release func(), err error) {
 	slot := leaseSlot(key.ID)
-	err = r.leases.acquire(r.Disk.Path(lockFile), slot)
-	if errors.Is(err, fs.ErrNotExist) {
-		return func() {}, r.CheckWhole(key) // a copy that has lost its lock file, and has no writer
-	} else if err != nil {
+	held, err := r.leases.acquire(r.slots, slot)
+	if err != nil {
 		return nil, err
 	}
-	release = func() { r.leases.release(slot) }
-	// gc reads the holds before the leases. So if something holds key now, any
-	// gc that comes to think it dead will see the lease.
-	held, err := r.Latest.IsHeld(key.ID)
-	if err == nil && !held {
-		err = r.WithoutGC(func() error { return r.CheckWhole(key) })
+	release = func() { r.leases.release(slot, held) }
+	if _, err = r.Refresh(); err == nil && !held.safe.Load() {
+		err = r.checkSafe(key)
 	}
 	if err != nil {
 		release()
 		return nil, err
 	}
+	held.safe.Store(true)
 	return release, nil
+}
+
+// checkSafe fails if a gc that has not seen the new lease on key has taken any of it, or still may.
+func (r *Repo) checkSafe(key object.Key) error {
+	// gc reads the holds before the leases. So if something holds key now, any
+	// gc that comes to think it dead will see the lease.
+	if held, err := r.Indexed.IsHeld(key.ID); held || err != nil {
+		return err
+	}
+	noGC, err := r.slots.Try(gcSlot, lock.Shared)
+	if err != nil {
+		return err
+	}
+	if noGC != nil {
+		defer noGC.Close()
+		if _, err := r.Refresh(); err != nil {
+			return err
+		}
+		return r.CheckWhole(key)
+	}
+	if key.Kind != object.KindSpan {
+		return blobs.Collected(key)
+	}
+	return r.findHome(key)
+}
+
+// findHome fails unless a span is part of a layout that something holds.
+func (r *Repo) findHome(span object.Key) error {
+	load := blobs.Loader(blobs.NewCached(r.Disk, r.Indexed, r.Refresh).Load)
+	prefixes := [][]byte{nil}
+	if last := r.leases.lastHome.Load(); last != nil { // a model's tensors are mostly opened together
+		prefixes = [][]byte{last[:], nil}
+	}
+	for _, prefix := range prefixes {
+		for hold, err := range r.Indexed.Holds(prefix) {
+			if err != nil {
+				return err
+			}
+			layout, err := load.Layout(hold.Layout)
+			if err != nil && !blobs.IsLost(err) {
+				return err
+			}
+			if err == nil && hasSpan(layout, span.ID) {
+				r.leases.lastHome.Store(&hold.Layout)
+				return nil
+			}
+		}
+	}
+	return blobs.Collected(span)
+}
+
+func hasSpan(layout *object.Layout, id object.ID) bool {
+	return slices.ContainsFunc(layout.Files, func(file object.FileLayout) bool {
+		return slices.ContainsFunc(file.Spans, func(span object.Piece) bool { return span.ID == id })
+	})
 }
 
 // CheckWhole fails with ErrNotFound if gc has taken any part of key.

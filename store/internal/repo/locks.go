@@ -1,63 +1,102 @@
 package repo
 
 import (
-	"errors"
-	"io/fs"
+	"context"
+	"fmt"
+	"sync"
 
 	"tensorfs/store/internal/lock"
 )
 
-// The slots of the lock file. Leases and staging directories have a range each.
+// The slots of the lock file. Leases, staging directories and records have a range each.
 const (
 	// gcSlot is shared by whoever relies on objects that no name holds yet.
 	gcSlot = iota
 	// commitSlot is held to write a journal record or to apply one.
 	commitSlot
 
-	slotRange    = 1 << 56
+	slotRange    = lock.Range
 	leaseSlots   = 1 * slotRange
 	stagingSlots = 2 * slotRange
+	// recordSlots plus a record's number is held from before the record is written until it is applied.
+	recordSlots = 3 * slotRange
 )
 
-func (r *Repo) lock(slot int64, mode lock.Mode) (release func(), err error) {
-	return lock.Acquire(r.Disk.Path(lockFile), slot, mode)
-}
+// Until returns the same store, except that its waits for other processes end with ctx.
+func (r *Repo) Until(ctx context.Context) *Repo { return &Repo{r.shared, ctx, r.onDisk.Until(ctx)} }
 
-// heldSlots lists the slots in [from, to) that anyone has locked.
-func (r *Repo) heldSlots(from, to int64) ([]int64, error) {
-	file, err := lock.Open(r.Disk.Path(lockFile), lock.Shared)
+// Context returns the context with which waits for other processes end.
+func (r *Repo) Context() context.Context { return r.ctx }
+
+// share takes a slot that nobody ever takes exclusively.
+func (r *Repo) share(slot int64) (release func(), err error) {
+	holder, err := r.slots.Open()
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	return file.Held(from, to)
+	if err := holder.Share(slot); err != nil {
+		holder.Close()
+		return nil, err
+	}
+	return holder.Close, nil
+}
+
+// heldSlots lists the slots in [from, to) that anyone shares.
+func (r *Repo) heldSlots(from, to int64) ([]int64, error) {
+	holder, err := r.slots.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer holder.Close()
+	return holder.Held(from, to)
 }
 
 // LockToWrite prepares the store, and keeps gc away until release is called.
-func (r *Repo) LockToWrite() (release func(), err error) {
-	if err := r.Prepare(); err != nil {
-		return nil, err
-	}
-	return r.lock(gcSlot, lock.Shared)
-}
+func (r *Repo) LockToWrite() (release func(), err error) { return r.lockToChange(lock.Shared) }
 
 // LockToDelete prepares the store, and waits until nobody relies on objects
 // that no name holds. Nobody can start to until release is called.
-func (r *Repo) LockToDelete() (release func(), err error) {
+func (r *Repo) LockToDelete() (release func(), err error) { return r.lockToChange(lock.Exclusive) }
+
+func (r *Repo) lockToChange(mode lock.Mode) (release func(), err error) {
 	if err := r.Prepare(); err != nil {
 		return nil, err
 	}
-	return r.lock(gcSlot, lock.Exclusive)
+	holder, err := r.slots.Acquire(r.ctx, gcSlot, mode)
+	if err != nil {
+		return nil, err
+	}
+	if r.Format() == 1 {
+		r.changers.Store(holder, nil)
+	}
+	return sync.OnceFunc(func() {
+		r.changers.Delete(holder)
+		holder.Close()
+	}), nil
+}
+
+// checkLockFile fails if the lock file has been removed under a change that
+// began in format 1. A tensorfs that knows only that format looks nowhere else
+// for locks, so its gc may have taken what the change relies on.
+func (r *Repo) checkLockFile() error {
+	for holder := range r.changers.Range {
+		if holder.(*lock.Holder).HasFile() {
+			continue
+		}
+		if _, stillHeld := r.changers.Load(holder); stillHeld {
+			return fmt.Errorf("%s was removed while this command ran: run it again", r.slots.File)
+		}
+	}
+	return nil
 }
 
 // WithoutGC runs fn, on a fresh index, while no gc does. It needs no write access.
 func (r *Repo) WithoutGC(fn func() error) error {
-	release, err := r.lock(gcSlot, lock.Shared)
-	if err == nil {
-		defer release()
-	} else if !errors.Is(err, fs.ErrNotExist) { // without a lock file nobody is writing
+	holder, err := r.slots.Acquire(r.ctx, gcSlot, lock.Shared)
+	if err != nil {
 		return err
 	}
+	defer holder.Close()
 	if _, err := r.Refresh(); err != nil {
 		return err
 	}
@@ -67,9 +106,7 @@ func (r *Repo) WithoutGC(fn func() error) error {
 // Exclusively runs fn while nobody else commits. It refuses a store that a
 // newer program has raised since this one opened it.
 func (r *Repo) Exclusively(fn func() error) error {
-	r.replaying.Lock()
-	defer r.replaying.Unlock()
-	release, err := r.lock(commitSlot, lock.Exclusive)
+	release, err := r.lockToCommit()
 	if err != nil {
 		return err
 	}
@@ -78,4 +115,21 @@ func (r *Repo) Exclusively(fn func() error) error {
 		return err
 	}
 	return fn()
+}
+
+func (r *Repo) lockToCommit() (release func(), err error) {
+	if !r.committing.TryAcquire(1) { // unlike Acquire, it succeeds after ctx has ended
+		if err := r.committing.Acquire(r.ctx, 1); err != nil {
+			return nil, err
+		}
+	}
+	holder, err := r.slots.Acquire(r.ctx, commitSlot, lock.Exclusive)
+	if err != nil {
+		r.committing.Release(1)
+		return nil, err
+	}
+	return func() {
+		holder.Close()
+		r.committing.Release(1)
+	}, nil
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"syscall"
 
 	"tensorfs/store/internal/indexer"
 	"tensorfs/store/internal/journal"
@@ -21,20 +22,26 @@ func (r *Repo) RebuildIndex() (result indexer.Rebuilt, err error) {
 		}
 		result, err = r.replaceIndex(r.onDisk, func(indexer.Rebuilt) error { return nil })
 		result.Problems = append(mended, result.Problems...)
-		return err
+		if err != nil {
+			return err
+		}
+		return r.catchUp(true)
 	})
 	return result, err
 }
 
 // rebuildMissing makes an index for a store that has none, unless that needs the user's attention.
-func (r *Repo) rebuildMissing() error {
+func (r *Repo) rebuildMissing() (*position, error) {
 	_, err := r.replaceIndex(nil, func(result indexer.Rebuilt) error {
 		if len(result.Problems) > 0 {
-			return fmt.Errorf("%s is missing or out of date, and %s: run `tensorfs reindex`", tables.File, result.Problems[0])
+			return fmt.Errorf("%s is missing or out of date, and %s: %w", tables.File, result.Problems[0], errNeedsReindex)
 		}
 		return nil
 	})
-	return err
+	if err != nil {
+		return nil, err
+	}
+	return r.replay(r.onDisk, true)
 }
 
 // replaceIndex rebuilds the index on disk, if accept agrees. The caller holds the commit lock.
@@ -74,11 +81,8 @@ func (r *Repo) installIndex(temp string) error {
 	if err := r.Disk.Rename(temp, tables.File); err != nil {
 		return err
 	}
-	if err := r.Disk.Sync("."); err != nil {
-		return err
-	}
-	r.inMemory = nil
-	return r.replay(r.onDisk, true)
+	r.dropMemory()
+	return r.Disk.Sync(".")
 }
 
 // mendJournal restores damaged and missing records from the copies in the old index.
@@ -92,7 +96,7 @@ func (r *Repo) mendJournal() (mended []string, err error) {
 	for number := uint64(1); number <= state.Applied; number++ {
 		if _, _, err := journal.Read(r.Disk, number); err == nil {
 			continue
-		} else if !journal.IsLost(err) {
+		} else if !journal.IsLost(err) && !errors.Is(err, syscall.EIO) { // a lost sector
 			return nil, err
 		}
 		encoded, err := r.onDisk.RecordCopy(number)

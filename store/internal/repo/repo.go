@@ -5,9 +5,14 @@
 // a journal record that names them is written, and the index applies the
 // record. The second step is the commit. Whoever finds the index behind the
 // journal does the third.
+//
+// A change waits for other processes, and says so. A lookup does not: it does
+// without a record that is still being applied, and applies any other in memory
+// if a lock is not to be had.
 package repo
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,10 +20,14 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/disk"
 	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/lock"
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/tables"
 )
@@ -39,9 +48,17 @@ const (
 
 // Repo is a store's directory. Its methods may be called concurrently.
 type Repo struct {
+	*shared
+	// ctx ends the waits for other processes, those of onDisk too.
+	ctx    context.Context
+	onDisk *tables.Index
+}
+
+// shared is what a Repo has in common with those that Until makes of it.
+type shared struct {
 	Disk *disk.Disk
-	// Indexed reads the index as of the last refresh. It never waits for a
-	// commit, so it is the one to use while a commit is planned.
+	// Indexed reads the index as of the last refresh, so it is the one to use
+	// while a commit is planned.
 	Indexed tables.Reader
 	// Latest reads the index with every committed change in it.
 	Latest tables.Reader
@@ -49,13 +66,26 @@ type Repo struct {
 	// format is the store's as last read, or 0 while there is no store.
 	format atomic.Int64
 
-	onDisk   *tables.Index
-	inMemory *tables.Index // stands in while onDisk cannot be written; guarded by replaying
-	current  atomic.Pointer[position]
-	// replaying keeps this process's goroutines from piling up on the commit lock.
+	current atomic.Pointer[position]
+	// inMemory stands in while onDisk cannot be written. It is written under replaying.
+	inMemory  atomic.Pointer[tables.Index]
 	replaying sync.Mutex
+	// One goroutine at a time goes for the commit lock to write, and one to
+	// read. They are apart because the first may wait for long.
+	committing *semaphore.Weighted
+	refreshing sync.Mutex
 
-	leases leases
+	slots lock.Slots
+	// changers has a key for each holder of gcSlot that changes a store of format 1.
+	changers sync.Map
+	leases   leases
+
+	memos struct {
+		sync.Mutex
+		refused time.Time
+	}
+	salvaged  *Repo
+	salvaging sync.Mutex
 }
 
 // Open opens the store in dir. Where there is none yet it reads as empty, and
@@ -73,14 +103,15 @@ func Open(dir string, hook disk.Hook) (*Repo, error) {
 }
 
 // Reopen returns the same store with leases of its own.
-func (r *Repo) Reopen() *Repo { return newRepo(r.Disk) }
+func (r *Repo) Reopen() *Repo { return newRepo(r.Disk).Until(r.ctx) }
 
 func newRepo(d *disk.Disk) *Repo {
-	r := &Repo{Disk: d, onDisk: tables.Open(d, tables.File)}
-	r.Indexed = tables.Following(func() (*tables.Index, error) { return r.Index(), nil })
+	r := &Repo{&shared{Disk: d, committing: semaphore.NewWeighted(1)}, context.Background(), tables.Open(d, tables.File)}
+	r.slots = lock.Slots{File: d.Path(lockFile), Dir: d.Path(journal.Dir)}
+	r.Indexed = tables.Following(func() (*tables.Index, error) { return r.indexToRead(), nil })
 	r.Latest = tables.Following(func() (*tables.Index, error) {
 		_, err := r.Refresh()
-		return r.Index(), err
+		return r.indexToRead(), err
 	})
 	return r
 }

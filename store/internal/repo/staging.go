@@ -3,8 +3,6 @@ package repo
 import (
 	"math/rand/v2"
 	"strconv"
-
-	"tensorfs/store/internal/lock"
 )
 
 // Staging is a directory for files that are not yet part of the store. It is
@@ -20,7 +18,7 @@ func (r *Repo) NewStaging() (Staging, error) {
 		return Staging{}, err
 	}
 	slot := stagingSlots + rand.Int64N(slotRange)
-	release, err := r.lock(slot, lock.Shared)
+	release, err := r.share(slot)
 	if err != nil {
 		return Staging{}, err
 	}

@@ -1,13 +1,16 @@
 package tables
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"iter"
+	"path/filepath"
 
 	"tensorfs/index"
 	"tensorfs/store/internal/disk"
+	"tensorfs/store/internal/lock"
 )
 
 // File is the name of an index in its directory.
@@ -44,15 +47,36 @@ type Index struct {
 	index *index.Index
 }
 
-func wrap(x *index.Index) *Index { return &Index{Reader{x.View}, x} }
+func wrap(x *index.Index) *Index { return &Index{Reader{x.Read}, x} }
 
 // Open returns the index in the file name. It does not touch the file yet.
 func Open(d *disk.Disk, name string) *Index {
 	return wrap(&index.Index{
 		Path:         d.Path(name),
 		BeforeCommit: func() error { return d.Announce(disk.Op{Verb: disk.Commit, Path: name}) },
+	}).Until(context.Background())
+}
+
+// Until returns the same index, whose changes wait for other processes until ctx ends.
+func (x *Index) Until(ctx context.Context) *Index {
+	return x.withLock(func(dir string) (func(), error) { return lock.Flock(ctx, dir) })
+}
+
+// Briefly returns the same index, whose changes fail with lock.ErrBusy rather than wait for long.
+func (x *Index) Briefly() *Index {
+	return x.withLock(func(dir string) (func(), error) {
+		return lock.Briefly(func(ctx context.Context) (func(), error) { return lock.Flock(ctx, dir) })
 	})
 }
+
+func (x *Index) withLock(flock func(dir string) (release func(), err error)) *Index {
+	changed := *x.index
+	changed.Lock = func() (func(), error) { return flock(filepath.Dir(changed.Path)) }
+	return wrap(&changed)
+}
+
+// IsInMemory tells a result of InMemory from a file.
+func (x *Index) IsInMemory() bool { return x.index.Path == "" }
 
 // OpenUnsynced is Open for a caller that syncs the file itself.
 func OpenUnsynced(d *disk.Disk, name string) *Index {
@@ -74,8 +98,8 @@ func InMemory(from *Index) (*Index, error) {
 	return wrap(copied), nil
 }
 
-// Reader looks things up. Each call is one transaction, and a listing is
-// several: none is open while the caller's code runs.
+// Reader looks things up, and waits for no other process. Each call is one
+// transaction, and a listing is several: none is open while the caller's code runs.
 type Reader struct {
 	view func(func(*index.Tx) error) error
 }
@@ -92,7 +116,7 @@ func Following(current func() (*Index, error)) Reader {
 	}}
 }
 
-// lookUp returns what read finds in one transaction. read has no other effect.
+// lookUp returns what read finds in one transaction. read may run more than once.
 func lookUp[T any](r Reader, read func(*index.Tx) (T, error)) (value T, err error) {
 	err = r.view(func(tx *index.Tx) (err error) {
 		value, err = read(tx)
