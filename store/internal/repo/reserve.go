@@ -7,14 +7,15 @@ import (
 )
 
 // The reserve is the space that rm and gc need on a full disk. It is spent a
-// block at a time, or the index would take what the next rm needs.
+// step at a time, or the index would take what the next rm needs.
 const (
-	reserveSize  = 32 << 10
-	reserveBlock = 4 << 10
+	reserveSteps = 8
+	blockSize    = 4 << 10
 )
 
 // keepReserve fills the reserve if it can. The caller holds the commit lock.
 func (r *Repo) keepReserve() {
+	reserveSize := reserveSteps * reserveStep(r.Dir())
 	if size, err := r.Disk.SizeOf(reserveFile); err != nil || size >= reserveSize {
 		return
 	}
@@ -31,7 +32,7 @@ func (r *Repo) withReserve(write func() error) error {
 			return err
 		}
 		size, _ := r.Disk.SizeOf(reserveFile)
-		if size == 0 || r.Disk.Shrink(reserveFile, max(0, size-reserveBlock)) != nil {
+		if size == 0 || r.Disk.Shrink(reserveFile, max(0, size-reserveStep(r.Dir()))) != nil {
 			return err
 		}
 	}
