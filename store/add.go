@@ -5,6 +5,8 @@ import (
 
 	"tensorfs/store/internal/hubcache"
 	"tensorfs/store/internal/ingest"
+	"tensorfs/store/internal/move"
+	"tensorfs/store/internal/original"
 )
 
 type (
@@ -15,7 +17,17 @@ type (
 	Added = ingest.Added
 	// Imported is the result of AddHubCache: what was Added and what Skipped.
 	Imported = ingest.Imported
+
+	// Moved is the result of Move: what was Added, and what Deleted.
+	Moved = move.Moved
+	// MovedCache is the result of MoveHubCache. What is Skipped is still in the cache.
+	MovedCache = move.MovedCache
+	// Deleted counts the files and links that a move has deleted, and the bytes of the files.
+	Deleted = original.Deleted
 )
+
+// ErrNotProved occurs when Move deletes nothing, because its proof fails or leaves a doubt.
+var ErrNotProved = move.ErrNotProved
 
 // Add stores a directory, or one file, as the current version of a name.
 // It refuses a damaged model with ErrRefused.
@@ -34,3 +46,21 @@ func IsHubCache(path string) bool { return hubcache.Is(path) }
 func (s *Store) AddHubCache(ctx context.Context, path string, options AddOptions) (Imported, error) {
 	return ingest.AddHubCache(ctx, s.repo.Until(ctx), s.shown, path, options)
 }
+
+// Move is Add, and then deletes the files and links that it can prove the store
+// to hold, as DiffPath would: all of them or none. What Add left out stays, and
+// so do the targets of links. With an error it still returns what it has added.
+//
+// After an interruption, Move finishes the deletion and adds no version.
+func (s *Store) Move(ctx context.Context, path string, options AddOptions) (Moved, error) {
+	return move.Mover{Repo: s.repo, Shown: s.shown, Options: options}.Path(ctx, path)
+}
+
+// MoveHubCache is AddHubCache, and deletes each model from the cache before it
+// adds the next. One that cannot be added or proved stays whole.
+func (s *Store) MoveHubCache(ctx context.Context, path string, options AddOptions) (MovedCache, error) {
+	return move.Mover{Repo: s.repo, Shown: s.shown, Options: options}.HubCache(ctx, path)
+}
+
+// WasHubCache is IsHubCache, and also true of a cache whose models have all been moved.
+func WasHubCache(path string) bool { return hubcache.WasOne(path) }

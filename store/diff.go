@@ -22,6 +22,10 @@ type (
 	DiffOptions = compare.Options
 	// Proof is the result of DiffPath. Held says whether the path may be deleted.
 	Proof = compare.Proof
+	// CacheProof is the result of DiffHubCache.
+	CacheProof = compare.CacheProof
+	// RevisionProof is the Proof of one revision in a cache.
+	RevisionProof = compare.RevisionProof
 )
 
 // The changes. A Renamed tensor has the same bytes under another name.
@@ -39,7 +43,14 @@ func (s *Store) Diff(ctx context.Context, refA, refB string) (Difference, error)
 }
 
 // DiffPath reads every byte under path, and the same files from the store's
-// disk, to tell whether path may be deleted. What Add skips is not held.
+// device, to tell whether path may be deleted. What Add skips is not held, nor
+// is a file that has a writer. It fails if path changes meanwhile, or overlaps the store.
 func (s *Store) DiffPath(ctx context.Context, ref, path string, options DiffOptions) (proof Proof, err error) {
 	return compare.Prove(ctx, s.repo.Until(ctx), ref, path, options)
+}
+
+// DiffHubCache is DiffPath for a whole Hugging Face cache: each revision must be
+// held by the version that has its name and commit.
+func (s *Store) DiffHubCache(ctx context.Context, path string, options DiffOptions) (CacheProof, error) {
+	return compare.ProveHubCache(ctx, s.repo, path, options)
 }

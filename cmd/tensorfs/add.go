@@ -13,13 +13,16 @@ import (
 
 func (a *app) add() *cobra.Command {
 	var options store.AddOptions
+	var move bool
 	command := &cobra.Command{
 		Use:   "add PATH [NAME]",
 		Short: "Store a model directory, one file, or a Hugging Face cache",
 		Long: `Store a model directory, one file, or a Hugging Face cache.
 
 NAME defaults to the last element of PATH. Adding to a name again makes a new
-version. Each model of a cache keeps its own name.`,
+version. Each model of a cache keeps its own name.
+
+With --move it then proves that the store holds the files, and deletes them.`,
 		Args:              cobra.RangeArgs(1, 2),
 		ValidArgsFunction: a.complete(pathArg, nameArg),
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
@@ -29,23 +32,31 @@ version. Each model of a cache keeps its own name.`,
 				}
 				options.Name = args[1]
 			}
+			if move {
+				return a.movePath(ctx, s, args[0], options)
+			}
 			return a.addPath(ctx, s, args[0], options)
 		}),
 	}
 	command.Flags().StringVar(&options.Base, "base", "", "store differences from `REF` (default: each tensor finds its own base)")
 	command.Flags().StringArrayVar(&options.Exclude, "exclude", nil, "leave out what matches `GLOB`; may be repeated")
 	command.Flags().BoolVar(&options.Force, "force", false, "store a damaged model as it is")
+	command.Flags().BoolVar(&move, "move", false, "prove that the store holds the files, then delete them")
 	_ = command.RegisterFlagCompletionFunc("base", func(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 		return a.refsStarting(typed), cobra.ShellCompDirectiveNoFileComp
 	})
 	return a.withJSON(command)
 }
 
+// isOneModel reports whether a name makes path one model, even if a cache lies in it.
+func isOneModel(path string, options store.AddOptions) bool {
+	return options.Name != "" && !strings.HasPrefix(filepath.Base(path), "models--")
+}
+
 func (a *app) addPath(ctx context.Context, s *store.Store, path string, options store.AddOptions) error {
 	var finish func()
 	options.Progress, finish = progress("adding")
-	// A name makes it one model, even if a cache lies in it.
-	if store.IsHubCache(path) && (options.Name == "" || strings.HasPrefix(filepath.Base(path), "models--")) {
+	if store.IsHubCache(path) && !isOneModel(path, options) {
 		imported, err := s.AddHubCache(ctx, path, options)
 		if finish(); err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,15 +16,20 @@ import (
 func (a *app) diff() *cobra.Command {
 	var options store.DiffOptions
 	command := &cobra.Command{
-		Use:   "diff REF REF|PATH",
+		Use:   "diff REF REF|PATH | diff CACHE",
 		Short: "Compare two models, or prove that an original can be deleted",
 		Long: `Compare two models, or prove that an original can be deleted.
 
 With a PATH it reads both sides, and exits 0 only if REF gives back every file
-under PATH. A path wins over a name: write NAME@ID for the other.`,
-		Args:              cobra.ExactArgs(2),
-		ValidArgsFunction: a.complete(nameArg, nameArg|pathArg),
+under PATH. A path wins over a name: write NAME@ID for the other.
+
+With only a Hugging Face cache, it does the same for every model in that.`,
+		Args:              cobra.RangeArgs(1, 2),
+		ValidArgsFunction: a.complete(nameArg|pathArg, nameArg|pathArg),
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
+			if len(args) == 1 {
+				return a.proveCache(ctx, s, args[0], options)
+			}
 			if _, err := os.Lstat(args[1]); err == nil || store.CheckName(strings.Split(args[1], "@")[0]) != nil {
 				return a.prove(ctx, s, args[0], args[1], options)
 			}
@@ -45,6 +51,7 @@ func (a *app) prove(ctx context.Context, s *store.Store, ref, path string, optio
 	if finish(); err != nil {
 		return err
 	}
+	warnAll("", proof.Notices, proof.Doubts)
 	if proof.Held && proof.Bytes == 0 {
 		warn(path + " holds no data: if it should, it may be a disk that is not mounted")
 	}
@@ -60,6 +67,46 @@ func (a *app) prove(ctx context.Context, s *store.Store, ref, path string, optio
 		return errors.Join(refusal, fmt.Errorf("to compare with the stored model of that name, write %s", other.Ref()))
 	}
 	return refusal
+}
+
+func (a *app) proveCache(ctx context.Context, s *store.Store, path string, options store.DiffOptions) error {
+	if !store.WasHubCache(path) {
+		return usagef("%s is no Hugging Face cache, so diff needs two arguments", path)
+	}
+	var finish func()
+	options.Progress, finish = progress("comparing")
+	proof, err := s.DiffHubCache(ctx, path, options)
+	if finish(); err != nil {
+		return err
+	}
+	for _, revision := range proof.Revisions {
+		warnAll(revision.Name+": ", revision.Notices, revision.Doubts)
+	}
+	warnAll("not held: ", proof.Skipped)
+	if err := a.report(proof, func() { printCacheProof(proof, path) }); err != nil || proof.Held {
+		return err
+	}
+	return fmt.Errorf("the store does not hold everything in the cache %s: do not delete it", path)
+}
+
+func printCacheProof(proof store.CacheProof, path string) {
+	for _, revision := range proof.Revisions {
+		if revision.Held {
+			say("held %s at %.12s (%s)", revision.Name, revision.Commit, size(revision.Bytes))
+			continue
+		}
+		say("not held %s at %.12s", revision.Name, revision.Commit)
+		printDifference(revision.Difference)
+	}
+	if proof.Held {
+		say("the store holds everything in the cache %s (%s)", path, count(len(proof.Revisions), "revision"))
+	}
+}
+
+func warnAll(prefix string, lists ...[]string) {
+	for _, message := range slices.Concat(lists...) {
+		warn(prefix + message)
+	}
 }
 
 func printDifference(difference store.Difference) {

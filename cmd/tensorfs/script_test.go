@@ -2,12 +2,15 @@ package main
 
 import (
 	"encoding/binary"
+	"errors"
 	"math"
 	"os"
 	"strconv"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"tensorfs/store"
 )
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"tensorfs": main}) }
@@ -20,8 +23,24 @@ func TestScripts(t *testing.T) {
 			env.Setenv("ESC", "\x1b")
 			return nil
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"weights": weights, "exits": exits},
+		Condition: func(string) (bool, error) { return os.Getenv("CI") != "" || leavesNoDoubt(t), nil },
+		Cmds:      map[string]func(*testscript.TestScript, bool, []string){"weights": weights, "exits": exits},
 	})
+}
+
+// leavesNoDoubt is the condition [proofs]: the temporary directory is on a disk, and shows its writers.
+func leavesNoDoubt(t *testing.T) bool {
+	s, err := store.Open(t.TempDir())
+	if err != nil {
+		return false
+	}
+	defer s.Close()
+	probe := t.TempDir() + "/probe"
+	if err := os.WriteFile(probe, nil, 0o600); err != nil {
+		return false
+	}
+	_, err = s.Move(t.Context(), probe, store.AddOptions{})
+	return !errors.Is(err, store.ErrNotProved)
 }
 
 // weights FILE X Y saves the tensor w = [X, Y] as safetensors.

@@ -55,4 +55,3 @@ type FileChange struct {
 	// Note says what differs, where it is not the content.
 	Note string `json:"note,omitempty"`
 }
-

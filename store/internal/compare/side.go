@@ -114,4 +114,3 @@ func irregularity(t tensor.Tensor) string {
 	}
 	return ""
 }
-

@@ -59,7 +59,7 @@ func Add(ctx context.Context, r *repo.Repo, shown catalog.Catalog, path string, 
 	if err != nil {
 		return Added{}, err
 	}
-	a := &adder{repo: r, shown: shown, options: options, path: path, name: cmp.Or(options.Name, filepath.Base(origin))}
+	a := &adder{repo: r, shown: shown, options: options, path: path, name: NameFor(origin, options)}
 	a.mayReplace = func(was journal.Version) error {
 		if samePath(was.Source, origin) {
 			return nil
@@ -76,6 +76,9 @@ func Add(ctx context.Context, r *repo.Repo, shown catalog.Catalog, path string, 
 	}
 	return a.run(ctx)
 }
+
+// NameFor returns the name that Add gives to an absolute path.
+func NameFor(path string, options Options) string { return cmp.Or(options.Name, filepath.Base(path)) }
 
 func samePath(a, b string) bool {
 	realA, errA := filepath.EvalSymlinks(a)
@@ -98,6 +101,8 @@ type adder struct {
 
 	result Added
 }
+
+func (a *adder) folder() folder { return folder{a.path, a.options.Exclude, a.repo.Dir()} }
 
 func (a *adder) checkReplacing(before tables.History) error {
 	if a.options.Name != "" || len(before.Versions) == 0 {
@@ -122,7 +127,7 @@ func (a *adder) run(ctx context.Context) (Added, error) {
 	if err := a.checkName(); err != nil {
 		return Added{}, err
 	}
-	files, err := source.Walk(a.path, a.options.Exclude, a.repo.Dir())
+	files, err := a.folder().walk()
 	if err != nil {
 		return Added{}, err
 	}
@@ -138,11 +143,14 @@ func (a *adder) run(ctx context.Context) (Added, error) {
 	if input.Earlier, err = listingOfCommit(a.repo, a.name, a.commit); err != nil {
 		return Added{}, err
 	}
-	version, err := Store(ctx, b, input)
+	version, changes, err := a.folder().store(ctx, b, files, input)
 	if err != nil {
 		return Added{}, err
 	}
-	if err := a.checkUnchanged(files); err != nil {
+	if err := a.judge(changes...); err != nil {
+		return Added{}, err
+	}
+	if err := a.dropDamagedCopies(b, version); err != nil {
 		return Added{}, err
 	}
 	if err := ctx.Err(); err != nil {
@@ -194,14 +202,6 @@ func (a *adder) judge(damage ...*format.Damage) error {
 	return errors.Join(append(errs[:min(len(errs), mostErrors)], ErrRefused)...)
 }
 
-func (a *adder) checkUnchanged(files *source.Tree) error {
-	now, err := source.Walk(a.path, a.options.Exclude, a.repo.Dir())
-	if err != nil {
-		return err
-	}
-	return a.judge(files.Changes(now)...)
-}
-
 func (a *adder) commitVersion(b *batch.Batch, version journal.Version) error {
 	edit := func(before tables.History) (change journal.NameChange, err error) {
 		change.Add, err = a.place(before, version)
@@ -217,19 +217,16 @@ func (a *adder) commitVersion(b *batch.Batch, version journal.Version) error {
 
 // AddPlain puts a directory, or one file, into a batch as plain bytes and without a name.
 func AddPlain(ctx context.Context, r *repo.Repo, b *batch.Batch, path string, exclude []string) (catalog.Version, error) {
-	files, err := source.Walk(path, exclude, r.Dir())
+	from := folder{path, exclude, r.Dir()}
+	files, err := from.walk()
 	if err != nil {
 		return catalog.Version{}, err
 	}
-	version, err := Store(ctx, b, Input{Entries: files.Entries, Files: files})
+	version, changes, err := from.store(ctx, b, files, Input{Entries: files.Entries, Files: files})
 	if err != nil {
 		return catalog.Version{}, err
 	}
-	now, err := source.Walk(path, exclude, r.Dir())
-	if err != nil {
-		return catalog.Version{}, err
-	}
-	if changes := files.Changes(now); len(changes) > 0 {
+	if len(changes) > 0 {
 		return catalog.Version{}, changes[0]
 	}
 	return catalog.NewVersion("", version), nil

@@ -30,18 +30,15 @@ type Imported struct {
 
 // AddHubCache adds each revision of each model repository in a Hugging Face cache.
 func AddHubCache(ctx context.Context, r *repo.Repo, shown catalog.Catalog, path string, options Options) (Imported, error) {
-	cache, err := hubcache.Read(path)
+	cache, err := ReadHubCache(path, options)
 	result := Imported{[]Added{}, append([]string{}, cache.Skipped...)}
 	if err != nil {
 		return result, err
 	}
-	if options.Name != "" && len(cache.Repositories) != 1 {
-		return result, fmt.Errorf("%s is a Hugging Face cache, whose models keep their own names: leave out %q", path, options.Name)
-	}
 	for _, repository := range cache.Repositories {
 		name := cmp.Or(options.Name, repository.Name)
 		for _, revision := range repository.Revisions {
-			added, err := addRevision(ctx, &adder{repo: r, shown: shown, options: options, name: name}, revision)
+			added, err := AddRevision(ctx, r, shown, name, revision, options)
 			if ctx.Err() != nil {
 				return result, ctx.Err()
 			}
@@ -56,8 +53,18 @@ func AddHubCache(ctx context.Context, r *repo.Repo, shown catalog.Catalog, path 
 	return result, nil
 }
 
-func addRevision(ctx context.Context, a *adder, revision hubcache.Revision) (Added, error) {
-	a.path, a.commit = revision.Dir, revision.Commit
+// ReadHubCache lists a cache, and refuses a name for several models.
+func ReadHubCache(path string, options Options) (hubcache.Cache, error) {
+	cache, err := hubcache.Read(path)
+	if err == nil && options.Name != "" && len(cache.Repositories) != 1 {
+		err = fmt.Errorf("%s is a Hugging Face cache, whose models keep their own names: leave out %q", path, options.Name)
+	}
+	return cache, err
+}
+
+// AddRevision adds one revision of a cache to a name.
+func AddRevision(ctx context.Context, r *repo.Repo, shown catalog.Catalog, name string, revision hubcache.Revision, options Options) (Added, error) {
+	a := &adder{repo: r, shown: shown, options: options, name: name, path: revision.Dir, commit: revision.Commit}
 	a.mayReplace = func(was journal.Version) error {
 		if was.Commit != "" {
 			return nil

@@ -1,0 +1,118 @@
+package compare
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"tensorfs/store/internal/catalog"
+	"tensorfs/store/internal/hubcache"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/source"
+)
+
+// CacheProof says whether a Hugging Face cache may be deleted.
+type CacheProof struct {
+	// Held is set if every revision is held, and nothing is Skipped.
+	Held bool `json:"held"`
+	// Revisions has those that the store has a version of.
+	Revisions []RevisionProof `json:"revisions"`
+	// Skipped says what else the cache has that the store does not.
+	Skipped []string `json:"skipped"`
+}
+
+// RevisionProof is the proof of one revision. It lists no tensors.
+type RevisionProof struct {
+	Name   string `json:"name"`
+	Commit string `json:"commit"`
+	Proof
+}
+
+// ProveHubCache proves each revision in a cache against the version of its name and commit.
+func ProveHubCache(ctx context.Context, r *repo.Repo, path string, options Options) (proof CacheProof, err error) {
+	root, err := source.RealPath(path)
+	if err != nil {
+		return CacheProof{}, err
+	}
+	if !hubcache.WasOne(path) {
+		return CacheProof{}, fmt.Errorf("%s is no Hugging Face cache: name the model that should hold it, as in `tensorfs diff NAME PATH`", path)
+	}
+	err = WithProver(r, options, func(p *Prover) error {
+		if err := p.CheckApart(ctx, root); err != nil {
+			return err
+		}
+		cache, err := hubcache.Read(path)
+		if err != nil {
+			return err
+		}
+		proof = CacheProof{Revisions: []RevisionProof{}, Skipped: append([]string{}, cache.Skipped...)}
+		for _, repository := range cache.Repositories {
+			if err := p.compareRepository(ctx, repository, &proof); err != nil {
+				return err
+			}
+		}
+		if now, err := hubcache.Read(path); err != nil {
+			return err
+		} else if !reflect.DeepEqual(now, cache) {
+			return source.Changed(path)
+		}
+		return p.Recheck()
+	})
+	if err != nil {
+		return CacheProof{}, err
+	}
+	proof.Held = len(proof.Skipped) == 0 && !slices.ContainsFunc(proof.Revisions, func(p RevisionProof) bool { return !p.Held })
+	return proof, nil
+}
+
+func (p *Prover) compareRepository(ctx context.Context, repository hubcache.Repository, proof *CacheProof) error {
+	for _, revision := range repository.Revisions {
+		one, err := p.compareRevision(ctx, repository.Name, revision)
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if err != nil {
+			proof.Skipped = append(proof.Skipped, fmt.Sprintf("%s at %s: %v", repository.Name, revision.Commit, err))
+			continue
+		}
+		proof.Revisions = append(proof.Revisions, RevisionProof{repository.Name, revision.Commit, one})
+	}
+	return nil
+}
+
+func (p *Prover) compareRevision(ctx context.Context, name string, revision hubcache.Revision) (Proof, error) {
+	version, err := VersionOfCommit(p.repo, name, revision.Commit)
+	if err != nil {
+		return Proof{}, err
+	}
+	found, err := p.Compare(ctx, version, revision.Dir)
+	if err != nil {
+		return Proof{}, err
+	}
+	proof := found.ofAll()
+	for _, ref := range revision.Refs {
+		if !slices.Contains(version.Refs, ref) {
+			proof.Notices = append(proof.Notices, "the store does not have the ref "+ref+" for this commit, so that will not come back")
+		}
+	}
+	return proof, nil
+}
+
+// ErrNoVersion occurs when a name has no version of a commit.
+var ErrNoVersion = errors.New("the store has no version of this commit: add the cache")
+
+// VersionOfCommit returns the newest version that a name has of an upstream commit.
+func VersionOfCommit(r *repo.Repo, name, commit string) (catalog.Version, error) {
+	h, err := r.Latest.History(name)
+	if err != nil {
+		return catalog.Version{}, err
+	}
+	for _, version := range slices.Backward(h.Versions) {
+		if version.Commit == commit {
+			return catalog.NewVersion(name, version), nil
+		}
+	}
+	return catalog.Version{}, ErrNoVersion
+}

@@ -1,0 +1,153 @@
+package compare
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/catalog"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/original"
+	"tensorfs/store/internal/progress"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/tree"
+	"tensorfs/store/internal/volume"
+)
+
+// Prover compares paths with versions, and keeps watch on both. What it has
+// found stands only once Recheck has passed.
+type Prover struct {
+	repo    *repo.Repo
+	options Options
+	checker tree.Checker
+	extent  *volume.Extent
+	watcher *original.Watcher
+
+	findings []Finding
+	// sound has the stored files that have been read, as revisions share most of theirs.
+	sound map[string]bool
+}
+
+// WithProver runs fn while gc waits. The watch ends when fn returns.
+func WithProver(r *repo.Repo, options Options, fn func(*Prover) error) error {
+	return r.WithoutGC(func() error {
+		extent, err := volume.ExtentOf(r.Dir())
+		if err != nil {
+			return err
+		}
+		watcher := original.NewWatcher(r.Dir(), extent)
+		defer watcher.Close()
+		return fn(&Prover{repo: r, options: options, checker: tree.NewChecker(r), extent: extent, watcher: watcher, sound: map[string]bool{}})
+	})
+}
+
+// Finding is what Compare found. Its Proof disregards what was skipped or excluded.
+type Finding struct {
+	Proof
+	Version  catalog.Version
+	Original *original.Tree
+
+	// differs is set if the two sides have other content, and damaged if the store's cannot be read.
+	differs, damaged bool
+}
+
+// CheckApart fails if the store and a real path overlap.
+func (p *Prover) CheckApart(ctx context.Context, path string) error {
+	return p.extent.CheckApart(ctx, path)
+}
+
+// Compare reads the files under path and those of version, each from its device.
+func (p *Prover) Compare(ctx context.Context, version catalog.Version, path string) (Finding, error) {
+	stored, err := p.checker.Listing(version.Layout)
+	if err != nil {
+		return Finding{}, err
+	}
+	watched, err := p.watcher.Watch(ctx, path, p.options.Exclude)
+	if err != nil {
+		return Finding{}, err
+	}
+	entries, damage, err := p.readBoth(ctx, stored, watched)
+	if err != nil {
+		return Finding{}, err
+	}
+	attributes, err := watched.Attributes()
+	if err != nil {
+		return Finding{}, err
+	}
+	found := Finding{Version: version, Original: watched, damaged: len(damage) > 0}
+	found.Bytes, found.Tensors, found.Files = watched.Size(), []TensorChange{}, diffEntries(stored.Entries, entries)
+	found.differs = slices.ContainsFunc(found.Files, isLoss)
+	found.Files = append(found.Files, damage...)
+	for _, path := range watched.Paths() {
+		if watched.HasWriter(path) {
+			found.Files = append(found.Files, FileChange{ChangeChanged, path, "it is open for writing: wait until nothing writes to it"})
+		}
+	}
+	found.Held = !slices.ContainsFunc(found.Files, isLoss)
+	found.Notices = append([]string{}, attributes...)
+	found.Doubts = append([]string{}, watched.Doubts()...)
+	if err := checkLasting(p.repo); err != nil {
+		found.Doubts = append(found.Doubts, err.Error())
+	}
+	p.findings = append(p.findings, found)
+	return found, nil
+}
+
+// readBoth hashes each watched file that stored may hold, while it checks the stored one.
+// It returns the watched entries with those IDs, and what is damaged in the store.
+func (p *Prover) readBoth(ctx context.Context, stored *tree.Listing, watched *original.Tree) (entries object.Snapshot, damage []FileChange, err error) {
+	advance := progress.Counter(p.options.Progress, watched.Size())
+	entries = slices.Clone(watched.Entries)
+	for j, entry := range entries {
+		i, found := stored.Entries.Find(entry.Path)
+		if !found || !entry.IsFile() || !stored.Entries[i].IsFile() || stored.Entries[i].Size != entry.Size {
+			advance(entry.Size)
+			continue
+		}
+		checked := make(chan error, 1)
+		go func() { checked <- p.checkOnce(ctx, stored, i, advance) }()
+		entries[j].ID, err = watched.Hash(ctx, entry.Path)
+		checkErr := <-checked
+		switch {
+		case err != nil:
+			return nil, nil, err
+		case errors.Is(checkErr, blobs.ErrDamaged):
+			damage = append(damage, FileChange{ChangeChanged, entry.Path, checkErr.Error()})
+		case checkErr != nil:
+			return nil, nil, checkErr
+		}
+	}
+	return entries, damage, nil
+}
+
+func (p *Prover) checkOnce(ctx context.Context, stored *tree.Listing, i int, advance func(int64)) error {
+	key := fmt.Sprint(stored.Entries[i].ID, stored.Cuts[i].Spans)
+	if p.sound[key] {
+		advance(stored.Entries[i].Size)
+		return nil
+	}
+	err := checkStored(ctx, p.repo, p.checker, stored, i, advance)
+	p.sound[key] = err == nil
+	return err
+}
+
+// Recheck fails if a path has changed since it was compared, or a version has been removed.
+func (p *Prover) Recheck() error {
+	for _, found := range p.findings {
+		if err := found.Original.Recheck(); err != nil {
+			return err
+		}
+		_, err := catalog.Local(p.repo).Resolve(found.Version.Name + "@" + found.Version.Snapshot.String())
+		if errors.Is(err, blobs.ErrNotFound) {
+			return fmt.Errorf("%s was removed meanwhile: add it again", found.Version.Ref())
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// isLoss reports whether a change from the version to the path stands against deleting the path.
+func isLoss(change FileChange) bool { return change.Change != ChangeRemoved }

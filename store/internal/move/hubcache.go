@@ -1,0 +1,257 @@
+package move
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+
+	"tensorfs/store/internal/compare"
+	"tensorfs/store/internal/hubcache"
+	"tensorfs/store/internal/ingest"
+	"tensorfs/store/internal/original"
+	"tensorfs/store/internal/source"
+	"tensorfs/store/internal/volume"
+	"tensorfs/store/internal/writers"
+)
+
+// MovedCache is the result of moving a Hugging Face cache. What is Skipped is still in the cache.
+type MovedCache struct {
+	ingest.Imported
+	Deleted original.Deleted `json:"deleted"`
+}
+
+// cacheMover moves one cache.
+type cacheMover struct {
+	Mover
+	blobs  *blobLinks
+	result MovedCache
+}
+
+// HubCache moves a cache model by model, so that each makes room for the next.
+// A model that cannot be added or proved stays whole, and is listed as skipped.
+func (m Mover) HubCache(ctx context.Context, path string) (MovedCache, error) {
+	c := &cacheMover{Mover: m}
+	c.result.Added, c.result.Skipped = []ingest.Added{}, []string{}
+	err := c.run(ctx, path)
+	return c.result, err
+}
+
+func (c *cacheMover) run(ctx context.Context, path string) error {
+	root, err := source.RealPath(path)
+	if err != nil {
+		return err
+	}
+	extent, err := volume.ExtentOf(c.Repo.Dir())
+	if err != nil {
+		return err
+	}
+	if err := extent.CheckApart(ctx, root); err != nil {
+		return err
+	}
+	if err := c.prepare(ctx, path); err != nil {
+		return err
+	}
+	cache, err := ingest.ReadHubCache(path, c.Options)
+	if err != nil {
+		return err
+	}
+	if c.blobs, err = surveyLinks(ctx, root); err != nil {
+		return err
+	}
+	var emptied []string
+	for _, repository := range cache.Repositories {
+		err := c.moveRepository(ctx, repository.Dir)
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if err != nil {
+			cause := strings.ReplaceAll(err.Error(), "\n", "; ")
+			c.result.Skipped = append(c.result.Skipped, repository.Name+": "+cause)
+			continue
+		}
+		emptied = append(emptied, repository.Dir)
+	}
+	for _, dir := range slices.Concat(emptied, hubcache.Shells(path)) {
+		if err := c.pruneIfBare(dir); err != nil {
+			return err
+		}
+	}
+	return c.noteRest(path)
+}
+
+// noteRest lists what the cache still has outside any revision.
+func (c *cacheMover) noteRest(path string) error {
+	rest, err := hubcache.Read(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	c.result.Skipped = append(c.result.Skipped, rest.Skipped...)
+	return err
+}
+
+// readRepository lists one repository as it is now, since those before it may have taken hours.
+func readRepository(dir string) (hubcache.Repository, error) {
+	cache, err := hubcache.Read(dir)
+	if err != nil {
+		return hubcache.Repository{}, err
+	}
+	if len(cache.Repositories) != 1 {
+		return hubcache.Repository{}, source.Changed(dir)
+	}
+	return cache.Repositories[0], nil
+}
+
+func (c *cacheMover) moveRepository(ctx context.Context, dir string) error {
+	repository, err := readRepository(dir)
+	if err != nil {
+		return err
+	}
+	var added []*ingest.Added
+	defer func() {
+		for _, one := range added {
+			c.result.Added = append(c.result.Added, *one)
+		}
+	}()
+	var paths []string
+	for _, revision := range repository.Revisions {
+		one, err := c.addRevision(ctx, repository, revision)
+		if err != nil {
+			return fmt.Errorf("at %s: %w", revision.Commit, err)
+		}
+		added, paths = append(added, &one), append(paths, revision.Dir)
+	}
+	err = c.prove(ctx, added, paths, func(trees []*original.Tree) error {
+		if err := c.checkStill(repository, trees); err != nil {
+			return notProved(dir, err)
+		}
+		return c.deleteRevisions(ctx, dir, trees, added)
+	})
+	if err != nil {
+		return withCureForMark(err, dir)
+	}
+	return c.deleteNotes(ctx, dir)
+}
+
+// addRevision stores a revision, unless it is only what an earlier move has left of one.
+func (c *cacheMover) addRevision(ctx context.Context, repository hubcache.Repository, revision hubcache.Revision) (ingest.Added, error) {
+	name := cmp.Or(c.Options.Name, repository.Name)
+	if original.IsMarked(repository.Dir) || c.isEmptied(revision.Dir) {
+		if version, err := compare.VersionOfCommit(c.Repo, name, revision.Commit); !errors.Is(err, compare.ErrNoVersion) {
+			return resumed(version, err)
+		}
+	}
+	return ingest.AddRevision(ctx, c.Repo, c.Shown, name, revision, c.Options)
+}
+
+// checkStill fails if the repository is in use beyond its revisions' files, or lies outside the cache.
+func (c *cacheMover) checkStill(repository hubcache.Repository, trees []*original.Tree) error {
+	now, err := readRepository(repository.Dir)
+	if err != nil {
+		return err
+	}
+	if !reflect.DeepEqual(now.Revisions, repository.Revisions) {
+		return source.Changed(repository.Dir)
+	}
+	blobs, _ := os.ReadDir(filepath.Join(repository.Dir, "blobs")) // a copied cache has none
+	for _, blob := range blobs {
+		if path := filepath.Join(repository.Dir, "blobs", blob.Name()); writers.Has(path) {
+			return fmt.Errorf("%s %w: wait until the download ends", path, writers.ErrWriter)
+		}
+	}
+	dirs := []string{repository.Dir}
+	for _, t := range trees {
+		dirs = append(dirs, t.Dir())
+	}
+	for _, dir := range dirs {
+		if resolved, err := source.RealPath(dir); err != nil {
+			return err
+		} else if !isUnder(c.blobs.root, resolved) {
+			return fmt.Errorf("a link leads to %s, which lies outside the cache: move it from there", resolved)
+		}
+	}
+	return nil
+}
+
+func (c *cacheMover) deleteRevisions(ctx context.Context, dir string, trees []*original.Tree, added []*ingest.Added) error {
+	var own, targets []original.Name
+	var dirs []string
+	for _, t := range trees {
+		itsOwn, itsTargets := t.Names()
+		own, targets, dirs = append(own, itsOwn...), append(targets, itsTargets...), append(dirs, t.Directories()...)
+	}
+	dir, err := source.RealPath(dir)
+	if err != nil {
+		return err
+	}
+	going := c.blobs.free(dir, own, targets)
+	if len(added) > 0 {
+		noteTargetsThatStay(added[len(added)-1], slices.Concat(own, targets), going)
+	}
+	if err := c.count(c.Deleter.DeleteIn(ctx, dir, withManifests(going))); err != nil {
+		return err
+	}
+	return c.Deleter.Prune(dirs)
+}
+
+func (c *cacheMover) count(deleted original.Deleted, err error) error {
+	c.result.Deleted.Files += deleted.Files
+	c.result.Deleted.Bytes += deleted.Bytes
+	return err
+}
+
+// deleteNotes deletes a repository's refs and the like, once it has no snapshots that they could be about.
+func (c *cacheMover) deleteNotes(ctx context.Context, dir string) error {
+	repository, err := readRepository(dir)
+	if err != nil {
+		return err
+	}
+	resolved, err := source.RealPath(dir)
+	if err != nil {
+		return err
+	}
+	var notes []original.Name
+	for _, path := range repository.Notes {
+		parent, err := source.RealPath(filepath.Dir(path))
+		if err != nil {
+			return err
+		}
+		note, err := original.NameOf(filepath.Join(parent, filepath.Base(path)))
+		if err != nil {
+			return err
+		}
+		if isUnder(resolved, parent) {
+			notes = append(notes, note)
+		}
+	}
+	snapshots, err := os.ReadDir(filepath.Join(dir, "snapshots"))
+	if err != nil || slices.ContainsFunc(snapshots, func(e fs.DirEntry) bool { return !e.Type().IsRegular() }) {
+		return err
+	}
+	return c.count(c.Deleter.Delete(ctx, notes))
+}
+
+// pruneIfBare removes a repository that has only directories left. Any other
+// keeps them, as the client takes one without snapshots/ for corrupt.
+func (c *cacheMover) pruneIfBare(dir string) error {
+	dir, err := source.RealPath(dir)
+	if err != nil || !isUnder(c.blobs.root, dir) {
+		return nil // it is gone already, or not ours
+	}
+	var dirs []string
+	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.IsDir() {
+			dirs = nil
+			return fs.SkipAll
+		}
+		dirs = append(dirs, path)
+		return nil
+	})
+	return c.Deleter.Prune(dirs)
+}

@@ -1,0 +1,188 @@
+// Package move adds files, proves that the store holds them, and deletes what it proved.
+package move
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/catalog"
+	"tensorfs/store/internal/compare"
+	"tensorfs/store/internal/ingest"
+	"tensorfs/store/internal/maintain"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/original"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/source"
+)
+
+// ErrNotProved occurs when the proof fails, or leaves a doubt.
+var ErrNotProved = errors.New("not proved, so nothing of it was deleted")
+
+// Moved is the result of a move.
+type Moved struct {
+	ingest.Added
+	Deleted original.Deleted `json:"deleted"`
+}
+
+// Mover moves paths into one store.
+type Mover struct {
+	Repo *repo.Repo
+	// Shown is where Options.Base is looked up.
+	Shown   catalog.Catalog
+	Options ingest.Options
+	Deleter original.Deleter
+}
+
+// Path moves a directory, or one file. With an error it still returns what was added and deleted.
+func (m Mover) Path(ctx context.Context, path string) (moved Moved, err error) {
+	if err := m.prepare(ctx, path); err != nil {
+		return moved, err
+	}
+	if moved.Added, err = m.add(ctx, path); err != nil {
+		return moved, err
+	}
+	err = m.prove(ctx, []*ingest.Added{&moved.Added}, []string{path}, func(trees []*original.Tree) (err error) {
+		moved.Deleted, err = m.delete(ctx, trees[0], &moved.Added)
+		return err
+	})
+	return moved, withCureForMark(err, path)
+}
+
+// prepare refuses a link to a directory, and puts back what an interrupted move left aside.
+func (m Mover) prepare(ctx context.Context, path string) error {
+	if target, err := os.Readlink(path); err == nil {
+		if info, err := os.Stat(path); err == nil && info.IsDir() {
+			return fmt.Errorf("%s is a link to the directory %s: to move what is in there, write %s/", path, target, path)
+		}
+	}
+	return m.Deleter.Recover(ctx, path, m.Options.Exclude)
+}
+
+// add stores path, unless that is only what an earlier move has left of the name's version.
+func (m Mover) add(ctx context.Context, path string) (ingest.Added, error) {
+	if original.IsMarked(path) || m.isEmptied(path) {
+		absolute, err := filepath.Abs(path)
+		if err != nil {
+			return ingest.Added{}, err
+		}
+		h, err := catalog.Local(m.Repo).Model(ingest.NameFor(absolute, m.Options))
+		if !errors.Is(err, blobs.ErrNotFound) {
+			return resumed(catalog.NewVersion(h.Name, h.Current()), err)
+		}
+	}
+	return ingest.Add(ctx, m.Repo, m.Shown, path, m.Options)
+}
+
+func resumed(version catalog.Version, err error) (ingest.Added, error) {
+	if err != nil {
+		return ingest.Added{}, err
+	}
+	return ingest.Added{Version: version, Unchanged: true, Held: version.Size, Notices: []string{}}, nil
+}
+
+// isEmptied reports whether add would find nothing but directories.
+func (m Mover) isEmptied(path string) bool {
+	files, err := source.Walk(path, m.Options.Exclude, m.Repo.Dir())
+	return err == nil && !slices.ContainsFunc(files.Entries, func(e object.Entry) bool { return e.Type != object.Directory })
+}
+
+func withCureForMark(err error, dir string) error {
+	if !errors.Is(err, ErrNotProved) || !original.IsMarked(dir) {
+		return err
+	}
+	return errors.Join(err, fmt.Errorf("an earlier move deleted part of %s: to store the rest as it is now, remove %s", dir, original.MarkIn(dir)))
+}
+
+// prove calls then if each of paths is held by the version that was added of it.
+// gc waits, and the watch goes on, until then returns. Notices go to added.
+func (m Mover) prove(ctx context.Context, added []*ingest.Added, paths []string, then func([]*original.Tree) error) error {
+	var layouts []object.ID
+	for _, one := range added {
+		layouts = append(layouts, one.Layout)
+	}
+	// The store is about to have the only copy, and may have old packs without parity.
+	if err := maintain.Protect(ctx, m.Repo, layouts...); err != nil {
+		return err
+	}
+	options := compare.Options{Exclude: m.Options.Exclude, Progress: m.Options.Progress}
+	return compare.WithProver(m.Repo, options, func(p *compare.Prover) error {
+		var trees []*original.Tree
+		for i, path := range paths {
+			found, err := p.Compare(ctx, added[i].Version, path)
+			if err == nil {
+				err = objections(found.Proof)
+			}
+			if err != nil {
+				return notProved(path, err)
+			}
+			trees = append(trees, found.Original)
+			added[i].Notices = append(added[i].Notices, found.Notices...)
+			for _, excluded := range found.Original.Excluded {
+				added[i].Notices = append(added[i].Notices, excluded+" is excluded, and stays")
+			}
+		}
+		if err := p.Recheck(); err != nil {
+			return notProved(paths[0], err)
+		}
+		return then(trees)
+	})
+}
+
+func notProved(path string, err error) error {
+	return errors.Join(err, fmt.Errorf("%s is %w", path, ErrNotProved))
+}
+
+// objections returns the first few things that stand against deleting.
+func objections(proof compare.Proof) error {
+	const most = 10
+	var errs []error
+	for _, doubt := range proof.Doubts {
+		errs = append(errs, errors.New(doubt))
+	}
+	for _, file := range proof.Files {
+		if file.Change != compare.ChangeRemoved {
+			errs = append(errs, fmt.Errorf("%s: %s", file.Path, cmp.Or(file.Note, "the store does not have it as it is now")))
+		}
+	}
+	return errors.Join(errs[:min(len(errs), most)]...)
+}
+
+// delete deletes a tree's own files and links, and the directories that this empties.
+func (m Mover) delete(ctx context.Context, t *original.Tree, added *ingest.Added) (original.Deleted, error) {
+	own, targets := t.Names()
+	noteTargetsThatStay(added, targets, own)
+	if !t.IsDir {
+		return m.Deleter.Delete(ctx, own)
+	}
+	deleted, err := m.Deleter.DeleteIn(ctx, t.Dir(), own)
+	if err != nil {
+		return deleted, err
+	}
+	return deleted, m.Deleter.Prune(t.Directories())
+}
+
+// noteTargetsThatStay explains why less space comes free than the model has bytes.
+func noteTargetsThatStay(added *ingest.Added, targets, going []original.Name) {
+	done := pathsOf(going)
+	for _, target := range targets {
+		if info, err := os.Lstat(target.Path); !done[target.Path] && err == nil && info.Mode()&fs.ModeSymlink == 0 {
+			added.Notices = append(added.Notices, target.Path+" is the target of a link, and stays")
+		}
+		done[target.Path] = true
+	}
+}
+
+func pathsOf(names []original.Name) map[string]bool {
+	paths := map[string]bool{}
+	for _, name := range names {
+		paths[name.Path] = true
+	}
+	return paths
+}
