@@ -3,7 +3,7 @@
 package main
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -55,7 +55,8 @@ func run(dir string) error {
 		}()
 		<-stop
 	}
-	return cmp.Or(err, shell(dir, "tensorfs unmount mnt"))
+	unmountErr := shell(dir, "tensorfs unmount mnt")
+	return errors.Join(err, unmountErr)
 }
 
 // writeCheckpoints saves a model, and a copy of it with half the layers fine-tuned.
@@ -68,11 +69,13 @@ func writeCheckpoints(dir string) error {
 		}
 	}
 	for name, tensors := range map[string]map[string][]byte{"base": base, "tuned": tuned} {
-		if err := cmp.Or(
-			os.Mkdir(filepath.Join(dir, name), 0o755),
-			os.WriteFile(filepath.Join(dir, name, "model.safetensors"), harness.Safetensors(tensors), 0o644),
-			os.WriteFile(filepath.Join(dir, name, "config.json"), []byte("{\"num_hidden_layers\": 8}\n"), 0o644),
-		); err != nil {
+		if err := os.Mkdir(filepath.Join(dir, name), 0o755); err != nil {
+			return err
+		}
+		if err := os.WriteFile(filepath.Join(dir, name, "model.safetensors"), harness.Safetensors(tensors), 0o644); err != nil {
+			return err
+		}
+		if err := os.WriteFile(filepath.Join(dir, name, "config.json"), []byte("{\"num_hidden_layers\": 8}\n"), 0o644); err != nil {
 			return err
 		}
 	}

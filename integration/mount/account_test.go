@@ -3,7 +3,6 @@
 package mount
 
 import (
-	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -39,7 +38,8 @@ func newAccount(t *testing.T, id uint32, groups ...uint32) *account {
 // publicDir returns a directory that every user can enter.
 func publicDir(t *testing.T) string {
 	dir := t.TempDir()
-	must(t, errors.Join(os.Chmod(dir, 0o755), os.Chmod(filepath.Dir(dir), 0o755)))
+	must(t, os.Chmod(dir, 0o755))
+	must(t, os.Chmod(filepath.Dir(dir), 0o755))
 	return dir
 }
 

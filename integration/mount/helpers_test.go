@@ -47,7 +47,9 @@ func oddTree(t *testing.T) string {
 		"模型/naïve file.txt": []byte("UTF-8"), "caf\xe9": []byte("Latin-1"), "-line\nbreak": []byte("control"),
 		strings.Repeat("n", 255): []byte("longest"),
 	}.Write(t, dir)
-	must(t, errors.Join(os.Chmod(dir+"/run.sh", 0o755), os.Mkdir(dir+"/hollow", 0o755), os.Symlink("a/b", dir+"/link")))
+	must(t, os.Chmod(dir+"/run.sh", 0o755))
+	must(t, os.Mkdir(dir+"/hollow", 0o755))
+	must(t, os.Symlink("a/b", dir+"/link"))
 	return dir
 }
 

@@ -4,7 +4,6 @@ package mount
 
 import (
 	"bufio"
-	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -46,14 +45,20 @@ func serveHeld(how, path string) error {
 	}
 	if how == mapped {
 		// Loaders close the file and keep only the map.
-		if data, err = unix.Mmap(int(file.Fd()), 0, len(data), unix.PROT_READ, unix.MAP_SHARED); cmp.Or(err, file.Close()) != nil {
+		if data, err = unix.Mmap(int(file.Fd()), 0, len(data), unix.PROT_READ, unix.MAP_SHARED); err != nil {
+			return err
+		}
+		if err := file.Close(); err != nil {
 			return err
 		}
 		read, forget = func() error { return nil }, func() error { return unix.Madvise(data, unix.MADV_PAGEOUT) }
 	}
 	fmt.Println(how)
 	for requests := bufio.NewScanner(os.Stdin); requests.Scan(); {
-		if err := cmp.Or(forget(), read()); err != nil {
+		if err := forget(); err != nil {
+			return err
+		}
+		if err := read(); err != nil {
 			return err
 		}
 		fmt.Println(hash(data))
@@ -81,7 +86,8 @@ func startHolder(t *testing.T, command *exec.Cmd, data []byte) *holder {
 	requests, err := command.StdinPipe()
 	must(t, err)
 	answers, err := command.StdoutPipe()
-	must(t, cmp.Or(err, command.Start()))
+	must(t, err)
+	must(t, command.Start())
 	h := &holder{t, command, requests, bufio.NewReader(answers), hash(data)}
 	t.Cleanup(h.release)
 	h.expect(command.Args[1])

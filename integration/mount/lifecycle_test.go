@@ -3,7 +3,6 @@
 package mount
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -101,7 +100,9 @@ func TestMountOutlivesTheReaderOfItsOutput(t *testing.T) {
 	must(t, err)
 	mount := s.Command("mount", dir)
 	mount.Stdout, mount.Stderr = writer, writer
-	must(t, errors.Join(reader.Close(), mount.Start(), writer.Close()))
+	must(t, reader.Close())
+	must(t, mount.Start())
+	must(t, writer.Close())
 	t.Cleanup(func() {
 		_ = mount.Process.Kill()
 		_ = mount.Wait()
@@ -110,7 +111,8 @@ func TestMountOutlivesTheReaderOfItsOutput(t *testing.T) {
 	eventually(t, "it is mounted", func() bool { return isMounted(t, dir) })
 	_, err = os.ReadFile(dir + "/models/m/" + weightsFile)
 	failsWith(t, "a read that is logged", err, syscall.EIO)
-	must(t, errors.Join(mount.Process.Signal(syscall.SIGINT), mount.Wait()))
+	must(t, mount.Process.Signal(syscall.SIGINT))
+	must(t, mount.Wait())
 }
 
 func TestDaemonWithAddAndRelativePaths(t *testing.T) {

@@ -4,7 +4,6 @@
 package mount
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -96,6 +95,7 @@ func bindFUSEDevice(t *testing.T, mode os.FileMode) {
 	dir := t.TempDir()
 	systemMount(t, "tmpfs", dir, "tmpfs", 0) // the temporary directory may forbid devices
 	node := filepath.Join(dir, "fuse")
-	must(t, errors.Join(unix.Mknod(node, unix.S_IFCHR, int(stat(t, "/dev/fuse").Rdev)), os.Chmod(node, mode)))
+	must(t, unix.Mknod(node, unix.S_IFCHR, int(stat(t, "/dev/fuse").Rdev)))
+	must(t, os.Chmod(node, mode))
 	systemMount(t, node, "/dev/fuse", "", unix.MS_BIND)
 }

@@ -79,7 +79,8 @@ func TestBindMountAndOverlayAboveTheMount(t *testing.T) {
 	dir, bound, merged, layers := s.Mount().Path("models/m"), t.TempDir(), t.TempDir(), t.TempDir()
 	systemMount(t, dir, bound, "", syscall.MS_BIND)
 	systemMount(t, "tmpfs", layers, "tmpfs", 0)
-	must(t, errors.Join(os.Mkdir(layers+"/upper", 0o755), os.Mkdir(layers+"/work", 0o755)))
+	must(t, os.Mkdir(layers+"/upper", 0o755))
+	must(t, os.Mkdir(layers+"/work", 0o755))
 	must(t, unix.Mount("overlay", merged, "overlay", 0, fmt.Sprintf("lowerdir=%s,upperdir=%s/upper,workdir=%[2]s/work", dir, layers)))
 	defer func() { must(t, unix.Unmount(merged, unix.MNT_DETACH)) }()
 	// The other twin has the same content, and must keep it.

@@ -3,7 +3,6 @@
 package mount
 
 import (
-	"errors"
 	"io/fs"
 	"os"
 	"syscall"
@@ -73,7 +72,8 @@ func TestSetgidStoreIsSharedByItsGroup(t *testing.T) {
 	bindFUSEDevice(t, 0o666)
 	first, second, admin := newAccount(t, nobody, team), newAccount(t, stranger, team), newAccount(t, root)
 	store := publicDir(t)
-	must(t, errors.Join(os.Chown(store, root, team), os.Chmod(store, 0o770|fs.ModeSetgid)))
+	must(t, os.Chown(store, root, team))
+	must(t, os.Chmod(store, 0o770|fs.ModeSetgid))
 	first.store, second.store, admin.store = store, store, store
 	dir, _ := first.mount()
 	defer syscall.Umask(syscall.Umask(0o077))
@@ -89,7 +89,8 @@ func TestSetgidStoreIsSharedByItsGroup(t *testing.T) {
 func TestSetgidRemoteIsSharedByItsGroup(t *testing.T) {
 	first, second, outsider := newAccount(t, nobody, team), newAccount(t, stranger, team), newAccount(t, stranger)
 	shared := publicDir(t)
-	must(t, errors.Join(os.Chown(shared, root, team), os.Chmod(shared, 0o775|fs.ModeSetgid)))
+	must(t, os.Chown(shared, root, team))
+	must(t, os.Chmod(shared, 0o775|fs.ModeSetgid))
 	first.add("first", model(1))
 	second.add("second", model(2))
 	defer syscall.Umask(syscall.Umask(0o077))
@@ -107,7 +108,8 @@ func TestStoreOnReadOnlyMediaMounts(t *testing.T) {
 		"index behind": func(t *testing.T, store string, oldIndex []byte) { harness.Files{"index.db": oldIndex}.Write(t, store) },
 		"index cut":    func(t *testing.T, store string, _ []byte) { must(t, os.Truncate(store+"/index.db", 5000)) },
 		"no index or lock": func(t *testing.T, store string, _ []byte) {
-			must(t, errors.Join(os.Remove(store+"/index.db"), os.Remove(store+"/lock")))
+			must(t, os.Remove(store+"/index.db"))
+			must(t, os.Remove(store+"/lock"))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -115,7 +115,8 @@ func TestRecordsAreKeptAsTheyAre(t *testing.T) {
 	records := versionDir + "/0_REGISTRY/"
 	files := harness.Files{records + "0.0.25/inference/llama/org/tiny/0a.json": []byte(`{"b":  1}`), records + "0.4.5/digest/0b.json": []byte(`{"_model_id": "org/big"}`)}
 	alias, target := records+"0.4.5/llama/org/big/0b.json", "/var/tmp/cache/"+records+"0.4.5/digest/0b.json"
-	must(t, errors.Join(os.MkdirAll(filepath.Join(files.Write(t, root), path.Dir(alias)), 0o777), os.Symlink(target, filepath.Join(root, alias))))
+	must(t, os.MkdirAll(filepath.Join(files.Write(t, root), path.Dir(alias)), 0o777))
+	must(t, os.Symlink(target, filepath.Join(root, alias)))
 	equal(t, "records", importPath(s, root).Records, neuron.Count{Found: 3, New: 3})
 
 	var listed []neuron.Entry
@@ -178,7 +179,8 @@ func TestImportSkipsDownloadMetadataAndNamesDifferingCopies(t *testing.T) {
 
 func TestImportFollowsALinkedVersion(t *testing.T) {
 	root, target := t.TempDir(), finished(path.Base(module(1)), "neff").Write(t, t.TempDir())
-	must(t, errors.Join(os.Symlink(target, root+"/"+versionDir), os.Symlink(".", target+"/"+versionDir)))
+	must(t, os.Symlink(target, root+"/"+versionDir))
+	must(t, os.Symlink(".", target+"/"+versionDir))
 	for _, from := range []string{root, root + "/" + versionDir} {
 		result := importPath(harness.NewStore(t), from)
 		equal(t, "entries", result.Entries, neuron.Count{Found: 1, New: 1})

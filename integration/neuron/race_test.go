@@ -3,7 +3,6 @@
 package neuron
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -168,8 +167,10 @@ func TestUnlockedWritersDisturbNoEntry(t *testing.T) {
 		writers.Go(func() {
 			for round := range 24 {
 				dir := m.Path("neuron/cache", module(round%2))
-				err := cmp.Or(os.MkdirAll(dir, 0o777), upload(dir+"/model.hlo_module.pb", []byte("graph"), func() error { return nil }),
-					os.WriteFile(dir+"/compile_flags.json", []byte("[]"), 0o666))
+				err := os.MkdirAll(dir, 0o777)
+				if err == nil {
+					err = writeGraph(dir)
+				}
 				if graph, readErr := os.ReadFile(dir + "/model.hlo_module.pb"); err != nil || string(graph) != "graph" {
 					t.Errorf("writing: %v; reading: %q, %v", err, graph, readErr)
 				}

@@ -5,7 +5,6 @@ package neuron
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -85,7 +84,8 @@ func obtain(dir string, step func(string) error) (outcome string, err error) {
 		if outcome = "hit"; !done && err == nil {
 			outcome, err = "compiled", compile(dir, step)
 		}
-		return outcome, cmp.Or(err, os.Remove(dir+"/"+lockName))
+		unlockErr := os.Remove(dir + "/" + lockName)
+		return outcome, errors.Join(err, unlockErr)
 	}
 }
 
@@ -104,18 +104,38 @@ func lock(dir string) error {
 }
 
 func compile(dir string, step func(string) error) error {
-	nothing := func() error { return nil }
-	if err := cmp.Or(step(afterLock), upload(dir+"/model.hlo_module.pb", []byte("graph"), nothing), os.WriteFile(dir+"/compile_flags.json", []byte("[]"), 0o666)); err != nil {
+	if err := step(afterLock); err != nil {
 		return err
 	}
-	if failed, err := isThere(dir + "/model.log"); failed || err != nil {
-		return cmp.Or(err, errors.New("an earlier compile failed"))
+	if err := writeGraph(dir); err != nil {
+		return err
+	}
+	failed, err := isThere(dir + "/model.log")
+	if err != nil {
+		return err
+	}
+	if failed {
+		return errors.New("an earlier compile failed")
 	}
 	neff := harness.Weights(uint64(time.Now().UnixNano()), 300<<10) // each compile gives other bytes
 	if err := upload(dir+"/model.neff", neff, func() error { return step(inNEFF) }); err != nil {
 		return err
 	}
-	return cmp.Or(os.WriteFile(dir+"/model.done", nil, 0o666), step(afterDone), os.WriteFile(dir+"/wrapped_neff.hlo", neff[:1000], 0o666))
+	if err := os.WriteFile(dir+"/model.done", nil, 0o666); err != nil {
+		return err
+	}
+	if err := step(afterDone); err != nil {
+		return err
+	}
+	return os.WriteFile(dir+"/wrapped_neff.hlo", neff[:1000], 0o666)
+}
+
+// writeGraph writes the files that come before a compile.
+func writeGraph(dir string) error {
+	if err := upload(dir+"/model.hlo_module.pb", []byte("graph"), func() error { return nil }); err != nil {
+		return err
+	}
+	return os.WriteFile(dir+"/compile_flags.json", []byte("[]"), 0o666)
 }
 
 // upload writes by temporary file, chmod and rename.
@@ -124,8 +144,23 @@ func upload(path string, data []byte, halfway func() error) error {
 	if err != nil {
 		return err
 	}
-	write := func(part []byte) error { _, err := file.Write(part); return err }
-	return cmp.Or(write(data[:len(data)/2]), halfway(), write(data[len(data)/2:]), file.Close(), os.Chmod(file.Name(), 0o666), os.Rename(file.Name(), path))
+	defer file.Close()
+	if _, err := file.Write(data[:len(data)/2]); err != nil {
+		return err
+	}
+	if err := halfway(); err != nil {
+		return err
+	}
+	if _, err := file.Write(data[len(data)/2:]); err != nil {
+		return err
+	}
+	if err := file.Close(); err != nil {
+		return err
+	}
+	if err := os.Chmod(file.Name(), 0o666); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), path)
 }
 
 // copyOut copies a file with its mode to one place, twice.
@@ -136,11 +171,17 @@ func copyOut(path string) (data []byte, err error) {
 	}
 	defer os.RemoveAll(dir)
 	for range 2 {
-		info, statErr := os.Stat(path)
-		if data, err = os.ReadFile(path); err != nil || statErr != nil {
-			return nil, cmp.Or(err, statErr)
+		info, err := os.Stat(path)
+		if err != nil {
+			return nil, err
 		}
-		if err := cmp.Or(os.WriteFile(dir+"/neff", data, 0o666), os.Chmod(dir+"/neff", info.Mode())); err != nil {
+		if data, err = os.ReadFile(path); err != nil {
+			return nil, err
+		}
+		if err := os.WriteFile(dir+"/neff", data, 0o666); err != nil {
+			return nil, err
+		}
+		if err := os.Chmod(dir+"/neff", info.Mode()); err != nil {
 			return nil, err
 		}
 	}
@@ -160,10 +201,12 @@ type worker struct {
 func startWorker(t *testing.T, m *harness.Mount, pauseAt string, keys ...string) *worker {
 	t.Helper()
 	w := &worker{t: t, command: exec.Command("/proc/self/exe", append([]string{runtimeArg, m.Path("neuron/cache"), pauseAt}, keys...)...)}
-	input, err1 := w.command.StdinPipe()
-	output, err2 := w.command.StdoutPipe()
+	input, err := w.command.StdinPipe()
+	must(t, err)
+	output, err := w.command.StdoutPipe()
+	must(t, err)
 	w.input, w.output, w.command.Stderr = input, bufio.NewReader(output), &w.stderr
-	must(t, cmp.Or(err1, err2, w.command.Start()))
+	must(t, w.command.Start())
 	t.Cleanup(func() {
 		_ = w.command.Process.Kill()
 		_ = w.command.Wait()

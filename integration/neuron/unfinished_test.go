@@ -4,7 +4,6 @@ package neuron
 
 import (
 	"encoding/binary"
-	"errors"
 	"maps"
 	"os"
 	"path/filepath"
@@ -37,7 +36,8 @@ func TestUnfinishedEntryGivesWayToAStoredOne(t *testing.T) {
 	}
 	importPath(s, good.Write(t, t.TempDir()))
 	touched := filepath.Join(cache, module(2), "touched")
-	must(t, errors.Join(os.WriteFile(touched, nil, 0o666), os.RemoveAll(touched)))
+	must(t, os.WriteFile(touched, nil, 0o666))
+	must(t, os.RemoveAll(touched))
 	eventually(t, "the stored entries show", func() bool {
 		for name := range good {
 			if !exists(filepath.Join(cache, name)) {

@@ -45,7 +45,10 @@ func start(s *harness.Store, flags ...string) *server {
 	defer log.Close()
 	command.Stderr = log
 	pipe, err := command.StdoutPipe()
-	if err = cmp.Or(err, command.Start()); err != nil {
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := command.Start(); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {

@@ -160,7 +160,10 @@ func (s *Store) MountOn(dir string, flags ...string) *Mount {
 	defer log.Close()
 	m.Command.Stderr = log
 	stdout, err := m.Command.StdoutPipe()
-	if err = cmp.Or(err, m.Command.Start()); err != nil {
+	if err != nil {
+		s.T.Fatal(err)
+	}
+	if err := m.Command.Start(); err != nil {
 		s.T.Fatal(err)
 	}
 	s.T.Cleanup(func() {
@@ -189,7 +192,10 @@ func (m *Mount) Log() string {
 
 // Stop presses Ctrl-C and waits for the process.
 func (m *Mount) Stop() error {
-	return cmp.Or(m.Command.Process.Signal(syscall.SIGINT), m.Command.Wait())
+	if err := m.Command.Process.Signal(syscall.SIGINT); err != nil {
+		return err
+	}
+	return m.Command.Wait()
 }
 
 // Kill leaves a dead mount behind.
