@@ -83,6 +83,9 @@ func hold(t *testing.T, how, path string, data []byte) *holder {
 
 func startHolder(t *testing.T, command *exec.Cmd, data []byte) *holder {
 	t.Helper()
+	// Go preempts with a signal every 10 ms, and a signal starts a page fault over. A fault on
+	// a damaged page would never end in SIGBUS where the mount takes longer than that to refuse it.
+	command.Env = append(command.Environ(), "GODEBUG=asyncpreemptoff=1")
 	requests, err := command.StdinPipe()
 	must(t, err)
 	answers, err := command.StdoutPipe()
