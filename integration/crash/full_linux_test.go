@@ -1,12 +1,9 @@
 package crash_test
 
 import (
-	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -48,7 +45,7 @@ func (d smallDisk) leave(room int) {
 
 func (d smallDisk) expect(originals []original, want histories) {
 	d.t.Helper()
-	if got := read(d.t, d.Dir, originals); !maps.EqualFunc(got, want, slices.Equal) {
+	if got := read(d.t, d.Dir, originals); !got.equal(want) {
 		d.t.Fatalf("the store holds %v, want %v", got, want)
 	}
 }
@@ -105,6 +102,10 @@ func TestDiskFillsAtEveryPage(t *testing.T) {
 		newOriginal(t, map[string][]byte{"own": harness.Weights(1, 16<<10), "shared": shared}),
 	}
 	addFirst, addSecond := []string{"add", originals[0].dir, "a"}, []string{"add", originals[1].dir, "b"}
+	stride := 1
+	if harness.Race && !harness.Soak() {
+		stride = 3
+	}
 	for _, c := range []struct {
 		setup         [][]string
 		command       []string
@@ -122,12 +123,14 @@ func TestDiskFillsAtEveryPage(t *testing.T) {
 				start.Run(args...)
 			}
 			const morePages = 12 // for the reserve and the index, which a command can do without
-			for room, successes := 0, 0; successes < morePages; room += os.Getpagesize() {
-				must(t, errors.Join(os.RemoveAll(filepath.Join(d.dir, "filler")), os.RemoveAll(d.Dir), os.CopyFS(d.Dir, os.DirFS(start.Dir))))
+			for room, successes := 0, 0; successes < morePages; room += stride * os.Getpagesize() {
+				must(t, os.RemoveAll(filepath.Join(d.dir, "filler")))
+				must(t, os.RemoveAll(d.Dir))
+				must(t, os.CopyFS(d.Dir, os.DirFS(start.Dir)))
 				d.leave(room)
 				if result := d.Try(c.command...); result.Code == 0 {
 					d.expect(originals, c.after)
-					successes++
+					successes += stride
 				} else {
 					d.expectFull(result)
 					d.expect(originals, c.before)

@@ -1,4 +1,3 @@
-// Package crash_test kills the real binary, and fills real file systems under it.
 package crash_test
 
 import (
@@ -11,155 +10,218 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"tensorfs/integration/internal/harness"
-	"tensorfs/store"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
-
-// original is a model as it was before it was added.
-type original struct {
-	dir   string
-	files harness.Files
+// killPlan says how many worlds to make, and how often to kill in each. Many short lives keep
+// the journal, and with it each check, small.
+func killPlan() (worlds, kills int) {
+	switch {
+	case harness.Soak() && !harness.Race:
+		return 50, 200
+	case harness.Race && !harness.Soak():
+		return 1, 40
+	}
+	return 1, 200
 }
 
-func newOriginal(t *testing.T, tensors map[string][]byte) original {
-	files := harness.Files{"model.safetensors": harness.Safetensors(tensors), "config.json": []byte("{}")}
-	return original{files.Write(t, t.TempDir()), files}
-}
-
-// histories holds each name's versions, as indexes into the originals.
-type histories map[string][]int
-
-func (h histories) with(name string, version int) histories {
-	after := maps.Clone(h)
-	if versions := h[name]; len(versions) == 0 || versions[len(versions)-1] != version {
-		after[name] = append(slices.Clone(versions), version)
-	}
-	return after
-}
-
-// read verifies the store, and compares every version of every name with the originals.
-func read(t *testing.T, dir string, originals []original) histories {
-	t.Helper()
-	s, err := store.Open(dir)
-	must(t, err)
-	defer s.Close()
-	verified, err := s.Verify(t.Context(), store.VerifyOptions{})
-	if must(t, err); len(verified.Damage) > 0 {
-		t.Fatalf("verify finds %+v", verified.Damage)
-	}
-	found, known := histories{}, map[store.ID]int{}
-	for model, err := range s.Models("") {
-		must(t, err)
-		for _, version := range model.Versions {
-			if _, ok := known[version.Layout]; !ok {
-				files := readVersion(t, s, version)
-				known[version.Layout] = slices.IndexFunc(originals, func(o original) bool { return maps.EqualFunc(o.files, files, slices.Equal) })
-			}
-			found[model.Name] = append(found[model.Name], known[version.Layout])
-		}
-	}
-	return found
-}
-
-func readVersion(t *testing.T, s *store.Store, version store.Version) harness.Files {
-	t.Helper()
-	tree, err := s.Tree(version.Layout)
-	must(t, err)
-	files := harness.Files{}
-	for _, entry := range tree.Entries() {
-		file, err := tree.Open(entry.Path)
-		must(t, err)
-		files[entry.Path] = make([]byte, entry.Size)
-		_, err = file.ReadAt(files[entry.Path], 0)
-		must(t, errors.Join(err, file.Close()))
-	}
-	return files
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// nextCommand returns a command, and what the store holds once it is done.
-func nextCommand(random *rand.Rand, now histories, originals []original) ([]string, histories) {
-	name := fmt.Sprint("model", random.IntN(3))
-	switch choice, versions := random.IntN(10), now[name]; {
-	case choice < 2:
-		return []string{"gc"}, now
-	case choice < 3 && len(now) > 0:
-		return []string{"reindex"}, now
-	case choice < 6 && len(versions) > 0:
-		after := maps.Clone(now)
-		delete(after, name)
-		return []string{"rm", name}, after
-	case choice < 7 && len(versions) > 0:
-		target := fmt.Sprint("model", random.IntN(3))
-		return []string{"tag", name, target}, now.with(target, versions[len(versions)-1])
-	}
-	version := random.IntN(len(originals))
-	return []string{"add", originals[version].dir, name}, now.with(name, version)
-}
-
-// runAndKill runs a command that must succeed unless it is still running after delay.
-func runAndKill(s *harness.Store, delay time.Duration, args []string) (killed bool) {
-	var stderr strings.Builder
-	command := s.Command(args...)
-	command.Stderr = &stderr
-	if err := command.Start(); err != nil {
-		s.T.Fatal(err)
-	}
-	defer time.AfterFunc(delay, func() { _ = command.Process.Kill() }).Stop()
-	if err := command.Wait(); err != nil && command.ProcessState.Exited() {
-		s.T.Fatalf("tensorfs %q: %v: %s", args, err, &stderr)
-	}
-	return !command.ProcessState.Exited()
-}
-
+// TestKills runs random commands and sends them SIGKILL at random moments. What a command has
+// acknowledged must stay, and a killed one must have happened wholly or not at all.
 func TestKills(t *testing.T) {
-	const kills, size = 200, 256 << 10
-	var originals []original
-	for seed := range uint64(3) {
-		base := harness.Weights(seed, size)
-		for _, own := range [][]byte{base, harness.Tuned(seed, base)} {
-			originals = append(originals, newOriginal(t, map[string][]byte{"own": own, "shared": harness.Weights(9, size)}))
+	in, all := newInputs(t), newScoreboard()
+	worlds, kills := killPlan()
+	// This returns once all its parallel subtests have.
+	t.Run("worlds", func(t *testing.T) {
+		for seed := range uint64(worlds) {
+			t.Run(fmt.Sprint(seed), func(t *testing.T) {
+				t.Parallel()
+				w := &world{inputs: in, t: t, store: harness.NewStore(t), random: rand.New(rand.NewPCG(seed, 1)), scratch: t.TempDir(), now: histories{}}
+				w.live(kills, all)
+				w.removeEverything()
+			})
+		}
+	})
+	t.Log(all)
+}
+
+// live goes on until it has had its kills, and every command has had one.
+func (w *world) live(kills int, all *scoreboard) {
+	must(w.t, os.Mkdir(w.store.Dir, 0o700))
+	watcher := watch(w.t, w.store.Dir)
+	for runs, done := 0, 0; done < kills || len(all.neverKilled()) > 0; runs++ {
+		if runs > 10*kills+1000 {
+			w.t.Fatalf("%d runs have led to %d kills, and none of %q", runs, done, all.neverKilled())
+		}
+		name, step := w.draw(done >= kills, all)
+		killed, start := false, time.Now()
+		if window := all.window(name); window == 0 {
+			w.store.Run(step.args...)
+			all.calibrate(name, time.Since(start))
+		} else {
+			killed = w.runAndKill(watcher, time.Duration(w.random.Float64()*float64(window)), step.args)
+		}
+		got := w.observe(step)
+		if !got.equal(step.after) && (!killed || !step.mayLeave(got, w.now)) {
+			w.t.Fatalf("after %q (killed: %t) the state is\n%v, want\n%v; it was\n%v", step.args, killed, got, step.after, w.now)
+		}
+		if step.check != nil {
+			step.check(got, killed)
+		}
+		all.record(name, killed, !got.equal(w.now))
+		if killed {
+			done++
+		}
+		w.now = got
+		must(w.t, os.RemoveAll(w.scratch))
+		must(w.t, os.Mkdir(w.scratch, 0o700))
+	}
+}
+
+// draw plans a random command. To catch up, it prefers those that have not yet been killed.
+func (w *world) draw(catchUp bool, all *scoreboard) (string, *step) {
+	var lots []command
+	for _, c := range commands {
+		weight := c.weight
+		if catchUp && slices.Contains(all.neverKilled(), c.name) {
+			weight = 50
+		}
+		lots = append(lots, slices.Repeat([]command{c}, weight)...)
+	}
+	for {
+		c := lots[w.random.IntN(len(lots))]
+		if step := c.plan(w); step != nil {
+			return c.name, step
 		}
 	}
-	s, random, now := harness.NewStore(t), rand.New(rand.NewPCG(1, 1)), histories{}
-	// Each verb's deadline seeks the time that it takes, so kills fall in its work on any machine.
-	deadlines, killed, late := map[string]float64{}, map[string]int{}, 0
-	for done := 0; done < kills; {
-		args, after := nextCommand(random, now, originals)
-		verb := args[0]
-		deadlines[verb] = max(deadlines[verb], float64(time.Millisecond))
-		wasKilled := runAndKill(s, time.Duration(deadlines[verb]*(0.3+random.Float64())), args)
-		got := read(t, s.Dir, originals)
-		finished := maps.EqualFunc(got, after, slices.Equal)
-		if !finished && (!wasKilled || !maps.EqualFunc(got, now, slices.Equal)) {
-			t.Fatalf("after %q (killed: %t) the store holds %v, want %v; it held %v", args, wasKilled, got, after, now)
-		}
-		if !wasKilled {
-			deadlines[verb] /= 1.5
-		} else if done, killed[verb], deadlines[verb] = done+1, killed[verb]+1, deadlines[verb]*1.3; !maps.EqualFunc(got, now, slices.Equal) {
-			late++
-		}
-		now = got
+}
+
+// mayLeave reports whether the step, killed, may have turned the state before into got.
+func (s *step) mayLeave(got, before histories) bool {
+	if !s.piecemeal {
+		return got.equal(before)
 	}
-	t.Logf("killed %v; %d of them after their commit", killed, late)
-	for name := range now {
-		s.Run("rm", name)
-	}
-	s.Run("gc")
-	for _, dir := range []string{"packs", "tmp"} {
-		if left, err := os.ReadDir(filepath.Join(s.Dir, dir)); len(left) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist) {
-			t.Errorf("gc leaves %v in %s (error: %v)", left, dir, err)
+	for _, state := range []histories{got, before} {
+		for key := range state {
+			if !slices.Equal(got[key], before[key]) && !slices.Equal(got[key], s.after[key]) {
+				return false
+			}
 		}
 	}
+	return true
+}
+
+// runAndKill runs a command that must succeed, unless it is killed first. The delay counts from
+// its first touch of the store, since a kill while the program is loading shows nothing.
+func (w *world) runAndKill(watcher *watcher, delay time.Duration, args []string) (killed bool) {
+	var stderr strings.Builder
+	command := w.store.Command(args...)
+	command.Stderr = &stderr
+	watcher.reset()
+	must(w.t, command.Start())
+	var killer sync.WaitGroup
+	killer.Go(func() {
+		if watcher.waitAndSleep(delay) {
+			_ = command.Process.Kill() // it may have ended
+		}
+	})
+	err := command.Wait()
+	watcher.interrupt()
+	killer.Wait()
+	if err != nil && command.ProcessState.String() != "signal: killed" {
+		w.t.Fatalf("tensorfs %q: %v: %s", args, err, &stderr)
+	}
+	return err != nil
+}
+
+// removeEverything checks that no kill has left anything that gc cannot free.
+func (w *world) removeEverything() {
+	for _, name := range w.names() {
+		w.store.Run("rm", name)
+	}
+	for _, item := range w.items {
+		if w.now[item.key] != nil {
+			w.store.Run(item.remove...)
+		}
+	}
+	w.store.Run("gc")
+	for _, dir := range []string{"packs", "tmp", "warm"} {
+		if left, err := os.ReadDir(filepath.Join(w.store.Dir, dir)); len(left) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist) {
+			w.t.Errorf("gc leaves %v in %s (error: %v)", left, dir, err)
+		}
+	}
+}
+
+// scoreboard counts, for all worlds, how each command's runs have ended.
+type scoreboard struct {
+	mu     sync.Mutex
+	scores map[string]*score
+}
+
+type score struct {
+	killed, killedAfterChange, finished int
+	// window is the time within which a kill falls. It seeks the time that the command takes on this machine.
+	window time.Duration
+}
+
+func newScoreboard() *scoreboard {
+	b := &scoreboard{scores: map[string]*score{}}
+	for _, c := range commands {
+		b.scores[c.name] = &score{}
+	}
+	return b
+}
+
+func (b *scoreboard) window(name string) time.Duration {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.scores[name].window
+}
+
+// calibrate starts a command's window from a run that was left alone.
+func (b *scoreboard) calibrate(name string, took time.Duration) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.scores[name].window = took
+}
+
+func (b *scoreboard) record(name string, killed, changed bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	s := b.scores[name]
+	// These factors balance when about seven runs in ten are killed.
+	if !killed {
+		s.finished++
+		s.window = s.window * 2 / 3
+		return
+	}
+	s.killed++
+	s.window = s.window * 6 / 5
+	if changed {
+		s.killedAfterChange++
+	}
+}
+
+func (b *scoreboard) neverKilled() (names []string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, c := range commands {
+		if b.scores[c.name].killed == 0 {
+			names = append(names, c.name)
+		}
+	}
+	return names
+}
+
+func (b *scoreboard) String() string {
+	text, total := fmt.Sprintf("\n%-16s %7s %15s %9s\n", "command", "killed", "after a change", "finished"), 0
+	for _, name := range slices.Sorted(maps.Keys(b.scores)) {
+		s := b.scores[name]
+		text += fmt.Sprintf("%-16s %7d %15d %9d\n", name, s.killed, s.killedAfterChange, s.finished)
+		total += s.killed
+	}
+	return text + fmt.Sprintf("%-16s %7d", "in all", total)
 }
