@@ -17,6 +17,7 @@ PACKAGES = $(filter-out tensorfs/integration/compat,$(shell go list ./...))
 export GORACE += atexit_sleep_ms=0
 
 .PHONY: build test race compat purego example cross lint lint-go lint-python interop bench venv
+.PHONY: soak soak-go soak-kills soak-race soak-interop
 
 build:
 	CGO_ENABLED=0 go build -o bin/tensorfs ./cmd/tensorfs
@@ -56,7 +57,23 @@ lint-python: venv
 	$(VENV)/bin/mypy
 
 interop: build venv
-	$(WITH_TOOLS) $(VENV)/bin/pytest integration/interop $(ARGS)
+	$(WITH_TOOLS) $(VENV)/bin/pytest integration/interop -m 'not soak' $(ARGS)
+
+# The same tests, with every case where CI takes a sample.
+soak: soak-go soak-kills soak-race soak-interop
+
+soak-go:
+	TENSORFS_SOAK=1 go test -count=1 -timeout 3h -skip '^TestKills$$' $(PACKAGES)
+
+# -v prints how often each command was killed. There are more stores than cores, as each waits for the disk.
+soak-kills:
+	TENSORFS_SOAK=1 go test -count=1 -timeout 3h -v -parallel 4 -run '^TestKills$$' ./integration/crash
+
+soak-race:
+	TENSORFS_SOAK=1 go test -count=1 -timeout 3h -race $(PACKAGES)
+
+soak-interop: build venv
+	$(WITH_TOOLS) $(VENV)/bin/pytest integration/interop -m soak $(ARGS)
 
 bench: venv
 	$(WITH_TOOLS) go run ./integration/bench $(ARGS)

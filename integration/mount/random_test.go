@@ -21,7 +21,7 @@ import (
 
 var (
 	randomSeed  = flag.Uint64("seed", 1, "the seed of TestRandomCommands")
-	randomSteps = flag.Int("steps", 30, "how many steps each worker of TestRandomCommands takes")
+	randomSteps = flag.Int("steps", harness.Rounds(30), "how many steps each worker of TestRandomCommands takes")
 )
 
 const workers, namesEach = 3, 3

@@ -103,13 +103,14 @@ func TestKilledMountLosesNoFinishedEntry(t *testing.T) {
 		s := harness.NewStore(t)
 		m, neffs := s.Mount(), map[string]string{}
 		// The mount dies with entries stored, being stored, waiting for that, and still locked.
-		for round := range 4 {
+		for round := range harness.Rounds(4) {
 			var keys []string
-			for i := range 1 + 6*round {
+			for i := range 1 + 6*(round%4) {
 				keys = append(keys, module(100*round+i))
 			}
-			held := startWorker(t, m, afterDone, module(1000+round))
-			neffs[module(1000+round)] = fmt.Sprintf("%x", sha256.Sum256(read(t, m.Path("neuron/cache", module(1000+round), "model.neff"))))
+			heldKey := module(100*round + 99)
+			held := startWorker(t, m, afterDone, heldKey)
+			neffs[heldKey] = fmt.Sprintf("%x", sha256.Sum256(read(t, m.Path("neuron/cache", heldKey, "model.neff"))))
 			for _, got := range startWorker(t, m, never, keys...).finish() {
 				neffs[got.key] = got.neff
 			}

@@ -121,12 +121,17 @@ func TestKilledPushLeavesTheRemoteValid(t *testing.T) {
 	add(t, a, "old", model(2, 1<<16))
 	add(t, a, "new", files)
 	// Each pattern first matches at another point: while a pack, a table or the record is written.
-	for pattern, before := range map[string]int{"packs/*": 2, "tables/*": 2, "records/*/*": 1} {
+	points := []struct {
+		pattern string
+		before  int
+	}{{"packs/*", 2}, {"tables/*", 2}, {"records/*/*", 1}}
+	for round := range harness.Rounds(len(points)) {
+		point := points[round%len(points)]
 		url, dir := newRemote(t)
 		a.Run("push", url, "old")
 		push := a.Command("push", url)
 		must(t, push.Start())
-		eventually(t, pattern, func() bool { return len(glob(dir, pattern)) > before })
+		eventually(t, point.pattern, func() bool { return len(glob(dir, point.pattern)) > point.before })
 		_ = push.Process.Kill()
 		_ = push.Wait()
 

@@ -6,6 +6,8 @@ import (
 	"runtime"
 	"slices"
 	"testing"
+
+	"tensorfs/store/internal/testenv"
 )
 
 func wantCorrupt(t *testing.T, what string, id [32]byte, encoded, base []byte) {
@@ -16,9 +18,10 @@ func wantCorrupt(t *testing.T, what string, id [32]byte, encoded, base []byte) {
 }
 
 func TestAFlippedBitNeverGivesOtherBytes(t *testing.T) {
+	stride := testenv.Strides()
 	for _, g := range decodeGoldens(t) {
 		var got []byte
-		for bit := 0; bit < 8*len(g.encoded); bit += 1 + bit/1024*2 {
+		for bit := 0; bit < 8*len(g.encoded); bit += stride() * (1 + bit/1024*2) {
 			g.encoded[bit/8] ^= 1 << (bit % 8)
 			var err error
 			got, err = Decode(got[:0], testID, g.encoded, g.base)
@@ -41,6 +44,7 @@ func TestCutPaddedOrZeroedEncodingsFail(t *testing.T) {
 }
 
 func TestCutFramesFail(t *testing.T) {
+	stride := testenv.Strides()
 	for _, g := range decodeGoldens(t)[1:] {
 		table, err := ParseTable(g.encoded)
 		if err != nil {
@@ -48,7 +52,7 @@ func TestCutFramesFail(t *testing.T) {
 		}
 		dst := make([]byte, table.rawSize(0))
 		start, end := table.Frame(0)
-		for n := start; n < end; n++ {
+		for n := start; n < end; n += stride() {
 			if err := table.DecodeFrame(dst, testID, 0, g.encoded[start:n], g.base); !errors.Is(err, ErrCorrupt) {
 				t.Fatalf("%s cut at %d: error %v", g.name, n, err)
 			}

@@ -1,0 +1,13 @@
+package testenv
+
+import "math/rand/v2"
+
+// Strides returns the steps of a sweep that is quick, except with the race detector.
+// With it, and outside a soak, they pick a seeded sample of the cases. Otherwise each step is 1.
+func Strides() func() int {
+	if !race || Soak() {
+		return func() int { return 1 }
+	}
+	random := rand.New(rand.NewPCG(1, 1))
+	return func() int { return 1 + random.IntN(32) }
+}
