@@ -23,6 +23,9 @@ func Depth(location pack.Location) int {
 	return 0
 }
 
+// IsFormat1 reports whether the copy at location has an encoding that format 1 knows.
+func IsFormat1(pack.Location) bool { return true }
+
 // CanBeBase reports whether deltas may lean on the copy at location.
 func CanBeBase(location pack.Location) bool { return !location.IsZero() && Depth(location) < MaxDepth }
 

@@ -34,17 +34,13 @@ type pusher struct {
 	chosen selection
 	result Transferred
 
-	// Chunks and the rest go in packs of their own, so that few requests fetch a model's outline.
-	chunks, outlines []object.Key
-	queued           map[object.Key]bool
-	queuedBytes      int64
 	// lost holds the damage that sending has found in the store.
 	lost map[object.Key]error
 }
 
 // push, if thorough, also checks that the remote has every chunk of the items that it lists already.
 func (m *mirror) push(ctx context.Context, options Options, thorough bool) (Transferred, error) {
-	p := &pusher{mirror: m, result: newTransferred(), queued: map[object.Key]bool{}, lost: map[object.Key]error{}}
+	p := &pusher{mirror: m, result: newTransferred(), lost: map[object.Key]error{}}
 	err := m.local.WithoutGC(func() error { return p.run(ctx, options, thorough) })
 	return p.result, err
 }
@@ -62,7 +58,8 @@ func (p *pusher) run(ctx context.Context, options Options, thorough bool) (err e
 			return err
 		}
 	}
-	if err := p.visitChosen(func(key object.Key) error { return p.queue(key, false) }); err != nil {
+	cargo, err := p.findCargo()
+	if err != nil {
 		return err
 	}
 	if !p.remoteExists() {
@@ -70,20 +67,41 @@ func (p *pusher) run(ctx context.Context, options Options, thorough bool) (err e
 			return err
 		}
 	}
-	if err := p.send(ctx, options.Progress); err != nil {
+	if err := p.send(ctx, cargo, options.Progress); err != nil {
 		return err
 	}
 	if len(p.lost) > 0 {
-		if err := p.visitChosen(func(key object.Key) error { return p.lost[key] }); err != nil {
+		if err := p.visitChosen(func(key object.Key, _ int64) error { return p.lost[key] }); err != nil {
 			return err
 		}
 	}
 	return p.publish(ctx)
 }
 
+// findCargo returns what the remote lacks of the chosen trees.
+func (p *pusher) findCargo() (*cargo, error) {
+	c := newCargo(p.local.Indexed, p.locate.Bases())
+	if err := p.visitChosen(func(key object.Key, size int64) error {
+		if c.has(key) {
+			return nil
+		}
+		there, err := p.locate.Has(key)
+		if !there {
+			c.add(key, size)
+		}
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	return c, c.loadAll()
+}
+
+// visitor is given an object, and its raw size if it is a chunk.
+type visitor func(key object.Key, size int64) error
+
 // visitChosen visits the objects of what is chosen. It drops each version or
 // item that turns out to be damaged, so that the rest is still backed up.
-func (p *pusher) visitChosen(visit func(object.Key) error) (failure error) {
+func (p *pusher) visitChosen(visit visitor) (failure error) {
 	isDamaged := func(what string, layouts ...object.ID) bool {
 		for i := 0; i < len(layouts) && failure == nil; i++ {
 			err := p.visitTree(layouts[i], visit)
@@ -107,53 +125,28 @@ func (p *pusher) visitChosen(visit func(object.Key) error) (failure error) {
 }
 
 // visitTree leaves out the chunks that are only bases.
-func (p *pusher) visitTree(layout object.ID, visit func(object.Key) error) error {
-	var keys []object.Key
+func (p *pusher) visitTree(layout object.ID, visit visitor) error {
+	var chunks []object.Piece
+	var outline []object.Key
 	w := p.local.NewWalk()
-	w.OnChunk = func(chunk object.Piece) { keys = append(keys, object.ChunkKey(chunk.ID)) }
+	w.OnChunk = func(chunk object.Piece) { chunks = append(chunks, chunk) }
 	w.OnObject = func(entry pack.Entry) {
 		if entry.Key.Kind != object.KindChunk {
-			keys = append(keys, entry.Key)
+			outline = append(outline, entry.Key)
 		}
 	}
 	if err := w.Visit(object.LayoutKey(layout)); err != nil {
 		return err
 	}
-	for _, key := range keys {
-		if err := visit(key); err != nil {
+	for _, key := range outline {
+		if err := visit(key, 0); err != nil {
 			return err
 		}
 	}
-	return nil
-}
-
-// queue plans to send what the remote lacks of key, a base before its delta.
-func (p *pusher) queue(key object.Key, asBase bool) error {
-	if p.queued[key] {
-		return nil
-	}
-	ours, theirs := blobs.LocatorOf(p.local.Indexed), p.locate
-	if asBase {
-		ours, theirs = ours.Bases(), theirs.Bases()
-	}
-	if there, err := theirs.Has(key); there || err != nil {
-		return err
-	}
-	at, err := ours(key)
-	if err != nil {
-		return err
-	}
-	if base, isDelta := blobs.BaseOf(at.Location); isDelta {
-		if err := p.queue(base, true); err != nil {
+	for _, chunk := range chunks {
+		if err := visit(object.ChunkKey(chunk.ID), chunk.Size); err != nil {
 			return err
 		}
-	}
-	p.queued[key] = true
-	p.queuedBytes += at.Length
-	if key.Kind == object.KindChunk {
-		p.chunks = append(p.chunks, key)
-	} else {
-		p.outlines = append(p.outlines, key)
 	}
 	return nil
 }

@@ -22,14 +22,14 @@ const (
 	parallelUploads = 3
 )
 
-// send uploads what is queued.
-func (p *pusher) send(ctx context.Context, report progress.Func) error {
-	u := newUploader(ctx, p.client, p.queuedBytes)
-	advance := progress.Counter(report, p.queuedBytes)
+// send uploads the cargo.
+func (p *pusher) send(ctx context.Context, c *cargo, report progress.Func) error {
+	u := newUploader(ctx, p.client, c.bytes)
+	advance := progress.Counter(report, c.bytes)
 	queue := ordered.New(u.ctx)
-	for _, keys := range [][]object.Key{p.chunks, p.outlines} {
-		for _, key := range keys {
-			if p.sendObject(queue, u, key, advance) != nil {
+	for _, parcels := range [][]parcel{c.chunks, c.outlines} {
+		for _, parcel := range parcels {
+			if p.sendParcel(queue, u, parcel, advance) != nil {
 				break
 			}
 		}
@@ -43,20 +43,22 @@ func (p *pusher) send(ctx context.Context, report progress.Func) error {
 	return queueErr
 }
 
-// sendObject checks an object before it leaves, so that damage does not spread to a backup.
-func (p *pusher) sendObject(queue *ordered.Queue, u *uploader, key object.Key, advance func(int64)) error {
+func (p *pusher) sendParcel(queue *ordered.Queue, u *uploader, parcel parcel, advance func(int64)) error {
 	encoded := buffer.Borrow(0)
 	var header pack.Header
 	var readErr error
 	read := func() error {
-		header, readErr = p.local.Reader().Encoded(encoded, key)
+		header, readErr = p.encode(encoded, parcel)
 		return nil
 	}
 	return queue.Go(read, func() error {
 		defer buffer.Return(encoded)
-		advance(int64(len(*encoded)))
+		advance(parcel.storedSize)
+		if readErr == nil { // a delta is of no use without its base
+			readErr = p.lost[object.ChunkKey(header.Base)]
+		}
 		if errors.Is(readErr, blobs.ErrDamaged) {
-			p.lost[key] = readErr
+			p.lost[parcel.key] = readErr
 			return nil
 		}
 		if readErr == nil {
@@ -64,6 +66,32 @@ func (p *pusher) sendObject(queue *ordered.Queue, u *uploader, key object.Key, a
 		}
 		return readErr
 	})
+}
+
+// encode fills dst with a parcel. It checks the object, so that damage does not spread to a backup.
+func (p *pusher) encode(dst *[]byte, parcel parcel) (header pack.Header, err error) {
+	reader := p.local.Reader()
+	if parcel.asStored {
+		header, err = reader.Encoded(dst, parcel.key)
+		if err != nil || header.Base == parcel.base { // or else an add has just replaced the copy
+			return header, err
+		}
+	}
+	rawSpace, baseSpace := buffer.Borrow(0), buffer.Borrow(0)
+	defer buffer.Return(rawSpace)
+	defer buffer.Return(baseSpace)
+	raw, err := reader.LoadInto(*rawSpace, parcel.key)
+	if err != nil {
+		return header, err
+	}
+	var base []byte
+	if !parcel.base.IsZero() {
+		if base, err = reader.LoadInto(*baseSpace, object.ChunkKey(parcel.base)); err != nil {
+			base = nil // the chunk can do without
+		}
+	}
+	header, *dst, err = recode((*dst)[:0], parcel.key, raw, parcel.base, base)
+	return header, err
 }
 
 // uploader packs objects, and writes the packs to a remote in the background.
