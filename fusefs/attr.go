@@ -53,6 +53,9 @@ func (m *mount) fill(attr *fuse.Attr, node *view.Node) {
 
 // errno logs what the number cannot say.
 func (m *mount) errno(op, path string, err error) syscall.Errno {
+	if errors.Is(err, errInterrupted) {
+		return errInterrupted
+	}
 	_, ownFile := errors.AsType[*fs.PathError](err)
 	if errors.Is(err, fs.ErrNotExist) && !ownFile && !errors.Is(err, store.ErrDamaged) {
 		return syscall.ENOENT

@@ -67,10 +67,13 @@ func (d *dirNode) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (
 	if childPath == d.layerPath {
 		return d.enterLayer(ctx, &d.Inode, out)
 	}
-	node, err := d.current()
-	if err == nil {
-		node, err = node.Lookup(name)
-	}
+	node, err := interruptibly(ctx, d.mount, asksToEnd, func() (*view.Node, error) {
+		dir, err := d.current()
+		if err != nil {
+			return nil, err
+		}
+		return dir.Lookup(name)
+	}, nil)
 	if err != nil {
 		return nil, d.errno("lookup", childPath, err)
 	}
@@ -102,12 +105,14 @@ func (d *dirNode) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (
 	return d.NewInode(ctx, file, id), 0
 }
 
-func (d *dirNode) Readdir(context.Context) (gofs.DirStream, syscall.Errno) {
-	node, err := d.current()
-	var children []*view.Node
-	if err == nil {
-		children, err = node.List()
-	}
+func (d *dirNode) Readdir(ctx context.Context) (gofs.DirStream, syscall.Errno) {
+	children, err := interruptibly(ctx, d.mount, asksToEnd, func() ([]*view.Node, error) {
+		dir, err := d.current()
+		if err != nil {
+			return nil, err
+		}
+		return dir.List()
+	}, nil)
 	if err != nil {
 		return nil, d.errno("list", d.path, err)
 	}
@@ -121,8 +126,8 @@ func (d *dirNode) Readdir(context.Context) (gofs.DirStream, syscall.Errno) {
 	return gofs.NewListDirStream(entries), 0
 }
 
-func (d *dirNode) Getattr(_ context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
-	node, err := d.current()
+func (d *dirNode) Getattr(ctx context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
+	node, err := interruptibly(ctx, d.mount, asksToEnd, d.current, nil)
 	if err != nil {
 		return d.errno("stat", d.path, err)
 	}

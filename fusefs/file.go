@@ -80,17 +80,18 @@ func answer(dest []byte, text string) (uint32, syscall.Errno) {
 	return uint32(len(text)), 0
 }
 
-func (f *fileNode) Open(_ context.Context, flags uint32) (gofs.FileHandle, uint32, syscall.Errno) {
+func (f *fileNode) Open(ctx context.Context, flags uint32) (gofs.FileHandle, uint32, syscall.Errno) {
 	if flags&syscall.O_ACCMODE != syscall.O_RDONLY || flags&syscall.O_TRUNC != 0 {
 		return nil, 0, syscall.EROFS
 	}
-	file, err := f.open()
+	file, err := interruptibly(ctx, f.mount, asksToEnd, f.open, func(file view.File) { _ = file.Close() })
 	if errors.Is(err, fs.ErrNotExist) && !errors.Is(err, store.ErrDamaged) {
 		return nil, 0, syscall.ESTALE // the kernel looks the path up again
 	} else if err != nil {
 		return nil, 0, f.errno("open", f.path, err)
 	}
-	if err := f.check(file); err != nil {
+	// Should the caller go, the check is left with a closed file, and at worst fails.
+	if _, err := interruptibly(ctx, f.mount, asksToEnd, func() (any, error) { return nil, f.check(file) }, nil); err != nil {
 		_ = file.Close()
 		return nil, 0, f.errno("open", f.path, err)
 	}
@@ -143,16 +144,29 @@ var _ interface {
 	gofs.FilePassthroughFder
 } = (*handle)(nil)
 
-func (h *handle) Read(_ context.Context, dest []byte, offset int64) (fuse.ReadResult, syscall.Errno) {
+func (h *handle) Read(ctx context.Context, dest []byte, offset int64) (fuse.ReadResult, syscall.Errno) {
 	node := h.node.node.Load()
 	dest = dest[:max(0, min(int64(len(dest)), node.Size()-offset))]
-	result, err := h.readAll(dest, offset)
-	if err != nil {
+	result, err := h.read(ctx, dest, offset)
+	if errors.Is(err, errInterrupted) {
+		return nil, errInterrupted
+	} else if err != nil {
 		h.node.failures.Store(node.Fingerprint(), extent{offset, int64(len(dest))})
 		h.node.Log.Error("read failed", "path", h.node.path, "offset", offset, "error", err)
 		return nil, syscall.EIO
 	}
 	return result, 0
+}
+
+func (h *handle) read(ctx context.Context, dest []byte, offset int64) (fuse.ReadResult, error) {
+	if !h.node.ShortReadahead {
+		return h.readAll(dest, offset)
+	}
+	// A read that is left behind must not write to dest, which the next request gets.
+	own := make([]byte, len(dest))
+	read := func() (fuse.ReadResult, error) { return h.readAll(own, offset) }
+	// A program that outlived the signal would get SIGBUS in a mapped file.
+	return interruptibly(ctx, h.node.mount, fatal, read, fuse.ReadResult.Done)
 }
 
 // readAll never gives less than dest, because the kernel would take that for

@@ -38,7 +38,7 @@ var _ interface {
 
 func (d *layerDir) Lookup(ctx context.Context, child string, out *fuse.EntryOut) (*gofs.Inode, syscall.Errno) {
 	name := path.Join(d.name(), child)
-	info, err := d.layer.Lstat(name)
+	info, err := interruptibly(ctx, d.mount, asksToEnd, func() (fs.FileInfo, error) { return d.layer.Lstat(name) }, nil)
 	if err != nil {
 		return nil, d.layerErrno("lookup", name, err)
 	}
