@@ -4,6 +4,7 @@ package mount
 
 import (
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -14,6 +15,7 @@ import (
 func damagedStore(t *testing.T, files harness.Files) *harness.Store {
 	s := harness.NewStore(t)
 	add(s, "m", files)
+	s.DropParity()
 	flipMiddleByte(t, packs(t, s.Dir)[0])
 	return s
 }
@@ -100,4 +102,20 @@ func TestVerifyOnOpen(t *testing.T) {
 	files.Check(t, m.Path("models/m"))
 	flipMiddleByte(t, s.Dir+"/warm/"+hash(files[weightsFile]))
 	failsWith(t, "an open of a damaged warm copy", openError(path), syscall.EIO)
+}
+
+func TestParityCorrectsAReadAndIsLogged(t *testing.T) {
+	s, files := harness.NewStore(t), harness.Files{weightsFile: harness.Safetensors(map[string][]byte{"w": harness.Weights(1, 3<<20)})}
+	add(s, "m", files)
+	flipMiddleByte(t, packs(t, s.Dir)[0])
+	m := s.Mount()
+	files.Check(t, m.Path("models/m"))
+	if !strings.Contains(m.Log(), "verify --repair") {
+		t.Errorf("the mount has logged %q", m.Log())
+	}
+	if result := s.Try("verify"); result.Code != 1 || !strings.Contains(result.Stdout, "--repair") {
+		t.Errorf("verify: %+v", result)
+	}
+	s.Run("verify", "--repair")
+	s.Run("verify")
 }

@@ -144,6 +144,7 @@ func TestDamagedEntryIsReportedAndHealed(t *testing.T) {
 	files := finished(module(1), string(harness.Weights(1, 1<<20)))
 	source := files.Write(t, t.TempDir())
 	importPath(s, source)
+	s.DropParity()
 	packs := readFiles(t, s.Dir+"/packs")
 	for _, data := range packs {
 		data[len(data)/2] ^= 1

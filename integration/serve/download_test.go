@@ -141,6 +141,7 @@ func TestDamageBreaksTheResponse(t *testing.T) {
 	s.Env = append(s.Env, "GOMAXPROCS=1") // with few chunks under way at once, the first cannot land in the middle
 	want := files["model.safetensors"]
 	add(s, "org/m", harness.Files{"model.safetensors": want, "name\n\x1b[31m": want})
+	s.DropParity()
 	flipMiddleOfLargestFile(t, filepath.Join(s.Dir, "packs"))
 	srv := start(s)
 

@@ -103,6 +103,7 @@ func TestListingsHaveEachFilesSHA256(t *testing.T) {
 func TestADamagedFileDoesNotSpoilTheListing(t *testing.T) {
 	s := harness.NewStore(t)
 	add(s, "m", model(1, 3<<20))
+	s.DropParity()
 	flipMiddleOfLargestFile(t, filepath.Join(s.Dir, "packs"))
 	srv := start(s)
 	for _, client := range []string{"llama-cpp/b9222", "transformers/5.0; hf_hub/1.0"} {

@@ -52,6 +52,7 @@ func TestRemoveGCAndReindex(t *testing.T) {
 func TestDamageIsFoundAndHealed(t *testing.T) {
 	log := save(t, "a.log", conv+" net\n")
 	s := storeWith(t, log)
+	s.DropParity()
 	before, packs := ls(s), filepath.Join(s.Dir, "packs")
 	for name, data := range must(harness.ReadFiles(packs)) {
 		must(0, os.Remove(filepath.Join(packs, name)))

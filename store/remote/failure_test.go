@@ -209,8 +209,7 @@ func TestLocalDamageIsNotPushedAndPullHealsIt(t *testing.T) {
 	a.add("tuned", model(x.Tuned(1)))
 	a.add("whole", note("text"))
 	a.push(good)
-	check(t, os.RemoveAll(filepath.Join(a.Dir(), "parity")))
-	scratch(t, largest(glob(a.Dir(), "packs/*")))
+	a.damageBeyondParity()
 
 	wantText(t, strings.Join(must(a.tryPush(other)).Problems, "\n"), "base@", "tuned@", "was not pushed")
 	want(t, "what was pushed", restored(t, other).histories(), "whole@"+a.current("whole").Short())

@@ -29,7 +29,7 @@ func TestPullingACatalogueHealsIt(t *testing.T) {
 	a, at := newMachine(t), newPlace(t)
 	a.set("neuron-cache", "k", "compiled")
 	a.push(at)
-	scratch(t, largest(glob(a.Dir(), "packs/*")))
+	a.damageBeyondParity()
 	want(t, "damage", len(must(a.Verify(t.Context(), store.VerifyOptions{})).Damage), 1)
 	a.pull(at, "@neuron")
 	a.wantSound()

@@ -108,6 +108,7 @@ func TestExportIsWholeOrNothing(t *testing.T) {
 	pack := tree.Store().Dir() + "/packs/" + must(os.ReadDir(tree.Store().Dir() + "/packs"))[0].Name()
 	data := must(os.ReadFile(pack))
 	data[len(data)/2]++
+	must(0, os.RemoveAll(tree.Store().Dir()+"/parity"))
 	Files{path.Base(pack): data}.WriteTo(t, path.Dir(pack))
 	_, err := tree.Export(t.Context(), version, parent+"/damaged", view.ExportOptions{})
 	if !errors.Is(err, store.ErrDamaged) || len(must(os.ReadDir(parent))) != 1 {

@@ -93,6 +93,14 @@ func (s *Store) Using(program string) *Store {
 	return &Store{T: s.T, Dir: s.Dir, Env: slices.Clone(s.Env), program: program}
 }
 
+// DropParity leaves the packs as format 1 has them, so that a single fault is a loss.
+func (s *Store) DropParity() {
+	s.T.Helper()
+	if err := os.RemoveAll(filepath.Join(s.Dir, "parity")); err != nil {
+		s.T.Fatal(err)
+	}
+}
+
 // Command returns a command that has not been started.
 func (s *Store) Command(args ...string) *exec.Cmd {
 	command := exec.Command(cmp.Or(s.program, Binary), args...)
