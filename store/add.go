@@ -11,7 +11,7 @@ import (
 
 type (
 	// AddOptions adjusts Add: the Name, the Base to store deltas against, globs
-	// to Exclude, Force and Progress. The zero value is ready to use.
+	// to Exclude, Force, DryRun and Progress. The zero value is ready to use.
 	AddOptions = ingest.Options
 	// Added is the result of Add: the Version, and what storing it took.
 	Added = ingest.Added
@@ -52,6 +52,7 @@ func (s *Store) AddHubCache(ctx context.Context, path string, options AddOptions
 // so do the targets of links. With an error it still returns what it has added.
 //
 // After an interruption, Move finishes the deletion and adds no version.
+// With DryRun it proves and deletes nothing.
 func (s *Store) Move(ctx context.Context, path string, options AddOptions) (Moved, error) {
 	return move.Mover{Repo: s.repo, Shown: s.shown, Options: options}.Path(ctx, path)
 }

@@ -42,6 +42,7 @@ With --move it then proves that the store holds the files, and deletes them.`,
 	command.Flags().StringArrayVar(&options.Exclude, "exclude", nil, "leave out what matches `GLOB`; may be repeated")
 	command.Flags().BoolVar(&options.Force, "force", false, "store a damaged model as it is")
 	command.Flags().BoolVar(&move, "move", false, "prove that the store holds the files, then delete them")
+	command.Flags().BoolVar(&options.DryRun, "dry-run", false, "say what would be stored and saved, and write nothing")
 	_ = command.RegisterFlagCompletionFunc("base", func(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 		return a.refsStarting(typed), cobra.ShellCompDirectiveNoFileComp
 	})
@@ -61,21 +62,17 @@ func (a *app) addPath(ctx context.Context, s *store.Store, path string, options 
 		if finish(); err != nil {
 			return err
 		}
-		return a.reportImport(imported)
+		return a.reportImport(imported, options.DryRun)
 	}
 	added, err := s.Add(ctx, path, options)
 	if finish(); err != nil {
 		return err
 	}
-	return a.report(added, func() { printAdded(added) })
+	return a.report(added, func() { printAdded(added, options.DryRun) })
 }
 
-func (a *app) reportImport(imported store.Imported) error {
-	if err := a.report(imported, func() {
-		for _, added := range imported.Added {
-			printAdded(added)
-		}
-	}); err != nil || len(imported.Skipped) == 0 {
+func (a *app) reportImport(imported store.Imported, dryRun bool) error {
+	if err := a.report(imported, func() { printCacheAdded(imported, dryRun) }); err != nil || len(imported.Skipped) == 0 {
 		return err
 	}
 	for _, skipped := range imported.Skipped {
@@ -84,9 +81,24 @@ func (a *app) reportImport(imported store.Imported) error {
 	return fmt.Errorf("%s of the cache not stored: look before you delete it", count(len(imported.Skipped), "part"))
 }
 
-func printAdded(added store.Added) {
+func printCacheAdded(imported store.Imported, dryRun bool) {
+	var bytes, stored int64
+	for _, added := range imported.Added {
+		printAdded(added, dryRun)
+		bytes, stored = bytes+added.Size, stored+added.Stored
+	}
+	if dryRun {
+		say("in all: %s, %s to store (%s), %s saved", size(bytes), size(stored), percent(stored, bytes), size(bytes-stored))
+	}
+}
+
+func printAdded(added store.Added, dryRun bool) {
 	for _, notice := range added.Notices {
 		warn(notice)
+	}
+	if dryRun {
+		printRehearsed(added)
+		return
 	}
 	verb, healed := "added", ""
 	if added.Unchanged {
@@ -97,4 +109,13 @@ func printAdded(added store.Added) {
 	}
 	say("%s %s: %s, %s already held, %s newly stored (%s)%s",
 		verb, added.Ref(), size(added.Size), size(added.Held), size(added.Stored), percent(added.Stored, added.Size), healed)
+}
+
+func printRehearsed(added store.Added) {
+	verb := "would add"
+	if added.Unchanged {
+		verb = "would keep"
+	}
+	say("%s %s: %s, %s already held, %s to store (%s), %s saved",
+		verb, added.Ref(), size(added.Size), size(added.Held), size(added.Stored), percent(added.Stored, added.Size), size(added.Size-added.Stored))
 }

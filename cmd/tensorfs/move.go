@@ -20,8 +20,8 @@ func (a *app) movePath(ctx context.Context, s *store.Store, path string, options
 		return err
 	}
 	return errors.Join(err, a.report(moved, func() {
-		printAdded(moved.Added)
-		printDeleted(moved.Deleted, path)
+		printAdded(moved.Added, options.DryRun)
+		printDeleted(moved.Deleted, path, options.DryRun)
 	}))
 }
 
@@ -33,10 +33,8 @@ func (a *app) moveCache(ctx context.Context, s *store.Store, path string, option
 		return err
 	}
 	reportErr := a.report(moved, func() {
-		for _, added := range moved.Added {
-			printAdded(added)
-		}
-		printDeleted(moved.Deleted, path)
+		printCacheAdded(moved.Imported, options.DryRun)
+		printDeleted(moved.Deleted, path, options.DryRun)
 	})
 	if warnAll("stays: ", moved.Skipped); err == nil && len(moved.Skipped) > 0 {
 		err = fmt.Errorf("%s of the cache not moved: look before you delete it", count(len(moved.Skipped), "part"))
@@ -44,6 +42,10 @@ func (a *app) moveCache(ctx context.Context, s *store.Store, path string, option
 	return errors.Join(err, reportErr)
 }
 
-func printDeleted(deleted store.Deleted, path string) {
+func printDeleted(deleted store.Deleted, path string, dryRun bool) {
+	if dryRun {
+		say("would then delete from %s what the proof finds held", path)
+		return
+	}
 	say("deleted %s (%s) from %s", count(deleted.Files, "file"), size(deleted.Bytes), path)
 }

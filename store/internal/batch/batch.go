@@ -30,6 +30,8 @@ type Batch struct {
 	staging repo.Staging
 	writer  *pack.Writer
 	release func()
+	// rehearsal is set, in the place of those three, if the batch writes nothing.
+	rehearsal *rehearsal
 
 	// gate is shared while objects are put, and exclusive while packs move.
 	gate sync.RWMutex
@@ -99,6 +101,9 @@ func (b *Batch) CommitEvery(interval time.Duration) {
 
 // Commit commits the batch's packs, and whatever plan adds to their record.
 func (b *Batch) Commit(plan func(*journal.Record) error) error {
+	if b.rehearsal != nil {
+		return b.rehearsal.commit(plan)
+	}
 	if err := b.fail(b.writer.Seal()); err != nil {
 		return err
 	}
@@ -138,7 +143,7 @@ func (b *Batch) putting(put func() error) error {
 	b.gate.RLock()
 	err := b.fail(put())
 	b.gate.RUnlock()
-	if err != nil || !b.isFull() {
+	if err != nil || b.rehearsal != nil || !b.isFull() {
 		return err
 	}
 	b.gate.Lock()
@@ -169,13 +174,21 @@ func (b *Batch) claim(key object.Key) bool {
 func (b *Batch) ParityBytes() int64 { return b.writer.ParityBytes() }
 
 // Reader reads the store's objects, and those that the batch has staged.
-func (b *Batch) Reader() blobs.Reader { return blobs.Reader{Disk: b.repo.Disk, Locate: b.locate} }
+func (b *Batch) Reader() blobs.Reader {
+	reader := blobs.Reader{Disk: b.repo.Disk, Locate: b.locate}
+	if b.rehearsal != nil {
+		reader.Unwritten = b.rehearsal.load
+	}
+	return reader
+}
 
 func (b *Batch) locate(key object.Key) (blobs.Place, error) {
 	b.mu.Lock()
 	location, staged := b.staged[key]
 	b.mu.Unlock()
-	if staged {
+	if staged && b.rehearsal != nil {
+		return blobs.Place{Location: location}, nil
+	} else if staged {
 		return blobs.Place{Location: location, Path: b.writer.StagedPath(location.Pack)}, nil
 	}
 	return blobs.LocatorOf(b.repo.Indexed)(key)
@@ -183,7 +196,11 @@ func (b *Batch) locate(key object.Key) (blobs.Place, error) {
 
 // Write stages an encoded object, whether or not the store has it.
 func (b *Batch) Write(header pack.Header, encoded []byte) error {
-	location, size, err := b.writer.Add(header, encoded)
+	add := b.writer.Add
+	if b.rehearsal != nil {
+		add = b.rehearsal.add
+	}
+	location, size, err := add(header, encoded)
 	if err != nil {
 		return err
 	}

@@ -57,6 +57,10 @@ func (b *Batch) mend(key object.Key, at blobs.Place, raw []byte) bool {
 	if reader.Compare(key, at, raw) != nil {
 		return false
 	}
+	if b.rehearsal != nil {
+		b.Healed.Add(1)
+		return true
+	}
 	for name, health := range reader.Scrubber.Found() {
 		if health.Corrected > 0 && pack.Mend(b.repo.Disk, b.staging.Dir, name) != nil {
 			return false
@@ -116,6 +120,9 @@ func (b *Batch) PutObject(kind object.Kind, encoding []byte, sketch []uint64) (o
 		encoded, err := codec.Encode(nil, key.ID, encoding, codec.Bytes)
 		if err != nil {
 			return err
+		}
+		if b.rehearsal != nil {
+			b.rehearsal.small.Store(key, encoding)
 		}
 		return b.Write(pack.Header{Key: key, Sketch: sketch}, encoded)
 	})

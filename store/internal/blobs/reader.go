@@ -21,6 +21,8 @@ type Reader struct {
 	Locate Locator
 	// Scrubber, if set, is what all reads of published packs go through.
 	Scrubber *pack.Scrubber
+	// Unwritten, if set, loads the objects that a dry run has put nowhere. It is not ok for any other.
+	Unwritten func(dst []byte, key object.Key, at Place) (raw []byte, ok bool, err error)
 }
 
 // NewReader reads the copies that index names.
@@ -78,6 +80,9 @@ func (r Reader) LoadChecked(dst []byte, key object.Key) ([]byte, error) {
 	at, err := r.Locate(key)
 	if err != nil {
 		return nil, err
+	}
+	if raw, ok, err := r.loadUnwritten(dst, key, at); ok {
+		return raw, err
 	}
 	if err := r.checkHeaders(key, at); err != nil {
 		return nil, err
@@ -174,11 +179,21 @@ func (r Reader) IsOnlySoundCopy(spare pack.Entry) (bool, error) {
 }
 
 func (r Reader) loadFrom(dst []byte, key object.Key, at Place) ([]byte, error) {
+	if raw, ok, err := r.loadUnwritten(dst, key, at); ok {
+		return raw, err
+	}
 	dst, err := r.decode(dst, key, at)
 	if err == nil && object.KeyOf(key.Kind, dst) != key {
 		return nil, mismatch(key, at)
 	}
 	return dst, err
+}
+
+func (r Reader) loadUnwritten(dst []byte, key object.Key, at Place) (raw []byte, ok bool, err error) {
+	if r.Unwritten == nil {
+		return nil, false, nil
+	}
+	return r.Unwritten(dst, key, at)
 }
 
 func (r Reader) decode(dst []byte, key object.Key, at Place) ([]byte, error) {

@@ -33,7 +33,9 @@ type Options struct {
 	// Exclude holds glob patterns. One without a slash matches a name at any depth.
 	Exclude []string
 	// Force stores a damaged model as it is.
-	Force    bool
+	Force bool
+	// DryRun gives the result that the add would, and writes nothing.
+	DryRun   bool
 	Progress progress.Func
 }
 
@@ -74,7 +76,7 @@ func Add(ctx context.Context, r *repo.Repo, shown catalog.Catalog, path string, 
 		version.Source, version.Commit = origin, hubcache.CommitOf(origin)
 		return before.Next(version), err
 	}
-	return a.run(ctx)
+	return a.runAlone(ctx)
 }
 
 // NameFor returns the name that Add gives to an absolute path.
@@ -98,6 +100,8 @@ type adder struct {
 	mayReplace func(was journal.Version) error
 	// place returns the versions that the name gains.
 	place func(before tables.History, version journal.Version) ([]journal.Version, error)
+	// rehearsal is nil, unless this is a dry run.
+	rehearsal *rehearsal
 
 	result Added
 }
@@ -123,6 +127,16 @@ func (a *adder) checkName() error {
 	return a.checkReplacing(before)
 }
 
+// runAlone is run for an add that shares no rehearsal with others.
+func (a *adder) runAlone(ctx context.Context) (added Added, err error) {
+	err = rehearseIf(a.options.DryRun, a.repo, func(re *rehearsal) error {
+		a.rehearsal = re
+		added, err = a.run(ctx)
+		return err
+	})
+	return added, err
+}
+
 func (a *adder) run(ctx context.Context) (Added, error) {
 	if err := a.checkName(); err != nil {
 		return Added{}, err
@@ -135,11 +149,23 @@ func (a *adder) run(ctx context.Context) (Added, error) {
 	if err != nil {
 		return Added{}, err
 	}
+	if a.rehearsal != nil {
+		input.OnChunk = a.rehearsal.follow(files)
+		return a.put(ctx, a.rehearsal.batch, files, input)
+	}
 	b, err := batch.Begin(a.repo)
 	if err != nil {
 		return Added{}, err
 	}
 	defer b.Close()
+	return a.put(ctx, b, files, input)
+}
+
+// put stores input in a batch, which may have served before, and commits it.
+func (a *adder) put(ctx context.Context, b *batch.Batch, files *source.Tree, input Input) (_ Added, err error) {
+	b.Held.Store(0)
+	b.Stored.Store(0)
+	b.Healed.Store(0)
 	if input.Earlier, err = listingOfCommit(a.repo, a.name, a.commit); err != nil {
 		return Added{}, err
 	}

@@ -35,22 +35,26 @@ func AddHubCache(ctx context.Context, r *repo.Repo, shown catalog.Catalog, path 
 	if err != nil {
 		return result, err
 	}
-	for _, repository := range cache.Repositories {
-		name := cmp.Or(options.Name, repository.Name)
-		for _, revision := range repository.Revisions {
-			added, err := AddRevision(ctx, r, shown, name, revision, options)
-			if ctx.Err() != nil {
-				return result, ctx.Err()
+	err = rehearseIf(options.DryRun, r, func(re *rehearsal) error {
+		for _, repository := range cache.Repositories {
+			for _, revision := range repository.Revisions {
+				a := revisionAdder(r, shown, cmp.Or(options.Name, repository.Name), revision, options)
+				a.rehearsal = re
+				added, err := a.run(ctx)
+				if ctx.Err() != nil {
+					return ctx.Err()
+				}
+				if err != nil {
+					cause := strings.ReplaceAll(err.Error(), "\n", "; ")
+					result.Skipped = append(result.Skipped, fmt.Sprintf("%s at %s: %s", a.name, revision.Commit, cause))
+					continue
+				}
+				result.Added = append(result.Added, added)
 			}
-			if err != nil {
-				cause := strings.ReplaceAll(err.Error(), "\n", "; ")
-				result.Skipped = append(result.Skipped, fmt.Sprintf("%s at %s: %s", name, revision.Commit, cause))
-				continue
-			}
-			result.Added = append(result.Added, added)
 		}
-	}
-	return result, nil
+		return nil
+	})
+	return result, err
 }
 
 // ReadHubCache lists a cache, and refuses a name for several models.
@@ -64,6 +68,10 @@ func ReadHubCache(path string, options Options) (hubcache.Cache, error) {
 
 // AddRevision adds one revision of a cache to a name.
 func AddRevision(ctx context.Context, r *repo.Repo, shown catalog.Catalog, name string, revision hubcache.Revision, options Options) (Added, error) {
+	return revisionAdder(r, shown, name, revision, options).runAlone(ctx)
+}
+
+func revisionAdder(r *repo.Repo, shown catalog.Catalog, name string, revision hubcache.Revision, options Options) *adder {
 	a := &adder{repo: r, shown: shown, options: options, name: name, path: revision.Dir, commit: revision.Commit}
 	a.mayReplace = func(was journal.Version) error {
 		if was.Commit != "" {
@@ -79,7 +87,7 @@ func AddRevision(ctx context.Context, r *repo.Repo, shown catalog.Catalog, name 
 		others := withoutMovedRefs(before, version)
 		return append(others, placeRevision(before.After(journal.NameChange{Add: others}), version)...), nil
 	}
-	return a.run(ctx)
+	return a
 }
 
 // refsOf adds the refs that earlier imports gave a commit, as each cache has only those that it fetched.

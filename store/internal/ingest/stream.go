@@ -48,6 +48,8 @@ type Input struct {
 	Earlier *tree.Listing
 	// Advance is told the size of each chunk that is done.
 	Advance func(bytes int64)
+	// OnChunk is told where each chunk lies. file counts the files among Entries.
+	OnChunk func(file int, offset int64, chunk object.Piece)
 	// OnDamage is told of a wrong md5sum in Parts, and stops the work if it returns an error.
 	OnDamage func(*format.Damage) error
 }
@@ -101,11 +103,12 @@ type stream struct {
 	chunker *chunker.Chunker
 
 	// The rest belongs to the queue's finishing steps.
-	cuts  []object.FileLayout
-	whole *blake3.Hasher
-	md5   hash.Hash
-	spans []object.Piece
-	span  object.Span
+	cuts   []object.FileLayout
+	whole  *blake3.Hasher
+	md5    hash.Hash
+	spans  []object.Piece
+	span   object.Span
+	offset int64
 }
 
 // file queues a file, and at its end fills in entry's ID.
@@ -141,6 +144,7 @@ func (s *stream) endFile(entry *object.Entry, part format.Part) error {
 	digest := s.md5
 	s.spans, s.md5 = nil, nil
 	s.whole.Reset()
+	s.offset = 0
 	if digest == nil {
 		return nil
 	}
@@ -227,6 +231,10 @@ func (s *stream) chunk(space *[]byte, hint codec.Hint, findSimilar func() (objec
 			s.md5.Write(raw)
 		}
 		s.span = append(s.span, piece)
+		if s.OnChunk != nil {
+			s.OnChunk(len(s.cuts), s.offset, piece)
+		}
+		s.offset += piece.Size
 		if s.Advance != nil {
 			s.Advance(piece.Size)
 		}

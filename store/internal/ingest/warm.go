@@ -13,6 +13,9 @@ import (
 )
 
 func (a *adder) dropDamagedCopies(b *batch.Batch, version journal.Version) error {
+	if a.options.DryRun {
+		return nil
+	}
 	snapshot, err := blobs.Loader(b.Reader().Load).Snapshot(version.Snapshot)
 	if err != nil {
 		return err

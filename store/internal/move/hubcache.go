@@ -37,6 +37,10 @@ type cacheMover struct {
 // HubCache moves a cache model by model, so that each makes room for the next.
 // A model that cannot be added or proved stays whole, and is listed as skipped.
 func (m Mover) HubCache(ctx context.Context, path string) (MovedCache, error) {
+	if m.Options.DryRun {
+		imported, err := ingest.AddHubCache(ctx, m.Repo, m.Shown, path, m.Options)
+		return MovedCache{Imported: imported}, err
+	}
 	c := &cacheMover{Mover: m}
 	c.result.Added, c.result.Skipped = []ingest.Added{}, []string{}
 	err := c.run(ctx, path)

@@ -42,6 +42,10 @@ type Mover struct {
 
 // Path moves a directory, or one file. With an error it still returns what was added and deleted.
 func (m Mover) Path(ctx context.Context, path string) (moved Moved, err error) {
+	if m.Options.DryRun {
+		moved.Added, err = ingest.Add(ctx, m.Repo, m.Shown, path, m.Options)
+		return moved, err
+	}
 	if err := m.prepare(ctx, path); err != nil {
 		return moved, err
 	}

@@ -110,6 +110,9 @@ func checksum(pack Name, offset int64, header []byte) uint32 {
 	return crc32.Update(crc32.Checksum(le.AppendUint64(pack[:], uint64(offset)), castagnoli), castagnoli, header)
 }
 
+// Size returns how many bytes the header takes in a pack.
+func (h Header) Size() int64 { return int64(len(h.encode(Name{}, 0, 0))) }
+
 func (h Header) encode(pack Name, offset int64, length int) []byte {
 	var base []byte
 	if !h.Base.IsZero() {

@@ -1,0 +1,55 @@
+package batch
+
+import (
+	"sync"
+	"time"
+
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/repo"
+)
+
+// rehearsal stands in for the packs of a batch that writes nothing.
+type rehearsal struct {
+	reread func(dst []byte, chunk object.ID) ([]byte, error)
+	// small has the bytes of the objects that are no chunks, by key.
+	small sync.Map
+}
+
+// nowhere is the pack of a rehearsal's objects.
+var nowhere = pack.Name{1}
+
+// Rehearse starts a batch that encodes and counts as any other, and writes
+// nothing. It calls reread for a chunk that it was given and now needs as a
+// base. The caller keeps gc away, and need not close the batch.
+func Rehearse(r *repo.Repo, reread func(dst []byte, chunk object.ID) ([]byte, error)) *Batch {
+	b := &Batch{repo: r, rehearsal: &rehearsal{reread: reread}}
+	b.forget()
+	return b
+}
+
+func (r *rehearsal) add(header pack.Header, encoded []byte) (pack.Location, int64, error) {
+	location := pack.Location{Pack: nowhere, Length: int64(len(encoded)), Base: header.Base}
+	return location, header.Size() + location.Length, nil
+}
+
+// load is a blobs.Reader's Unwritten.
+func (r *rehearsal) load(dst []byte, key object.Key, at blobs.Place) (raw []byte, ok bool, err error) {
+	if at.Pack != nowhere {
+		return nil, false, nil
+	}
+	if kept, ok := r.small.Load(key); ok {
+		return append(dst, kept.([]byte)...), true, nil
+	}
+	if raw, err = r.reread(dst, key.ID); err != nil {
+		return nil, true, blobs.Damaged(key, err)
+	}
+	return raw, true, nil
+}
+
+// commit lets plan say what it would do.
+func (r *rehearsal) commit(plan func(*journal.Record) error) error {
+	return plan(&journal.Record{Time: time.Now().Unix()})
+}

@@ -1,0 +1,62 @@
+package ingest
+
+import (
+	"io/fs"
+	"slices"
+	"sync"
+
+	"tensorfs/store/internal/batch"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/source"
+)
+
+// rehearsal is a dry run of one add, or of several that build on each other.
+// It stores no chunk, so it reads the base of a delta from the original again.
+type rehearsal struct {
+	batch *batch.Batch
+	// origins has an origin for each chunk's ID.
+	origins sync.Map
+}
+
+type origin struct {
+	files        *source.Tree
+	path         string
+	offset, size int64
+}
+
+// rehearseIf calls fn with a rehearsal for a dry run, and otherwise with nil.
+func rehearseIf(dryRun bool, r *repo.Repo, fn func(*rehearsal) error) error {
+	if !dryRun {
+		return fn(nil)
+	}
+	return r.WithoutGC(func() error {
+		re := &rehearsal{}
+		re.batch = batch.Rehearse(r, re.reread)
+		return fn(re)
+	})
+}
+
+// follow returns an Input's OnChunk.
+func (re *rehearsal) follow(files *source.Tree) func(file int, offset int64, chunk object.Piece) {
+	return func(file int, offset int64, chunk object.Piece) {
+		re.origins.LoadOrStore(chunk.ID, origin{files, files.Paths()[file], offset, chunk.Size})
+	}
+}
+
+func (re *rehearsal) reread(dst []byte, chunk object.ID) ([]byte, error) {
+	value, known := re.origins.Load(chunk)
+	if !known {
+		return nil, fs.ErrNotExist
+	}
+	from := value.(origin)
+	f, err := from.files.Open(from.path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	start := len(dst)
+	dst = slices.Grow(dst, int(from.size))[:start+int(from.size)]
+	_, err = f.ReadAt(dst[start:], from.offset)
+	return dst, err
+}
