@@ -37,6 +37,8 @@ var commands = []command{
 	{"add CACHE", 1, func(w *world) *step {
 		return &step{args: []string{"add", w.hubCache}, after: w.now.with(hubName, 0)}
 	}},
+	{"add --move", 2, planMove},
+	{"add --move CACHE", 1, planMoveOfCache},
 	{"tag", 2, withModel(func(w *world, name string, current int) *step {
 		target := w.anyName()
 		return &step{args: []string{"tag", name, target}, after: w.now.with(target, current)}

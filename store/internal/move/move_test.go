@@ -11,6 +11,7 @@ import (
 
 	"tensorfs/store"
 	. "tensorfs/store/internal/modeltest"
+	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/source"
 	. "tensorfs/store/internal/storetest"
 	"tensorfs/store/internal/testenv"
@@ -216,4 +217,16 @@ func TestWhatOthersNeedStays(t *testing.T) {
 		}}))
 		Must(os.ReadFile("hub/models--late/blobs/2"))
 	})
+}
+
+func TestOldPacksGetParityBeforeTheOriginalGoes(t *testing.T) {
+	s := start(t, Files{"m/f": []byte("data")}, nil)
+	Must(s.Add(t.Context(), "m", store.AddOptions{}))
+	Check(t, os.RemoveAll(s.Dir()+"/"+pack.ParityDir))
+	Must(s.Move(t.Context(), "m", store.AddOptions{}))
+	wantLeft(t)
+	for _, path := range Must(filepath.Glob(s.Dir() + "/packs/*")) {
+		Check(t, os.WriteFile(path, make([]byte, Must(os.Stat(path)).Size()), 0))
+	}
+	WantFiles(t, s, "m", Text("data"))
 }
