@@ -31,9 +31,20 @@ func acquire(file *os.File) error {
 	return nil
 }
 
+func exclude(file *os.File) bool {
+	if _, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_WRLCK); err != nil {
+		return false
+	}
+	_, _ = unix.FcntlInt(file.Fd(), unix.F_SETOWN, 0)
+	return true
+}
+
 // isHeld is false from the moment that a writer starts to wait.
-func isHeld(file *os.File) bool {
+func isHeld(file *os.File, alone bool) bool {
 	state, err := unix.FcntlInt(file.Fd(), unix.F_GETLEASE, 0)
+	if alone {
+		return err == nil && state == unix.F_WRLCK
+	}
 	return err == nil && state == unix.F_RDLCK
 }
 

@@ -6,6 +6,8 @@ import "os"
 
 func acquire(*os.File) error { return Unknown("only Linux can tell") }
 
-func isHeld(*os.File) bool { return false }
+func exclude(*os.File) bool { return false }
+
+func isHeld(*os.File, bool) bool { return false }
 
 func release(*os.File) {}

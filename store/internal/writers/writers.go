@@ -30,6 +30,8 @@ type Lease struct {
 
 	mu    sync.Mutex
 	ended bool
+	// alone is set once the lease excludes readers too.
+	alone bool
 	timer *time.Timer
 }
 
@@ -66,11 +68,31 @@ func On(file *os.File) (*Lease, error) {
 func (l *Lease) Intact() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.ended && !isHeld(l.File) {
+	if !l.ended && !isHeld(l.File, l.alone) {
 		release(l.File)
 		l.ended = true
 	}
 	return !l.ended
+}
+
+// Exclude makes an intact lease a write lease, which a reader breaks too. It
+// reports false if anyone else has the file open or mapped, in any way.
+func (l *Lease) Exclude() bool {
+	if !l.Intact() {
+		return false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.alone = !l.ended && exclude(l.File)
+	return l.alone
+}
+
+// End lets a writer in at once, and leaves File open.
+func (l *Lease) End() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	release(l.File)
+	l.ended = true
 }
 
 // Close gives the lease up.
