@@ -33,19 +33,28 @@ func reportToParent(err error) {
 	fmt.Fprint(status, cmp.Or(err, errors.New(mountedStatus)))
 }
 
-// startDaemon runs this command line again in a session of its own.
 func startDaemon(dir string) error {
+	started, err := spawnDaemon(dir)
+	if err == nil {
+		say("%s", started)
+	}
+	return err
+}
+
+// spawnDaemon runs this command line again in a session of its own, and returns a
+// line that says so. The daemon gets files as the descriptors after statusFd.
+func spawnDaemon(dir string, files ...*os.File) (string, error) {
 	program, err := os.Executable()
 	if err != nil {
-		return err
+		return "", err
 	}
 	statusIn, statusOut, err := os.Pipe()
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer statusIn.Close()
 	daemon := exec.Command(program, os.Args[1:]...)
-	daemon.Env, daemon.ExtraFiles = append(os.Environ(), daemonVariable+"=1"), []*os.File{statusOut}
+	daemon.Env, daemon.ExtraFiles = append(os.Environ(), daemonVariable+"=1"), append([]*os.File{statusOut}, files...)
 	daemon.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	logging := ""
 	if log, err := openLog(); err != nil {
@@ -55,19 +64,18 @@ func startDaemon(dir string) error {
 		daemon.Stderr, logging = log, ", logging to "+log.Name()
 	}
 	if err := errors.Join(daemon.Start(), statusOut.Close()); err != nil {
-		return err
+		return "", err
 	}
 	status, err := io.ReadAll(statusIn)
 	if len(status) == 0 {
 		if err == nil {
 			err = daemon.Wait()
 		}
-		return fmt.Errorf("the mount's process ended at once (%w)%s", err, logging)
+		return "", fmt.Errorf("the mount's process ended at once (%w)%s", err, logging)
 	} else if string(status) != mountedStatus {
-		return errors.New(string(status))
+		return "", errors.New(string(status))
 	}
-	say("mounted on %s by process %d%s", dir, daemon.Process.Pid, logging)
-	return nil
+	return fmt.Sprintf("mounted on %s by process %d%s", dir, daemon.Process.Pid, logging), nil
 }
 
 func openLog() (*os.File, error) {

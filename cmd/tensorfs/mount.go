@@ -106,14 +106,18 @@ func limitMemory() {
 	}
 }
 
-// serveMount tells mounted how mounting went, and returns when the mount has ended.
-func serveMount(ctx context.Context, s *store.Store, dir string, options mountOptions, mounted func(error)) error {
+func prepareToServe() {
 	signal.Ignore(syscall.SIGPIPE) // a mount must outlive the reader of its log
 	limitMemory()
 	if os.Getenv("GOMAXPROCS") == "" {
 		// Go is slow to take a processor back from a thread that waits for the disk.
 		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 2)
 	}
+}
+
+// serveMount tells mounted how mounting went, and returns when the mount has ended.
+func serveMount(ctx context.Context, s *store.Store, dir string, options mountOptions, mounted func(error)) error {
+	prepareToServe()
 	options.Log = startLog("mount", dir)
 	options.ShortReadahead = options.remote != ""
 	if options.push {
@@ -135,6 +139,11 @@ func serveMount(ctx context.Context, s *store.Store, dir string, options mountOp
 	if mounted(err); err != nil {
 		return err
 	}
+	return serveUntilEnded(ctx, server, dir)
+}
+
+// serveUntilEnded returns when the mount has ended, and ends it when ctx does.
+func serveUntilEnded(ctx context.Context, server *fusefs.Server, dir string) error {
 	ended := make(chan error, 2)
 	stop := context.AfterFunc(ctx, func() {
 		err := server.Unmount()
