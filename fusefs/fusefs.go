@@ -155,7 +155,9 @@ func realPath(path string) (string, error) {
 // what was finished in its writable directory.
 func (s *Server) Wait() {
 	s.server.Wait()
-	s.layer.Close()
+	if s.layer != nil {
+		s.layer.Close()
+	}
 }
 
 // Unmount ends the mount, or fails with ErrBusy.

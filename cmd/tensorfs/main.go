@@ -59,6 +59,7 @@ func run() int {
 	}
 	root.PersistentFlags().StringVar(&a.storeDir, "store", "", "the store's `DIR` (default $TENSORFS_STORE, else $XDG_DATA_HOME/tensorfs)")
 	cobra.EnableCommandSorting = false
+	root.AddCommand(a.folderCommands()...)
 	root.AddCommand(
 		a.add(), a.mount(), a.unmount(), a.ls(), a.log(), a.inspect(), a.diff(), a.du(), a.export(),
 		a.tag(), a.rm(), a.warm(), a.gc(), a.verify(), a.reindex(), a.upgrade(),

@@ -1,0 +1,137 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"tensorfs/fusefs"
+	"tensorfs/store"
+	"tensorfs/store/folder"
+)
+
+const (
+	workerCommand = "absorb-worker"
+	// progressFd is the pipe on which the daemon counts the bytes of its first round, and which it then closes.
+	progressFd = statusFd + 1
+)
+
+func (a *app) absorbWorker() *cobra.Command {
+	return &cobra.Command{
+		Use: workerCommand, Hidden: true, Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			a.started = true
+			return folder.Work(command.Context())
+		},
+	}
+}
+
+// startFolder starts the daemon, and waits until it has absorbed what a new folder holds.
+func (a *app) startFolder(ctx context.Context, dir string) error {
+	reports, writeEnd, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer reports.Close()
+	started, err := spawnDaemon(dir, writeEnd)
+	if err := errors.Join(err, writeEnd.Close()); err != nil {
+		return err
+	}
+	if !a.json {
+		say("%s", started)
+	}
+	defer context.AfterFunc(ctx, func() { _ = reports.SetReadDeadline(time.Now()) })()
+	update, finish := progress("absorbing")
+	for {
+		var done, total int64
+		if _, err := fmt.Fscanln(reports, &done, &total); err != nil {
+			break
+		} else if update != nil {
+			update(done, total)
+		}
+	}
+	if finish(); ctx.Err() != nil {
+		warn("absorbing goes on in the background: `tensorfs status` shows how far it is")
+		return errReported
+	}
+	if mounts, err := fusefs.Mounts(); err == nil && !slices.Contains(mounts, fusefs.Mounted{Dir: dir, Folder: true}) {
+		return fmt.Errorf("the mount on %s has ended, and nothing is lost: run this again", dir)
+	}
+	return nil
+}
+
+// openProgressPipe returns nil unless the daemon's parent is to wait for a first round.
+func openProgressPipe(isNew bool) io.WriteCloser {
+	syscall.CloseOnExec(progressFd)
+	_ = syscall.SetNonblock(progressFd, true) // so that a deadline holds
+	pipe := os.NewFile(progressFd, "progress")
+	if isNew {
+		return impatient{pipe}
+	}
+	_ = pipe.Close()
+	return nil
+}
+
+// impatient drops what a stopped reader has no room for.
+type impatient struct{ *os.File }
+
+func (w impatient) Write(p []byte) (int, error) {
+	_ = w.SetWriteDeadline(time.Now().Add(time.Millisecond))
+	return w.File.Write(p)
+}
+
+// serveFolder tells mounted how mounting went, and returns when the mount has
+// ended. With firstRound, it starts by absorbing all that is there, settled or not.
+func serveFolder(ctx context.Context, s *store.Store, dir string, settings folder.Settings, mounted func(error), firstRound io.WriteCloser) error {
+	prepareToServe()
+	f, server, err := mountFolder(ctx, s, dir, settings)
+	if mounted(err); err != nil {
+		return err
+	}
+	tending, stop := context.WithCancel(ctx)
+	var tasks sync.WaitGroup
+	tasks.Go(func() {
+		if firstRound != nil {
+			// Tend meets any error again, and logs it.
+			_ = f.Absorb(tending, func(done, total int64) { fmt.Fprintln(firstRound, done, total) })
+			_ = firstRound.Close()
+		}
+		f.Tend(tending)
+	})
+	err = serveUntilEnded(ctx, server, dir)
+	stop()
+	tasks.Wait()
+	return err // the folder is left to close with the process, as a detached mount may still use it
+}
+
+func mountFolder(ctx context.Context, s *store.Store, dir string, settings folder.Settings) (*folder.Folder, *fusefs.Server, error) {
+	options := fusefs.Options{AllowOther: settings.AllowOther, Log: startLog("folder", dir)}
+	if err := fusefs.CheckFUSE(options); err != nil {
+		return nil, nil, err
+	}
+	_, err := folder.Find(s, dir)
+	wasKnown := err == nil
+	f, err := folder.Adopt(ctx, s, dir, folder.Options{Settings: settings, Worker: []string{"/proc/self/exe", workerCommand}, Log: options.Log})
+	if err != nil {
+		return nil, nil, err
+	}
+	server, err := fusefs.MountFolder(f, options)
+	if err == nil {
+		return f, server, os.Chdir("/") // so as not to keep another file system busy
+	}
+	status, statusErr := f.Status(ctx)
+	if f.Close(); !wasKnown && statusErr == nil && status.Absorbed == 0 {
+		_, _ = folder.Release(ctx, s, dir, folder.ReleaseOptions{}) // leaves it as it was found
+	}
+	return nil, nil, err
+}

@@ -1,0 +1,72 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"tensorfs/fusefs"
+	"tensorfs/store"
+	"tensorfs/store/folder"
+)
+
+func (a *app) release() *cobra.Command {
+	var dropMissing bool
+	command := &cobra.Command{
+		Use:   "release DIR",
+		Short: "Give an adopted folder its plain files back",
+		Long: `Give an adopted folder its plain files back, and end its mount.
+
+It checks for room first and needs no FUSE. If it is interrupted, run it again.`,
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: a.complete(pathArg),
+		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
+			adopted, err := folder.Find(s, args[0])
+			if err != nil && !errors.Is(err, folder.ErrNotAdopted) {
+				return err
+			}
+			return a.releaseFolder(ctx, s, adopted.Path, dropMissing)
+		}),
+	}
+	command.Flags().BoolVar(&dropMissing, "drop-missing", false, "free, for good, the files that status lists as missing")
+	return a.withJSON(command)
+}
+
+func (a *app) releaseFolder(ctx context.Context, s *store.Store, dir string, dropMissing bool) error {
+	mounted, err := isServed(dir)
+	if err != nil {
+		return err
+	}
+	options := folder.ReleaseOptions{DropMissing: dropMissing}
+	if mounted {
+		options.Unmount = func() error { return fusefs.Unmount(dir) }
+	}
+	var finish func()
+	options.Progress, finish = progress("releasing")
+	released, err := folder.Release(ctx, s, dir, options)
+	if finish(); err != nil {
+		if released.Files > 0 {
+			warn(fmt.Sprintf("%s brought back so far: run this again for the rest, or `tensorfs adopt` to use them all", count(released.Files, "file")))
+		}
+		return err
+	}
+	if err := a.report(released, func() {
+		say("%s: %s (%s) brought back", dir, count(released.Files, "file"), size(released.Bytes))
+	}); err != nil {
+		return err
+	}
+	if released.Missing > 0 {
+		warn(fmt.Sprintf("the store keeps %s whose stubs are missing: `tensorfs status` lists them, and --drop-missing frees them", count(released.Missing, "file")))
+	}
+	for _, problem := range released.Problems {
+		warn(problem.Path + " is still a stub: " + problem.Reason)
+	}
+	if len(released.Problems) > 0 {
+		return errReported
+	}
+	return nil
+}

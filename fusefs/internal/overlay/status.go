@@ -1,0 +1,36 @@
+//go:build linux
+
+package overlay
+
+import (
+	"context"
+	"encoding/json"
+	"math"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+)
+
+// statusNode is the unlisted file through which `tensorfs status` asks the mount.
+const statusNode = math.MaxInt64
+
+func statusAttr() fuse.Attr {
+	return fuse.Attr{Ino: statusNode, Mode: syscall.S_IFREG | 0o400, Nlink: 1, Owner: *fuse.CurrentOwner()}
+}
+
+func (o *FS) openStatus(in *fuse.OpenIn, out *fuse.OpenOut) error {
+	if in.Flags&syscall.O_ACCMODE != syscall.O_RDONLY {
+		return syscall.EPERM
+	}
+	status, err := o.folder.Status(context.Background())
+	if err != nil {
+		o.log.Error("status failed", "error", err)
+		return syscall.EIO
+	}
+	text, err := json.Marshal(status)
+	if err != nil {
+		return err
+	}
+	out.Fh, out.OpenFlags = o.addHandle(&handle{text: text}), fuse.FOPEN_DIRECT_IO
+	return nil
+}

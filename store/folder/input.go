@@ -1,0 +1,155 @@
+//go:build linux
+
+package folder
+
+import (
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"tensorfs/store/internal/beneath"
+	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/format/tvm"
+	"tensorfs/store/internal/ingest"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/stub"
+	"tensorfs/store/internal/tensor"
+	"tensorfs/store/internal/tree"
+)
+
+// inputOf finds the tensors of the file at name, by its content or by a manifest
+// near it. A file that is damaged or unknown is plain bytes.
+func inputOf(r *repo.Repo, dir *beneath.Dir, name string, file *os.File, size int64) ingest.Input {
+	part, found := partOf(oneFile{path.Base(name), file, size}, path.Base(name))
+	if !found {
+		if model := modelAround(r, dir, name); model != nil {
+			part, _ = partOf(model, name)
+		}
+	}
+	part.Path, part.MD5 = stub.Content, ""
+	return ingest.Input{
+		Entries: object.Snapshot{{Path: stub.Content, Type: object.File, Size: size}},
+		Files:   oneFile{stub.Content, file, size},
+		Parts:   map[string]format.Part{stub.Content: part},
+	}
+}
+
+func partOf(files format.Dir, name string) (part format.Part, found bool) {
+	report, err := format.Examine(files, tensor.Formats)
+	if err != nil {
+		return part, false // if the file itself cannot be read, storing it says so
+	}
+	part, found = report.Parts[name]
+	return part, found
+}
+
+// oneFile is a format.Dir, and its format.File.
+type oneFile struct {
+	name string
+	file *os.File
+	size int64
+}
+
+func (o oneFile) Paths() []string { return []string{o.name} }
+func (o oneFile) Size() int64     { return o.size }
+func (o oneFile) Close() error    { return nil }
+
+func (o oneFile) Open(name string) (format.File, error) {
+	if name != o.name {
+		return nil, fs.ErrNotExist
+	}
+	return o, nil
+}
+
+func (o oneFile) ReadAt(p []byte, offset int64) (int, error) {
+	return io.NewSectionReader(o.file, 0, o.size).ReadAt(p, offset)
+}
+
+// model is a format.Dir of some files of a folder, absorbed or not.
+type model struct {
+	dir   *beneath.Dir
+	shelf *tree.Shelf
+	paths []string
+}
+
+// modelAround returns nil unless a manifest may describe the file at name.
+func modelAround(r *repo.Repo, dir *beneath.Dir, name string) *model {
+	const orbaxManifest, orbaxDepth = "manifest.ocdbt", 3
+	m := &model{dir: dir, shelf: tree.Local(r)}
+	var top string
+	for above, depth := name, 0; above != "." && depth < orbaxDepth; depth++ {
+		above = path.Dir(above)
+		if ref, err := dir.Resolve(path.Join(above, orbaxManifest)); err == nil {
+			ref.Close()
+			top = above
+		}
+	}
+	if top != "" && m.list(top, true) {
+		return m
+	}
+	isManifest := func(file string) bool {
+		base := path.Base(file)
+		return slices.Contains(tvm.ManifestNames, base) || base == ".metadata" || strings.HasSuffix(base, ".onnx")
+	}
+	if top == "" && m.list(path.Dir(name), false) && slices.ContainsFunc(m.paths, isManifest) {
+		return m
+	}
+	return nil
+}
+
+// list gives up on a directory that is too large to examine for each of its files.
+func (m *model) list(top string, deep bool) bool {
+	const mostFiles = 2048
+	err := m.dir.Walk(top, func(e beneath.Entry, _ error) error {
+		if _, isStub := e.Stub(); isStub || e.IsFile() {
+			m.paths = append(m.paths, e.Path)
+		}
+		if len(m.paths) > mostFiles {
+			return fs.SkipAll
+		} else if e.IsDir() && !deep {
+			return fs.SkipDir
+		}
+		return nil
+	})
+	slices.Sort(m.paths)
+	return err == nil
+}
+
+func (m *model) Paths() []string { return m.paths }
+
+func (m *model) Open(name string) (format.File, error) {
+	if _, listed := slices.BinarySearch(m.paths, name); !listed {
+		return nil, fs.ErrNotExist
+	}
+	ref, err := m.dir.Resolve(name)
+	if err != nil {
+		return nil, err
+	}
+	defer ref.Close()
+	e, err := m.dir.Look(ref, "")
+	if err != nil {
+		return nil, err
+	}
+	if s, isStub := e.Stub(); isStub {
+		tree, err := m.shelf.Tree(s.Layout)
+		if err != nil {
+			return nil, err
+		}
+		return tree.Dir().Open(stub.Content)
+	}
+	file, err := ref.Open(os.O_RDONLY | unix.O_NONBLOCK)
+	if err != nil {
+		return nil, err
+	}
+	return ownFile{oneFile{name, file, e.Size}}, nil
+}
+
+type ownFile struct{ oneFile }
+
+func (o ownFile) Close() error { return o.file.Close() }

@@ -1,0 +1,211 @@
+//go:build linux
+
+package folder
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"tensorfs/store/internal/batch"
+	"tensorfs/store/internal/beneath"
+	"tensorfs/store/internal/compare"
+	"tensorfs/store/internal/disk"
+	"tensorfs/store/internal/ingest"
+	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/maintain"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/stub"
+	"tensorfs/store/internal/tree"
+	"tensorfs/store/internal/volume"
+	"tensorfs/store/internal/writers"
+)
+
+// job is the long part of absorbing: to store a file, stage its stub, commit its record and prove it.
+type job struct {
+	Store, Staged string
+	Record        *stub.Record
+}
+
+// message is a line of a worker's output. The last has Proved or Error.
+type message struct {
+	Read   int64  `json:",omitempty"`
+	Proved bool   `json:",omitempty"`
+	Error  string `json:",omitempty"`
+	Full   bool   `json:",omitempty"`
+}
+
+func (j job) run(ctx context.Context, r *repo.Repo, dir *beneath.Dir, lease *writers.Lease, advance func(int64)) error {
+	r = r.Until(ctx)
+	layout, err := j.commit(ctx, r, dir, lease, advance)
+	if err != nil {
+		return err
+	}
+	if err := maintain.Protect(ctx, r, layout); err != nil {
+		return err
+	}
+	extent, err := volume.ExtentOf(r.Dir())
+	if err != nil {
+		return err
+	}
+	defer advance(j.Record.Size)
+	return r.WithoutGC(func() error {
+		stored, err := tree.NewChecker(r).Listing(layout)
+		if err != nil {
+			return err
+		}
+		return compare.ProveFile(ctx, r, extent, stored, 0, lease)
+	})
+}
+
+func (j job) commit(ctx context.Context, r *repo.Repo, dir *beneath.Dir, lease *writers.Lease, advance func(int64)) (layout object.ID, err error) {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	input := inputOf(r, dir, string(j.Record.Path), lease.File, j.Record.Size)
+	b, err := batch.Begin(r)
+	if err != nil {
+		return layout, err
+	}
+	defer b.Close()
+	// The disk must not fill up under a program that is saving a checkpoint.
+	floor := min(freeAt(r.Dir())/16, 1<<30)
+	input.Advance = func(size int64) {
+		advance(size)
+		if !lease.Intact() {
+			stop(errChanged)
+		} else if freeAt(r.Dir()) < floor {
+			stop(errNoRoom)
+		}
+	}
+	version, err := ingest.Store(ctx, b, input)
+	if ctx.Err() != nil {
+		return layout, context.Cause(ctx)
+	} else if err != nil {
+		return layout, err
+	}
+	a := &absorbed{stub: stub.New(version.Layout), Record: j.Record}
+	like := j.Record.Attr
+	if like.Mtime.Compare(like.Ctime) > 0 {
+		like.Mtime = like.Ctime // see touchStub
+	}
+	link, err := dir.Link(j.Staged, a.stub.Target(), like)
+	if err != nil {
+		return layout, err
+	}
+	a.link = link.ID
+	return version.Layout, b.Commit(func(commit *journal.Record) error {
+		commit.Items = []journal.Item{a.item()}
+		return nil
+	})
+}
+
+// freeAt returns 0 if it cannot tell.
+func freeAt(path string) int64 {
+	var stat unix.Statfs_t
+	if unix.Statfs(path, &stat) != nil {
+		return 0
+	}
+	return int64(stat.Bavail) * stat.Frsize
+}
+
+// runJob succeeds only if the file has been proved.
+func (f *Folder) runJob(ctx context.Context, j job, lease *writers.Lease, advance func(int64)) error {
+	if f.worker == nil {
+		return j.run(ctx, f.repo, f.dir, lease, advance)
+	}
+	request, err := json.Marshal(j)
+	if err != nil {
+		return err
+	}
+	output, writeEnd, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer output.Close()
+	worker := exec.CommandContext(ctx, f.worker[0], f.worker[1:]...)
+	worker.Stdin, worker.Stdout, worker.Stderr = bytes.NewReader(request), writeEnd, os.Stderr
+	// It shares our lease and our claim, and must not outlive us.
+	worker.ExtraFiles = []*os.File{lease.File, f.dir.Root, f.dir.Staging}
+	worker.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+	ended := make(chan error, 1)
+	go func() {
+		defer writeEnd.Close()
+		ended <- runMeekly(worker)
+	}()
+	var last message
+	for lines := json.NewDecoder(output); ; advance(last.Read) {
+		var next message
+		if lines.Decode(&next) != nil {
+			break
+		}
+		last = next
+	}
+	switch err := <-ended; {
+	case last.Full:
+		return errNoRoom
+	case last.Error != "":
+		return errors.New(last.Error)
+	case err != nil || !last.Proved:
+		_ = f.repo.SweepStaging() // or the next write will
+		return fmt.Errorf("the process that was storing it has ended early: %w", errors.Join(err, io.ErrUnexpectedEOF))
+	}
+	return nil
+}
+
+// runMeekly lowers the priority of its own thread, which the command inherits.
+// The thread stays locked, and so ends with the goroutine.
+func runMeekly(command *exec.Cmd) error {
+	const niceness, ofThread, lowestBestEffort = 10, 1, 2<<13 | 7
+	runtime.LockOSThread()
+	if unix.Gettid() == os.Getpid() { // the first thread never ends, and stands for the process
+		defer runtime.UnlockOSThread()
+		result := make(chan error)
+		go func() { result <- runMeekly(command) }()
+		return <-result
+	}
+	_ = unix.Setpriority(unix.PRIO_PROCESS, unix.Gettid(), niceness) // it fails if we are nicer still
+	_, _, _ = unix.Syscall(unix.SYS_IOPRIO_SET, ofThread, uintptr(unix.Gettid()), lowestBestEffort)
+	return command.Run()
+}
+
+// Work is the body of the program that Options.Worker names. It does one job, and reports on stdout.
+func Work(ctx context.Context) error {
+	output := json.NewEncoder(os.Stdout)
+	err := work(ctx, func(size int64) { _ = output.Encode(message{Read: size}) })
+	if err != nil {
+		return output.Encode(message{Error: err.Error(), Full: disk.IsFull(err)})
+	}
+	return output.Encode(message{Proved: true})
+}
+
+func work(ctx context.Context, advance func(int64)) error {
+	var j job
+	if err := json.NewDecoder(os.Stdin).Decode(&j); err != nil {
+		return err
+	}
+	r, err := repo.Open(j.Store, nil)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	dir, err := beneath.Inherit(os.NewFile(4, j.Record.Folder), os.NewFile(5, beneath.StagingName))
+	if err != nil {
+		return err
+	}
+	// The lease is our parent's too, so it is never closed here.
+	lease, err := writers.On(os.NewFile(3, j.Record.FullPath()))
+	if err != nil {
+		return err
+	}
+	return j.run(ctx, r, dir, lease, advance)
+}

@@ -1,0 +1,121 @@
+//go:build linux
+
+package folder
+
+import (
+	"encoding/binary"
+	"os"
+
+	"github.com/zeebo/blake3"
+
+	"tensorfs/store/internal/beneath"
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/stub"
+	"tensorfs/store/internal/tables"
+)
+
+// absorbed is a stub with its record. It is never changed.
+type absorbed struct {
+	stub stub.Stub
+	// link is the inode that is the stub.
+	link beneath.ID
+	*stub.Record
+}
+
+// keyOf includes the link's identity, so that the copies of a stub are files of their own.
+func keyOf(s stub.Stub, link beneath.ID) string { return s.String() + "/" + link.String() }
+
+func (a *absorbed) key() string { return keyOf(a.stub, a.link) }
+
+func (a *absorbed) item() journal.Item {
+	return journal.Item{Kind: stub.FileKind, Key: a.key(), Value: a.Encode(), Layouts: []object.ID{a.stub.Layout}}
+}
+
+// describe returns nil for anything but a stub that the store knows. A stub
+// without a record of its own is a copy, and inherits from the record with the key heirOf.
+func (f *Folder) describe(index tables.Reader, e beneath.Entry) (a *absorbed, heirOf string, err error) {
+	s, isStub := e.Stub()
+	if !isStub {
+		return nil, "", nil
+	}
+	a = &absorbed{stub: s, link: e.ID}
+	item, err := index.Item(stub.FileKind, a.key())
+	if err != nil {
+		return nil, "", err
+	}
+	if item.Kind != "" {
+		a.Record, err = stub.Decode(item.Value)
+	} else {
+		heirOf, a.Record, err = f.closestRecord(index, s, e.Path)
+	}
+	if err != nil || a.Record == nil {
+		return nil, "", err
+	}
+	if heirOf != "" || a.Folder != f.path {
+		a.Folder, a.Ino = f.path, freshNumber(e.ID)
+	}
+	// A restore may give a user another number. Root cannot go by the link, which anyone could have made.
+	if heirOf != "" && !isRoot() && int(a.UID) != os.Geteuid() {
+		a.UID, a.GID = e.UID, e.GID
+	}
+	return a, heirOf, nil
+}
+
+// closestRecord chooses, of the records of a stub's copies, the one of this folder and path.
+func (f *Folder) closestRecord(index tables.Reader, s stub.Stub, path string) (key string, closest *stub.Record, err error) {
+	best := -1
+	for item, err := range index.Items(stub.FileKind, s.String()+"/") {
+		if err != nil {
+			return "", nil, err
+		}
+		record, err := stub.Decode(item.Value)
+		if err != nil {
+			return "", nil, err
+		}
+		score := 0
+		if record.Folder == f.path {
+			score += 2
+		}
+		if string(record.Path) == path {
+			score++
+		}
+		if score > best {
+			best, key, closest = score, item.Key, record
+		}
+	}
+	return key, closest, nil
+}
+
+// setRecord adds a to a commit. It brings no content, which therefore must be held already.
+func (f *Folder) setRecord(commit *journal.Record, a *absorbed) error {
+	held, err := f.repo.Indexed.IsHeld(a.stub.Layout)
+	if err != nil {
+		return err
+	}
+	if !held {
+		return blobs.Collected(object.LayoutKey(a.stub.Layout))
+	}
+	commit.Items = append(commit.Items, a.item())
+	return nil
+}
+
+// number returns the inode number to show for a plain inode. An absorbed file
+// goes on showing its number, which the file system gives to the next new file.
+// So only what is older than the adoption shows its real one. f.mu is held.
+func (f *Folder) number(id beneath.ID) uint64 {
+	if kept, found := f.keptInos[id]; found {
+		return kept
+	}
+	if id.Device == 0 && id.Born <= f.since {
+		return id.Ino
+	}
+	return freshNumber(id)
+}
+
+// freshNumber lies above the numbers that file systems give, and is positive as an int64.
+func freshNumber(id beneath.ID) uint64 {
+	sum := blake3.Sum256([]byte(id.String()))
+	return binary.LittleEndian.Uint64(sum[:])>>2 | 1<<62
+}

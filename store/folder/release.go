@@ -1,0 +1,299 @@
+//go:build linux
+
+package folder
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"syscall"
+
+	"github.com/dustin/go-humanize"
+
+	"tensorfs/store"
+	"tensorfs/store/internal/beneath"
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/disk"
+	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/progress"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/stub"
+)
+
+// Released is the result of Release.
+type Released struct {
+	// Files and Bytes count what was brought back.
+	Files int   `json:"files"`
+	Bytes int64 `json:"bytes"`
+	// Missing counts the files that had no stub. The store keeps their content.
+	Missing int `json:"missing"`
+	// Problems name the stubs that are left.
+	Problems []Note `json:"problems"`
+}
+
+// ReleaseOptions adjusts Release.
+type ReleaseOptions struct {
+	// Unmount, if set, is called once it is known that the files will fit, and must end any mount of the folder.
+	Unmount func() error
+	// DropMissing frees the content of the files that have no stub.
+	DropMissing bool
+	Progress    store.Progress
+}
+
+// Release turns each stub of the folder at path into a plain file again. It needs
+// no FUSE, and goes on where an earlier one has stopped. A file that cannot be
+// read stays a stub, and is among the result's Problems.
+func Release(ctx context.Context, s *store.Store, path string, options ReleaseOptions) (Released, error) {
+	r, err := openRepo(s)
+	if err != nil {
+		return Released{}, err
+	}
+	defer r.Close()
+	if path, err = realPath(path); err != nil {
+		return Released{}, err
+	}
+	return release(ctx, r.Until(ctx), path, options, nil)
+}
+
+func release(ctx context.Context, r *repo.Repo, path string, options ReleaseOptions, hook disk.Hook) (result Released, err error) {
+	result.Problems = []Note{}
+	e, known, err := readEntry(r, path)
+	if err != nil {
+		return result, err
+	}
+	if _, err := os.Lstat(path + "/" + Reserved); !known && err != nil {
+		return result, fmt.Errorf("%s %w", path, ErrNotAdopted)
+	}
+	if options.Unmount != nil && known {
+		if err := checkRoomIfMounted(ctx, r, path); err != nil {
+			return result, err
+		}
+		if err := options.Unmount(); err != nil {
+			return result, err
+		}
+	}
+	f, err := open(r, path, nil, hook)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = (&Folder{path: path, repo: r}).forget(ctx, e, options.DropMissing, &result)
+		return result, err
+	} else if err != nil {
+		return result, err
+	}
+	defer f.Close()
+	// It has been moved or restored, or belongs to another store.
+	if !known {
+		if err := errors.Join(f.checkFileSystem(), f.checkStore(), f.checkStubs()); err != nil {
+			return result, fmt.Errorf("cannot release %s: %w", path, err)
+		}
+	}
+	f.since = e.Since
+	err = f.release(ctx, e, options, &result)
+	return result, err
+}
+
+func (f *Folder) release(ctx context.Context, e entry, options ReleaseOptions, result *Released) error {
+	if err := f.claim(ctx); err != nil {
+		return err
+	}
+	if err := f.recover(ctx); err != nil {
+		return err
+	}
+	stubs, err := f.listStubs(ctx, result)
+	if err != nil {
+		return err
+	}
+	var total int64
+	var needs []*sighting
+	for _, a := range stubs {
+		total += a.Size
+		needs = append(needs, &sighting{layout: a.stub.Layout, room: roomFor(a.Record)})
+	}
+	if err := f.checkRoom(needs); err != nil {
+		return err
+	}
+	e.Released = true
+	if err := writeEntry(f.repo, f.path, e); err != nil {
+		return err
+	}
+	advance := progress.Counter(options.Progress, total)
+	for _, a := range stubs {
+		err := f.giveBack(ctx, a, advance)
+		if blobs.IsLost(err) || errors.Is(err, blobs.ErrNotFound) {
+			result.Problems = append(result.Problems, Note{string(a.Path), a.Size, err.Error() + ": run `tensorfs verify --repair`, or remove it"})
+			continue
+		} else if err != nil {
+			return fmt.Errorf("cannot bring back %s: %w", a.FullPath(), err)
+		}
+		result.Files, result.Bytes = result.Files+1, result.Bytes+a.Size
+	}
+	if err := f.Reclaim(ctx); err != nil || len(result.Problems) > 0 {
+		return err
+	}
+	if err := f.finish(ctx); err != nil {
+		return err
+	}
+	return f.forget(ctx, e, options.DropMissing, result)
+}
+
+// listStubs puts the newest first, as those are the deltas that keep the content of older ones alive.
+func (f *Folder) listStubs(ctx context.Context, result *Released) (stubs []*absorbed, err error) {
+	err = f.dir.Walk(".", func(e beneath.Entry, err error) error {
+		if err != nil && int(e.UID) == os.Geteuid() {
+			return fmt.Errorf("%s/%s cannot be read, and may hold stubs: give it the mode u+rx", f.path, e.Path)
+		}
+		a, _, err := f.describe(f.repo.Latest, e)
+		if _, isStub := e.Stub(); isStub && a == nil && err == nil {
+			result.Problems = append(result.Problems, Note{Path: e.Path, Reason: unknownStub})
+		} else if a != nil {
+			a.Path, stubs = []byte(e.Path), append(stubs, a)
+		}
+		if err != nil {
+			return err
+		}
+		return ctx.Err()
+	})
+	slices.SortStableFunc(stubs, func(a, b *absorbed) int { return cmp.Compare(b.link.Born, a.link.Born) })
+	return stubs, err
+}
+
+func (f *Folder) giveBack(ctx context.Context, a *absorbed, advance func(int64)) error {
+	const margin = 128 << 20 // for gc to rewrite packs in
+	if free, err := beneath.RefOf(f.dir.Root).Free(); err == nil && free < roomFor(a.Record)+margin && f.hasStaged() {
+		if err := f.Reclaim(ctx); err != nil {
+			return err
+		}
+	}
+	staged, done := f.stage(beneath.New)
+	defer done()
+	file, err := f.restore(ctx, staged, a, whole, advance)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return f.swap(staged, a.link, at(string(a.Path)), nil, func() {})
+}
+
+// finish removes the last traces from a folder that has no stubs.
+func (f *Folder) finish(ctx context.Context) error {
+	s, err := f.sweep(ctx)
+	if err != nil {
+		return err
+	}
+	for _, link := range s.escaped {
+		if err := f.relink(link, stub.Unescape(link.Target)); err != nil {
+			return err
+		}
+	}
+	if err := f.dir.Unclaim(); err != nil {
+		return err
+	}
+	return f.dir.SyncAll()
+}
+
+// forget removes the folder from the store, unless that keeps files of it.
+func (f *Folder) forget(ctx context.Context, e entry, dropMissing bool, result *Released) error {
+	records, err := f.listRecords()
+	if err != nil {
+		return err
+	}
+	if dropMissing {
+		if err := drop(ctx, f.repo, slices.Collect(maps.Keys(records))); err != nil {
+			return err
+		}
+	} else if result.Missing = len(records); result.Missing > 0 {
+		e.Released = true
+		return writeEntry(f.repo, f.path, e)
+	}
+	return f.repo.Commit(func(commit *journal.Record) error {
+		commit.Removed = []journal.Item{{Kind: stub.FolderKind, Key: f.path}}
+		return nil
+	})
+}
+
+// checkRoomIfMounted spares a folder that cannot be released from being unmounted.
+func checkRoomIfMounted(ctx context.Context, r *repo.Repo, path string) error {
+	status, mounted, err := askMount(path)
+	if !mounted || err != nil {
+		return ctx.Err() // the check is made again beneath the mount
+	}
+	f := &Folder{path: path, repo: r}
+	records, err := f.listRecords()
+	if err != nil {
+		return err
+	}
+	for _, missing := range status.Missing {
+		delete(records, missing.Record)
+	}
+	return f.checkRoom(slices.Collect(maps.Values(records)))
+}
+
+// checkRoom counts on the space that a store on the same disk gives back file by file.
+func (f *Folder) checkRoom(files []*sighting) error {
+	var need, largest int64
+	for _, file := range files {
+		need, largest = need+file.room, max(largest, file.room)
+	}
+	free := freeAt(f.path)
+	if need > free && isSameDisk(f.path, f.repo.Dir()) {
+		freed, err := f.exclusive(files)
+		if err != nil {
+			return err
+		}
+		need = min(need, max(need-freed, 0)+largest)
+	}
+	if need > free {
+		return fmt.Errorf("the plain files of %s need %s, and its disk has %s free; nothing was changed: make room, or remove some of them",
+			f.path, humanize.IBytes(uint64(need)), humanize.IBytes(uint64(free)))
+	}
+	return nil
+}
+
+// isSameDisk goes by statfs, which a mount passes on from the disk beneath it.
+func isSameDisk(a, b string) bool {
+	var first, second syscall.Statfs_t
+	if syscall.Statfs(a, &first) != nil || syscall.Statfs(b, &second) != nil {
+		return false
+	}
+	const slack = 1 << 14 // blocks that others write in between
+	return first.Blocks == second.Blocks && max(first.Bavail, second.Bavail)-min(first.Bavail, second.Bavail) < slack
+}
+
+// exclusive returns the space in the store that only files need.
+func (f *Folder) exclusive(files []*sighting) (size int64, err error) {
+	ours := map[object.ID]int{}
+	for _, file := range files {
+		ours[file.layout]++
+	}
+	err = f.repo.WithoutGC(func() error {
+		walk := f.repo.NewWalk()
+		visit := func(layout object.ID) error {
+			if err := walk.Visit(object.LayoutKey(layout)); !blobs.IsLost(err) {
+				return err
+			}
+			return nil
+		}
+		for hold, err := range f.repo.Indexed.Holds(nil) {
+			if ours[hold.Layout]--; err == nil && ours[hold.Layout] < 0 {
+				err = visit(hold.Layout)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		walk.OnObject = func(entry pack.Entry) { size += entry.Size() }
+		for _, file := range files {
+			if err := visit(file.layout); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return size, err
+}

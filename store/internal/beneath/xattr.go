@@ -1,0 +1,72 @@
+//go:build linux
+
+package beneath
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"tensorfs/store/internal/stub"
+)
+
+// The extended attributes that hold POSIX ACLs.
+const (
+	AccessACL  = "system.posix_acl_access"
+	DefaultACL = "system.posix_acl_default"
+)
+
+// Xattrs reads all extended attributes, in the file system's order. One that
+// the inode's mode keeps this user from reading is taken from known.
+func (r Ref) Xattrs(known []stub.Xattr) (xattrs []stub.Xattr, err error) {
+	buffer := make([]byte, 64<<10) // the most that Linux returns
+	size, err := unix.Listxattr(r.Path(), buffer)
+	if errors.Is(err, unix.ENOTSUP) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	for name := range strings.FieldsFuncSeq(string(buffer[:size]), func(r rune) bool { return r == 0 }) {
+		size, err := unix.Getxattr(r.Path(), name, buffer)
+		value := append([]byte{}, buffer[:max(size, 0)]...)
+		for _, x := range known {
+			if errors.Is(err, unix.EACCES) && string(x.Name) == name {
+				value, err = x.Value, nil
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		xattrs = append(xattrs, stub.Xattr{Name: []byte(name), Value: value})
+	}
+	return xattrs, nil
+}
+
+// Dress gives a new file the owner, attributes, mode and times of a record.
+func (r Ref) Dress(record *stub.Record) error {
+	mode := record.Mode & 0o7777
+	if err := unix.Chown(r.Path(), int(record.UID), int(record.GID)); errors.Is(err, unix.EPERM) {
+		mode &^= 0o6070 // the user has left the file's group, and no other group may gain by that
+	} else if err != nil {
+		return err
+	}
+	// An ACL sets the mode, which may then forbid the others.
+	for _, acls := range []bool{false, true} {
+		for _, x := range record.Xattrs {
+			name := string(x.Name)
+			if (name == AccessACL) != acls {
+				continue
+			}
+			// A security label is the system's to give.
+			if err := unix.Setxattr(r.Path(), name, x.Value, 0); err != nil && name != "security.selinux" {
+				return fmt.Errorf("cannot set the attribute %q: %w", name, err)
+			}
+		}
+	}
+	if err := unix.Chmod(r.Path(), mode); err != nil {
+		return err
+	}
+	return r.SetTimes(&record.Atime, &record.Mtime)
+}

@@ -1,0 +1,88 @@
+package stub
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+
+	"tensorfs/store/internal/object"
+)
+
+// The catalogues of adopted folders.
+const (
+	// Kinds starts the name of both.
+	Kinds = "folder/"
+	// FolderKind maps a folder's path to its settings.
+	FolderKind = Kinds + "root"
+	// FileKind maps a stub, a slash and the identity of the link to a Record.
+	FileKind = Kinds + "file"
+)
+
+// Content is the one path in the tree of an absorbed file.
+const Content = "tensorfs-absorbed-file"
+
+// IsContent tells the tree of an absorbed file from a model's.
+func IsContent(tree object.Snapshot) bool { return len(tree) == 1 && tree[0].Path == Content }
+
+// Time is a file's time. Nanoseconds alone would not reach every year that one can have.
+type Time struct {
+	Sec  int64  `json:"s"`
+	Nsec uint32 `json:"ns"`
+}
+
+// Compare orders times.
+func (t Time) Compare(u Time) int {
+	return cmp.Or(cmp.Compare(t.Sec, u.Sec), cmp.Compare(t.Nsec, u.Nsec))
+}
+
+// Attr is what stat says of a file.
+type Attr struct {
+	Ino    uint64 `json:"ino"`
+	Size   int64  `json:"size"`
+	Blocks int64  `json:"blocks"`
+	// Mode includes the type.
+	Mode  uint32 `json:"mode"`
+	UID   uint32 `json:"uid"`
+	GID   uint32 `json:"gid"`
+	Atime Time   `json:"atime"`
+	Mtime Time   `json:"mtime"`
+	Ctime Time   `json:"ctime"`
+
+	Nlink   uint32 `json:"-"`
+	Rdev    uint64 `json:"-"`
+	Blksize uint32 `json:"-"`
+}
+
+// Xattr is an extended attribute. Its name need not be text.
+type Xattr struct {
+	Name  []byte `json:"name"`
+	Value []byte `json:"value"`
+}
+
+// Record is all of an absorbed file but its bytes.
+type Record struct {
+	Folder string `json:"folder"`
+	// Path is where in Folder the stub was last seen. It need not be text.
+	Path []byte `json:"path"`
+	Attr
+	Xattrs []Xattr `json:"xattrs,omitempty"`
+}
+
+// Encode returns the value of a catalogue item.
+func (r *Record) Encode() []byte {
+	value, _ := json.Marshal(r) // it has no field that can fail
+	return value
+}
+
+// Decode reverses Encode.
+func Decode(value []byte) (*Record, error) {
+	r := new(Record)
+	if err := json.Unmarshal(value, r); err != nil {
+		return nil, fmt.Errorf("the record of an absorbed file does not decode: %w", err)
+	}
+	return r, nil
+}
+
+// FullPath names the file for a message.
+func (r *Record) FullPath() string { return filepath.Join(r.Folder, string(r.Path)) }
