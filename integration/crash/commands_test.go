@@ -1,12 +1,16 @@
 package crash_test
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"tensorfs/integration/internal/harness"
 )
 
 // step is one run of a command.
@@ -17,6 +21,8 @@ type step struct {
 	// piecemeal allows a kill to leave some keys as they were and some as they will be. Otherwise it is all or nothing.
 	piecemeal    bool
 	writesBackup bool
+	// rerun has a killed command run again before the store is looked at, since only a whole run leaves it sound.
+	rerun bool
 	// check, if set, looks at what lies outside the store.
 	check func(got histories, killed bool)
 }
@@ -34,6 +40,7 @@ var commands = []command{
 		name, version := w.anyName(), w.random.IntN(len(w.originals))
 		return &step{args: []string{"add", w.originals[version].dir, name}, after: w.now.with(name, version)}
 	}},
+	{"add --move", 3, planMove},
 	{"add CACHE", 1, func(w *world) *step {
 		return &step{args: []string{"add", w.hubCache}, after: w.now.with(hubName, 0)}
 	}},
@@ -53,15 +60,9 @@ var commands = []command{
 		}
 		return &step{args: []string{"rm", "run/", "--keep-last", "1"}, after: w.now.without(names[:len(names)-1]...)}
 	}},
-	{"gc", 4, func(w *world) *step {
-		var unused []string
-		for i := range w.originals {
-			if !slices.ContainsFunc(w.names(), func(name string) bool { return slices.Contains(w.now[name], i) }) {
-				unused = append(unused, warmKey(i))
-			}
-		}
-		return &step{args: []string{"gc"}, after: w.now.without(unused...), piecemeal: true}
-	}},
+	{"gc", 4, planGC},
+	{"verify --repair", 2, withModel(planRepair)},
+	{"upgrade", 1, planUpgrade},
 	{"reindex", 2, withModel(func(w *world, _ string, _ int) *step {
 		return &step{args: []string{"reindex"}, after: w.now}
 	})},
@@ -97,6 +98,70 @@ func withModel(plan func(w *world, name string, current int) *step) func(*world)
 		name := names[w.random.IntN(len(names))]
 		return plan(w, name, w.now[name][len(w.now[name])-1])
 	}
+}
+
+func planMove(w *world) *step {
+	name, version := w.anyName(), w.random.IntN(len(w.originals))
+	files := w.originals[version].files
+	dir := files.Write(w.t, filepath.Join(w.scratch, "moving"))
+	args, after := []string{"add", "--move", dir, name}, w.now.with(name, version)
+	return &step{args: args, after: after, check: func(got histories, killed bool) {
+		if !got.equal(after) { // what the store lacks must still be in its place
+			files.Check(w.t, dir)
+			return
+		}
+		if _, err := os.Stat(dir); killed && err == nil {
+			w.store.Run(args...)
+		}
+		if left, err := harness.ReadFiles(dir); len(left) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist) {
+			w.t.Fatalf("a finished move leaves %q (error: %v)", slices.Collect(maps.Keys(left)), err)
+		}
+	}}
+}
+
+func planGC(w *world) *step {
+	var unused []string
+	for i := range w.originals {
+		if !slices.ContainsFunc(w.names(), func(name string) bool { return slices.Contains(w.now[name], i) }) {
+			unused = append(unused, warmKey(i))
+		}
+	}
+	return &step{args: []string{"gc"}, after: w.now.without(unused...), piecemeal: true}
+}
+
+// planRepair mostly damages a pack. Otherwise the work is to give parity to those of format 1.
+func planRepair(w *world, _ string, _ int) *step {
+	args := []string{"verify", "--repair"}
+	if w.random.IntN(3) == 0 {
+		return &step{args: args, after: w.now}
+	}
+	// After these two, every pack is in use and has parity.
+	w.now = planGC(w).after
+	w.store.Run("gc")
+	w.store.Run(args...)
+
+	packs, err := filepath.Glob(filepath.Join(w.store.Dir, "packs", "*"))
+	must(w.t, err)
+	path := packs[w.random.IntN(len(packs))]
+	data, err := os.ReadFile(path)
+	must(w.t, err)
+	data[w.random.IntN(len(data))] ^= 1
+	must(w.t, os.Chmod(path, 0o600))
+	must(w.t, os.WriteFile(path, data, 0o600))
+	return &step{args: args, after: w.now, rerun: true}
+}
+
+// planUpgrade starts over with a store of format 1. If the kill comes early, a later command raises it.
+func planUpgrade(w *world) *step {
+	w.removeEverything()
+	entries, err := os.ReadDir(w.store.Dir)
+	must(w.t, err)
+	for _, entry := range entries { // the directory itself is being watched
+		must(w.t, os.RemoveAll(filepath.Join(w.store.Dir, entry.Name())))
+	}
+	must(w.t, os.CopyFS(w.store.Dir, os.DirFS(w.oldStore)))
+	w.backup, w.now = "", w.inOldStore
+	return &step{args: []string{"upgrade"}, after: w.now}
 }
 
 func planPush(w *world, _ string, _ int) *step {

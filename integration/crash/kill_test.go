@@ -64,6 +64,9 @@ func (w *world) live(kills int, all *scoreboard) {
 		} else {
 			killed = w.runAndKill(watcher, time.Duration(w.random.Float64()*float64(window)), step.args)
 		}
+		if killed && step.rerun {
+			w.store.Run(step.args...)
+		}
 		got := w.observe(step)
 		if !got.equal(step.after) && (!killed || !step.mayLeave(got, w.now)) {
 			w.t.Fatalf("after %q (killed: %t) the state is\n%v, want\n%v; it was\n%v", step.args, killed, got, step.after, w.now)
@@ -149,7 +152,10 @@ func (w *world) removeEverything() {
 	}
 	w.store.Run("gc")
 	for _, dir := range []string{"packs", "tmp", "warm"} {
-		if left, err := os.ReadDir(filepath.Join(w.store.Dir, dir)); len(left) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist) {
+		left, err := os.ReadDir(filepath.Join(w.store.Dir, dir))
+		// The fence that a raised store puts up against older programs is there to stay.
+		left = slices.DeleteFunc(left, func(entry fs.DirEntry) bool { return entry.Name() == "-1" || entry.Name() == "fence" })
+		if len(left) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist) {
 			w.t.Errorf("gc leaves %v in %s (error: %v)", left, dir, err)
 		}
 	}

@@ -30,6 +30,9 @@ type inputs struct {
 	// source is the URL of a remote, and pullable what it holds.
 	source   string
 	pullable histories
+	// oldStore is a store of format 1, and inOldStore what it holds.
+	oldStore   string
+	inOldStore histories
 }
 
 const (
@@ -69,6 +72,12 @@ func newInputs(t *testing.T) *inputs {
 		in.pullable[item.key] = held
 	}
 	s.Run("push", in.source)
+
+	old := harness.NewStore(t).Using(harness.ReleaseBinary(t, harness.FirstRelease))
+	old.Run("add", in.originals[0].dir, "run/0")
+	old.Run("add", in.originals[1].dir, "run/0")
+	old.Run("add", in.originals[4].dir, "run/1")
+	in.oldStore, in.inOldStore = old.Dir, histories{"run/0": {0, 1}, "run/1": {4}}
 	return in
 }
 
