@@ -58,7 +58,7 @@ func cached(t testing.TB, commit, name string, create func(path string) error) s
 		return path
 	}
 	check(os.MkdirAll(filepath.Dir(path), 0o755))
-	scratch, err := os.MkdirTemp(filepath.Dir(path), "unfinished")
+	scratch, err := os.MkdirTemp(filepath.Dir(path), "unfinished") //nolint:usetesting // the rename needs one file system
 	check(err)
 	defer os.RemoveAll(scratch)
 	check(create(filepath.Join(scratch, name)))
