@@ -13,7 +13,8 @@ func newFile(file *tree.File, err error) (*File, error) {
 	return &File{file}, nil
 }
 
-// OpenObject opens the file or tensor that has the given ID.
+// OpenObject opens the file or tensor that has the given ID. It does not find
+// what only an adopted folder holds.
 func (s *Store) OpenObject(id ID) (*File, error) { return newFile(s.shown.OpenObject(id)) }
 
 // Size returns the file's length.

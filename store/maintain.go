@@ -32,6 +32,8 @@ type (
 	Usage = maintain.Usage
 	// ModelUsage is one name's part of a Usage.
 	ModelUsage = maintain.ModelUsage
+	// FolderUsage is one adopted folder's part of a Usage.
+	FolderUsage = maintain.FolderUsage
 
 	// Warmed counts the plain copies that Warm has ensured or DropWarm has removed.
 	Warmed = warm.Copies

@@ -24,7 +24,7 @@ type Remote interface {
 type (
 	// TransferOptions adjusts Push and Pull. Names chooses what moves: a model's
 	// NAME, the models under PREFIX/, or the catalogues whose kinds start with
-	// KIND for @KIND. By default everything does.
+	// KIND for @KIND. By default everything does but adopted folders, which are @folder.
 	TransferOptions = replica.Options
 	// Transferred is the result of Push or Pull. Its Problems say what could not move; the rest did.
 	Transferred = replica.Transferred

@@ -43,9 +43,15 @@ func printUsage(usage store.Usage) {
 	for _, model := range usage.Models {
 		largest = max(largest, model.Shared+model.Exclusive)
 	}
+	for _, folder := range usage.Folders {
+		largest = max(largest, folder.Shared+folder.Exclusive)
+	}
 	t := newTable("NAME", "SIZE", "VERSIONS", "SHARED", "RM FREES")
 	for _, m := range usage.Models {
 		t.row(m.Name, size(m.Size), m.Versions, size(m.Shared), size(m.Exclusive), bar(m.Exclusive, m.Shared, largest))
+	}
+	for _, f := range usage.Folders {
+		t.row(f.Path, size(f.Size), "adopted", size(f.Shared), size(f.Exclusive), bar(f.Exclusive, f.Shared, largest))
 	}
 	t.flush()
 	say("")

@@ -113,12 +113,12 @@ func printFolder(s folder.Status) {
 		percent(s.Stored, s.Plain), size(s.Plain-s.Stored), s.Absorbed, count(s.Files, "file"))
 	_, err := os.Lstat(s.Path)
 	switch {
+	case s.Released && s.Absorbed == 0:
+		say("  it is no longer adopted")
 	case os.IsNotExist(err):
 		say("  the directory is gone: if it has moved, adopt it where it is now; then run `tensorfs release %s`", s.Path)
-	case s.Released && s.Absorbed > 0:
-		say("  its release has not finished: run `tensorfs release %s`", s.Path)
 	case s.Released:
-		say("  it has been released")
+		say("  its release has not finished: run `tensorfs release %s`", s.Path)
 	case !s.Mounted:
 		say("  it is not mounted, so its absorbed files cannot be read: run `tensorfs adopt %s`", s.Path)
 	}

@@ -21,8 +21,9 @@ func (a *app) transfer(verb, short string, move transferFunc, printNames func(st
 		Long: short + `.
 
 URL is s3://BUCKET/PREFIX, perhaps with ?endpoint=URL, or file://DIR. A NAME may
-also be PREFIX/, @neuron or @workload. With none, everything moves. Only missing
-chunks are sent, and a transfer that is interrupted goes on where it was.`,
+also be PREFIX/, @neuron, @workload or @folder. With none, everything moves but
+@folder, the absorbed files of adopted folders. Only missing chunks are sent,
+and a transfer that is interrupted goes on where it was.`,
 		Args: cobra.MinimumNArgs(1),
 		ValidArgsFunction: func(_ *cobra.Command, args []string, typed string) (names []string, _ cobra.ShellCompDirective) {
 			if len(args) > 0 {
@@ -32,8 +33,8 @@ chunks are sent, and a transfer that is interrupted goes on where it was.`,
 		},
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
 			for _, name := range args[1:] {
-				if strings.HasPrefix(name, "@") && name != "@neuron" && name != "@workload" {
-					return usagef("%s is no catalogue: write @neuron or @workload", name)
+				if strings.HasPrefix(name, "@") && name != "@neuron" && name != "@workload" && name != "@folder" {
+					return usagef("%s is no catalogue: write @neuron, @workload or @folder", name)
 				}
 			}
 			bucket, err := remote.Open(ctx, args[0])

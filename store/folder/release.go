@@ -133,8 +133,13 @@ func (f *Folder) release(ctx context.Context, e entry, options ReleaseOptions, r
 		}
 		result.Files, result.Bytes = result.Files+1, result.Bytes+a.Size
 	}
-	if err := f.Reclaim(ctx); err != nil || len(result.Problems) > 0 {
+	if err := f.Reclaim(ctx); errors.Is(err, blobs.ErrDamaged) {
+		f.log.Warn(err.Error()) // the plain files are worth more than the space
+	} else if err != nil {
 		return err
+	}
+	if len(result.Problems) > 0 {
+		return nil
 	}
 	if err := f.finish(ctx); err != nil {
 		return err
@@ -150,7 +155,7 @@ func (f *Folder) listStubs(ctx context.Context, result *Released) (stubs []*abso
 		}
 		a, _, err := f.describe(f.repo.Latest, e)
 		if _, isStub := e.Stub(); isStub && a == nil && err == nil {
-			result.Problems = append(result.Problems, Note{Path: e.Path, Reason: unknownStub})
+			result.Problems = append(result.Problems, Note{Path: e.Path, Reason: f.adviceOnUnknown(e)})
 		} else if a != nil {
 			a.Path, stubs = []byte(e.Path), append(stubs, a)
 		}
@@ -188,6 +193,11 @@ func (f *Folder) finish(ctx context.Context) error {
 	}
 	for _, link := range s.escaped {
 		if err := f.relink(link, stub.Unescape(link.Target)); err != nil {
+			return err
+		}
+	}
+	for _, released := range s.released {
+		if err := f.dir.Remove(released.Path); err != nil {
 			return err
 		}
 	}

@@ -129,7 +129,7 @@ func writeEntry(r *repo.Repo, path string, e entry) error {
 	if err != nil {
 		return err
 	}
-	if held, err := r.Latest.Item(stub.FolderKind, path); err != nil || bytes.Equal(held.Value, value) && r.Format() >= storeFormat {
+	if held, err := r.Latest.Item(stub.FolderKind, path); err != nil || bytes.Equal(held.Value, value) && r.Format() >= stub.Format {
 		return err
 	}
 	release, err := r.LockToWrite()
@@ -137,7 +137,7 @@ func writeEntry(r *repo.Repo, path string, e entry) error {
 		return err
 	}
 	defer release()
-	if err := r.Raise(storeFormat); err != nil {
+	if err := r.Raise(stub.Format); err != nil {
 		return err
 	}
 	return r.Commit(func(record *journal.Record) error {
@@ -145,9 +145,6 @@ func writeEntry(r *repo.Repo, path string, e entry) error {
 		return nil
 	})
 }
-
-// storeFormat keeps out the programs that would push and serve absorbed content.
-const storeFormat = 2
 
 // realPath resolves the links of a path whose end may be missing, or a dead mount.
 func realPath(path string) (string, error) {

@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"tensorfs/store"
+	"tensorfs/store/internal/beneath"
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/maintain"
 	"tensorfs/store/internal/object"
@@ -129,7 +130,7 @@ func (f *Folder) noteCopies(status *Status, s *survey) error {
 			return err
 		}
 		if a == nil {
-			status.Damage = append(status.Damage, Note{Path: e.Path, Reason: unknownStub})
+			status.Damage = append(status.Damage, Note{Path: e.Path, Reason: f.adviceOnUnknown(e)})
 			continue
 		}
 		s.records[a.key()] = &sighting{layout: a.stub.Layout, path: e.Path, size: a.Size, room: roomFor(a.Record), inFolder: true}
@@ -140,7 +141,14 @@ func (f *Folder) noteCopies(status *Status, s *survey) error {
 	return nil
 }
 
-const unknownStub = "it is a stub that this store does not know: restore the store that absorbed it, or remove it"
+// adviceOnUnknown says what to do about a stub that has no record.
+func (f *Folder) adviceOnUnknown(e beneath.Entry) string {
+	s, _ := e.Stub()
+	if listing, err := tree.LoadListing(f.repo.Reader().Load, s.Layout); err == nil {
+		return "its record is lost: `tensorfs export " + listing.Snapshot.Short() + " DIR` gives its bytes, to put in its place"
+	}
+	return "it is a stub that this store does not know: restore the store that absorbed it, or remove it"
+}
 
 func (f *Folder) noteRecord(status *Status, s *survey, key string, seen *sighting, walk *blobs.Walk) error {
 	if s.isMissing(seen) {

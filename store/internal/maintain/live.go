@@ -155,7 +155,11 @@ func (l *liveSet) addBasesOf(name pack.Name) error {
 func (l *liveSet) blockage() error {
 	var errs []error
 	for _, hold := range l.broken {
-		errs = append(errs, fmt.Errorf("%v: %w; whatever it may need was kept: run `tensorfs verify --repair`, or to give it up, %s", hold.Hold, hold.cause, l.removalOf(hold.Hold)))
+		holder, removal := hold.String(), l.removalOf(hold.Hold)
+		if file := absorbedBy(l.repo, hold.Hold); file != nil {
+			holder, removal = file.FullPath(), "remove that file"
+		}
+		errs = append(errs, fmt.Errorf("%v: %w; whatever it may need was kept: run `tensorfs verify --repair`, or to give it up, %s", holder, hold.cause, removal))
 	}
 	return errors.Join(errs...)
 }

@@ -9,6 +9,7 @@ import (
 	"tensorfs/store/internal/naming"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/stub"
 	"tensorfs/store/internal/tree"
 )
 
@@ -72,6 +73,10 @@ func nameOrphans(r *repo.Repo, record *journal.Record, result *Reindexed) error 
 			continue
 		} else if err != nil {
 			return err
+		}
+		if stub.IsContent(listing.Entries) {
+			result.Problems = append(result.Problems, keepAbsorbed(record, listing))
+			continue
 		}
 		name := dir + "/" + listing.Layout.Short()
 		if _, err := naming.Plan(r, record, name, load, naming.Show(listing.Summary())); err != nil {

@@ -11,13 +11,15 @@ import (
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/stub"
 	"tensorfs/store/internal/tree"
 )
 
 // Usage says where a store's space goes. All figures are in bytes.
 type Usage struct {
-	Models []ModelUsage `json:"models"`
-	// Logical is the size of every version and catalogue tree as plain files,
+	Models  []ModelUsage  `json:"models"`
+	Folders []FolderUsage `json:"folders"`
+	// Logical is the size of every version, absorbed file and catalogue tree as plain files,
 	// Unique what is left after deduplication, and Stored what that takes on
 	// disk after compression and deltas.
 	Logical int64 `json:"logical"`
@@ -54,7 +56,7 @@ type meter struct {
 }
 
 type metered struct {
-	owner  int32 // an index into Models, or noOwner
+	owner  int32 // an index into Models and then Folders, or noOwner
 	stored uint32
 	inFile bool // and not only the base of a delta
 }
@@ -63,9 +65,12 @@ const noOwner = -1
 
 // Measure reads no chunk.
 func Measure(ctx context.Context, r *repo.Repo) (Usage, error) {
-	m := &meter{r, Usage{Models: []ModelUsage{}, Damage: []string{}}, map[object.Key]metered{}}
+	m := &meter{r, Usage{Models: []ModelUsage{}, Folders: []FolderUsage{}, Damage: []string{}}, map[object.Key]metered{}}
 	err := r.WithoutGC(func() error {
 		if err := m.measureModels(ctx); err != nil {
+			return err
+		}
+		if err := m.measureFolders(ctx); err != nil {
 			return err
 		}
 		if err := m.measureItems(); err != nil {
@@ -138,7 +143,7 @@ func (m *meter) measureItems() error {
 		if err != nil {
 			return err
 		}
-		if !hold.IsItem() {
+		if kind, _ := hold.Item(); kind == "" || kind == stub.FileKind {
 			continue
 		}
 		listing, err := tree.LoadListing(m.repo.Reader().Load, hold.Layout)
@@ -156,7 +161,10 @@ func (m *meter) measureItems() error {
 // findExclusive moves from Shared to Exclusive what only one model has turned out to need.
 func (m *meter) findExclusive() {
 	for _, known := range m.objects {
-		if known.owner != noOwner {
+		if i := int(known.owner) - len(m.usage.Models); i >= 0 {
+			m.usage.Folders[i].Shared -= int64(known.stored)
+			m.usage.Folders[i].Exclusive += int64(known.stored)
+		} else if known.owner != noOwner {
 			model := &m.usage.Models[known.owner]
 			model.Shared -= int64(known.stored)
 			model.Exclusive += int64(known.stored)

@@ -18,6 +18,7 @@ import (
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/progress"
 	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/tables"
 	"tensorfs/store/internal/tree"
 	"tensorfs/store/internal/warm"
 )
@@ -41,7 +42,7 @@ type Verified struct {
 
 // Damage is one thing that Verify found wrong.
 type Damage struct {
-	// Model is NAME@ID or a catalogue item. It is empty for the store's own files.
+	// Model is NAME@ID, an adopted folder or a catalogue item. It is empty for the store's own files.
 	Model string `json:"model"`
 	// File is empty when none of the model's files can be found.
 	File  string `json:"file,omitempty"`
@@ -147,13 +148,25 @@ func (v *verifier) checkItems(ctx context.Context) error {
 	v.advance = func(int64) {}
 	for hold, err := range v.repo.Indexed.Holds(nil) {
 		if err == nil && hold.IsItem() {
-			err = v.checkTree(ctx, hold.String(), hold.Layout)
+			err = v.checkItem(ctx, hold)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// checkItem names an absorbed file by its folder and its path.
+func (v *verifier) checkItem(ctx context.Context, hold tables.Hold) error {
+	before := len(v.result.Damage)
+	err := v.checkTree(ctx, hold.String(), hold.Layout)
+	for i := before; i < len(v.result.Damage); i++ {
+		if file := absorbedBy(v.repo, hold); file != nil {
+			v.result.Damage[i].Model, v.result.Damage[i].File = file.Folder, string(file.Path)
+		}
+	}
+	return err
 }
 
 // note adds err to the result if it is damage, and otherwise returns it.

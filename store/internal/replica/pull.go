@@ -14,6 +14,7 @@ import (
 	"tensorfs/store/internal/naming"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/stub"
 	"tensorfs/store/internal/tables"
 )
 
@@ -56,6 +57,11 @@ func (p *puller) run(ctx context.Context, names []string) error {
 		return err
 	}
 	defer p.batch.Close()
+	if chosen.noteLeftOut("pull"); chosen.hasAdopted() {
+		if err := p.local.Raise(stub.Format); err != nil {
+			return err
+		}
+	}
 	p.batch.CommitEvery(2 * time.Second)
 	if err := p.pullChosen(ctx, chosen); err != nil {
 		_ = p.batch.CommitPacks() // so that the next pull goes on from here

@@ -14,6 +14,7 @@ import (
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/shipment"
+	"tensorfs/store/internal/stub"
 	"tensorfs/store/internal/tables"
 )
 
@@ -49,6 +50,7 @@ func (p *pusher) run(ctx context.Context, options Options, thorough bool) (err e
 	if p.chosen, err = choose(p.local.Latest, options.Names, p.local.Dir()); err != nil {
 		return err
 	}
+	p.chosen.noteLeftOut("push")
 	// What is damaged there counts as missing, and so is sent again.
 	if _, err := p.sync(ctx, true); err != nil {
 		return err
@@ -58,12 +60,19 @@ func (p *pusher) run(ctx context.Context, options Options, thorough bool) (err e
 			return err
 		}
 	}
+	format := shipment.FormatOfNewRemotes
+	if p.chosen.hasAdopted() {
+		format = stub.Format
+		if p.remoteExists() && p.format.Load() < stub.Format {
+			return fmt.Errorf("older versions of tensorfs would show absorbed files from %v to everyone: run `tensorfs upgrade %[1]v`, or push to a new remote", p.remote)
+		}
+	}
 	cargo, err := p.findCargo()
 	if err != nil {
 		return err
 	}
 	if !p.remoteExists() {
-		if err := p.put(ctx, shipment.FormatFile, shipment.Format(shipment.FormatOfNewRemotes)); err != nil {
+		if err := p.put(ctx, shipment.FormatFile, shipment.Format(format)); err != nil {
 			return err
 		}
 	}

@@ -3,12 +3,14 @@ package replica
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 
 	"tensorfs/store/internal/journal"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/progress"
+	"tensorfs/store/internal/stub"
 	"tensorfs/store/internal/tables"
 )
 
@@ -18,7 +20,8 @@ const changesPerRecord = 500
 // Options adjusts Push and Pull.
 type Options struct {
 	// Names chooses what moves: a model's NAME, the models under PREFIX/, or
-	// the catalogues whose kinds start with KIND for @KIND. By default everything does.
+	// the catalogues whose kinds start with KIND for @KIND. By default everything
+	// does but the content of adopted folders, which is @folder.
 	Names    []string
 	Progress progress.Func
 }
@@ -54,6 +57,18 @@ func newTransferred() Transferred {
 type selection struct {
 	models []tables.History // in the order in which `rm --keep-last` counts them
 	items  []tables.Item    // in the order in which they were first set
+	// leftOut is set if there are adopted folders. Their files were never meant for others, so they move only by name.
+	leftOut bool
+}
+
+func isAdopted(item tables.Item) bool { return strings.HasPrefix(item.Kind, stub.Kinds) }
+
+func (s *selection) hasAdopted() bool { return slices.ContainsFunc(s.items, isAdopted) }
+
+func (s *selection) noteLeftOut(verb string) {
+	if s.leftOut && !s.hasAdopted() {
+		slog.Info("the files of adopted folders are left out: `tensorfs " + verb + " URL @folder` moves them")
+	}
 }
 
 // choose finds names, as Options has them, in the index of the place called where.
@@ -84,6 +99,10 @@ func (s *selection) addItems(index tables.Reader, kinds string) error {
 	for item, err := range index.ItemsOfKinds(kinds) {
 		if err != nil {
 			return err
+		}
+		if kinds == "" && isAdopted(item) {
+			s.leftOut = true
+			continue
 		}
 		s.items = append(s.items, item)
 	}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/stub"
 )
 
 // The limits of one tree.
@@ -180,6 +181,9 @@ func (w *walker) file(name string) error {
 	case errors.Is(err, unix.ELOOP):
 		return refuse(name, "is a link that leads back to itself")
 	case errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR):
+		if leadsToStub(full) {
+			return fmt.Errorf("%s %s: %s", name, stub.Cause, stub.Cure)
+		}
 		if target, err := os.Readlink(full); err == nil {
 			return refuse(name, "is a link to "+target+", which does not exist")
 		}
@@ -203,6 +207,23 @@ func (w *walker) file(name string) error {
 		return refuse(name, "is a socket, not a file")
 	}
 	return refuse(name, "is a device, not a file")
+}
+
+// leadsToStub follows a dangling link, as from a cache's snapshot to its blob.
+func leadsToStub(link string) bool {
+	const mostLinks = 40
+	for range mostLinks {
+		target, err := os.Readlink(link)
+		if _, isStub := stub.Parse(target); isStub || err != nil {
+			return isStub
+		}
+		if !filepath.IsAbs(target) {
+			dir, _ := filepath.Split(link)
+			target = dir + target
+		}
+		link = target
+	}
+	return false
 }
 
 func refuse(name, cause string) error {

@@ -19,6 +19,13 @@ const (
 	FileKind = Kinds + "file"
 )
 
+// Format is that of a store or remote with these catalogues. It keeps out the
+// programs that would push and serve absorbed content.
+const Format = 2
+
+// Recovered stands for the folder of the files whose records have been lost.
+const Recovered = reserved + "recovered"
+
 // Content is the one path in the tree of an absorbed file.
 const Content = "tensorfs-absorbed-file"
 

@@ -19,6 +19,14 @@ type Hold struct {
 // IsItem tells a catalogue item from a name.
 func (h Hold) IsItem() bool { return strings.HasPrefix(h.holder, itemMark) }
 
+// Item returns the kind and key of the item that holds the layout, or "" for a name.
+func (h Hold) Item() (kind, key string) {
+	if item, isItem := strings.CutPrefix(h.holder, itemMark); isItem {
+		kind, key, _ = strings.Cut(item, "\x00")
+	}
+	return kind, key
+}
+
 // String names the holder for a message.
 func (h Hold) String() string {
 	return strings.Replace(strings.TrimPrefix(h.holder, itemMark), "\x00", " ", 1)

@@ -12,6 +12,7 @@ import (
 	"tensorfs/store/internal/chunkcache"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/stub"
 	"tensorfs/store/internal/tables"
 	"tensorfs/store/internal/tensor"
 )
@@ -39,11 +40,12 @@ type Shelf struct {
 	chunks *chunkcache.Cache
 	spans  *lru.Cache[object.ID, *object.Pieces]
 	trees  *lru.Cache[object.ID, *Tree]
+	public publicSpans
 }
 
 // NewShelf reads from objects what index lists.
 func NewShelf(index tables.Reader, objects Objects, pace Pace) *Shelf {
-	return &Shelf{index, objects, pace, chunkcache.New(48), newLRU[*object.Pieces](512), newLRU[*Tree](16)}
+	return &Shelf{index, objects, pace, chunkcache.New(48), newLRU[*object.Pieces](512), newLRU[*Tree](16), publicSpans{}}
 }
 
 func newLRU[V any](size int) *lru.Cache[object.ID, V] {
@@ -138,7 +140,7 @@ func (s *Shelf) OpenObject(id object.ID) (*File, error) {
 			if err != nil {
 				return nil, err
 			}
-			if i := slices.IndexFunc(tree.Entries, func(e object.Entry) bool { return e.ID == id }); i >= 0 {
+			if i := slices.IndexFunc(tree.Entries, func(e object.Entry) bool { return e.ID == id }); i >= 0 && !stub.IsContent(tree.Entries) {
 				return tree.Open(tree.Entries[i].Path)
 			}
 		}
@@ -148,6 +150,11 @@ func (s *Shelf) OpenObject(id object.ID) (*File, error) {
 
 func (s *Shelf) openSpan(id object.ID) (*File, error) {
 	if _, err := blobs.LocatorOf(s.index)(object.SpanKey(id)); errors.Is(err, blobs.ErrAbsent) {
+		return nil, fmt.Errorf("%v is %w", id, blobs.ErrNotFound)
+	}
+	if public, err := s.isPublic(id); err != nil {
+		return nil, err
+	} else if !public {
 		return nil, fmt.Errorf("%v is %w", id, blobs.ErrNotFound)
 	}
 	release, err := s.objects.Lease(object.SpanKey(id))

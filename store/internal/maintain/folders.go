@@ -1,0 +1,91 @@
+package maintain
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"syscall"
+
+	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/stub"
+	"tensorfs/store/internal/tables"
+	"tensorfs/store/internal/tree"
+)
+
+// FolderUsage is the part of a Usage that the absorbed files of one adopted folder have.
+type FolderUsage struct {
+	Path  string `json:"path"`
+	Files int    `json:"files"`
+	// Size, Shared and Exclusive are as for a model.
+	Size      int64 `json:"bytes"`
+	Shared    int64 `json:"shared"`
+	Exclusive int64 `json:"exclusive"`
+}
+
+// absorbedBy returns the record of the absorbed file that hold stands for, or nil.
+func absorbedBy(r *repo.Repo, hold tables.Hold) *stub.Record {
+	kind, key := hold.Item()
+	if kind != stub.FileKind {
+		return nil
+	}
+	item, err := r.Indexed.Item(kind, key)
+	if err != nil {
+		return nil // it is asked only for a better message
+	}
+	record, _ := stub.Decode(item.Value)
+	return record
+}
+
+// measureFolders numbers the owners on from the models.
+func (m *meter) measureFolders(ctx context.Context) error {
+	type file struct {
+		path   string
+		layout object.ID
+		size   int64
+	}
+	folders := map[string][]file{}
+	for item, err := range m.repo.Indexed.Items(stub.FileKind, "") {
+		if err != nil {
+			return err
+		}
+		record, err := stub.Decode(item.Value)
+		if err != nil {
+			return err
+		}
+		for _, layout := range item.Layouts {
+			folders[record.Folder] = append(folders[record.Folder], file{record.FullPath(), layout, record.Size})
+		}
+	}
+	for _, path := range slices.Sorted(maps.Keys(folders)) {
+		usage := FolderUsage{Path: path, Files: len(folders[path])}
+		w := m.newWalk(int32(len(m.usage.Models)+len(m.usage.Folders)), &usage.Shared)
+		for _, file := range folders[path] {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			if err := m.tolerate(file.path, w.Visit(object.LayoutKey(file.layout))); err != nil {
+				return err
+			}
+			usage.Size += file.size
+		}
+		m.usage.Logical += usage.Size
+		m.usage.Folders = append(m.usage.Folders, usage)
+	}
+	return nil
+}
+
+// keepAbsorbed holds an absorbed file whose record is lost. A name would show it to everyone who can read a mount.
+func keepAbsorbed(record *journal.Record, listing *tree.Listing) (problem string) {
+	size := listing.Entries[0].Size
+	file := stub.Record{Folder: stub.Recovered, Path: []byte(listing.Layout.Short()), Attr: stub.Attr{Size: size, Mode: syscall.S_IFREG}}
+	if len(record.Items) == 0 {
+		record.Items = []journal.Item{{Kind: stub.FolderKind, Key: stub.Recovered, Value: []byte(`{"exclude":[],"released":true}`)}}
+	}
+	record.Items = append(record.Items, journal.Item{
+		Kind: stub.FileKind, Key: listing.Layout.String() + "/lost", Value: file.Encode(), Layouts: []object.ID{listing.Layout},
+	})
+	return fmt.Sprintf("snapshot %s is an absorbed file that had no record, and `tensorfs status` now lists it", listing.Snapshot.Short())
+}
