@@ -27,8 +27,9 @@ func (a *app) folderCommands() []*cobra.Command {
 
 type adoptOptions struct {
 	folder.Settings
-	minSize                            string
-	noService, foreground, dropMissing bool
+	minSize                       string
+	dryRun, noService, foreground bool
+	dropMissing, restoreMissing   bool
 }
 
 func (a *app) adopt() *cobra.Command {
@@ -47,6 +48,7 @@ A folder keeps the settings that it has been given. release undoes it all.`,
 		ValidArgsFunction: a.complete(pathArg),
 	}
 	flags := command.Flags()
+	flags.BoolVar(&options.dryRun, "dry-run", false, "say what would be saved, and change nothing")
 	flags.StringArrayVar(&options.Exclude, "exclude", nil, "leave plain what matches `GLOB`; may be repeated")
 	flags.StringVar(&options.minSize, "min-size", "1MiB", "leave plain the files that are smaller than `SIZE`")
 	flags.DurationVar(&options.Settle, "settle", 2*time.Minute, "absorb a new file once it has not changed for `DURATION`")
@@ -54,6 +56,8 @@ A folder keeps the settings that it has been given. release undoes it all.`,
 	flags.BoolVar(&options.noService, "no-service", false, "do not install the service that mounts DIR after a reboot")
 	flags.BoolVar(&options.foreground, "foreground", false, "serve in this process, until Ctrl-C or unmount")
 	flags.BoolVar(&options.dropMissing, "drop-missing", false, "free, for good, the files that status lists as missing")
+	flags.BoolVar(&options.restoreMissing, "restore-missing", false, "put the files that status lists as missing back at their paths")
+	command.MarkFlagsMutuallyExclusive("dry-run", "drop-missing", "restore-missing")
 	command.RunE = a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
 		adopted, err := folder.Find(s, args[0])
 		known := err == nil
@@ -64,8 +68,11 @@ A folder keeps the settings that it has been given. release undoes it all.`,
 			return err
 		}
 		isNew := !known || adopted.Released
+		if options.dryRun {
+			return a.estimateFolder(ctx, s, adopted, isNew, options.Settings)
+		}
 		if isDaemon() {
-			return serveFolder(ctx, s, adopted.Path, options.Settings, reportToParent, openProgressPipe(isNew))
+			return serveFolder(ctx, s, adopted.Path, options.ofFolder(), reportToParent, openProgressPipe(isNew))
 		}
 		return a.adoptFolder(ctx, s, adopted, isNew, options)
 	})
@@ -97,6 +104,25 @@ func (o *adoptOptions) complete(flags *pflag.FlagSet, had folder.Settings, known
 	return nil
 }
 
+func (o *adoptOptions) ofFolder() folder.Options {
+	return folder.Options{Settings: o.Settings, RestoreMissing: o.restoreMissing}
+}
+
+func (a *app) estimateFolder(ctx context.Context, s *store.Store, adopted folder.Adopted, isNew bool, settings folder.Settings) error {
+	if !isNew {
+		return fmt.Errorf("%s is adopted already: `tensorfs status` shows what it saves", adopted.Path)
+	}
+	update, finish := progress("estimating")
+	status, err := folder.Estimate(ctx, s, adopted.Path, settings, update)
+	if finish(); err != nil {
+		return err
+	}
+	return a.report(status, func() {
+		printSaving(status, "would take", "would be absorbed")
+		printNotes("left alone", status.LeftAlone)
+	})
+}
+
 func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Adopted, isNew bool, options adoptOptions) error {
 	dir := adopted.Path
 	mounted, err := isServed(dir)
@@ -104,12 +130,14 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 	case err != nil:
 	case mounted && isNew:
 		err = fmt.Errorf("%s is a mount of tensorfs already, and no folder of this store: name its store with --store", dir)
+	case mounted && options.restoreMissing:
+		err = fmt.Errorf("--restore-missing works only with a new mount: run `tensorfs unmount %s` first", dir)
 	case mounted && options.AllowOther != adopted.AllowOther:
 		err = fmt.Errorf("--allow-other changes only with a new mount: run `tensorfs unmount %s` first", dir)
 	case mounted:
 		err = folder.Configure(s, dir, options.Settings)
 	case options.foreground:
-		return serveFolder(ctx, s, dir, options.Settings, func(err error) {
+		return serveFolder(ctx, s, dir, options.ofFolder(), func(err error) {
 			if err == nil {
 				say("mounted on %s; Ctrl-C unmounts", dir)
 			}

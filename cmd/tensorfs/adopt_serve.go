@@ -92,9 +92,9 @@ func (w impatient) Write(p []byte) (int, error) {
 
 // serveFolder tells mounted how mounting went, and returns when the mount has
 // ended. With firstRound, it starts by absorbing all that is there, settled or not.
-func serveFolder(ctx context.Context, s *store.Store, dir string, settings folder.Settings, mounted func(error), firstRound io.WriteCloser) error {
+func serveFolder(ctx context.Context, s *store.Store, dir string, options folder.Options, mounted func(error), firstRound io.WriteCloser) error {
 	prepareToServe()
-	f, server, err := mountFolder(ctx, s, dir, settings)
+	f, server, err := mountFolder(ctx, s, dir, options)
 	if mounted(err); err != nil {
 		return err
 	}
@@ -114,18 +114,19 @@ func serveFolder(ctx context.Context, s *store.Store, dir string, settings folde
 	return err // the folder is left to close with the process, as a detached mount may still use it
 }
 
-func mountFolder(ctx context.Context, s *store.Store, dir string, settings folder.Settings) (*folder.Folder, *fusefs.Server, error) {
-	options := fusefs.Options{AllowOther: settings.AllowOther, Log: startLog("folder", dir)}
-	if err := fusefs.CheckFUSE(options); err != nil {
+func mountFolder(ctx context.Context, s *store.Store, dir string, options folder.Options) (*folder.Folder, *fusefs.Server, error) {
+	options.Worker, options.Log = []string{"/proc/self/exe", workerCommand}, startLog("folder", dir)
+	mounting := fusefs.Options{AllowOther: options.AllowOther, Log: options.Log}
+	if err := fusefs.CheckFUSE(mounting); err != nil {
 		return nil, nil, err
 	}
 	_, err := folder.Find(s, dir)
 	wasKnown := err == nil
-	f, err := folder.Adopt(ctx, s, dir, folder.Options{Settings: settings, Worker: []string{"/proc/self/exe", workerCommand}, Log: options.Log})
+	f, err := folder.Adopt(ctx, s, dir, options)
 	if err != nil {
 		return nil, nil, err
 	}
-	server, err := fusefs.MountFolder(f, options)
+	server, err := fusefs.MountFolder(f, mounting)
 	if err == nil {
 		return f, server, os.Chdir("/") // so as not to keep another file system busy
 	}

@@ -108,9 +108,13 @@ func printOverview(o overview) {
 	}
 }
 
+func printSaving(s folder.Status, takes, absorbed string) {
+	say("%s %s %s for %s (%s, %s saved); %d of %s %s", s.Path, takes, size(s.Stored), size(s.Plain),
+		percent(s.Stored, s.Plain), size(max(s.Plain-s.Stored, 0)), s.Absorbed, count(s.Files, "file"), absorbed)
+}
+
 func printFolder(s folder.Status) {
-	say("%s takes %s for %s (%s, %s saved); %d of %s absorbed", s.Path, size(s.Stored), size(s.Plain),
-		percent(s.Stored, s.Plain), size(s.Plain-s.Stored), s.Absorbed, count(s.Files, "file"))
+	printSaving(s, "takes", "absorbed")
 	_, err := os.Lstat(s.Path)
 	switch {
 	case s.Released && s.Absorbed == 0:
@@ -128,7 +132,7 @@ func printFolder(s folder.Status) {
 	if len(s.Missing) == 0 {
 		return
 	}
-	say("  missing, but kept: `tensorfs export ID DIR` gives one back, and --drop-missing of adopt or release frees them")
+	say("  missing, but kept: `tensorfs export ID DIR` gives one back; adopt takes --restore-missing, and adopt or release --drop-missing")
 	for _, m := range s.Missing {
 		say("    %s  %s (%s)", m.ID.Short(), m.Path, size(m.Bytes))
 	}

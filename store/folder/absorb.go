@@ -89,8 +89,7 @@ func (f *Folder) round(ctx context.Context, hurry bool, report store.Progress) (
 			next = earlier(next, when)
 		}
 	}
-	// Each small file makes room for a larger one. Among equals the older is the likelier base.
-	slices.SortFunc(due, func(a, b candidate) int { return cmp.Or(cmp.Compare(a.Size, b.Size), a.Mtime.Compare(b.Mtime)) })
+	slices.SortFunc(due, inTurn)
 	for _, c := range due {
 		// Storing and proving count for half each.
 		advance := progress.Counter(func(read, _ int64) {
@@ -106,6 +105,11 @@ func (f *Folder) round(ctx context.Context, hurry bool, report store.Progress) (
 		}
 	}
 	return next, nil
+}
+
+// inTurn has each small file make room for a larger one. Among equals the older is the likelier base.
+func inTurn(a, b candidate) int {
+	return cmp.Or(cmp.Compare(a.Size, b.Size), a.Mtime.Compare(b.Mtime))
 }
 
 func earlier(a, b time.Time) time.Time {
@@ -270,7 +274,7 @@ func sameButForCtime(a, b beneath.Info) bool {
 }
 
 func leaseOn(ref beneath.Ref) (*writers.Lease, error) {
-	file, err := ref.Open(os.O_RDONLY | unix.O_NONBLOCK | unix.O_NOATIME)
+	file, err := openUnnoticed(ref)
 	if errors.Is(err, unix.EWOULDBLOCK) {
 		return nil, errInUse // someone else has a lease
 	} else if err != nil {

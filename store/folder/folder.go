@@ -27,6 +27,8 @@ var ErrNotAdopted = errors.New("is not an adopted folder of this store")
 // Options adjusts Adopt.
 type Options struct {
 	Settings
+	// RestoreMissing gives each Missing file a stub again, if its path is free.
+	RestoreMissing bool
 	// Worker is the command line of a program that calls Work. Each file is then
 	// stored by a process of low priority, rather than by this one.
 	Worker []string
@@ -105,7 +107,11 @@ func adopt(ctx context.Context, r *repo.Repo, path string, options Options, hook
 		f.Close()
 		return nil, err
 	}
-	if err := f.recover(ctx); err != nil {
+	err = f.recover(ctx)
+	if err == nil && options.RestoreMissing {
+		err = f.restoreMissing(ctx)
+	}
+	if err != nil {
 		f.Close()
 		return nil, err
 	}

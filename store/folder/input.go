@@ -3,6 +3,7 @@
 package folder
 
 import (
+	"errors"
 	"io"
 	"io/fs"
 	"os"
@@ -143,11 +144,20 @@ func (m *model) Open(name string) (format.File, error) {
 		}
 		return tree.Dir().Open(stub.Content)
 	}
-	file, err := ref.Open(os.O_RDONLY | unix.O_NONBLOCK)
+	file, err := openUnnoticed(ref)
 	if err != nil {
 		return nil, err
 	}
 	return ownFile{oneFile{name, file, e.Size}}, nil
+}
+
+// openUnnoticed leaves the atime alone, by which people choose what to delete from a cache.
+func openUnnoticed(ref beneath.Ref) (*os.File, error) {
+	file, err := ref.Open(os.O_RDONLY | unix.O_NONBLOCK | unix.O_NOATIME)
+	if errors.Is(err, unix.EPERM) { // only its owner may
+		return ref.Open(os.O_RDONLY | unix.O_NONBLOCK)
+	}
+	return file, err
 }
 
 type ownFile struct{ oneFile }

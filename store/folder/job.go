@@ -94,11 +94,7 @@ func (j job) commit(ctx context.Context, r *repo.Repo, dir *beneath.Dir, lease *
 		return layout, err
 	}
 	a := &absorbed{stub: stub.New(version.Layout), Record: j.Record}
-	like := j.Record.Attr
-	if like.Mtime.Compare(like.Ctime) > 0 {
-		like.Mtime = like.Ctime // see touchStub
-	}
-	link, err := dir.Link(j.Staged, a.stub.Target(), like)
+	link, err := dir.Link(j.Staged, a.stub.Target(), stubAttr(j.Record))
 	if err != nil {
 		return layout, err
 	}

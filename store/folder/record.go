@@ -33,6 +33,15 @@ func (a *absorbed) item() journal.Item {
 	return journal.Item{Kind: stub.FileKind, Key: a.key(), Value: a.Encode(), Layouts: []object.ID{a.stub.Layout}}
 }
 
+// stubAttr returns the owner and the mtime for a new stub.
+func stubAttr(record *stub.Record) stub.Attr {
+	like := record.Attr
+	if like.Mtime.Compare(like.Ctime) > 0 {
+		like.Mtime = like.Ctime // see touchStub
+	}
+	return like
+}
+
 // describe returns nil for anything but a stub that the store knows. A stub
 // without a record of its own is a copy, and inherits from the record with the key heirOf.
 func (f *Folder) describe(index tables.Reader, e beneath.Entry) (a *absorbed, heirOf string, err error) {

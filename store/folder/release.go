@@ -133,7 +133,7 @@ func (f *Folder) release(ctx context.Context, e entry, options ReleaseOptions, r
 		}
 		result.Files, result.Bytes = result.Files+1, result.Bytes+a.Size
 	}
-	if err := f.Reclaim(ctx); errors.Is(err, blobs.ErrDamaged) {
+	if err := f.reclaim(ctx); errors.Is(err, blobs.ErrDamaged) {
 		f.log.Warn(err.Error()) // the plain files are worth more than the space
 	} else if err != nil {
 		return err
@@ -171,7 +171,7 @@ func (f *Folder) listStubs(ctx context.Context, result *Released) (stubs []*abso
 func (f *Folder) giveBack(ctx context.Context, a *absorbed, advance func(int64)) error {
 	const margin = 128 << 20 // for gc to rewrite packs in
 	if free, err := beneath.RefOf(f.dir.Root).Free(); err == nil && free < roomFor(a.Record)+margin && f.hasStaged() {
-		if err := f.Reclaim(ctx); err != nil {
+		if err := f.reclaim(ctx); err != nil {
 			return err
 		}
 	}

@@ -15,11 +15,9 @@ import (
 	"tensorfs/store"
 	"tensorfs/store/internal/beneath"
 	"tensorfs/store/internal/blobs"
-	"tensorfs/store/internal/maintain"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/repo"
-	"tensorfs/store/internal/stub"
 	"tensorfs/store/internal/tree"
 )
 
@@ -69,7 +67,11 @@ func (f *Folder) Status(ctx context.Context) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	return f.statusOf(ctx, s)
+	status, err := f.statusOf(ctx, s)
+	if len(status.Waiting) > 0 {
+		signal(f.written) // new settings, or a file made beneath the mount, have told nobody
+	}
+	return status, err
 }
 
 func (f *Folder) statusOf(ctx context.Context, s *survey) (Status, error) {
@@ -229,34 +231,4 @@ func statusOfGone(ctx context.Context, r *repo.Repo, adopted Adopted) (Status, e
 		return Status{}, err
 	}
 	return f.statusOf(ctx, &survey{settings: entry{Settings: adopted.Settings, Released: adopted.Released}, records: records})
-}
-
-// Drop frees the content of missing files, for good.
-func Drop(ctx context.Context, s *store.Store, missing []Missing) error {
-	r, err := openRepo(s)
-	if err != nil {
-		return err
-	}
-	defer r.Close()
-	var keys []string
-	for _, m := range missing {
-		keys = append(keys, m.Record)
-	}
-	return drop(ctx, r.Until(ctx), keys)
-}
-
-func drop(ctx context.Context, r *repo.Repo, keys []string) error {
-	var layouts []object.ID
-	for _, key := range keys {
-		item, err := r.Latest.Item(stub.FileKind, key)
-		if err != nil {
-			return err
-		}
-		layouts = append(layouts, item.Layouts...)
-	}
-	if err := dropRecords(r, keys); err != nil || len(keys) == 0 {
-		return err
-	}
-	_, err := maintain.Reclaim(ctx, r, layouts)
-	return err
 }

@@ -201,8 +201,8 @@ func dropRecords(r *repo.Repo, keys []string) error {
 	return nil
 }
 
-// Reclaim gives back the space of the absorbed files that have been removed or rewritten.
-func (f *Folder) Reclaim(ctx context.Context) error {
+// reclaim gives back the space of the absorbed files that have been removed or rewritten.
+func (f *Folder) reclaim(ctx context.Context) error {
 	s, err := f.sweep(ctx)
 	if err != nil || len(s.released) == 0 {
 		return err

@@ -27,7 +27,7 @@ func (f *Folder) Tend(ctx context.Context) {
 				return time.Time{}, nil
 			}
 			defer f.retryForRoom()
-			return time.Time{}, f.Reclaim(ctx)
+			return time.Time{}, f.reclaim(ctx)
 		})
 	})
 	tasks.Wait()

@@ -141,8 +141,19 @@ func (o *FS) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fu
 		return 0, o.status(err)
 	}
 	// One call, since a short write has to be reported as such.
-	n, err := unix.Pwrite(int(file.Fd()), data, int64(in.Offset))
+	n, err := unix.Pwritev2(int(file.Fd()), [][]byte{data}, int64(in.Offset), syncFlags(in.Flags))
 	return uint32(max(n, 0)), o.status(err)
+}
+
+// syncFlags carries out O_SYNC and O_DSYNC, which for direct I/O the kernel only passes on.
+func syncFlags(openFlags uint32) int {
+	switch {
+	case openFlags&unix.O_SYNC == unix.O_SYNC:
+		return unix.RWF_SYNC
+	case openFlags&unix.O_DSYNC != 0:
+		return unix.RWF_DSYNC
+	}
+	return 0
 }
 
 func (o *FS) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -214,4 +215,35 @@ func (d *Dir) Rescue(name string) (string, error) {
 	return rescued, d.do(disk.Rename, name, func() error {
 		return unix.Renameat2(int(d.Staging.Fd()), name, int(d.Root.Fd()), rescued, unix.RENAME_NOREPLACE)
 	})
+}
+
+// Place moves a staged file to a path that is free. It makes the directories
+// above for owner alone, since it is not known whom they let in before.
+func (d *Dir) Place(staged, name string, owner stub.Attr) error {
+	parent, err := d.makeDirs(path.Dir(name), owner)
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+	return d.do(disk.Rename, staged, func() error {
+		return unix.Renameat2(int(d.Staging.Fd()), staged, int(parent), path.Base(name), unix.RENAME_NOREPLACE)
+	})
+}
+
+func (d *Dir) makeDirs(name string, owner stub.Attr) (Ref, error) {
+	if dir, err := d.Resolve(name); !errors.Is(err, fs.ErrNotExist) || name == "." {
+		return dir, err
+	}
+	parent, err := d.makeDirs(path.Dir(name), owner)
+	if err != nil {
+		return None, err
+	}
+	defer parent.Close()
+	if err := unix.Mkdirat(int(parent), path.Base(name), 0o700); err != nil {
+		return None, err
+	}
+	if err := unix.Fchownat(int(parent), path.Base(name), int(owner.UID), int(owner.GID), unix.AT_SYMLINK_NOFOLLOW); err != nil {
+		return None, err
+	}
+	return d.Resolve(name)
 }

@@ -1,14 +1,15 @@
 package ingest
 
 import (
+	"context"
 	"io/fs"
 	"slices"
 	"sync"
 
 	"tensorfs/store/internal/batch"
+	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/repo"
-	"tensorfs/store/internal/source"
 )
 
 // rehearsal is a dry run of one add, or of several that build on each other.
@@ -20,7 +21,7 @@ type rehearsal struct {
 }
 
 type origin struct {
-	files        *source.Tree
+	files        format.Dir
 	path         string
 	offset, size int64
 }
@@ -37,8 +38,22 @@ func rehearseIf(dryRun bool, r *repo.Repo, fn func(*rehearsal) error) error {
 	})
 }
 
+// Rehearse gives fn a Store that writes nothing, and returns the bytes that its calls would
+// have stored in all. The Files of each Input must be there to open until then.
+func Rehearse(ctx context.Context, r *repo.Repo, fn func(store func(Input) error) error) (stored int64, err error) {
+	err = rehearseIf(true, r, func(re *rehearsal) error {
+		defer func() { stored = re.batch.Stored.Load() }()
+		return fn(func(input Input) error {
+			input.OnChunk = re.follow(input.Files)
+			_, err := Store(ctx, re.batch, input)
+			return err
+		})
+	})
+	return stored, err
+}
+
 // follow returns an Input's OnChunk.
-func (re *rehearsal) follow(files *source.Tree) func(file int, offset int64, chunk object.Piece) {
+func (re *rehearsal) follow(files format.Dir) func(file int, offset int64, chunk object.Piece) {
 	return func(file int, offset int64, chunk object.Piece) {
 		re.origins.LoadOrStore(chunk.ID, origin{files, files.Paths()[file], offset, chunk.Size})
 	}

@@ -56,6 +56,12 @@ func Parse(target string) (s Stub, isStub bool) {
 	return s, s.Target() == target
 }
 
+// OfKey returns the stub with which the key of a Record starts.
+func OfKey(key string) (s Stub, isStub bool) {
+	digits, _, _ := strings.Cut(key, "/")
+	return Parse(advice + digits)
+}
+
 // Escape returns what to store for a user's link, so that it is never taken for a stub.
 func Escape(target string) string {
 	if strings.HasPrefix(target, reserved) {

@@ -1,0 +1,96 @@
+//go:build linux
+
+package folder
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"tensorfs/store"
+	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/ingest"
+	"tensorfs/store/internal/progress"
+	"tensorfs/store/internal/stub"
+)
+
+// Estimate returns the Status that a directory would have once it was adopted,
+// or the error with which Adopt would refuse it. It encodes every file that
+// would be absorbed, and changes nothing. Stored leaves out what the store has already.
+func Estimate(ctx context.Context, s *store.Store, path string, settings Settings, report store.Progress) (Status, error) {
+	r, err := openRepo(s)
+	if err != nil {
+		return Status{}, err
+	}
+	f, err := open(r.Until(ctx), path, nil, nil)
+	if err != nil {
+		return Status{}, err
+	}
+	defer f.Close()
+	if err := f.check(ctx, false); err != nil {
+		return Status{}, fmt.Errorf("cannot adopt %s: %w", f.path, err)
+	}
+	found := &survey{settings: entry{Settings: settings}, records: map[string]*sighting{}}
+	if err := f.walk(ctx, found); err != nil {
+		return Status{}, err
+	}
+	due := slices.DeleteFunc(slices.Clone(found.large), func(c candidate) bool { return c.obstacle != "" })
+	found.large = slices.DeleteFunc(found.large, func(c candidate) bool { return c.obstacle == "" })
+	status, err := f.statusOf(ctx, found)
+	if err != nil {
+		return status, err
+	}
+	err = f.rehearse(ctx, due, &status, report)
+	return status, err
+}
+
+// rehearse moves files, in status only, into the store.
+func (f *Folder) rehearse(ctx context.Context, due []candidate, status *Status, report store.Progress) error {
+	var total int64
+	for _, c := range due {
+		total += c.Size
+	}
+	advance := progress.Counter(report, total)
+	slices.SortFunc(due, inTurn)
+	stored, err := ingest.Rehearse(ctx, f.repo, func(put func(ingest.Input) error) error {
+		for _, c := range due {
+			err := f.rehearseOne(c, put, advance)
+			if ctx.Err() != nil {
+				return ctx.Err()
+			} else if err != nil {
+				status.LeftAlone = append(status.LeftAlone, Note{c.Path, c.Size, err.Error()})
+				continue
+			}
+			status.Absorbed, status.AbsorbedBytes = status.Absorbed+1, status.AbsorbedBytes+c.Size
+			status.Stored -= c.Size
+		}
+		return nil
+	})
+	status.Stored += stored
+	return err
+}
+
+func (f *Folder) rehearseOne(c candidate, put func(ingest.Input) error, advance func(int64)) error {
+	if err := f.checkParent(c.Path); err != nil {
+		return err
+	}
+	ref, err := f.dir.Resolve(c.Path)
+	if err != nil {
+		return err
+	}
+	defer ref.Close()
+	file, err := openUnnoticed(ref)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	input := inputOf(f.repo, f.dir, c.Path, file, c.Size)
+	input.Files, input.Advance = byPath{&model{f.dir, f.shelf, []string{c.Path}}}, advance
+	return put(input)
+}
+
+// byPath shows a model's one file as an absorbed one. It can still open that when a later file needs it as a base.
+type byPath struct{ *model }
+
+func (b byPath) Paths() []string                  { return []string{stub.Content} }
+func (b byPath) Open(string) (format.File, error) { return b.model.Open(b.paths[0]) }
