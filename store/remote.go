@@ -2,9 +2,12 @@ package store
 
 import (
 	"context"
+	"time"
 
+	"tensorfs/store/internal/mirror"
 	"tensorfs/store/internal/replica"
 	"tensorfs/store/internal/shipment"
+	"tensorfs/store/internal/upkeep"
 )
 
 // Remote is a place for immutable objects, such as package remote opens. Its
@@ -21,6 +24,16 @@ type Remote interface {
 	Write(ctx context.Context, name string, data []byte) error
 }
 
+// CollectableRemote is a Remote from which objects can be deleted, as they can
+// from those of package remote. GCRemote needs one, and only in one does Push merge tables.
+type CollectableRemote interface {
+	Remote
+	// ListAfter calls visit, one call at a time, for each object whose name starts with prefix and comes after the name after.
+	ListAfter(ctx context.Context, prefix, after string, visit func(name string, size int64, modified time.Time)) error
+	// Delete removes an object durably. It is no error if there is none.
+	Delete(ctx context.Context, name string) error
+}
+
 type (
 	// TransferOptions adjusts Push and Pull. Names chooses what moves: a model's
 	// NAME, the models under PREFIX/, or the catalogues whose kinds start with
@@ -32,11 +45,16 @@ type (
 	Superseded = replica.Superseded
 	// AttachOptions adjusts Attach: the CacheSize on disk, the catalogues to Push as they change, and a Log.
 	AttachOptions = replica.AttachOptions
+	// RemoteGCOptions adjusts GCRemote: the Grace period, which is a day by default, DryRun and Progress.
+	RemoteGCOptions = upkeep.GCOptions
+	// RemoteCollected is the result of GCRemote: the bytes Freed, and those Waiting until Due.
+	RemoteCollected = upkeep.Collected
 )
 
 // Push sends a remote the versions and catalogue items that it lacks, and of
 // those only the missing chunks. Any number of stores may push at once. A push
 // that fails leaves the remote valid, and the next one goes on from there.
+// A version that was removed from the remote goes only if options spell out its name.
 func (s *Store) Push(ctx context.Context, remote Remote, options TransferOptions) (Transferred, error) {
 	return replica.Push(ctx, s.repo.Until(ctx), remote, options)
 }
@@ -66,10 +84,44 @@ func (s *Store) Attach(ctx context.Context, remote Remote, options AttachOptions
 // seconds. Without one, or while it is out of reach, it does nothing.
 func (s *Store) AskRemote() { s.upstream.Ask() }
 
+// RemoteModels returns a remote's models whose names start with prefix, in order.
+// With an ErrDamaged, which means that some may be missing, it still returns the rest.
+func (s *Store) RemoteModels(ctx context.Context, remote Remote, prefix string) (models []Model, err error) {
+	histories, err := upkeep.List(ctx, s.repo.Until(ctx), remote, prefix)
+	for _, h := range histories {
+		models = append(models, newModel(h))
+	}
+	return models, err
+}
+
+// RemoveRemote is Remove at a remote, which must have had UpgradeRemote. It
+// changes no store. A Push that spells out the name brings its versions back.
+func (s *Store) RemoveRemote(ctx context.Context, remote Remote, ref string, options RemoveOptions) ([]Version, error) {
+	return upkeep.Remove(ctx, s.repo.Until(ctx), remote, ref, options.DryRun)
+}
+
+// PruneRemote is to Prune what RemoveRemote is to Remove.
+func (s *Store) PruneRemote(ctx context.Context, remote Remote, prefix string, keep int, options RemoveOptions) ([]Version, error) {
+	return upkeep.Prune(ctx, s.repo.Until(ctx), remote, prefix, keep, options.DryRun)
+}
+
+// GCRemote frees what no name or catalogue item of a remote needs, beside any
+// number of pushes, pulls, mounts and other GCRemotes. One call withdraws a pack,
+// and one after the grace period deletes it. The remote must have had UpgradeRemote.
+func GCRemote(ctx context.Context, remote CollectableRemote, options RemoteGCOptions) (RemoteCollected, error) {
+	return upkeep.GC(ctx, remote, options)
+}
+
+// VerifyRemote reads all that a remote's names and catalogue items need, and checks
+// each chunk's hash. It marks damaged packs there, so that a Push replaces what they held.
+func VerifyRemote(ctx context.Context, remote Remote, options VerifyOptions) (Verified, error) {
+	return upkeep.Verify(ctx, remote, options)
+}
+
 // UpgradeRemote raises a remote to the latest format, after which older versions
 // of tensorfs refuse it. A push never does that. It returns the formats before and after.
 func UpgradeRemote(ctx context.Context, remote Remote) (from, to int, err error) {
-	from, err = replica.Raise(ctx, remote)
+	from, err = mirror.Raise(ctx, remote)
 	return from, shipment.LatestFormat, err
 }
 

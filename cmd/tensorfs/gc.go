@@ -3,21 +3,34 @@ package main
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"tensorfs/store"
+	"tensorfs/store/remote"
 )
 
 func (a *app) gc() *cobra.Command {
 	var options store.GCOptions
+	var at remoteFlag
+	var grace time.Duration
 	command := &cobra.Command{
-		Use:               "gc",
-		Short:             "Free the space of removed versions",
-		Long:              "Free the space of removed versions, for good. It waits for running adds, and spares open files.",
+		Use:   "gc",
+		Short: "Free the space of removed versions",
+		Long: `Free the space of removed versions, for good. It waits for running adds, and spares open files.
+
+With --remote, one run withdraws packs, and a run after the grace period deletes
+them. Other machines may push, pull and mount meanwhile.`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, _ []string) error {
+			if at.isSet() {
+				return at.use(ctx, func(bucket *remote.Bucket) error { return a.gcRemote(ctx, bucket, grace, options.DryRun) })
+			}
+			if at.command.Flags().Changed("grace") {
+				return usagef("--grace needs --remote")
+			}
 			var finish func()
 			options.Progress, finish = progress("repacking")
 			result, err := s.GC(ctx, options)
@@ -35,5 +48,7 @@ func (a *app) gc() *cobra.Command {
 		}),
 	}
 	command.Flags().BoolVar(&options.DryRun, "dry-run", false, "only show what would be freed")
+	at.addTo(command, "collect the remote at `URL`, and not the store")
+	command.Flags().DurationVar(&grace, "grace", 24*time.Hour, "with --remote, keep a withdrawn pack for this `TIME`")
 	return a.withJSON(command)
 }

@@ -7,40 +7,57 @@ import (
 	"github.com/spf13/cobra"
 
 	"tensorfs/store"
+	"tensorfs/store/remote"
 )
 
+type listedModel struct {
+	store.Version
+	Versions int `json:"versions"`
+}
+
+func listedOf(model store.Model) listedModel {
+	return listedModel{model.Current(), len(model.Versions)}
+}
+
 func (a *app) ls() *cobra.Command {
-	type listed struct {
-		store.Version
-		Versions int `json:"versions"`
-	}
-	return a.withJSON(&cobra.Command{
+	var at remoteFlag
+	command := &cobra.Command{
 		Use:               "ls [PREFIX]",
 		Short:             "List the models",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: a.complete(nameArg),
-		RunE: a.withStore(func(_ context.Context, s *store.Store, args []string) error {
-			models := []listed{}
-			for model, err := range s.Models(strings.Join(args, "")) {
+		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
+			prefix := strings.Join(args, "")
+			if at.isSet() {
+				return at.use(ctx, func(bucket *remote.Bucket) error { return a.lsRemote(ctx, s, bucket, prefix) })
+			}
+			models := []listedModel{}
+			for model, err := range s.Models(prefix) {
 				if err != nil {
 					return err
 				}
-				models = append(models, listed{model.Current(), len(model.Versions)})
+				models = append(models, listedOf(model))
 			}
-			return a.report(models, func() {
-				if len(models) == 0 && len(args) > 0 {
-					warn("no name starts with " + args[0])
-					return
-				} else if len(models) == 0 {
-					warn("no models in " + s.Dir() + ": `tensorfs add PATH` adds one")
-					return
-				}
-				t := newTable("NAME", "ID", "SIZE", "FILES", "TENSORS", "VERSIONS", "ADDED")
-				for _, m := range models {
-					t.row(m.Name, m.Snapshot.Short(), size(m.Size), m.Files, m.Tensors, m.Versions, when(m.Time))
-				}
-				t.flush()
-			})
+			return a.reportModels(models, prefix, "no models in "+s.Dir()+": `tensorfs add PATH` adds one")
 		}),
+	}
+	at.addTo(command, "list the remote at `URL`, and not the store")
+	return a.withJSON(command)
+}
+
+func (a *app) reportModels(models []listedModel, prefix, ifEmpty string) error {
+	return a.report(models, func() {
+		if len(models) == 0 && prefix != "" {
+			warn("no name starts with " + prefix)
+			return
+		} else if len(models) == 0 {
+			warn(ifEmpty)
+			return
+		}
+		t := newTable("NAME", "ID", "SIZE", "FILES", "TENSORS", "VERSIONS", "ADDED")
+		for _, m := range models {
+			t.row(m.Name, m.Snapshot.Short(), size(m.Size), m.Files, m.Tensors, m.Versions, when(m.Time))
+		}
+		t.flush()
 	})
 }

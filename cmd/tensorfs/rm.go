@@ -7,11 +7,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"tensorfs/store"
+	"tensorfs/store/remote"
 )
 
 func (a *app) rm() *cobra.Command {
 	var options store.RemoveOptions
 	var keep int
+	var at remoteFlag
 	command := &cobra.Command{
 		Use:   "rm NAME[@ID] | PREFIX/ --keep-last N",
 		Short: "Remove a model, one version, or the older steps of a run",
@@ -19,15 +21,20 @@ func (a *app) rm() *cobra.Command {
 
 Only gc frees the space. Until then, "tensorfs tag ID NAME" brings a version back.
 --keep-last orders names that differ only in their numbers by those, and any
-others by when they were last added to.`,
+others by when they were last added to.
+
+With --remote, the store stays as it is. "tensorfs push URL" does not undo the
+removal, and "tensorfs push URL NAME" does.`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(nameArg),
 	}
-	command.RunE = a.withStore(func(_ context.Context, s *store.Store, args []string) (err error) {
+	command.RunE = a.withStore(func(ctx context.Context, s *store.Store, args []string) (err error) {
 		var removed []store.Version
 		switch pruning := command.Flags().Changed("keep-last"); {
 		case pruning != strings.HasSuffix(args[0], "/") || keep < 0:
 			return usagef("a PREFIX/ that ends in a slash goes with --keep-last N, where N is 0 or more")
+		case at.isSet():
+			return at.use(ctx, func(bucket *remote.Bucket) error { return a.rmRemote(ctx, s, bucket, args[0], keep, options) })
 		case pruning:
 			removed, err = s.Prune(args[0], keep, options)
 		default:
@@ -36,14 +43,16 @@ others by when they were last added to.`,
 		if err != nil {
 			return err
 		}
-		return a.report(append([]store.Version{}, removed...), func() { printRemoved(removed, options.DryRun) })
+		const next = "`tensorfs gc` frees the space; until then `tensorfs tag ID NAME` brings a version back"
+		return a.report(append([]store.Version{}, removed...), func() { printRemoved(removed, options.DryRun, next) })
 	})
 	command.Flags().IntVar(&keep, "keep-last", 0, "keep the last `N` names under PREFIX/")
 	command.Flags().BoolVar(&options.DryRun, "dry-run", false, "only show what would be removed")
+	at.addTo(command, "remove from the remote at `URL`, and not from the store")
 	return a.withJSON(command)
 }
 
-func printRemoved(removed []store.Version, dryRun bool) {
+func printRemoved(removed []store.Version, dryRun bool, next string) {
 	verb := "removed"
 	if dryRun {
 		verb = "would remove"
@@ -54,6 +63,6 @@ func printRemoved(removed []store.Version, dryRun bool) {
 	if len(removed) == 0 {
 		say("nothing to remove")
 	} else if !dryRun {
-		warn("`tensorfs gc` frees the space; until then `tensorfs tag ID NAME` brings a version back")
+		warn(next)
 	}
 }

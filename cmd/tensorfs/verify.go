@@ -13,29 +13,33 @@ import (
 
 func (a *app) verify() *cobra.Command {
 	var repair bool
-	var url string
+	var at remoteFlag
 	command := &cobra.Command{
-		Use:   "verify [REF] [--repair [--remote URL]]",
+		Use:   "verify [REF] [--repair] [--remote URL]",
 		Short: "Read everything back and check it; with --repair, cure what is wrong",
 		Long: `Read everything back from the device, and check its hashes and its parity.
 
 With --repair, write again what is damaged, and give parity to packs that have
-none. With --remote too, fetch from there what parity cannot cure.`,
+none. With --remote too, fetch from there what parity cannot cure.
+
+With --remote alone, check that remote and not the store. A push then replaces
+what is damaged there.`,
 		Args:              cobra.MaximumNArgs(2),
 		ValidArgsFunction: a.complete(nameArg),
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
+			url := at.url
 			if last := len(args) - 1; repair && url == "" && last >= 0 && strings.Contains(args[last], "://") {
 				url, args = args[last], args[:last] // no name has two slashes together
 			}
 			if len(args) > 1 {
 				return usagef("verify takes one REF at most")
 			}
-			if url != "" && !repair {
-				return usagef("--remote needs --repair")
-			}
 			options := store.VerifyOptions{Ref: strings.Join(args, "")}
 			if repair {
 				return a.repair(ctx, s, url, options)
+			}
+			if at.isSet() {
+				return at.use(ctx, func(bucket *remote.Bucket) error { return a.verifyRemote(ctx, bucket, options) })
 			}
 			var finish func()
 			options.Progress, finish = progress("verifying")
@@ -56,7 +60,7 @@ none. With --remote too, fetch from there what parity cannot cure.`,
 		}),
 	}
 	command.Flags().BoolVar(&repair, "repair", false, "cure what is damaged, and add missing parity")
-	command.Flags().StringVar(&url, "remote", "", "with --repair, fetch from `URL` what parity cannot cure")
+	at.addTo(command, "check the remote at `URL`; with --repair, fetch from there what parity cannot cure")
 	return a.withJSON(command)
 }
 

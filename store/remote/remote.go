@@ -13,13 +13,13 @@ import (
 	"tensorfs/store"
 )
 
-// Bucket is a store.Remote.
+// Bucket is a store.CollectableRemote.
 type Bucket struct {
 	backend backend
 	url     string
 }
 
-var _ store.Remote = (*Bucket)(nil)
+var _ store.CollectableRemote = (*Bucket)(nil)
 
 // backend is one kind of storage.
 type backend interface {

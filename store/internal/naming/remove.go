@@ -18,10 +18,11 @@ import (
 // Remove removes every version of NAME, or one with NAME@ID, and returns them.
 func Remove(r *repo.Repo, ref string, dryRun bool) ([]catalog.Version, error) {
 	own := catalog.Local(r)
-	return remove(r, dryRun, func() ([]catalog.Version, error) { return versionsOf(own, ref) })
+	return remove(r, dryRun, func() ([]catalog.Version, error) { return VersionsOf(own, ref) })
 }
 
-func versionsOf(own catalog.Catalog, ref string) ([]catalog.Version, error) {
+// VersionsOf returns what a removal of ref covers.
+func VersionsOf(own catalog.Catalog, ref string) ([]catalog.Version, error) {
 	name, _, pinned := strings.Cut(ref, "@")
 	h, err := own.Model(name)
 	if errors.Is(err, blobs.ErrNotFound) {
@@ -38,26 +39,29 @@ func versionsOf(own catalog.Catalog, ref string) ([]catalog.Version, error) {
 
 // Prune removes the names under prefix, except the last keep in the order of sortRun.
 func Prune(r *repo.Repo, prefix string, keep int, dryRun bool) ([]catalog.Version, error) {
+	return remove(r, dryRun, func() ([]catalog.Version, error) { return AllButLast(r.Latest, prefix, keep) })
+}
+
+// AllButLast returns the versions that Prune removes.
+func AllButLast(index tables.Reader, prefix string, keep int) (versions []catalog.Version, err error) {
 	if !strings.HasSuffix(prefix, "/") || keep < 0 {
 		return nil, fmt.Errorf("cannot keep the last %d of %q: that needs a count of 0 or more, and a prefix that ends in a slash", keep, prefix)
 	}
-	return remove(r, dryRun, func() (versions []catalog.Version, err error) {
-		var run []tables.History
-		for h, err := range r.Latest.Histories(prefix) {
-			if err != nil {
-				return nil, err
-			}
-			run = append(run, h)
+	var run []tables.History
+	for h, err := range index.Histories(prefix) {
+		if err != nil {
+			return nil, err
 		}
-		if len(run) == 0 {
-			return nil, catalog.Unknown(prefix)
-		}
-		sortRun(run)
-		for _, h := range run[:max(0, len(run)-keep)] {
-			versions = append(versions, catalog.Versions(h)...)
-		}
-		return versions, nil
-	})
+		run = append(run, h)
+	}
+	if len(run) == 0 {
+		return nil, catalog.Unknown(prefix)
+	}
+	sortRun(run)
+	for _, h := range run[:max(0, len(run)-keep)] {
+		versions = append(versions, catalog.Versions(h)...)
+	}
+	return versions, nil
 }
 
 var numbers = regexp.MustCompile(`[0-9]+`)

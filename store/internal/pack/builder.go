@@ -24,18 +24,18 @@ func (b *Builder) Add(header Header, encoded []byte) {
 	b.Data, b.Table = append(append(b.Data, head...), encoded...), append(b.Table, head...)
 }
 
-// ParseTable reads a Builder's table. It is not ok unless that describes a whole pack of the given size.
-func ParseTable(name Name, table []byte, size int64) (entries []Entry, ok bool) {
+// ParseTable reads a Builder's table. It also returns the size of the pack that it describes.
+func ParseTable(name Name, table []byte) (entries []Entry, size int64, ok bool) {
 	var offset int64
 	for len(table) > 0 {
 		entry, ok := decodeEntry(name, offset, table)
 		if !ok || !isPlausible(entry) {
-			return nil, false
+			return nil, 0, false
 		}
 		entries, table = append(entries, entry), table[entry.Location.Offset-offset:]
 		offset = entry.Location.Offset + entry.Location.Length
 	}
-	return entries, offset == size && size < 1<<32
+	return entries, offset, offset > 0 && offset < 1<<32
 }
 
 func isPlausible(entry Entry) bool {

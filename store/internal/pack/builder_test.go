@@ -19,14 +19,11 @@ func FuzzParseTable(f *testing.F) {
 			b.Add(header, make([]byte, r[3]))
 			plausible = plausible && isPlausible(Entry{header, Location{Base: header.Base}})
 		}
-		size := int64(len(b.Data))
-		if entries, ok := ParseTable(b.Name, b.Table, size); ok != plausible || ok && len(entries) != len(recipe)/4 {
-			t.Fatalf("got %d entries, %v", len(entries), ok)
+		entries, size, ok := ParseTable(b.Name, b.Table)
+		if ok != (plausible && len(b.Data) > 0) || ok && (len(entries) != len(recipe)/4 || size != int64(len(b.Data))) {
+			t.Fatalf("got %d entries in %d bytes, %v", len(entries), size, ok)
 		}
-		if _, ok := ParseTable(b.Name, b.Table, size+1); ok {
-			t.Fatal("a table passed for a pack of another size")
-		}
-		entries, _ := ParseTable(b.Name, slices.Insert(b.Table, min(int(at), len(b.Table)), patch...), size)
+		entries, _, _ = ParseTable(b.Name, slices.Insert(b.Table, min(int(at), len(b.Table)), patch...))
 		for _, entry := range entries {
 			if found, err := EntryAt(bytes.NewReader(b.Data), entry.Location); err != nil || found.Key != entry.Key {
 				t.Fatalf("the pack does not have %+v", entry)

@@ -13,6 +13,7 @@ import (
 	"tensorfs/store/internal/catalog"
 	"tensorfs/store/internal/fetchcache"
 	"tensorfs/store/internal/lock"
+	"tensorfs/store/internal/mirror"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/tree"
@@ -38,7 +39,7 @@ var remotePace = tree.Pace{Ahead: 6 * object.ChunkSize, WholeChunks: true}
 
 // Attachment keeps the mirror of a remote up to date, until it is closed.
 type Attachment struct {
-	*mirror
+	link
 	options AttachOptions
 
 	ctx     context.Context
@@ -48,25 +49,28 @@ type Attachment struct {
 }
 
 // Attach starts to follow a remote. One that is out of reach will do if its mirror has been filled before.
-func Attach(ctx context.Context, r *repo.Repo, remote Remote, options AttachOptions) (*Attachment, error) {
-	m, err := openMirror(r, remote)
+func Attach(ctx context.Context, r *repo.Repo, remote mirror.Remote, options AttachOptions) (*Attachment, error) {
+	m, err := openLink(r, remote)
 	if err != nil {
 		return nil, err
 	}
 	options.Log = cmp.Or(options.Log, slog.Default())
-	found, err := m.sync(ctx, true)
-	isKnown := m.current.Load().Applied > 1
+	found, err := m.Sync(ctx)
+	state, _ := m.State()
+	isKnown := state.Applied > 1
 	if err != nil && (!isKnown || ctx.Err() != nil) {
 		return nil, err
 	}
-	if err == nil && !m.remoteExists() && len(options.Push) == 0 {
-		return nil, m.errNoRemote()
+	if err == nil && !m.Exists() && len(options.Push) == 0 {
+		return nil, m.NoRemote()
 	}
-	for _, problem := range append(found.packs, found.records...) {
-		options.Log.Warn(problem)
+	if err == nil {
+		for _, flaw := range found.Flaws {
+			options.Log.Warn(m.Describe(flaw))
+		}
 	}
-	m.stopWaiting()
-	a := &Attachment{mirror: m, options: options}
+	m.StopWaiting()
+	a := &Attachment{link: m, options: options}
 	a.ctx, a.stop = context.WithCancel(context.WithoutCancel(ctx))
 	a.noteOutcome(err)
 	a.workers.Go(a.poll)
@@ -79,12 +83,12 @@ func Attach(ctx context.Context, r *repo.Repo, remote Remote, options AttachOpti
 // Under returns a catalog of the store r that shows the remote wherever r has nothing of that name.
 func (a *Attachment) Under(r *repo.Repo) catalog.Catalog {
 	objects := &lazyObjects{Attachment: a}
-	if a.dir != "" {
-		objects.cache = fetchcache.New(a.local.Disk, a.dir+cacheDir, cmp.Or(a.options.CacheSize, 20<<30))
+	if dir := a.CacheDir(); dir != "" {
+		objects.cache = fetchcache.New(a.local.Disk, dir, cmp.Or(a.options.CacheSize, 20<<30))
 	}
 	return catalog.Catalog{
-		Names:  catalog.Layer(catalog.LocalNames(r), catalog.NamesIn(a.theirs, a.state)),
-		Source: tree.Layer(tree.Local(r), tree.NewShelf(a.theirs, objects, remotePace)),
+		Names:  catalog.Layer(catalog.LocalNames(r), catalog.NamesIn(a.Tables, a.State)),
+		Source: tree.Layer(tree.Local(r), tree.NewShelf(a.Tables, objects, remotePace)),
 	}
 }
 
@@ -102,8 +106,7 @@ func (a *Attachment) Close() {
 }
 
 func (a *Attachment) refresh() {
-	_, err := a.sync(a.ctx, false)
-	a.noteOutcome(err)
+	a.noteOutcome(a.Poll(a.ctx))
 }
 
 // noteOutcome remembers whether the remote answers, and logs the start and end of an outage.

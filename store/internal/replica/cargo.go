@@ -1,8 +1,6 @@
 package replica
 
 import (
-	"errors"
-
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
@@ -35,8 +33,8 @@ type family struct {
 // family is self-contained, and the others lean on that.
 type cargo struct {
 	ours tables.Reader
-	// theirBases finds the remote's self-contained copies.
-	theirBases blobs.Locator
+	// canLeanOn reports whether the remote offers a self-contained copy.
+	canLeanOn func(object.Key) (bool, error)
 
 	// lacking is in the order of files. sizes has the raw size of each chunk until it is loaded.
 	lacking []object.Key
@@ -48,8 +46,8 @@ type cargo struct {
 	bytes            int64
 }
 
-func newCargo(ours tables.Reader, theirBases blobs.Locator) *cargo {
-	return &cargo{ours: ours, theirBases: theirBases, sizes: map[object.Key]int64{}, heads: map[family]object.ID{}}
+func newCargo(ours tables.Reader, canLeanOn func(object.Key) (bool, error)) *cargo {
+	return &cargo{ours: ours, canLeanOn: canLeanOn, sizes: map[object.Key]int64{}, heads: map[family]object.ID{}}
 }
 
 func (c *cargo) has(key object.Key) bool {
@@ -130,7 +128,7 @@ func (c *cargo) headAtRemote(root object.Key) (object.ID, error) {
 		if stored[i].IsZero() || key != root && !isPortable(stored[i]) { // it may have another size
 			continue
 		}
-		if _, err := c.theirBases(key); !errors.Is(err, blobs.ErrDamaged) {
+		if there, err := c.canLeanOn(key); there || err != nil {
 			return key.ID, err
 		}
 	}

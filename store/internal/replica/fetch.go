@@ -1,18 +1,15 @@
 package replica
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
 	"tensorfs/store/internal/batch"
 	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/mirror"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/ordered"
 	"tensorfs/store/internal/pack"
@@ -20,21 +17,14 @@ import (
 	"tensorfs/store/internal/tree"
 )
 
-const (
-	// maxRequest is where a run of objects is cut, and maxGap the most that a
-	// request reads in vain rather than end.
-	maxRequest = 6 << 20
-	maxGap     = 64 << 10
-	// parallelRequests and keysPerRound bound a pull's memory.
-	parallelRequests = 8
-	keysPerRound     = 1 << 15
-)
+// keysPerRound bounds a pull's memory.
+const keysPerRound = 1 << 15
 
 var errOtherSnapshot = errors.New("it belongs to another snapshot")
 
 // fetcher brings objects from a remote into a batch.
 type fetcher struct {
-	*mirror
+	link
 	batch *batch.Batch
 	// report covers one round of chunks at a time.
 	report progress.Func
@@ -118,8 +108,12 @@ func distinct(keys []object.Key) []object.Key {
 
 // fetch stores those of keys that the batch cannot read, bases before their deltas.
 func (f *fetcher) fetch(ctx context.Context, keys []object.Key, report progress.Func) error {
+	return f.AroundDamage(ctx, func() error { return f.fetchBestCopies(ctx, keys, report) })
+}
+
+func (f *fetcher) fetchBestCopies(ctx context.Context, keys []object.Key, report progress.Func) error {
 	missing := map[object.Key]pack.Entry{}
-	if err := f.findMissing(ctx, keys, f.batch.Reader(), f.locate, missing); err != nil {
+	if err := f.findMissing(ctx, keys, f.batch.Reader(), f.Locate, missing); err != nil {
 		return err
 	}
 	var total int64
@@ -153,7 +147,7 @@ func (f *fetcher) findMissing(ctx context.Context, keys []object.Key, ours blobs
 			if errors.Is(err, blobs.ErrDamaged) && f.skipLacking {
 				return nil
 			} else if err != nil {
-				return f.failure(err)
+				return f.Failure(err)
 			}
 			at = found
 			return nil
@@ -174,80 +168,24 @@ func (f *fetcher) findMissing(ctx context.Context, keys []object.Key, ours blobs
 	if err := queue.Wait(); err != nil || len(bases) == 0 {
 		return err
 	}
-	return f.findMissing(ctx, distinct(bases), ours.Bases(), theirs.Bases(), missing)
+	return f.findMissing(ctx, distinct(bases), ours.Bases(), f.LocateBase, missing)
 }
 
 func (f *fetcher) fetchEntries(ctx context.Context, entries []pack.Entry, advance func(int64)) error {
-	requests, ctx := errgroup.WithContext(ctx)
-	requests.SetLimit(parallelRequests)
-	for _, run := range runsOf(entries) {
-		requests.Go(func() error {
-			if err := ctx.Err(); err != nil {
-				return err
-			}
-			fetched, err := f.fetchRun(ctx, run)
-			f.counting.Lock()
-			defer f.counting.Unlock()
-			f.fetched += fetched
-			advance(fetched)
-			return err
-		})
-	}
-	return requests.Wait()
-}
-
-// runsOf groups entries that one request can fetch.
-func runsOf(entries []pack.Entry) (runs [][]pack.Entry) {
-	slices.SortFunc(entries, func(a, b pack.Entry) int {
-		return cmp.Or(bytes.Compare(a.Location.Pack[:], b.Location.Pack[:]), cmp.Compare(a.Location.Offset, b.Location.Offset))
-	})
-	for len(entries) > 0 {
-		n, first := 1, entries[0].Location
-		for ; n < len(entries); n++ {
-			last, next := entries[n-1].Location, entries[n].Location
-			if next.Pack != first.Pack || next.Offset-last.Offset-last.Length > maxGap || next.Offset+next.Length-first.Offset > maxRequest {
-				break
-			}
+	return f.ReadEntries(ctx, entries, func(entry pack.Entry, encoded []byte, damage error) error {
+		if damage != nil {
+			return damage
 		}
-		runs = append(runs, entries[:n])
-		entries = entries[n:]
-	}
-	return runs
-}
-
-var requestBuffers = sync.Pool{New: func() any { return new([]byte) }}
-
-func (f *fetcher) fetchRun(ctx context.Context, run []pack.Entry) (fetched int64, err error) {
-	first, last := run[0].Location, run[len(run)-1].Location
-	start := max(0, first.Offset-pack.MaxHeader)
-	size := int(last.Offset + last.Length - start)
-	space := requestBuffers.Get().(*[]byte)
-	defer requestBuffers.Put(space)
-	*space = slices.Grow((*space)[:0], max(size, maxRequest+int(pack.MaxHeader)))
-	data := (*space)[:size]
-	if err := f.readPack(ctx, longRetry, run[0].Key, first.Pack.Path(), data, start); err != nil {
-		return 0, err
-	}
-	for _, entry := range run {
-		described, _ := pack.EntryAt(partOfPack{bytes.NewReader(data), start}, entry.Location)
-		entry.Sketch = described.Sketch
-		err := f.batch.PutEncoded(entry, data[entry.Location.Offset-start:][:entry.Location.Length])
+		err := f.batch.PutEncoded(entry, encoded)
 		if errors.Is(err, blobs.ErrDamaged) {
-			return 0, f.failure(err)
+			return f.Failure(mirror.Blame(entry.Location, err))
 		} else if err != nil {
-			return 0, err
+			return err
 		}
-		fetched += entry.Location.Length
-	}
-	return fetched, nil
-}
-
-// partOfPack reads a part of a pack by the offsets of the whole.
-type partOfPack struct {
-	part  *bytes.Reader
-	start int64
-}
-
-func (p partOfPack) ReadAt(dst []byte, offset int64) (int, error) {
-	return p.part.ReadAt(dst, offset-p.start)
+		f.counting.Lock()
+		defer f.counting.Unlock()
+		f.fetched += entry.Location.Length
+		advance(entry.Location.Length)
+		return nil
+	})
 }

@@ -9,12 +9,18 @@ import (
 	"tensorfs/store/internal/buffer"
 	"tensorfs/store/internal/codec"
 	"tensorfs/store/internal/fetchcache"
+	"tensorfs/store/internal/mirror"
 	"tensorfs/store/internal/object"
 )
 
 // outagePause is how long after a failed request reads fail at once, as the
 // kernel asks several times before it gives up.
 const outagePause = time.Second
+
+type outage struct {
+	err error
+	at  time.Time
+}
 
 // lazyObjects is the tree.Objects of a remote. It fetches them when they are read.
 type lazyObjects struct {
@@ -24,14 +30,14 @@ type lazyObjects struct {
 	failedRead atomic.Pointer[outage]
 }
 
-func (l *lazyObjects) Load(key object.Key) ([]byte, error) { return l.load(nil, key, l.locate) }
+func (l *lazyObjects) Load(key object.Key) ([]byte, error) { return l.loadAnyCopy(nil, key) }
 
 // ReadFrames fetches a whole chunk, since only that can be checked against its ID.
 func (l *lazyObjects) ReadFrames(dst []byte, chunk object.Piece, first int, _ bool) error {
 	space := buffer.Borrow(0)
 	defer buffer.Return(space)
 	key := object.ChunkKey(chunk.ID)
-	raw, err := l.load(*space, key, l.locate)
+	raw, err := l.loadAnyCopy(*space, key)
 	if err != nil {
 		return err
 	}
@@ -50,6 +56,14 @@ func (*lazyObjects) IsLocated(object.Key) bool { return true }
 
 func (*lazyObjects) LocateAhead([]object.Key) {}
 
+func (l *lazyObjects) loadAnyCopy(dst []byte, key object.Key) (raw []byte, err error) {
+	err = l.AroundDamage(l.ctx, func() error {
+		raw, err = l.load(dst, key, l.Locate)
+		return err
+	})
+	return raw, err
+}
+
 // load appends an object to dst: from the store, the cache or the remote, and checked against its ID.
 func (l *lazyObjects) load(dst []byte, key object.Key, locate blobs.Locator) ([]byte, error) {
 	if raw, err := l.local.Reader().LoadChecked(dst, key); err == nil {
@@ -57,9 +71,9 @@ func (l *lazyObjects) load(dst []byte, key object.Key, locate blobs.Locator) ([]
 	}
 	at, err := locate(key)
 	if err != nil {
-		return nil, l.failure(err)
+		return nil, l.Failure(err)
 	}
-	loadBase := func(dst []byte, key object.Key) ([]byte, error) { return l.load(dst, key, locate.Bases()) }
+	loadBase := func(dst []byte, key object.Key) ([]byte, error) { return l.load(dst, key, l.LocateBase) }
 	encoded := buffer.Borrow(int(at.Length))
 	defer buffer.Return(encoded)
 	nameInCache := key.ID.String() + "-" + at.Pack.String()[:8]
@@ -73,7 +87,7 @@ func (l *lazyObjects) load(dst []byte, key object.Key, locate blobs.Locator) ([]
 	}
 	raw, err := blobs.Decode(dst, key, at, *encoded, loadBase)
 	if err != nil {
-		return nil, l.failure(err)
+		return nil, l.Failure(mirror.Blame(at.Location, err))
 	}
 	if l.cache != nil {
 		l.cache.Put(nameInCache, *encoded)
@@ -85,7 +99,7 @@ func (l *lazyObjects) download(encoded []byte, key object.Key, at blobs.Place) e
 	if failed := l.failedRead.Load(); failed != nil && time.Since(failed.at) < outagePause {
 		return failed.err
 	}
-	err := l.readPack(l.ctx, shortRetry, key, at.Path, encoded, at.Offset)
+	err := l.ReadPack(l.ctx, mirror.ShortRetry, key, at.Pack, encoded, at.Offset)
 	l.noteOutcome(err)
 	if err != nil && !errors.Is(err, blobs.ErrDamaged) {
 		l.failedRead.Store(&outage{err, time.Now()})

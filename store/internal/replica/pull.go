@@ -11,9 +11,11 @@ import (
 	"tensorfs/store/internal/batch"
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/mirror"
 	"tensorfs/store/internal/naming"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/shipment"
 	"tensorfs/store/internal/stub"
 	"tensorfs/store/internal/tables"
 )
@@ -28,28 +30,33 @@ type puller struct {
 }
 
 // Pull fetches the versions and catalogue items that the store lacks.
-func Pull(ctx context.Context, r *repo.Repo, remote Remote, options Options) (Transferred, error) {
-	m, err := openMirror(r, remote)
+func Pull(ctx context.Context, r *repo.Repo, remote mirror.Remote, options Options) (Transferred, error) {
+	m, err := openLink(r, remote)
 	if err != nil {
 		return newTransferred(), err
 	}
-	p := &puller{fetcher: &fetcher{mirror: m, report: options.Progress}, result: newTransferred(), heal: len(options.Names) > 0}
+	p := &puller{fetcher: &fetcher{link: m, report: options.Progress}, result: newTransferred(), heal: len(options.Names) > 0}
 	err = p.run(ctx, options.Names)
 	p.result.Bytes = p.fetched
 	return p.result, err
 }
 
 func (p *puller) run(ctx context.Context, names []string) error {
-	found, err := p.sync(ctx, true)
+	found, err := p.Sync(ctx)
 	if err != nil {
 		return err
 	}
-	if !p.remoteExists() {
-		return p.errNoRemote()
+	if !p.Exists() {
+		return p.NoRemote()
 	}
-	p.result.Problems = append(p.result.Problems, found.records...)
-	p.flawedPacks = found.packs
-	chosen, err := choose(p.theirs, names, p.remote.String())
+	for _, flaw := range found.Flaws {
+		if shipment.IsTable(flaw.Object) { // it matters only if something needs its pack
+			p.flawedPacks = append(p.flawedPacks, p.Describe(flaw))
+		} else {
+			p.result.Problems = append(p.result.Problems, p.Describe(flaw))
+		}
+	}
+	chosen, err := choose(p.Tables, names, p.Remote.String())
 	if err != nil {
 		return err
 	}
@@ -121,7 +128,7 @@ func (p *puller) tolerate(what string, err error) error {
 	if !errors.Is(err, blobs.ErrDamaged) {
 		return err
 	}
-	problem := fmt.Sprintf("%s was not pulled: %v: delete any damaged pack there, and push again from a store that has it", what, err)
+	problem := fmt.Sprintf("%s was not pulled: %v: run `tensorfs verify --remote URL` or delete any damaged pack there, and push again from a store that has it", what, err)
 	p.result.Problems = slices.Concat(p.result.Problems, p.flawedPacks, []string{problem})
 	p.flawedPacks = nil
 	return nil
@@ -139,7 +146,7 @@ func (p *puller) pullModel(ctx context.Context, theirs tables.History) error {
 	if p.heal {
 		wanted = theirs.Versions
 	}
-	if len(wanted) == 0 {
+	if len(wanted)+len(withNewRefs(ours, theirs)) == 0 {
 		return nil
 	}
 	snapshots := map[object.ID]object.ID{}
@@ -152,14 +159,31 @@ func (p *puller) pullModel(ctx context.Context, theirs tables.History) error {
 	if err := p.fetchTrees(ctx, snapshots); err != nil {
 		return err
 	}
-	return p.commitVersions(theirs.Name, wanted)
+	return p.commitVersions(theirs, wanted)
 }
 
-func (p *puller) commitVersions(name string, versions []journal.Version) error {
+// withNewRefs returns those of our versions that gain refs from theirs, with
+// them. A ref that has moved on to a newer version here does not come back.
+func withNewRefs(ours, theirs tables.History) (changed []journal.Version) {
+	var newer []string
+	for _, version := range slices.Backward(ours.Versions) {
+		if other, found := theirs.Find(version); found {
+			other.Refs = slices.DeleteFunc(slices.Clone(other.Refs), func(ref string) bool { return slices.Contains(newer, ref) })
+			if updated, isNew := tables.WithRefsOf(version, other); isNew {
+				changed = append(changed, updated)
+			}
+		}
+		newer = append(newer, version.Refs...)
+	}
+	return changed
+}
+
+func (p *puller) commitVersions(theirs tables.History, versions []journal.Version) error {
+	name := theirs.Name
 	var before, after tables.History
 	edit := func(h tables.History) (journal.NameChange, error) {
 		before = h
-		return journal.NameChange{Add: h.Lacking(versions)}, nil
+		return journal.NameChange{Add: append(h.Lacking(versions), withNewRefs(h, theirs)...)}, nil
 	}
 	if err := p.batch.Commit(func(record *journal.Record) (err error) {
 		after, err = naming.Plan(p.local, record, name, p.batch.Reader().Load, edit)

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/catalog"
 	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/mirror"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/repo"
@@ -19,82 +19,158 @@ import (
 )
 
 // Push sends a remote the versions and catalogue items that it lacks.
-func Push(ctx context.Context, r *repo.Repo, remote Remote, options Options) (Transferred, error) {
+func Push(ctx context.Context, r *repo.Repo, remote mirror.Remote, options Options) (Transferred, error) {
 	if err := r.MustExist(); err != nil {
 		return newTransferred(), err
 	}
-	m, err := openMirror(r, remote)
+	m, err := openLink(r, remote)
 	if err != nil {
 		return newTransferred(), err
 	}
 	return m.push(ctx, options, true)
 }
 
-type pusher struct {
-	*mirror
-	chosen selection
-	result Transferred
+// maxRounds is how often a push starts again because packs that it counted on have gone.
+const maxRounds = 8
 
+type pusher struct {
+	link
+	options Options
+	chosen  selection
+	result  Transferred
+
+	// needed has the remote's packs that the chosen trees lie in, and present those that are known to exist.
+	needed, present map[pack.Name]bool
 	// lost holds the damage that sending has found in the store.
 	lost map[object.Key]error
+
+	// What the push has written: how many packs, and which records.
+	uploaded int
+	records  []string
 }
 
 // push, if thorough, also checks that the remote has every chunk of the items that it lists already.
-func (m *mirror) push(ctx context.Context, options Options, thorough bool) (Transferred, error) {
-	p := &pusher{mirror: m, result: newTransferred(), lost: map[object.Key]error{}}
-	err := m.local.WithoutGC(func() error { return p.run(ctx, options, thorough) })
+func (l link) push(ctx context.Context, options Options, thorough bool) (Transferred, error) {
+	p := &pusher{link: l, options: options, result: newTransferred(), present: map[pack.Name]bool{}, lost: map[object.Key]error{}}
+	err := l.local.WithoutGC(func() error { return p.run(ctx, thorough) })
 	return p.result, err
 }
 
-func (p *pusher) run(ctx context.Context, options Options, thorough bool) (err error) {
-	if p.chosen, err = choose(p.local.Latest, options.Names, p.local.Dir()); err != nil {
+func (p *pusher) run(ctx context.Context, thorough bool) (err error) {
+	if p.chosen, err = choose(p.local.Latest, p.options.Names, p.local.Dir()); err != nil {
 		return err
 	}
 	p.chosen.noteLeftOut("push")
 	// What is damaged there counts as missing, and so is sent again.
-	if _, err := p.sync(ctx, true); err != nil {
-		return err
-	}
-	if !thorough {
-		if p.chosen.items, err = wantedBy(p.theirs, p.chosen.items); err != nil {
-			return err
-		}
-	}
-	format := shipment.FormatOfNewRemotes
-	if p.chosen.hasAdopted() {
-		format = stub.Format
-		if p.remoteExists() && p.format.Load() < stub.Format {
-			return fmt.Errorf("older versions of tensorfs would show absorbed files from %v to everyone: run `tensorfs upgrade %[1]v`, or push to a new remote", p.remote)
-		}
-	}
-	cargo, err := p.findCargo()
+	found, err := p.Sync(ctx)
 	if err != nil {
 		return err
 	}
-	if !p.remoteExists() {
-		if err := p.put(ctx, shipment.FormatFile, shipment.Format(format)); err != nil {
-			return err
-		}
-	}
-	if err := p.send(ctx, cargo, options.Progress); err != nil {
+	unmerged := len(found.Unmerged())
+	if err := p.leaveOutUnwanted(thorough); err != nil {
 		return err
 	}
-	if len(p.lost) > 0 {
-		if err := p.visitChosen(func(key object.Key, _ int64) error { return p.lost[key] }); err != nil {
+	if err := p.prepareRemote(ctx, found.Format); err != nil {
+		return err
+	}
+	if err := p.deliver(ctx); err != nil {
+		return err
+	}
+	if err := p.keepDelivered(ctx); err != nil {
+		return err
+	}
+	if err := p.publish(ctx); err != nil {
+		return err
+	}
+	// A gc that withdraws a pack from now on will read the records before it deletes
+	// it. One that has done so since the last check, however long ago that was, may not have.
+	if len(p.records) > 0 {
+		if err := p.keepDelivered(ctx); err != nil {
 			return err
 		}
 	}
-	return p.publish(ctx)
+	if unmerged+p.uploaded+len(p.records) >= mirror.LooseLimit {
+		p.merge(ctx)
+	}
+	return nil
 }
 
-// findCargo returns what the remote lacks of the chosen trees.
+// prepareRemote creates the remote if its format is 0. It never raises one.
+func (p *pusher) prepareRemote(ctx context.Context, format int) error {
+	needed := shipment.FormatOfNewRemotes
+	if p.chosen.hasAdopted() {
+		needed = stub.Format
+	}
+	if format == 0 {
+		return p.Create(ctx, needed)
+	}
+	if format < needed {
+		return fmt.Errorf("older versions of tensorfs would show absorbed files from %v to everyone: "+
+			"run `tensorfs upgrade --remote URL`, or push to a new remote", p.Remote)
+	}
+	return nil
+}
+
+// merge is a favour to other machines. If it fails, another push or a gc does it.
+func (p *pusher) merge(ctx context.Context) {
+	if !p.CanDelete(ctx) {
+		return
+	}
+	if found, err := p.Sync(ctx); err == nil && len(found.Unmerged()) >= mirror.LooseLimit {
+		_ = p.Merge(ctx, found, nil)
+	}
+}
+
+// deliver sends what the remote lacks of the chosen trees.
+func (p *pusher) deliver(ctx context.Context) error {
+	for range maxRounds {
+		cargo, err := p.findCargo()
+		if err != nil {
+			return err
+		}
+		anyMissing, err := p.withdrawMissingPacks(ctx)
+		if err != nil {
+			return err
+		}
+		if anyMissing {
+			continue
+		}
+		if err := p.send(ctx, cargo, p.options.Progress); err != nil || len(p.lost) == 0 {
+			return err
+		}
+		return p.visitChosen(func(key object.Key, _ int64) error { return p.lost[key] })
+	}
+	return p.Failure(errors.New("its packs keep vanishing: push again once nothing deletes them"))
+}
+
+// keepDelivered looks for news, and delivers again if a pack that is needed has been withdrawn.
+func (p *pusher) keepDelivered(ctx context.Context) error {
+	for range maxRounds {
+		if err := p.Recheck(ctx, p.records); err != nil {
+			return err
+		}
+		if withdrawn, err := p.isAnyWithdrawn(); !withdrawn || err != nil {
+			return err
+		}
+		if _, err := p.Sync(ctx); err != nil { // for the tables of this push
+			return err
+		}
+		if err := p.deliver(ctx); err != nil {
+			return err
+		}
+	}
+	return p.Failure(errors.New("gc keeps withdrawing what this push sends: give gc a longer --grace, and push again"))
+}
+
+// findCargo returns what the remote lacks of the chosen trees, and notes which of its packs have the rest.
 func (p *pusher) findCargo() (*cargo, error) {
-	c := newCargo(p.local.Indexed, p.locate.Bases())
+	p.needed = map[pack.Name]bool{}
+	c := newCargo(p.local.Indexed, func(key object.Key) (bool, error) { return p.countOn(p.ChooseBase(key)) })
 	if err := p.visitChosen(func(key object.Key, size int64) error {
 		if c.has(key) {
 			return nil
 		}
-		there, err := p.locate.Has(key)
+		there, err := p.countOn(p.Choose(key))
 		if !there {
 			c.add(key, size)
 		}
@@ -158,51 +234,4 @@ func (p *pusher) visitTree(layout object.ID, visit visitor) error {
 		}
 	}
 	return nil
-}
-
-// publish writes the records of what the remote lacks.
-func (p *pusher) publish(ctx context.Context) error {
-	names, err := p.lackingNames()
-	if err != nil {
-		return err
-	}
-	wanted, err := wantedBy(p.theirs, p.chosen.items)
-	if err != nil {
-		return err
-	}
-	items := toJournalItems(wanted)
-	p.result.Items = len(items)
-	for now := time.Now().UnixNano(); len(names)+len(items) > 0; now++ {
-		record := &shipment.Record{Time: now, Names: names[:min(len(names), changesPerRecord)]}
-		record.Items = items[:min(len(items), changesPerRecord-len(record.Names))]
-		names, items = names[len(record.Names):], items[len(record.Items):]
-		name, data, err := record.Encode()
-		if err != nil {
-			return err
-		}
-		if err := p.put(ctx, name, data); err != nil {
-			return err
-		}
-		p.result.Bytes += int64(len(data))
-	}
-	return nil
-}
-
-// lackingNames returns the chosen versions that the remote lacks, and notes where it is ahead.
-func (p *pusher) lackingNames() (names []shipment.Name, err error) {
-	for _, ours := range p.chosen.models {
-		theirs, err := p.theirs.History(ours.Name)
-		if err != nil {
-			return nil, err
-		}
-		if lacking := theirs.Lacking(ours.Versions); len(lacking) > 0 {
-			names = append(names, shipment.Name{Name: ours.Name, Versions: lacking})
-			p.result.Versions += len(lacking)
-		}
-		here, there := ours.Current(), theirs.Current()
-		if here.Counter > 0 && tables.CompareVersions(there, here) > 0 && there.Snapshot != here.Snapshot {
-			p.result.Behind = append(p.result.Behind, Superseded{ours.Name, &here.Snapshot, there.Snapshot})
-		}
-	}
-	return names, nil
 }

@@ -6,6 +6,7 @@ import (
 
 	"tensorfs/store/internal/batch"
 	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/mirror"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/progress"
@@ -14,18 +15,18 @@ import (
 
 // Restore fetches the objects of layouts that the store cannot read, as far as
 // the remote has them under any name. It changes no name.
-func Restore(ctx context.Context, r *repo.Repo, remote Remote, layouts []object.ID, report progress.Func) (fetched int64, err error) {
-	m, err := openMirror(r, remote)
+func Restore(ctx context.Context, r *repo.Repo, remote mirror.Remote, layouts []object.ID, report progress.Func) (fetched int64, err error) {
+	m, err := openLink(r, remote)
 	if err != nil {
 		return 0, err
 	}
-	if _, err := m.sync(ctx, true); err != nil {
+	if _, err := m.Sync(ctx); err != nil {
 		return 0, err
 	}
-	if !m.remoteExists() {
-		return 0, m.errNoRemote()
+	if !m.Exists() {
+		return 0, m.NoRemote()
 	}
-	f := &fetcher{mirror: m, report: report, skipLacking: true}
+	f := &fetcher{link: m, report: report, skipLacking: true}
 	if f.batch, err = batch.Begin(r); err != nil {
 		return 0, err
 	}

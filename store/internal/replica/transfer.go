@@ -1,3 +1,5 @@
+// Package replica copies between a store and a remote: push, pull, and reading
+// a remote's models on demand. All three go by the store's mirror of the remote.
 package replica
 
 import (
@@ -8,14 +10,27 @@ import (
 	"strings"
 
 	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/mirror"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/progress"
+	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/stub"
 	"tensorfs/store/internal/tables"
 )
 
 // changesPerRecord bounds a record, which a mirror applies in one transaction.
 const changesPerRecord = 500
+
+// link is a store and its mirror of a remote.
+type link struct {
+	*mirror.Mirror
+	local *repo.Repo
+}
+
+func openLink(local *repo.Repo, remote mirror.Remote) (link, error) {
+	m, err := mirror.Open(local, remote)
+	return link{m, local}, err
+}
 
 // Options adjusts Push and Pull.
 type Options struct {
@@ -37,6 +52,8 @@ type Transferred struct {
 	Changed []Superseded `json:"changed"`
 	// Behind lists the names of which, after a Push, the remote has a newer version.
 	Behind []Superseded `json:"behind"`
+	// Removed lists, as NAME@ID, the versions that a Push has left out because they were removed from the remote.
+	Removed []string `json:"removed,omitempty"`
 	// Problems say what is damaged or could not move. The rest did.
 	Problems []string `json:"problems"`
 }

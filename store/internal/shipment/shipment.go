@@ -13,11 +13,13 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/zeebo/blake3"
 
 	"tensorfs/store/internal/journal"
 	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/pack"
 )
 
 // The objects of a remote. Only FormatFile is ever changed.
@@ -26,6 +28,7 @@ const (
 	Packs      = "packs/"
 	Tables     = "tables/"
 	Records    = "records/"
+	Bundles    = "bundles/"
 )
 
 const (
@@ -33,9 +36,11 @@ const (
 	LatestFormat = 2
 	// FormatOfNewRemotes is one that every release can share.
 	FormatOfNewRemotes = 1
+	// FormatOfUpkeep is the first in which versions are removed, and packs, tables and records deleted.
+	FormatOfUpkeep = 2
 
 	formatPrefix = "tensorfs remote "
-	// MaxObject is the largest table or record that is read.
+	// MaxObject is the largest table, record or bundle that is read.
 	MaxObject = 256 << 20
 )
 
@@ -55,19 +60,43 @@ func ParseFormat(text []byte) (int, error) {
 	return format, nil
 }
 
-// Record is what one push has added. It is written after all that it refers to.
+// Record is what one push, rm, gc or verify has done. It is written after all that it refers to.
 type Record struct {
-	// Time is in Unix nanoseconds. It orders listings, and never decides what is newest.
+	// Time is in Unix nanoseconds. It orders listings and starts a grace period, but never decides what is newest.
 	Time  int64          `json:"time"`
 	Names []Name         `json:"names,omitempty"`
 	Items []journal.Item `json:"items,omitempty"`
+	// Claimed are packs that finished work needs, so that gc need not wait to see what becomes of them.
+	Claimed []pack.Name `json:"claimed,omitempty"`
+	// Withdrawn are packs that no push may count on again, as they are damaged or gc will delete them.
+	Withdrawn []pack.Name `json:"withdrawn,omitempty"`
+	// Bundle is where a merge has moved other records.
+	Bundle string `json:"bundle,omitempty"`
 }
 
 // Name gives versions of one name.
 type Name struct {
 	Name     string            `json:"name"`
 	Versions []journal.Version `json:"versions"`
+	Turn     Turn              `json:"turn,omitempty"`
 }
+
+// AppendVersion adds a version to the last of names if it fits there, and otherwise to a new one.
+func AppendVersion(names []Name, name string, version journal.Version, turn Turn) []Name {
+	if n := len(names); n == 0 || names[n-1].Name != name || names[n-1].Turn != turn {
+		names = append(names, Name{Name: name, Turn: turn})
+	}
+	last := &names[len(names)-1]
+	last.Versions = append(last.Versions, version)
+	return names
+}
+
+// Turn counts how often a version has been removed and brought back. Of all
+// the records that give a version, those with the highest turn decide.
+type Turn uint32
+
+// IsRemoval reports whether the version is gone at this turn.
+func (t Turn) IsRemoval() bool { return t%2 == 1 }
 
 // Encode returns the record's object name, which ends in its hash, and its content.
 func (r *Record) Encode() (name string, data []byte, err error) {
@@ -80,8 +109,29 @@ func RecordsOf(hour time.Time) string { return Records + hour.UTC().Format("2006
 
 func hashOf(data []byte) string { return object.ID(blake3.Sum256(data)).String() }
 
-// IsRecord tells a record's name from that of a file that is being written.
-func IsRecord(name string) bool { return new(object.ID).UnmarshalText([]byte(path.Base(name))) == nil }
+func endsInHash(name string) bool {
+	return new(object.ID).UnmarshalText([]byte(path.Base(name))) == nil
+}
+
+// IsRecord tells a record's name from any other, such as that of a file that is being written.
+func IsRecord(name string) bool {
+	return strings.HasPrefix(name, Records) && endsInHash(name) && !strings.ContainsFunc(name, unicode.IsSpace)
+}
+
+// TableOf returns the name of a pack's table.
+func TableOf(name pack.Name) string { return Tables + name.String() }
+
+// PackOf reverses TableOf.
+func PackOf(table string) (name pack.Name, isTable bool) {
+	err := name.UnmarshalText([]byte(strings.TrimPrefix(table, Tables)))
+	return name, err == nil && TableOf(name) == table
+}
+
+// IsTable tells a table's name from any other.
+func IsTable(name string) bool {
+	_, isTable := PackOf(name)
+	return isTable
+}
 
 func isTime(seconds int64) bool { return seconds >= 0 && seconds < 1<<36 }
 

@@ -12,7 +12,7 @@ import (
 
 var example = Record{
 	Time:  1_700_000_000e9,
-	Names: []Name{{"org/model", []journal.Version{{Counter: 1, Snapshot: object.ID{1}, Layout: object.ID{2}, Refs: []string{"main"}}}}},
+	Names: []Name{{"org/model", []journal.Version{{Counter: 1, Snapshot: object.ID{1}, Layout: object.ID{2}, Refs: []string{"main"}}}, 0}},
 	Items: []journal.Item{{Kind: "workload", Key: "k", Value: []byte("v"), Time: 1}},
 }
 

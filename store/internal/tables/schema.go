@@ -45,7 +45,7 @@ var (
 // memoTable holds results that are costly to compute. It alone is lost with the index.
 var memoTable = index.Bucket{Name: "memos"}
 
-// seenTable maps each pack and record of a remote that its mirror has applied to its size.
+// seenTable maps each table and record of a remote that its mirror has applied to a size.
 var seenTable = index.Bucket{Name: "seen", Mirrored: true}
 
 // CheckAll reads every row of a store's index, and so fails if any is damaged.

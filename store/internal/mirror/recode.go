@@ -1,4 +1,4 @@
-package replica
+package mirror
 
 import (
 	"tensorfs/store/internal/codec"
@@ -9,9 +9,9 @@ import (
 // sampleSize is how much of a chunk decides what kind of values it has.
 const sampleSize = 32 << 10
 
-// recode appends an encoding of a chunk that a remote can hold. It is a delta
+// Recode appends an encoding of a chunk that a remote can hold. It is a delta
 // if base, which has the ID baseID, is of the same size and that pays.
-func recode(dst []byte, key object.Key, raw []byte, baseID object.ID, base []byte) (pack.Header, []byte, error) {
+func Recode(dst []byte, key object.Key, raw []byte, baseID object.ID, base []byte) (pack.Header, []byte, error) {
 	header := pack.Header{Key: key}
 	hint, err := guessHint(raw)
 	if err != nil {

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"tensorfs/store"
+	"tensorfs/store/remote"
+)
+
+// remoteFlag is --remote, on a command that otherwise works on the store.
+type remoteFlag struct {
+	url     string
+	command *cobra.Command
+}
+
+func (f *remoteFlag) addTo(command *cobra.Command, usage string) {
+	f.command = command
+	command.Flags().StringVar(&f.url, "remote", "", usage)
+}
+
+// isSet holds for an empty URL too, so that an unset variable does not turn a command on the store.
+func (f *remoteFlag) isSet() bool { return f.command.Flags().Changed("remote") }
+
+func (f *remoteFlag) use(ctx context.Context, body func(*remote.Bucket) error) error {
+	bucket, err := remote.Open(ctx, f.url)
+	if err != nil {
+		return usageError{err}
+	}
+	defer bucket.Close()
+	return body(bucket)
+}
+
+func (a *app) lsRemote(ctx context.Context, s *store.Store, bucket *remote.Bucket, prefix string) error {
+	limitMemory()
+	models, listErr := s.RemoteModels(ctx, bucket, prefix)
+	if listErr != nil && len(models) == 0 {
+		return listErr
+	}
+	rows := []listedModel{}
+	for _, model := range models {
+		rows = append(rows, listedOf(model))
+	}
+	if err := a.reportModels(rows, prefix, "no models in "+bucket.String()+": `tensorfs push` adds some"); err != nil {
+		return err
+	}
+	return listErr
+}
+
+func (a *app) rmRemote(ctx context.Context, s *store.Store, bucket *remote.Bucket, ref string, keep int, options store.RemoveOptions) (err error) {
+	var removed []store.Version
+	if strings.HasSuffix(ref, "/") {
+		removed, err = s.PruneRemote(ctx, bucket, ref, keep, options)
+	} else {
+		removed, err = s.RemoveRemote(ctx, bucket, ref, options)
+	}
+	if err != nil {
+		return err
+	}
+	const next = "`tensorfs gc --remote URL` frees the space; `tensorfs push URL NAME` from a store that has a version brings it back"
+	return a.report(append([]store.Version{}, removed...), func() { printRemoved(removed, options.DryRun, next) })
+}
+
+func (a *app) gcRemote(ctx context.Context, bucket *remote.Bucket, grace time.Duration, dryRun bool) error {
+	if grace < 0 {
+		return usagef("--grace cannot be negative")
+	}
+	update, finish := progress("repacking")
+	// To the library, zero means the default.
+	result, err := store.GCRemote(ctx, bucket, store.RemoteGCOptions{Grace: max(grace, time.Nanosecond), DryRun: dryRun, Progress: update})
+	if finish(); err != nil {
+		return err
+	}
+	return a.report(result, func() {
+		format := "freed %s (%s deleted); withdrew %s and wrote %s in their place"
+		if dryRun {
+			format = "would free %s (%s deleted); would withdraw %s and write about %s in their place"
+		}
+		say(format, size(result.Freed), count(result.Deleted, "pack"), count(result.Withdrawn, "pack"), size(result.Written))
+		if result.Waiting > 0 {
+			say("a gc after %s can free %s more", when(result.Due), size(result.Waiting))
+		}
+		if result.Spared > 0 {
+			warn("spared " + count(result.Spared, "new pack") + " that a running push may need")
+		}
+	})
+}
+
+func (a *app) verifyRemote(ctx context.Context, bucket *remote.Bucket, options store.VerifyOptions) error {
+	var finish func()
+	options.Progress, finish = progress("verifying")
+	result, err := store.VerifyRemote(ctx, bucket, options)
+	if finish(); err != nil {
+		return err
+	}
+	if err := a.report(result, func() { printVerified(result) }); err != nil {
+		return err
+	}
+	return failIfDamaged(result)
+}

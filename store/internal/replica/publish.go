@@ -1,0 +1,146 @@
+package replica
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"tensorfs/store/internal/catalog"
+	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/shipment"
+	"tensorfs/store/internal/tables"
+)
+
+// isNamed reports whether the user has spelled out a name, which brings back what was removed from the remote.
+func (p *pusher) isNamed(name string) bool { return slices.Contains(p.options.Names, name) }
+
+// leaveOutUnwanted drops what no record will refer to, as gc would only delete it again.
+// Unless thorough, it also drops the items that the remote has.
+func (p *pusher) leaveOutUnwanted(thorough bool) error {
+	for i, ours := range p.chosen.models {
+		if p.isNamed(ours.Name) {
+			continue
+		}
+		kept, err := p.wantedVersions(ours)
+		if err != nil {
+			return err
+		}
+		p.chosen.models[i].Versions = kept
+	}
+	var items []tables.Item
+	for _, item := range p.chosen.items {
+		held, err := p.Tables.Item(item.Kind, item.Key)
+		if err != nil {
+			return err
+		}
+		if tables.Supersedes(item, held) || thorough && slices.Equal(item.Layouts, held.Layouts) {
+			items = append(items, item)
+		}
+	}
+	p.chosen.items = items
+	return nil
+}
+
+// wantedVersions leaves out those that the remote has removed, or has cut in another way.
+func (p *pusher) wantedVersions(ours tables.History) (wanted []journal.Version, err error) {
+	theirs, err := p.Tables.History(ours.Name)
+	if err != nil {
+		return nil, err
+	}
+	for _, version := range ours.Versions {
+		turn, err := p.Tables.Turn(ours.Name, version)
+		if err != nil {
+			return nil, err
+		}
+		if turn.IsRemoval() {
+			p.result.Removed = append(p.result.Removed, catalog.NewVersion(ours.Name, version).Ref())
+		} else if held, found := theirs.Find(version); !found || held.Layout == version.Layout {
+			wanted = append(wanted, version)
+		}
+	}
+	return wanted, nil
+}
+
+// publish writes the records of what the remote lacks. After a mere repair that is one, so that mounts hear of it.
+func (p *pusher) publish(ctx context.Context) error {
+	var names []shipment.Name
+	for _, ours := range p.chosen.models {
+		news, err := p.newsOf(ours)
+		if err != nil {
+			return err
+		}
+		names = append(names, news...)
+	}
+	wanted, err := wantedBy(p.Tables, p.chosen.items)
+	if err != nil {
+		return err
+	}
+	items := toJournalItems(wanted)
+	p.result.Items = len(items)
+	if len(names)+len(items)+p.uploaded == 0 {
+		return nil
+	}
+	for now, isLast := time.Now().UnixNano(), false; !isLast; now++ {
+		record := &shipment.Record{Time: now, Names: names[:min(len(names), changesPerRecord)]}
+		record.Items = items[:min(len(items), changesPerRecord-len(record.Names))]
+		names, items = names[len(record.Names):], items[len(record.Items):]
+		if isLast = len(names)+len(items) == 0; isLast {
+			if record.Claimed, err = p.unclaimedPacks(); err != nil {
+				return err
+			}
+		}
+		name, size, err := p.Publish(ctx, record)
+		if err != nil {
+			return err
+		}
+		p.records = append(p.records, name)
+		p.result.Bytes += size
+	}
+	return nil
+}
+
+func (p *pusher) unclaimedPacks() (names []pack.Name, err error) {
+	for name := range p.needed {
+		known, err := p.Tables.RemotePack(name)
+		if err != nil {
+			return nil, err
+		}
+		if !known.Claimed {
+			names = append(names, name)
+		}
+	}
+	return names, nil
+}
+
+// newsOf returns the versions of a name that the remote lacks, or has without
+// some of their refs. It notes if the remote is ahead.
+func (p *pusher) newsOf(ours tables.History) (news []shipment.Name, err error) {
+	theirs, err := p.Tables.History(ours.Name)
+	if err != nil {
+		return nil, err
+	}
+	for _, version := range ours.Versions {
+		turn, err := p.Tables.Turn(ours.Name, version)
+		if err != nil {
+			return nil, err
+		}
+		if turn.IsRemoval() && p.isNamed(ours.Name) {
+			turn++
+		}
+		isNews := !turn.IsRemoval()
+		if held, found := theirs.Find(version); found {
+			version, isNews = tables.WithRefsOf(held, version)
+		} else if isNews {
+			p.result.Versions++
+		}
+		if isNews {
+			news = shipment.AppendVersion(news, ours.Name, version, turn)
+		}
+	}
+	here, there := ours.Current(), theirs.Current()
+	if here.Counter > 0 && tables.CompareVersions(there, here) > 0 && there.Snapshot != here.Snapshot {
+		p.result.Behind = append(p.result.Behind, Superseded{ours.Name, &here.Snapshot, there.Snapshot})
+	}
+	return news, nil
+}

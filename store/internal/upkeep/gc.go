@@ -1,0 +1,226 @@
+package upkeep
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/mirror"
+	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/progress"
+	"tensorfs/store/internal/shipment"
+)
+
+// DefaultGrace is the grace period unless GCOptions gives another.
+const DefaultGrace = 24 * time.Hour
+
+// GCOptions adjusts GC.
+type GCOptions struct {
+	// Grace is how long a pack stays after it is withdrawn. Zero means a day.
+	Grace time.Duration
+	// DryRun only reports what would be done. Written is then what would be read to be written again.
+	DryRun   bool
+	Progress progress.Func
+}
+
+// Collected is the result of GC. Sizes are in bytes.
+type Collected struct {
+	// Freed is the size of the Deleted packs, whose grace period was over.
+	Freed   int64 `json:"freed_bytes"`
+	Deleted int   `json:"deleted_packs"`
+	// Withdrawn counts the packs whose grace period has begun, and Written is the size of those that replace them.
+	Withdrawn int   `json:"withdrawn_packs"`
+	Written   int64 `json:"written_bytes"`
+	// Waiting is the size of all withdrawn packs that are left. A GC after Due can delete them.
+	Waiting int64     `json:"waiting_bytes"`
+	Due     time.Time `json:"due,omitzero"`
+	// Spared counts the packs with dead objects that may belong to a push that is still running.
+	Spared int `json:"spared_packs"`
+}
+
+type collector struct {
+	*mirror.Mirror
+	options  GCOptions
+	outlines *outlines
+	result   Collected
+}
+
+// GC withdraws the packs of a remote that hold anything dead, after writing
+// again what is live in them, and deletes those whose grace period is over.
+func GC(ctx context.Context, remote mirror.Collectable, options GCOptions) (Collected, error) {
+	if options.Grace < 0 {
+		return Collected{}, fmt.Errorf("a grace period cannot be negative, as %v is", options.Grace)
+	}
+	options.Grace = cmp.Or(options.Grace, DefaultGrace)
+	m, err := mirror.InMemory(remote) // what gets deleted must not depend on a cache
+	if err != nil {
+		return Collected{}, err
+	}
+	c := &collector{Mirror: m, options: options, outlines: newOutlines(m)}
+	err = c.run(ctx)
+	if errors.Is(err, blobs.ErrDamaged) {
+		err = fmt.Errorf("%w; gc deletes nothing until `tensorfs verify --remote URL` finds no damage", err)
+	}
+	return c.result, err
+}
+
+func (c *collector) run(ctx context.Context) error {
+	p, _, err := c.look(ctx)
+	if err != nil {
+		return err
+	}
+	if err := c.withdraw(ctx, p); err != nil {
+		return err
+	}
+	expired := c.expired(p.stock)
+	if c.options.DryRun {
+		c.count(p.stock, expired)
+		return nil
+	}
+	// This reading begins after the withdrawals. A push that publishes too late for
+	// it sees them, and of two gcs that count on each other's packs, one does.
+	p, found, err := c.look(ctx)
+	if err != nil {
+		return err
+	}
+	needed, err := p.neededPacks()
+	if err != nil {
+		return err
+	}
+	maps.DeleteFunc(expired, func(name pack.Name, _ bool) bool { return needed[name] })
+	paths, tables := c.oldLitter(p.stock), []string{}
+	for name := range expired {
+		paths, tables = append(paths, name.Path()), append(tables, shipment.TableOf(name))
+	}
+	if err := c.Delete(ctx, paths); err != nil {
+		return err
+	}
+	c.count(p.stock, expired)
+	return c.Merge(ctx, found, tables)
+}
+
+// look reads all records, and accounts for every object that they keep alive.
+func (c *collector) look(ctx context.Context) (*plan, *mirror.Survey, error) {
+	p, found, err := c.lookOnce(ctx)
+	if errors.Is(err, blobs.ErrDamaged) { // another gc may have just moved what seems to be missing
+		clear(c.outlines.broken)
+		return c.lookOnce(ctx)
+	}
+	return p, found, err
+}
+
+func (c *collector) lookOnce(ctx context.Context) (*plan, *mirror.Survey, error) {
+	found, err := syncExisting(ctx, c.Mirror)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := needFormat(c.Mirror, found, "gc"); err != nil {
+		return nil, nil, err
+	}
+	if err := checkRecords(c.Mirror, found); err != nil {
+		return nil, nil, err
+	}
+	holders, err := holdersIn(c.Tables)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := c.outlines.load(ctx, holders); err != nil {
+		return nil, nil, err
+	}
+	s, err := takeStock(ctx, c.Mirror, c.outlines.objectsOf(holders...))
+	if err != nil {
+		return nil, nil, err
+	}
+	p, err := makePlan(s)
+	if err != nil {
+		return nil, nil, err
+	}
+	maps.Copy(c.outlines.broken, p.lost)
+	for _, h := range holders {
+		if err := c.outlines.damageOf(h); err != nil {
+			return nil, nil, c.Failure(fmt.Errorf("%s is not whole: %w", h.name, err))
+		}
+	}
+	return p, found, nil
+}
+
+func (c *collector) cutoff() time.Time { return time.Now().Add(-c.options.Grace) }
+
+// withdraw leaves in use only packs in which all is live. It also rescues from
+// packs that were withdrawn before what has come to be needed since.
+func (c *collector) withdraw(ctx context.Context, p *plan) (err error) {
+	record := &shipment.Record{}
+	leaving, staying := map[pack.Name]bool{}, p.staying()
+	for name, stocked := range p.packs {
+		switch {
+		case stocked.Withdrawn != 0:
+			leaving[name] = true
+		case stocked.objects > 0 && staying[name] == stocked.objects:
+		case stocked.isInFlight(c.cutoff()):
+			c.result.Spared++
+		default:
+			leaving[name] = true
+			record.Withdrawn = append(record.Withdrawn, name)
+		}
+	}
+	var entries []pack.Entry
+	for key, at := range p.kept {
+		if _, changes := p.newBases[key]; changes || leaving[at.Pack] {
+			entries = append(entries, pack.NewEntry(key, at))
+			c.result.Written += at.Length
+		}
+	}
+	if !c.options.DryRun && len(entries)+len(record.Withdrawn) > 0 {
+		if record.Claimed, c.result.Written, err = rewrite(ctx, c.Mirror, entries, p.newBases, c.options.Progress); err != nil {
+			return err
+		}
+		if _, _, err := c.Publish(ctx, record); err != nil {
+			return err
+		}
+	}
+	c.result.Withdrawn = len(record.Withdrawn)
+	for _, name := range record.Withdrawn {
+		p.packs[name].Withdrawn = cmp.Or(record.Time, time.Now().UnixNano())
+	}
+	return nil
+}
+
+func (c *collector) expired(s *stock) map[pack.Name]bool {
+	names, cutoff := map[pack.Name]bool{}, c.cutoff().UnixNano()
+	for name, stocked := range s.packs {
+		if stocked.Withdrawn != 0 && stocked.Withdrawn <= cutoff {
+			names[name] = true
+		}
+	}
+	return names
+}
+
+func (c *collector) oldLitter(s *stock) (paths []string) {
+	for path, stored := range s.litter {
+		if stored.Modified.Before(c.cutoff()) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+func (c *collector) count(s *stock, deleted map[pack.Name]bool) {
+	for _, path := range c.oldLitter(s) {
+		c.result.Freed += s.litter[path].Size
+	}
+	for name, stocked := range s.packs {
+		if deleted[name] {
+			c.result.Deleted++
+			c.result.Freed += stocked.stored.Size
+		} else if stocked.Withdrawn != 0 {
+			c.result.Waiting += stocked.stored.Size
+			if due := time.Unix(0, stocked.Withdrawn).Add(c.options.Grace); due.After(c.result.Due) {
+				c.result.Due = due
+			}
+		}
+	}
+}

@@ -1,0 +1,176 @@
+// Package upkeep lists, removes, collects and checks what a remote holds, with
+// no server and no lock. docs/remotes.md says why that is safe.
+package upkeep
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/catalog"
+	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/mirror"
+	"tensorfs/store/internal/naming"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/shipment"
+	"tensorfs/store/internal/tables"
+	"tensorfs/store/internal/tree"
+)
+
+// namesPerRecord bounds a record, which a mirror applies in one transaction.
+const namesPerRecord = 500
+
+// syncExisting is Sync of a remote that must exist.
+func syncExisting(ctx context.Context, m *mirror.Mirror) (*mirror.Survey, error) {
+	found, err := m.Sync(ctx)
+	if err == nil && !m.Exists() {
+		return nil, m.NoRemote()
+	}
+	return found, err
+}
+
+// needFormat refuses to take from a remote what older releases would go on counting on.
+func needFormat(m *mirror.Mirror, found *mirror.Survey, command string) error {
+	if found.Format >= shipment.FormatOfUpkeep {
+		return nil
+	}
+	return fmt.Errorf("%v has format %d, which older versions of tensorfs may share, and they know nothing of %s: "+
+		"run `tensorfs upgrade --remote URL` once all its machines have upgraded", m.Remote, found.Format, command)
+}
+
+// openSynced uses the store's mirror, but creates no store.
+func openSynced(ctx context.Context, r *repo.Repo, remote mirror.Remote) (m *mirror.Mirror, found *mirror.Survey, err error) {
+	exists, err := r.Exists()
+	if err != nil {
+		return nil, nil, err
+	}
+	if exists {
+		m, err = mirror.Open(r, remote)
+	} else {
+		m, err = mirror.InMemory(remote)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	found, err = syncExisting(ctx, m)
+	return m, found, err
+}
+
+// List returns the histories of a remote's names that start with prefix. If a
+// record is damaged it returns those that it can find, and an ErrDamaged.
+func List(ctx context.Context, r *repo.Repo, remote mirror.Remote, prefix string) (histories []tables.History, err error) {
+	m, found, err := openSynced(ctx, r, remote)
+	if err != nil {
+		return nil, err
+	}
+	for h, err := range m.Tables.Histories(prefix) {
+		if err != nil {
+			return nil, err
+		}
+		histories = append(histories, h)
+	}
+	return histories, checkRecords(m, found)
+}
+
+// damage is an ErrDamaged in the words of a remote.
+type damage string
+
+func (d damage) Error() string      { return string(d) }
+func (damage) Is(target error) bool { return target == blobs.ErrDamaged }
+
+// checkRecords fails if the remote may have names that the mirror lacks.
+func checkRecords(m *mirror.Mirror, found *mirror.Survey) error {
+	for _, flaw := range found.Flaws {
+		if !shipment.IsTable(flaw.Object) {
+			return damage(m.Describe(flaw))
+		}
+	}
+	return nil
+}
+
+// Remove removes from a remote every version of NAME, or one with NAME@ID, and returns them.
+func Remove(ctx context.Context, r *repo.Repo, remote mirror.Remote, ref string, dryRun bool) ([]catalog.Version, error) {
+	return remove(ctx, r, remote, ref, dryRun, func(m *mirror.Mirror) ([]catalog.Version, error) {
+		return naming.VersionsOf(catalogOf(m), ref)
+	})
+}
+
+// Prune removes from a remote the names under prefix, except the last keep.
+func Prune(ctx context.Context, r *repo.Repo, remote mirror.Remote, prefix string, keep int, dryRun bool) ([]catalog.Version, error) {
+	return remove(ctx, r, remote, prefix, dryRun, func(m *mirror.Mirror) ([]catalog.Version, error) {
+		return naming.AllButLast(m.Tables, prefix, keep)
+	})
+}
+
+type absent string
+
+func (a absent) Error() string { return string(a) }
+func (absent) Unwrap() error   { return blobs.ErrNotFound }
+
+// orAbsent puts an ErrNotFound in the words of a remote.
+func orAbsent(m *mirror.Mirror, ref string, err error) error {
+	if errors.Is(err, blobs.ErrNotFound) {
+		return absent(fmt.Sprintf("%q is not in %v: `tensorfs ls --remote URL` lists the names", ref, m.Remote))
+	}
+	return err
+}
+
+// catalogOf resolves names and IDs. Those are in the index, so it needs no objects.
+func catalogOf(m *mirror.Mirror) catalog.Catalog {
+	return catalog.Catalog{Names: catalog.NamesIn(m.Tables, m.State), Source: tree.NewShelf(m.Tables, nil, tree.Pace{})}
+}
+
+// chooser returns versions grouped by name.
+type chooser func(*mirror.Mirror) ([]catalog.Version, error)
+
+func remove(ctx context.Context, r *repo.Repo, remote mirror.Remote, ref string, dryRun bool, choose chooser) ([]catalog.Version, error) {
+	m, found, err := openSynced(ctx, r, remote)
+	if err != nil {
+		return nil, err
+	}
+	if err := needFormat(m, found, "rm"); err != nil {
+		return nil, err
+	}
+	versions, err := choose(m)
+	if err != nil || dryRun {
+		return versions, orAbsent(m, ref, err)
+	}
+	names, err := removalsOf(m.Tables, versions)
+	if err != nil {
+		return nil, err
+	}
+	for some := range slices.Chunk(names, namesPerRecord) {
+		if _, _, err := m.Publish(ctx, &shipment.Record{Names: some}); err != nil {
+			return nil, err
+		}
+	}
+	return versions, nil
+}
+
+// removalsOf returns the next turn of each of versions, with no more of it than tells it from others.
+func removalsOf(theirs tables.Reader, versions []catalog.Version) (names []shipment.Name, err error) {
+	for len(versions) > 0 {
+		h, err := theirs.History(versions[0].Name)
+		if err != nil {
+			return nil, err
+		}
+		end := slices.IndexFunc(versions, func(v catalog.Version) bool { return v.Name != h.Name })
+		if end < 0 {
+			end = len(versions)
+		}
+		for _, held := range h.Versions {
+			turn, err := theirs.Turn(h.Name, held)
+			if err != nil {
+				return nil, err
+			}
+			isChosen := slices.ContainsFunc(versions[:end], func(v catalog.Version) bool { return v.Snapshot == held.Snapshot })
+			if isChosen && !turn.IsRemoval() {
+				names = shipment.AppendVersion(names, h.Name, journal.Version{Counter: held.Counter, Snapshot: held.Snapshot}, turn+1)
+			}
+		}
+		versions = versions[end:]
+	}
+	return names, nil
+}

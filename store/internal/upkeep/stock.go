@@ -1,0 +1,145 @@
+package upkeep
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"tensorfs/store/internal/mirror"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/shipment"
+	"tensorfs/store/internal/tables"
+)
+
+// stock is a remote's packs, and where in them its live objects lie.
+type stock struct {
+	index tables.Reader
+	packs map[pack.Name]*stockedPack
+	// litter is what killed writers have left among the packs of a directory.
+	litter map[string]mirror.Stored
+
+	// live has the objects of the newest trees first.
+	live []object.Key
+	// copies has an element for each live object: its copies in packs that are whole, the best pack first.
+	copies map[object.Key][]pack.Location
+}
+
+type stockedPack struct {
+	tables.RemotePack
+	// stored is zero for a pack of which only the table is left.
+	stored  mirror.Stored
+	objects int
+	hasDead bool
+}
+
+func (p *stockedPack) isWhole() bool { return p.Size > 0 && p.stored.Size >= p.Size }
+
+// takeStock lists packs after the sync, since a push writes a pack before its table.
+func takeStock(ctx context.Context, m *mirror.Mirror, live []object.Key) (*stock, error) {
+	s := &stock{index: m.Tables, packs: map[pack.Name]*stockedPack{}, litter: map[string]mirror.Stored{}, live: live}
+	listed, err := m.ListPacks(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for path, stored := range listed {
+		var name pack.Name
+		if name.UnmarshalText([]byte(strings.TrimPrefix(path, shipment.Packs))) == nil && name.Path() == path {
+			s.packs[name] = &stockedPack{stored: stored}
+		} else if isTemporary(path) {
+			s.litter[path] = stored
+		}
+	}
+	if err := s.findCopies(); err != nil {
+		return nil, err
+	}
+	for name, p := range s.packs {
+		if p.RemotePack, err = m.Tables.RemotePack(name); err != nil {
+			return nil, err
+		}
+	}
+	for key, copies := range s.copies {
+		s.copies[key] = s.rank(copies)
+	}
+	return s, nil
+}
+
+// isTemporary reports whether path is packs/NAME.SOMETHING.tmp.
+func isTemporary(path string) bool {
+	digits, _, _ := strings.Cut(strings.TrimPrefix(path, shipment.Packs), ".")
+	return new(pack.Name).UnmarshalText([]byte(digits)) == nil && strings.HasSuffix(path, ".tmp")
+}
+
+func (s *stock) findCopies() error {
+	s.copies = make(map[object.Key][]pack.Location, len(s.live))
+	for _, key := range s.live {
+		s.copies[key] = nil
+	}
+	for entry, err := range s.index.AllRemoteCopies() {
+		if err != nil {
+			return err
+		}
+		home := s.packs[entry.Location.Pack]
+		if home == nil {
+			home = new(stockedPack)
+			s.packs[entry.Location.Pack] = home
+		}
+		home.objects++
+		if s.isLive(entry.Key) {
+			s.copies[entry.Key] = append(s.copies[entry.Key], entry.Location)
+		} else {
+			home.hasDead = true
+		}
+	}
+	return nil
+}
+
+func (s *stock) isLive(key object.Key) bool {
+	_, live := s.copies[key]
+	return live
+}
+
+func (s *stock) isWithdrawn(at pack.Location) bool { return s.packs[at.Pack].Withdrawn != 0 }
+
+// rank drops the copies that cannot be read, and puts those first whose packs
+// can stay. Names break a tie, so that two gcs at once keep the same copies.
+func (s *stock) rank(copies []pack.Location) []pack.Location {
+	copies = slices.DeleteFunc(copies, func(at pack.Location) bool { return s.packs[at.Pack] == nil || !s.packs[at.Pack].isWhole() })
+	cost := func(at pack.Location) int {
+		switch {
+		case s.isWithdrawn(at):
+			return 2
+		case s.packs[at.Pack].hasDead:
+			return 1
+		}
+		return 0
+	}
+	slices.SortFunc(copies, func(a, b pack.Location) int {
+		return cmp.Or(cmp.Compare(cost(a), cost(b)), bytes.Compare(a.Pack[:], b.Pack[:]))
+	})
+	return copies
+}
+
+// basesOf returns the self-contained copies of a chunk, live or dead, the best first.
+func (s *stock) basesOf(id object.ID) ([]pack.Location, error) {
+	copies, isLive := s.copies[object.ChunkKey(id)]
+	if !isLive {
+		held, err := s.index.RemoteCopies(object.ChunkKey(id))
+		if err != nil {
+			return nil, err
+		}
+		for _, at := range held {
+			copies = append(copies, at.Location)
+		}
+		copies = s.rank(copies)
+	}
+	return slices.DeleteFunc(slices.Clone(copies), pack.Location.IsDelta), nil
+}
+
+// isInFlight reports whether a push that is still running may have written a pack.
+func (p *stockedPack) isInFlight(cutoff time.Time) bool {
+	return !p.Claimed && p.Withdrawn == 0 && p.stored.Modified.After(cutoff)
+}

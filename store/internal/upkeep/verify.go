@@ -1,0 +1,194 @@
+package upkeep
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/buffer"
+	"tensorfs/store/internal/maintain"
+	"tensorfs/store/internal/mirror"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/progress"
+	"tensorfs/store/internal/shipment"
+)
+
+const cureByPushing = "push again from a store that has the data"
+
+type verifier struct {
+	*mirror.Mirror
+	outlines *outlines
+	result   maintain.Verified
+
+	noting sync.Mutex
+	// sound has the objects of which a copy has passed, and badPacks the first damage in each pack.
+	sound    map[object.Key]bool
+	badPacks map[pack.Name]error
+}
+
+// Verify reads from a remote all that its names and items need, and checks each
+// object against its ID. It withdraws damaged packs, so that a push replaces them.
+func Verify(ctx context.Context, remote mirror.Remote, options maintain.VerifyOptions) (maintain.Verified, error) {
+	v := &verifier{result: maintain.Verified{Damage: []maintain.Damage{}}, sound: map[object.Key]bool{}, badPacks: map[pack.Name]error{}}
+	m, err := mirror.InMemory(remote) // a cache would hide damage to tables and records
+	if err != nil {
+		return v.result, err
+	}
+	m.ReadsAll = true
+	v.Mirror, v.outlines = m, newOutlines(m)
+	err = v.run(ctx, options)
+	return v.result, err
+}
+
+func (v *verifier) run(ctx context.Context, options maintain.VerifyOptions) error {
+	found, err := syncExisting(ctx, v.Mirror)
+	if err != nil {
+		return err
+	}
+	v.ReadsAll = false
+	v.noteFlaws(ctx, found)
+	holders, err := v.choose(options.Ref)
+	if err != nil {
+		return err
+	}
+	if err := v.outlines.load(ctx, holders); err != nil {
+		return err
+	}
+	if err := v.checkObjects(ctx, v.outlines.objectsOf(holders...), options.Progress); err != nil {
+		return err
+	}
+	cure, err := v.withdrawBadPacks(ctx)
+	if err != nil {
+		return err
+	}
+	counted := map[object.ID]bool{}
+	for _, h := range holders {
+		if err := v.outlines.damageOf(h); err != nil {
+			v.result.Damage = append(v.result.Damage, maintain.Damage{Model: h.name, Cause: err.Error(), Cure: cure})
+		}
+		if !counted[h.Layout] && h.Files > 0 {
+			counted[h.Layout] = true
+			v.result.Files += h.Files
+			v.result.Bytes += h.Size
+		}
+	}
+	return nil
+}
+
+func (v *verifier) noteFlaws(ctx context.Context, found *mirror.Survey) {
+	for _, flaw := range found.Flaws {
+		damage := maintain.Damage{File: flaw.Object, Cause: flaw.Cause, Cure: flaw.Cure()}
+		if shipment.IsBundle(flaw.Object) {
+			damage.Cure = "what is sound in it has been saved, so delete it, and push again from every store"
+			if err := v.Salvage(ctx, found, flaw.Object); err != nil {
+				damage.Cure = fmt.Sprintf("verify again with the right to write, to save what is sound in it (%v)", err)
+			}
+		}
+		v.result.Damage = append(v.result.Damage, damage)
+	}
+}
+
+func (v *verifier) choose(ref string) ([]holder, error) {
+	if ref == "" {
+		return holdersIn(v.Tables)
+	}
+	version, err := catalogOf(v.Mirror).Resolve(ref)
+	return []holder{holderOf(version)}, orAbsent(v.Mirror, ref, err)
+}
+
+// checkObjects reads every copy that a machine might choose, and then looks for others of what has failed.
+func (v *verifier) checkObjects(ctx context.Context, keys []object.Key, report progress.Func) error {
+	var entries []pack.Entry
+	var total int64
+	for _, key := range keys {
+		copies, err := v.Tables.RemoteCopies(key)
+		if err != nil {
+			return err
+		}
+		best, err := v.Choose(key)
+		if err != nil {
+			return err
+		}
+		for _, held := range copies {
+			if !held.Withdrawn || held.Location == best.Own {
+				entries = append(entries, pack.NewEntry(key, held.Location))
+				total += held.Length
+			}
+		}
+	}
+	advance := progress.Counter(report, total)
+	if err := v.ReadEntries(ctx, entries, func(entry pack.Entry, encoded []byte, err error) error {
+		space := buffer.Borrow(0)
+		defer buffer.Return(space)
+		if err == nil {
+			_, err = v.Decode(ctx, *space, entry, encoded)
+		}
+		v.noting.Lock()
+		defer v.noting.Unlock()
+		advance(entry.Location.Length)
+		return v.note(entry.Key, err)
+	}); err != nil {
+		return err
+	}
+	for _, key := range keys {
+		if v.sound[key] {
+			continue
+		}
+		_, damage := v.Load(ctx, nil, key)
+		if err := v.note(key, damage); err != nil {
+			return err
+		}
+		if damage != nil {
+			v.outlines.broken[key] = damage
+		}
+	}
+	return nil
+}
+
+// note takes the outcome of reading a copy. It returns any error that is no damage.
+func (v *verifier) note(key object.Key, err error) error {
+	if err == nil {
+		v.sound[key] = true
+	}
+	if bad, isBad := errors.AsType[mirror.BadPack](err); isBad && v.badPacks[bad.Name] == nil {
+		v.badPacks[bad.Name] = bad
+	}
+	if errors.Is(err, blobs.ErrDamaged) {
+		return nil
+	}
+	return err
+}
+
+// withdrawBadPacks reports them, and returns the cure for what they held.
+func (v *verifier) withdrawBadPacks(ctx context.Context) (cure string, err error) {
+	// A gc may have deleted some since the sync, after writing again what was live in them.
+	if err := v.Recheck(ctx, nil); err != nil {
+		return "", err
+	}
+	record := &shipment.Record{}
+	for _, name := range slices.SortedFunc(maps.Keys(v.badPacks), func(a, b pack.Name) int { return bytes.Compare(a[:], b[:]) }) {
+		known, err := v.Tables.RemotePack(name)
+		if err != nil {
+			return "", err
+		}
+		if known.Withdrawn == 0 {
+			record.Withdrawn = append(record.Withdrawn, name)
+		}
+	}
+	cure = cureByPushing
+	if len(record.Withdrawn) > 0 {
+		if _, _, err := v.Publish(ctx, record); err != nil {
+			cure = fmt.Sprintf("delete the damaged packs, which could not be withdrawn (%v), and %s", err, cureByPushing)
+		}
+	}
+	for _, name := range record.Withdrawn {
+		v.result.Damage = append(v.result.Damage, maintain.Damage{File: name.Path(), Cause: v.badPacks[name].Error(), Cure: cure})
+	}
+	return cure, nil
+}
