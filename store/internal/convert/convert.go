@@ -97,6 +97,11 @@ func Tree(s *store.Store, tree *store.Tree, container Container, decode bool) (*
 		c.Made[dir], c.Notes, c.Shown = made, append(c.Notes, w.notes...), c.Shown+1
 		maps.Copy(c.Hidden, w.replaced)
 	}
+	for _, entry := range tree.Entries() {
+		if isLeftWhole(entry) {
+			c.Notes = append(c.Notes, fmt.Sprintf("%s is of a format that is not converted (%s), so that file stays as it is", entry.Path, entry.Format))
+		}
+	}
 	c.keepGraphsWhole(tree)
 	c.hideEmptied(tree)
 	// A file that was left out can be back, for the sake of its index or graph.

@@ -8,6 +8,9 @@ import (
 
 	"tensorfs/store"
 	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/format/archive"
+	"tensorfs/store/internal/format/flax"
+	"tensorfs/store/internal/format/hdf5"
 	"tensorfs/store/internal/format/onnx"
 	"tensorfs/store/internal/format/orbax"
 	"tensorfs/store/internal/format/sets"
@@ -41,11 +44,19 @@ type weightFile struct {
 	size    int64 // of its tensors
 }
 
+// isLeftWhole tells the files that hold more than weights, or lay them out for another framework.
+func isLeftWhole(entry store.Entry) bool {
+	return entry.Format == archive.Name || entry.Format == flax.Format.Name || entry.Format == hdf5.Format.Name
+}
+
 // weightsByDir files each tensor under its file's directory or, where a
 // manifest or an index describes that file, under that one's.
 func weightsByDir(tree *store.Tree) (map[string]*weights, error) {
 	tensors, sizes := map[string][]store.Tensor{}, map[string]int64{}
 	for _, t := range tree.Tensors() {
+		if entry, _ := tree.Entry(t.File); isLeftWhole(entry) {
+			continue
+		}
 		tensors[t.File], sizes[t.File] = append(tensors[t.File], t), sizes[t.File]+t.Bytes
 	}
 	entries := tree.Entries()

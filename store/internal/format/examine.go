@@ -50,7 +50,9 @@ func Examine(dir Dir, formats []Format) (*Report, error) {
 			}
 			parts, err := parse(format, dir, path)
 			found := countTensors(parts)
-			if tensors+found > MaxTensors {
+			if tensors+found > MaxTensors && format.Optional {
+				continue
+			} else if tensors+found > MaxTensors {
 				err = PastLimit(path, "tensors with the files before it", uint64(tensors+found), MaxTensors)
 			}
 			if damage, ok := errors.AsType[*Damage](err); ok {

@@ -28,6 +28,10 @@ const HeadSize = 128
 type Format struct {
 	Name string
 
+	// Optional is set for a format that also holds data sets. A file that would take the
+	// model past MaxTensors is then stored as plain bytes.
+	Optional bool
+
 	// Match reports whether Parse should see the file that starts with head.
 	Match func(path string, head []byte) bool
 

@@ -4,7 +4,10 @@ import (
 	"slices"
 
 	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/format/archive"
+	"tensorfs/store/internal/format/flax"
 	"tensorfs/store/internal/format/gguf"
+	"tensorfs/store/internal/format/hdf5"
 	"tensorfs/store/internal/format/numpy"
 	"tensorfs/store/internal/format/onnx"
 	"tensorfs/store/internal/format/orbax"
@@ -15,7 +18,16 @@ import (
 )
 
 // Formats are tried in order: those whose manifests claim other files come first.
-var Formats = []format.Format{
+// One archive may lie in another, as a .keras file does in a tar.
+var Formats = withArchives(withArchives(unpacked))
+
+// withArchives returns the unpacked formats, and that of archives which hold the inner ones.
+func withArchives(inner []format.Format) []format.Format {
+	return append(slices.Clone(unpacked), archive.Of(inner))
+}
+
+// unpacked are the formats that are also looked for inside an archive.
+var unpacked = []format.Format{
 	tvm.Format,
 	orbax.Format,
 	safetensors.Format,
@@ -24,6 +36,8 @@ var Formats = []format.Format{
 	numpy.Format,
 	onnx.Format,
 	sets.Format,
+	flax.Format,
+	hdf5.Format,
 }
 
 // WithinFile marks as absent the tensors that lie outside a file of the given size.
