@@ -217,6 +217,7 @@ func TestOrbaxIsDecodedOnlyByExport(t *testing.T) {
 func TestStatComputesNoChecksum(t *testing.T) {
 	tree := NewFS(t)
 	Add(t, tree, "m", Files{"m.safetensors": Safetensors(Weights("w", 1, 50_000))}.Write(t))
+	must(0, os.RemoveAll(tree.Store().Dir()+"/parity")) // it would correct the damage
 	packs := tree.Store().Dir() + "/packs/"
 	name := must(os.ReadDir(packs))[0].Name()
 	sound := must(os.ReadFile(packs + name))
