@@ -1,16 +1,12 @@
 package crash_test
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"tensorfs/integration/internal/harness"
 )
 
 // step is one run of a command.
@@ -40,11 +36,10 @@ var commands = []command{
 		name, version := w.anyName(), w.random.IntN(len(w.originals))
 		return &step{args: []string{"add", w.originals[version].dir, name}, after: w.now.with(name, version)}
 	}},
-	{"add --move", 3, planMove},
 	{"add CACHE", 1, func(w *world) *step {
 		return &step{args: []string{"add", w.hubCache}, after: w.now.with(hubName, 0)}
 	}},
-	{"add --move", 2, planMove},
+	{"add --move", 3, planMove},
 	{"add --move CACHE", 1, planMoveOfCache},
 	{"tag", 2, withModel(func(w *world, name string, current int) *step {
 		target := w.anyName()
@@ -98,25 +93,6 @@ func withModel(plan func(w *world, name string, current int) *step) func(*world)
 		name := names[w.random.IntN(len(names))]
 		return plan(w, name, w.now[name][len(w.now[name])-1])
 	}
-}
-
-func planMove(w *world) *step {
-	name, version := w.anyName(), w.random.IntN(len(w.originals))
-	files := w.originals[version].files
-	dir := files.Write(w.t, filepath.Join(w.scratch, "moving"))
-	args, after := []string{"add", "--move", dir, name}, w.now.with(name, version)
-	return &step{args: args, after: after, check: func(got histories, killed bool) {
-		if !got.equal(after) { // what the store lacks must still be in its place
-			files.Check(w.t, dir)
-			return
-		}
-		if _, err := os.Stat(dir); killed && err == nil {
-			w.store.Run(args...)
-		}
-		if left, err := harness.ReadFiles(dir); len(left) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist) {
-			w.t.Fatalf("a finished move leaves %q (error: %v)", slices.Collect(maps.Keys(left)), err)
-		}
-	}}
 }
 
 func planGC(w *world) *step {
