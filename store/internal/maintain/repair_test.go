@@ -1,6 +1,7 @@
 package maintain_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -18,6 +19,7 @@ import (
 	"tensorfs/store/internal/maintain"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/parity"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/tables"
 	"tensorfs/store/internal/testenv"
@@ -184,6 +186,32 @@ func TestDamageIsNotGivenParity(t *testing.T) {
 	undo()
 	repair(w, nil)
 	w.Expect("after the restore", "a=base")
+}
+
+func TestBadParityNeverSpoilsASoundPack(t *testing.T) {
+	start := NewWorld(t, "add base a", "add other b", "item cache k")
+	sound := start.FilesOfPacks()
+	records := map[string][]byte{
+		"zeros":          make([]byte, parity.RecordSize),
+		"a pattern":      bytes.Repeat([]byte("wipe"), parity.RecordSize/4),
+		"another pack's": parity.RecordOf(parity.Place{}, []byte("another small pack")),
+		"nothing":        nil,
+	}
+	for what, record := range records {
+		w, small := start.Copy(), 0
+		for name, contents := range w.Packs() {
+			NoError(t, os.WriteFile(w.Path(name.ParityPath()), record, 0o600))
+			if contents.Size <= parity.SectorSize {
+				small++
+			}
+		}
+		if small == 0 {
+			t.Fatal("no pack fits in one sector")
+		}
+		if result := repair(w, nil); len(result.Damage)+result.Unprotected > 0 || w.FilesOfPacks() != sound {
+			t.Errorf("with %s for parity, repair has not restored every byte: %+v", what, result)
+		}
+	}
 }
 
 func TestRepairMendsTheJournalAndACutPack(t *testing.T) {

@@ -216,12 +216,18 @@ func readStripe(d *disk.Disk, name Name, number int64) (stripe, error) {
 		return st, nil
 	}
 	corrected, outcome := parity.Correct(parity.Place{File: name, Stripe: number}, st.data, st.record)
-	if outcome.Lost {
+	// The record of another small pack can pass for a damaged one of this, and would make it that pack.
+	if outcome.Lost || number == 0 && hasFirstHeader(name, st.data) && !hasFirstHeader(name, corrected) {
 		return st, nil
 	}
 	// A sector of zeros that cannot be read passes its checksum.
 	faults := max(outcome.Faults, len(data.unreadable)+len(record.unreadable))
 	return stripe{data: corrected, record: st.record, corrected: faults}, nil
+}
+
+func hasFirstHeader(name Name, data []byte) bool {
+	_, ok := decodeEntry(name, 0, data)
+	return ok
 }
 
 // sectors is a range of a file. It has zeros in the sectors that cannot be read.

@@ -102,22 +102,31 @@ func correctWithoutSums(data []byte, length int, r record) Outcome {
 	differing := 0
 	for i, stored := range r.parity() {
 		subtle.XORBytes(differences[i], differences[i], stored)
-		if bytes.Count(differences[i], []byte{0}) != SectorSize {
+		if !isZero(differences[i]) {
 			differing++
 		}
 	}
 	if differing < paritySectors { // a fault in the data shows in both
 		return Outcome{Faults: 1 + differing}
 	}
+	// In a stripe of one sector, both parity sectors are copies of it. Wiped alike, they would outvote it.
+	if bytes.Count(r, r[:1]) == RecordSize {
+		return Outcome{Faults: 3, Lost: true}
+	}
 	i, found := findLoneFault(differences, length)
 	// Two faults can look like one in a third sector, which what is left of the sums may clear.
 	if !found || actual.sum(i) == r.sum(i) {
+		return Outcome{Faults: 3, Lost: true}
+	}
+	if padding := differences[0][min(length-i*SectorSize, SectorSize):]; !isZero(padding) { // no fault lies past the end
 		return Outcome{Faults: 3, Lost: true}
 	}
 	sector := data[i*SectorSize:][:SectorSize]
 	subtle.XORBytes(sector, sector, differences[0])
 	return Outcome{Faults: 2}
 }
+
+func isZero(data []byte) bool { return bytes.Count(data, []byte{0}) == len(data) }
 
 // findLoneFault returns the data sector in which the first difference would cause the second.
 func findLoneFault(differences [][]byte, length int) (sector int, found bool) {

@@ -144,6 +144,24 @@ func TestAnotherStripesRecordChangesNothing(t *testing.T) {
 	}
 }
 
+func TestAWipedRecordChangesNothing(t *testing.T) {
+	for _, size := range []int{9, SectorSize, SectorSize + 1, StripeSize} {
+		for _, fill := range []byte{0, 0xff} {
+			data := noise(6, size)
+			if got, outcome := (stripe{data, bytes.Repeat([]byte{fill}, RecordSize)}).correct(); !bytes.Equal(got, data) || !outcome.Lost {
+				t.Errorf("%d bytes, with a record of %#x: %+v", size, fill, outcome)
+			}
+		}
+	}
+}
+
+func TestNothingIsCorrectedPastTheEnd(t *testing.T) {
+	data := noise(7, 100)
+	if got, outcome := (stripe{data, bytes.Repeat([]byte("wipe"), RecordSize/4)}).correct(); !bytes.Equal(got, data) || !outcome.Lost {
+		t.Errorf("%+v", outcome)
+	}
+}
+
 func BenchmarkEncoder(b *testing.B) {
 	data := noise(1, 700_001)
 	b.SetBytes(int64(64 * len(data)))
