@@ -22,7 +22,7 @@ import (
 )
 
 func (a *app) folderCommands() []*cobra.Command {
-	return []*cobra.Command{a.adopt(), a.release(), a.status(), a.absorbWorker()}
+	return []*cobra.Command{a.adopt(), a.release(), a.status(), a.service(), a.absorbWorker()}
 }
 
 type adoptOptions struct {
@@ -125,6 +125,10 @@ func (a *app) estimateFolder(ctx context.Context, s *store.Store, adopted folder
 
 func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Adopted, isNew bool, options adoptOptions) error {
 	dir := adopted.Path
+	// The service is installed once the mount answers, as the first round may take hours and be cut short.
+	tellOfService := func() {}
+	defer func() { tellOfService() }()
+	whenMounted := func() { tellOfService = ensureService(ctx, s, dir, options.noService) }
 	mounted, err := isServed(dir)
 	switch {
 	case err != nil:
@@ -135,6 +139,7 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 	case mounted && options.AllowOther != adopted.AllowOther:
 		err = fmt.Errorf("--allow-other changes only with a new mount: run `tensorfs unmount %s` first", dir)
 	case mounted:
+		whenMounted()
 		err = folder.Configure(s, dir, options.Settings)
 	case options.foreground:
 		return serveFolder(ctx, s, dir, options.ofFolder(), func(err error) {
@@ -143,7 +148,7 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 			}
 		}, nil)
 	default:
-		err = a.startFolder(ctx, dir)
+		err = a.startFolder(ctx, dir, whenMounted)
 	}
 	if err != nil {
 		return err
@@ -152,21 +157,12 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 	if err != nil {
 		return err
 	}
-	if err := a.report(status, func() {
+	return a.report(status, func() {
 		printFolder(status)
 		if isNew {
 			printConsequences(s, status)
 		}
-	}); err != nil {
-		return err
-	}
-	return a.bringBackAfterReboot(s, dir, options.noService)
-}
-
-// bringBackAfterReboot sees to it that dir is mounted again, or tells the user how.
-func (a *app) bringBackAfterReboot(_ *store.Store, dir string, _ bool) error {
-	warn(fmt.Sprintf("after a reboot its absorbed files are dangling links until you run `tensorfs adopt %s`", dir))
-	return nil
+	})
 }
 
 // isServed reports whether dir is a live mount. It clears a dead one away.

@@ -37,7 +37,7 @@ func (a *app) absorbWorker() *cobra.Command {
 }
 
 // startFolder starts the daemon, and waits until it has absorbed what a new folder holds.
-func (a *app) startFolder(ctx context.Context, dir string) error {
+func (a *app) startFolder(ctx context.Context, dir string, whenMounted func()) error {
 	reports, writeEnd, err := os.Pipe()
 	if err != nil {
 		return err
@@ -50,6 +50,7 @@ func (a *app) startFolder(ctx context.Context, dir string) error {
 	if !a.json {
 		say("%s", started)
 	}
+	whenMounted()
 	defer context.AfterFunc(ctx, func() { _ = reports.SetReadDeadline(time.Now()) })()
 	update, finish := progress("absorbing")
 	for {

@@ -79,7 +79,7 @@ func spawnDaemon(dir string, files ...*os.File) (string, error) {
 }
 
 func openLog() (*os.File, error) {
-	dir, err := xdgDir("XDG_STATE_HOME", ".local/state")
+	dir, err := stateDir()
 	if err == nil {
 		err = os.MkdirAll(dir, 0o700)
 	}

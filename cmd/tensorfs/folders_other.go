@@ -9,7 +9,7 @@ import (
 )
 
 func (a *app) folderCommands() (commands []*cobra.Command) {
-	for _, name := range []string{"adopt", "release", "status"} {
+	for _, name := range []string{"adopt", "release", "status", "service"} {
 		commands = append(commands, &cobra.Command{
 			Use: name, Short: "Needs Linux", DisableFlagParsing: true,
 			RunE: func(*cobra.Command, []string) error {

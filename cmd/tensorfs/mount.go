@@ -12,6 +12,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"tensorfs/fusefs"
 	"tensorfs/store"
@@ -32,6 +33,7 @@ func (a *app) mount() *cobra.Command {
 	var options mountOptions
 	var paths []string
 	var daemon bool
+	flags := pflag.NewFlagSet("mount", pflag.ContinueOnError)
 	command := &cobra.Command{
 		Use:   "mount DIR",
 		Short: "Show the store as plain directories",
@@ -62,7 +64,13 @@ func (a *app) mount() *cobra.Command {
 				}
 			}
 			if daemon {
-				return startDaemon(args[0])
+				if err := startDaemon(args[0]); err != nil {
+					return err
+				}
+				if err := rememberMount(s, args[0], flags); err != nil {
+					warn("the service will not bring this mount back: " + err.Error())
+				}
+				return nil
 			}
 			return serveMount(ctx, s, args[0], options, func(err error) {
 				if err == nil {
@@ -71,13 +79,14 @@ func (a *app) mount() *cobra.Command {
 			})
 		}),
 	}
-	command.Flags().StringArrayVar(&paths, "add", nil, "add `PATH` first; may be repeated")
-	command.Flags().BoolVar(&daemon, "daemon", false, "serve in the background, and return once the mount answers")
-	command.Flags().BoolVar(&options.AllowOther, "allow-other", false, "let every user read the mount, and write to its Neuron cache")
-	command.Flags().BoolVar(&options.VerifyOnOpen, "verify-on-open", false, "check a whole file at each open, for loaders that ignore read errors")
-	command.Flags().StringVar(&options.remote, "remote", "", "also show the models at `URL`, and fetch them as they are read")
-	command.Flags().StringVar(&options.cacheSize, "cache-size", "20GiB", "keep at most `SIZE` of what is fetched")
-	command.Flags().BoolVar(&options.push, "push", false, "upload finished Neuron compiles to the remote")
+	flags.StringArrayVar(&paths, "add", nil, "add `PATH` first; may be repeated")
+	flags.BoolVar(&daemon, "daemon", false, "serve in the background, and return once the mount answers")
+	flags.BoolVar(&options.AllowOther, "allow-other", false, "let every user read the mount, and write to its Neuron cache")
+	flags.BoolVar(&options.VerifyOnOpen, "verify-on-open", false, "check a whole file at each open, for loaders that ignore read errors")
+	flags.StringVar(&options.remote, "remote", "", "also show the models at `URL`, and fetch them as they are read")
+	flags.StringVar(&options.cacheSize, "cache-size", "20GiB", "keep at most `SIZE` of what is fetched")
+	flags.BoolVar(&options.push, "push", false, "upload finished Neuron compiles to the remote")
+	command.Flags().AddFlagSet(flags)
 	return command
 }
 

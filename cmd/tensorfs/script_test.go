@@ -20,6 +20,7 @@ func TestScripts(t *testing.T) {
 		Dir: "testdata",
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("XDG_DATA_HOME", env.WorkDir+"/data")
+			env.Setenv("SYSTEMD_OFFLINE", "1") // so that no script installs a service
 			env.Setenv("ESC", "\x1b")
 			return nil
 		},

@@ -19,9 +19,14 @@ func (a *app) unmount() *cobra.Command {
 		ValidArgsFunction: a.complete(pathArg),
 		RunE: func(_ *cobra.Command, args []string) error {
 			a.started = true
-			if err := fusefs.Unmount(args[0]); err != nil {
+			err := fusefs.Unmount(args[0])
+			if errors.Is(err, fusefs.ErrNotMounted) && forgetMount(args[0]) {
+				warn("the service will no longer try to mount " + args[0])
+			}
+			if err != nil {
 				return err
 			}
+			forgetMount(args[0])
 			lockDir(args[0], syscall.LOCK_SH)()
 			return nil
 		},

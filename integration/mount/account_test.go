@@ -46,7 +46,7 @@ func publicDir(t *testing.T) string {
 func (a *account) command(program string, args ...string) *exec.Cmd {
 	command := exec.Command(program, args...)
 	command.Dir, command.SysProcAttr = "/", &syscall.SysProcAttr{Credential: &a.credential}
-	command.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + a.home, "TENSORFS_STORE=" + a.store, "GORACE=" + os.Getenv("GORACE")}
+	command.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + a.home, "TENSORFS_STORE=" + a.store, "GORACE=" + os.Getenv("GORACE"), harness.NoSystemd}
 	return command
 }
 

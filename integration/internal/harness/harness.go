@@ -72,6 +72,9 @@ func Shared(t testing.TB, name string) string {
 	return path
 }
 
+// NoSystemd, in its environment, keeps adopt from installing a service on the machine that runs the tests.
+const NoSystemd = "SYSTEMD_OFFLINE=1"
+
 // Store runs commands on one store.
 type Store struct {
 	T   testing.TB
@@ -104,7 +107,7 @@ func (s *Store) DropParity() {
 // Command returns a command that has not been started.
 func (s *Store) Command(args ...string) *exec.Cmd {
 	command := exec.Command(cmp.Or(s.program, Binary), args...)
-	command.Env = append(append(os.Environ(), "TENSORFS_STORE="+s.Dir), s.Env...)
+	command.Env = append(append(os.Environ(), "TENSORFS_STORE="+s.Dir, NoSystemd), s.Env...)
 	return command
 }
 
