@@ -25,7 +25,7 @@ VALUES = 512
 
 def inspect(path):
     """Returns the tensors by name, and the damage."""
-    command = [BINARY, "--store", path.with_name("store"), "inspect", path, "--json"]
+    command: list[str | Path] = [BINARY, "--store", path.with_name("store"), "inspect", path, "--json"]
     report = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
     return {tensor["name"]: tensor for tensor in report["tensors"]}, report["damage"]
 
@@ -65,7 +65,7 @@ def test_safetensors(source):
                 continue
             accepted.add(f"{dtype}-{size}")
 
-    command = [BINARY, "--store", source.with_name("store"), "inspect", source, "--json"]
+    command: list[str | Path] = [BINARY, "--store", source.with_name("store"), "inspect", source, "--json"]
     files = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)["files"]
     assert len(accepted) == len(dtypes) > 20
     assert {file["path"] for file in files if "format" in file} == accepted
