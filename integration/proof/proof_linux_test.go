@@ -177,6 +177,31 @@ func TestTheProofReadsTheDevice(t *testing.T) {
 	}
 }
 
+func TestVerifyReadsTheDevice(t *testing.T) {
+	for where, c := range map[string]struct {
+		needle  []byte
+		aligned bool
+	}{
+		"packs":   {model["weights"][:64], false},
+		"warm":    {model["weights"][:64], true},
+		"journal": {[]byte(`{"number":1,`), true},
+	} {
+		t.Run(where, func(t *testing.T) {
+			s, image := harness.NewStore(t), t.TempDir()+"/image"
+			s.Dir = newDisk(t, image, "8M") + "/store"
+			s.Run("add", model.Write(t, t.TempDir()), "m")
+			s.Run("warm", "m")
+			cached, err := harness.ReadFiles(s.Dir + "/" + where)
+			must(t, err)
+			spoilOnDevice(t, image, c.needle, c.aligned)
+			cached.Check(t, s.Dir+"/"+where)
+			expect(t, s.Try("verify"), 1, where)
+			s.Run("verify", "--repair")
+			s.Run("verify")
+		})
+	}
+}
+
 // spoilOnDevice flips a bit where an image has needle: at the start of a block, or elsewhere.
 func spoilOnDevice(t *testing.T, image string, needle []byte, aligned bool) {
 	data, err := os.ReadFile(image)

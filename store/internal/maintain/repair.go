@@ -68,6 +68,7 @@ func Repair(ctx context.Context, r *repo.Repo, options VerifyOptions, fetch Fetc
 
 // mendIndex runs Reindex if the journal or the index needs it.
 func mendIndex(ctx context.Context, r *repo.Repo, result *Repaired) error {
+	uncacheRecords(r)
 	lost, err := r.LostRecords()
 	if err == nil {
 		err = r.Indexed.CheckAll()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
+	"os"
 	"slices"
 
 	"github.com/dustin/go-humanize/english"
@@ -20,6 +21,7 @@ import (
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/tables"
 	"tensorfs/store/internal/tree"
+	"tensorfs/store/internal/volume"
 	"tensorfs/store/internal/warm"
 )
 
@@ -124,6 +126,7 @@ func (v *verifier) checkStore(ctx context.Context, report progress.Func) error {
 	if err := v.scrubPacks(ctx); err != nil {
 		return err
 	}
+	uncacheRecords(v.repo)
 	if err := v.checkJournal(); err != nil {
 		return err
 	}
@@ -247,6 +250,22 @@ func (v *verifier) noteFaults() {
 		if health.Corrected > 0 {
 			cause := "parity makes up for " + english.Plural(health.Corrected, "bad sector", "")
 			v.result.Damage = append(v.result.Damage, Damage{File: name.Path(), Cause: cause, Cure: cureByRepair, Correctable: true})
+		}
+	}
+}
+
+// uncacheRecords makes the next reads of the journal and the index come from the device.
+// It leaves to those reads whatever is wrong with the files.
+func uncacheRecords(r *repo.Repo) {
+	records, _ := r.Disk.List(journal.Dir)
+	names := []string{tables.File}
+	for _, record := range records {
+		names = append(names, journal.Dir+"/"+record.Name())
+	}
+	for _, name := range names {
+		if file, err := os.Open(r.Disk.Path(name)); err == nil {
+			volume.Uncache(file)
+			_ = file.Close() // nothing was written
 		}
 	}
 }
