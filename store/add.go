@@ -11,7 +11,7 @@ import (
 
 type (
 	// AddOptions adjusts Add: the Name, the Base to store deltas against, globs
-	// to Exclude, Force, DryRun and Progress. The zero value is ready to use.
+	// to Exclude, FollowLinks, Force, DryRun and Progress. The zero value is ready to use.
 	AddOptions = ingest.Options
 	// Added is the result of Add: the Version, and what storing it took.
 	Added = ingest.Added

@@ -18,7 +18,7 @@ type (
 	// Change is how a tensor or a file differs between two models.
 	Change = compare.Change
 
-	// DiffOptions adjusts DiffPath: the globs that Add was told to Exclude, and Progress.
+	// DiffOptions adjusts DiffPath: the globs that Add was told to Exclude, FollowLinks and Progress.
 	DiffOptions = compare.Options
 	// Proof is the result of DiffPath. Held says whether the path may be deleted.
 	Proof = compare.Proof

@@ -40,6 +40,7 @@ With --move it then proves that the store holds the files, and deletes them.`,
 	}
 	command.Flags().StringVar(&options.Base, "base", "", "store differences from `REF` (default: each tensor finds its own base)")
 	command.Flags().StringArrayVar(&options.Exclude, "exclude", nil, "leave out what matches `GLOB`; may be repeated")
+	command.Flags().BoolVar(&options.FollowLinks, "follow-links", false, "store a directory outside PATH in the place of the link to it")
 	command.Flags().BoolVar(&options.Force, "force", false, "store a damaged model as it is")
 	command.Flags().BoolVar(&move, "move", false, "prove that the store holds the files, then delete them")
 	command.Flags().BoolVar(&options.DryRun, "dry-run", false, "say what would be stored and saved, and write nothing")

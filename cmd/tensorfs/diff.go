@@ -41,6 +41,7 @@ With only a Hugging Face cache, it does the same for every model in that.`,
 		}),
 	}
 	command.Flags().StringArrayVar(&options.Exclude, "exclude", nil, "ignore what matches `GLOB` under PATH; may be repeated")
+	command.Flags().BoolVar(&options.FollowLinks, "follow-links", false, "also compare the linked directories outside PATH that REF lacks")
 	return a.withJSON(command)
 }
 

@@ -36,7 +36,7 @@ func (t trail) follow(path string, budget *int) (trail, error) {
 			return nil, err
 		} else if node.Target() == "" {
 			t = append(slices.Clip(t), node)
-		} else if *budget--; *budget < 0 {
+		} else if *budget--; *budget < 0 || strings.HasPrefix(node.Target(), "/") {
 			return nil, fs.ErrNotExist
 		} else if t, err = t.follow(node.Target(), budget); err != nil {
 			return nil, err

@@ -116,7 +116,7 @@ func (c *Catalogue) merge(ctx context.Context, found finding, accept func(Import
 		if item := tree.value.item(tree.kind, tree.key, version.Layout); found.isFirst(item, tree.dir) {
 			trees[tree.kind] = append(trees[tree.kind], item)
 		}
-		files, err := source.Walk(tree.dir, nil, c.store.Dir())
+		files, err := source.Walk(tree.dir, source.Options{Store: c.store.Dir()})
 		if err != nil {
 			return result, fmt.Errorf("%s: %w", tree.dir, err)
 		}

@@ -100,6 +100,8 @@ func (f *FS) find(op, name string, follow bool) (*Node, error) {
 		switch node, err = trail[len(trail)-1].Lookup(step); {
 		case err != nil || node.target == "" || !follow && len(rest) == 0:
 			trail = append(trail, node)
+		case strings.HasPrefix(node.target, "/"):
+			err = fs.ErrNotExist
 		case links == 40:
 			err = syscall.ELOOP
 		default:

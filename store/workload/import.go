@@ -65,7 +65,7 @@ func (im *Imported) examine(ctx context.Context, s *store.Store) error {
 	} else if _, err := os.Stat(im.Path + "/" + ckMetaPath); info.IsDir() && err != nil {
 		return fmt.Errorf("%s is a directory but not a CK entry (%w): name the logs in it, or a CK repository", im.Path, err)
 	}
-	if im.files, err = source.Walk(im.Path, nil, s.Dir()); err != nil {
+	if im.files, err = source.Walk(im.Path, source.Options{Store: s.Dir()}); err != nil {
 		return err
 	}
 	// Counting 128-bit hashes keeps a million unique shapes small.
@@ -104,7 +104,7 @@ func (im *Imported) keep(ctx context.Context, s *store.Store, batch *store.Batch
 	if err != nil {
 		return err
 	}
-	now, err := source.Walk(im.Path, nil, s.Dir())
+	now, err := source.Walk(im.Path, source.Options{Store: s.Dir()})
 	if err != nil {
 		return err
 	} else if changes := im.files.Changes(now); len(changes) > 0 {

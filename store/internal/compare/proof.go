@@ -16,8 +16,11 @@ import (
 // Options adjusts a proof.
 type Options struct {
 	// Exclude holds the patterns that the add was given.
-	Exclude  []string
-	Progress progress.Func
+	Exclude []string
+	// FollowLinks enters every directory that a link leads to outside the path.
+	// Without it, only those are entered that the version has.
+	FollowLinks bool
+	Progress    progress.Func
 }
 
 // Proof says whether a path may be deleted.
@@ -65,6 +68,10 @@ func Prove(ctx context.Context, r *repo.Repo, ref, path string, options Options)
 func (f Finding) ofAll() Proof {
 	proof := f.Proof
 	for _, skip := range f.Original.Skipped {
+		if skip.Empty {
+			proof.Notices = append(proof.Notices, skip.Path+" will not come back: "+skip.Reason+", and keeps no bytes")
+			continue
+		}
 		proof.Held = false
 		proof.Files = append(proof.Files, FileChange{ChangeAdded, skip.Path, "add skips it, as " + skip.Reason + "; --exclude leaves it out here too"})
 	}

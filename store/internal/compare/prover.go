@@ -12,6 +12,7 @@ import (
 	"tensorfs/store/internal/original"
 	"tensorfs/store/internal/progress"
 	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/source"
 	"tensorfs/store/internal/tree"
 	"tensorfs/store/internal/volume"
 )
@@ -64,7 +65,11 @@ func (p *Prover) Compare(ctx context.Context, version catalog.Version, path stri
 	if err != nil {
 		return Finding{}, err
 	}
-	watched, err := p.watcher.Watch(ctx, path, p.options.Exclude)
+	follow := func(link string) bool {
+		i, found := stored.Entries.Find(link)
+		return p.options.FollowLinks || found && stored.Entries[i].Type == object.Directory
+	}
+	watched, err := p.watcher.Watch(ctx, path, source.Options{Exclude: p.options.Exclude, Follow: follow})
 	if err != nil {
 		return Finding{}, err
 	}

@@ -165,7 +165,7 @@ func (w World) GC(options maintain.GCOptions) (result maintain.Collected) {
 // Ingest stores models in a batch, as Add would, and returns the items that hold them.
 func (w World) Ingest(b *batch.Batch, prefix string, labels ...string) (edit batch.Edit) {
 	for _, label := range labels {
-		files, err := source.Walk(filepath.Join(w.Sources, label), nil, w.Dir)
+		files, err := source.Walk(filepath.Join(w.Sources, label), source.Options{Store: w.Dir})
 		NoError(w.T, err)
 		report, err := format.Examine(files, tensor.Formats)
 		NoError(w.T, err)

@@ -11,13 +11,13 @@ import (
 	"tensorfs/store/internal/catalog"
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/hubcache"
+	"tensorfs/store/internal/inspect"
 	"tensorfs/store/internal/journal"
 	"tensorfs/store/internal/naming"
 	"tensorfs/store/internal/progress"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/source"
 	"tensorfs/store/internal/tables"
-	"tensorfs/store/internal/tensor"
 )
 
 // ErrRefused occurs when a model to be added is damaged. Options.Force overrides it.
@@ -32,11 +32,18 @@ type Options struct {
 	Base string
 	// Exclude holds glob patterns. One without a slash matches a name at any depth.
 	Exclude []string
+	// FollowLinks stores a directory outside the path in the place of the link to it.
+	FollowLinks bool
 	// Force stores a damaged model as it is.
 	Force bool
 	// DryRun gives the result that the add would, and writes nothing.
 	DryRun   bool
 	Progress progress.Func
+}
+
+// Walk returns how an add to the store in dir walks its path.
+func Walk(options Options, dir string) source.Options {
+	return source.Options{Exclude: options.Exclude, Store: dir, Follow: func(string) bool { return options.FollowLinks }}
 }
 
 // Added is the result of an add.
@@ -106,7 +113,7 @@ type adder struct {
 	result Added
 }
 
-func (a *adder) folder() folder { return folder{a.path, a.options.Exclude, a.repo.Dir()} }
+func (a *adder) folder() folder { return folder{a.path, Walk(a.options, a.repo.Dir())} }
 
 func (a *adder) checkReplacing(before tables.History) error {
 	if a.options.Name != "" || len(before.Versions) == 0 {
@@ -191,7 +198,7 @@ func (a *adder) put(ctx context.Context, b *batch.Batch, files *source.Tree, inp
 
 // examine finds the tensors of files, and refuses a damaged model.
 func (a *adder) examine(files *source.Tree) (Input, error) {
-	report, err := format.Examine(files, tensor.Formats)
+	report, err := inspect.Examine(files)
 	if err != nil {
 		return Input{}, err
 	}
@@ -243,10 +250,14 @@ func (a *adder) commitVersion(b *batch.Batch, version journal.Version) error {
 
 // AddPlain puts a directory, or one file, into a batch as plain bytes and without a name.
 func AddPlain(ctx context.Context, r *repo.Repo, b *batch.Batch, path string, exclude []string) (catalog.Version, error) {
-	from := folder{path, exclude, r.Dir()}
+	from := folder{path, source.Options{Exclude: exclude, Store: r.Dir()}}
 	files, err := from.walk()
 	if err != nil {
 		return catalog.Version{}, err
+	}
+	// An entry of a catalogue has no use for a link to nothing.
+	if len(files.DeadLinks) > 0 {
+		return catalog.Version{}, fmt.Errorf("%s: bring that file back, or remove the link", files.DeadLinks[0].Finding())
 	}
 	version, changes, err := from.store(ctx, b, files, Input{Entries: files.Entries, Files: files})
 	if err != nil {

@@ -13,12 +13,11 @@ import (
 
 // folder is a user's directory, or one file, which others may change while it is stored.
 type folder struct {
-	path     string
-	exclude  []string
-	storeDir string
+	path    string
+	options source.Options
 }
 
-func (f folder) walk() (*source.Tree, error) { return source.Walk(f.path, f.exclude, f.storeDir) }
+func (f folder) walk() (*source.Tree, error) { return source.Walk(f.path, f.options) }
 
 // store puts input, which was made of files, into a batch. It also reports the
 // files that did not keep still.

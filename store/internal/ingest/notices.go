@@ -17,6 +17,11 @@ func notices(files *source.Tree, report *format.Report) []string {
 	for _, link := range files.Relinked {
 		notices = append(notices, "made the link "+link+" relative, so that it stays inside the model")
 	}
+	for _, link := range files.DeadLinks {
+		if link.Mild {
+			notices = append(notices, link.Finding()+"; kept as a link")
+		}
+	}
 	for _, damage := range report.Mild {
 		notices = append(notices, damage.Error())
 	}

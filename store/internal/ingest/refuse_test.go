@@ -5,8 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"maps"
-	"os"
-	"syscall"
 	"testing"
 
 	"tensorfs/store"
@@ -76,25 +74,6 @@ func TestDamagedModelsAreRefused(t *testing.T) {
 			}
 			WantFiles(t, s, "model", c.files)
 		})
-	}
-}
-
-func TestWhatIsNoFileIsRefusedByName(t *testing.T) {
-	for want, create := range map[string]func(string) error{
-		"odd is a FIFO":                      func(path string) error { return syscall.Mkfifo(path, 0o600) },
-		"odd is a link that leads back":      func(path string) error { return os.Symlink("odd", path) },
-		"odd is a link that loops":           func(path string) error { return os.Symlink(".", path) },
-		"odd is a link to gone, which":       func(path string) error { return os.Symlink("gone", path) },
-		"odd is a link to the directory ..,": func(path string) error { return os.Symlink("..", path) },
-	} {
-		s, dir := OpenStore(t), Files{"f": nil}.Write(t)
-		Check(t, create(dir+"/odd"))
-		_, err := s.Add(t.Context(), dir, store.AddOptions{})
-		WantError(t, err, want)
-		if _, err := os.Stat(s.Dir()); err == nil {
-			t.Errorf("%s: the store was created", want)
-		}
-		Must(s.Add(t.Context(), dir, store.AddOptions{Exclude: []string{"odd"}}))
 	}
 }
 

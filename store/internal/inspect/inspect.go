@@ -50,7 +50,7 @@ func Stored(l *tree.Listing) Inspection {
 
 // Path describes a directory or file. With ids it reads every tensor, to find the ID that an add would give it.
 func Path(ctx context.Context, path string, ids bool) (Inspection, error) {
-	files, err := source.Walk(path, nil, "")
+	files, err := source.Walk(path, source.Options{Follow: source.FollowAll})
 	if err != nil {
 		return Inspection{}, err
 	}
@@ -74,9 +74,29 @@ func Path(ctx context.Context, path string, ids bool) (Inspection, error) {
 	return inspection, nil
 }
 
+// Examine finds the tensors and the damage in what a walk has found.
+func Examine(files *source.Tree) (*format.Report, error) {
+	report, err := format.Examine(files, tensor.Formats)
+	if err != nil {
+		return nil, err
+	}
+	for _, link := range files.DeadLinks {
+		// To its manifest such a file is missing, which says less.
+		same := func(d *format.Damage) bool { return d.Path == link.Path }
+		damage := *link
+		if slices.ContainsFunc(report.Damage, same) {
+			damage.Mild, damage.Cure = false, "bring that file back"
+		} else if link.Mild {
+			continue
+		}
+		report.Damage, report.Mild = append(slices.DeleteFunc(report.Damage, same), &damage), slices.DeleteFunc(report.Mild, same)
+	}
+	return report, nil
+}
+
 // Files describes what a walk has found.
 func Files(files *source.Tree) (Inspection, error) {
-	report, err := format.Examine(files, tensor.Formats)
+	report, err := Examine(files)
 	if err != nil {
 		return Inspection{}, err
 	}

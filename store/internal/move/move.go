@@ -93,8 +93,10 @@ func resumed(version catalog.Version, err error) (ingest.Added, error) {
 
 // isEmptied reports whether add would find nothing but directories.
 func (m Mover) isEmptied(path string) bool {
-	files, err := source.Walk(path, m.Options.Exclude, m.Repo.Dir())
-	return err == nil && !slices.ContainsFunc(files.Entries, func(e object.Entry) bool { return e.Type != object.Directory })
+	files, err := source.Walk(path, ingest.Walk(m.Options, m.Repo.Dir()))
+	return err == nil && !slices.ContainsFunc(files.Entries, func(e object.Entry) bool {
+		return e.Type != object.Directory || files.IsFollowed(e.Path)
+	})
 }
 
 func withCureForMark(err error, dir string) error {

@@ -12,6 +12,7 @@ import (
 
 	"tensorfs/store/internal/disk"
 	"tensorfs/store/internal/modeltest"
+	"tensorfs/store/internal/source"
 	"tensorfs/store/internal/testenv"
 	"tensorfs/store/internal/volume"
 )
@@ -31,7 +32,7 @@ func watched(t *testing.T) (string, []Name) {
 	check(t, err)
 	w := NewWatcher(store, extent)
 	t.Cleanup(w.Close)
-	tree, err := w.Watch(t.Context(), dir, nil)
+	tree, err := w.Watch(t.Context(), dir, source.Options{})
 	check(t, err)
 	for _, path := range tree.Paths() {
 		_, err := tree.Hash(t.Context(), path)

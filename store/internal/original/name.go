@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -28,6 +29,8 @@ func NameOf(path string) (Name, error) {
 }
 
 func (n Name) isLink() bool { return n.stamp.Mode&unix.S_IFMT == unix.S_IFLNK }
+
+func (n Name) isDirectory() bool { return n.stamp.Mode&unix.S_IFMT == unix.S_IFDIR }
 
 func lstat(path string) (source.Stamp, error) {
 	var stat unix.Stat_t
@@ -60,7 +63,7 @@ func Follow(path string) ([]Name, error) {
 		if !filepath.IsAbs(target) {
 			target = filepath.Dir(path) + "/" + target // Join would cancel a link against a ".."
 		}
-		dir, base := filepath.Split(target)
+		dir, base := filepath.Split(strings.TrimRight(target, "/"))
 		if dir, err = filepath.EvalSymlinks(dir); err != nil {
 			return route, err
 		}

@@ -27,7 +27,7 @@ type Tree struct {
 
 	walk  func() (*source.Tree, error)
 	files map[string]*file
-	// routes has each entry but the directories, followed by the links and the file that it leads to.
+	// routes has each entry that is no directory on disk, followed by all that it leads to.
 	routes map[string][]Name
 }
 
@@ -51,9 +51,10 @@ func (w *Watcher) Close() {
 }
 
 // Watch walks path as source.Walk does, and starts to watch what it finds.
-func (w *Watcher) Watch(ctx context.Context, path string, exclude []string) (*Tree, error) {
+func (w *Watcher) Watch(ctx context.Context, path string, options source.Options) (*Tree, error) {
+	options.Store = w.store
 	t := &Tree{files: map[string]*file{}, routes: map[string][]Name{}}
-	t.walk = func() (*source.Tree, error) { return source.Walk(path, exclude, w.store) }
+	t.walk = func() (*source.Tree, error) { return source.Walk(path, options) }
 	var err error
 	if t.Tree, err = t.walk(); err != nil {
 		return nil, err
@@ -75,7 +76,15 @@ func (w *Watcher) Watch(ctx context.Context, path string, exclude []string) (*Tr
 }
 
 func (w *Watcher) watch(ctx context.Context, t *Tree, entry object.Entry) error {
-	path := filepath.Join(t.Dir(), entry.Path)
+	path := t.Place(entry.Path)
+	if t.IsFollowed(entry.Path) {
+		route, err := Follow(path)
+		if err == nil && !route[0].isLink() {
+			return source.Changed(entry.Path)
+		}
+		t.routes[entry.Path] = route
+		return err
+	}
 	if entry.Type == object.Directory {
 		return nil
 	}
@@ -146,7 +155,8 @@ func (t *Tree) Recheck() error {
 	t.Excluded = now.Excluded
 	for _, entry := range t.Entries {
 		for _, name := range t.routes[entry.Path] {
-			if stamp, _ := lstat(name.Path); stamp != name.stamp {
+			// The walk has compared what is in a directory, but for what is excluded and may change.
+			if stamp, _ := lstat(name.Path); stamp != name.stamp && !name.isDirectory() {
 				return source.Changed(entry.Path)
 			}
 		}
@@ -203,24 +213,24 @@ func (t *Tree) Attributes() ([]string, error) {
 	return lines, nil
 }
 
-// Names returns the entries but the directories, and apart from them what their links lead to.
+// Names returns the files and links under the root, and apart from them what the links lead to.
 func (t *Tree) Names() (own, targets []Name) {
 	for _, entry := range t.Entries {
-		if route := t.routes[entry.Path]; route != nil {
+		if route := t.routes[entry.Path]; route != nil && !t.IsBeyond(entry.Path) {
 			own, targets = append(own, route[0]), append(targets, route[1:]...)
 		}
 	}
 	return own, targets
 }
 
-// Directories returns the paths of the directories, with the root if that is one.
+// Directories returns the paths of the directories under the root, with the root if that is one.
 func (t *Tree) Directories() []string {
 	var dirs []string
 	if t.IsDir {
 		dirs = append(dirs, t.Dir())
 	}
 	for _, entry := range t.Entries {
-		if entry.Type == object.Directory {
+		if entry.Type == object.Directory && !t.IsFollowed(entry.Path) && !t.IsBeyond(entry.Path) {
 			dirs = append(dirs, filepath.Join(t.Dir(), entry.Path))
 		}
 	}

@@ -26,6 +26,9 @@ type Tree struct {
 	Excluded []string
 	// Relinked lists the links whose text had to change to stay inside the tree.
 	Relinked []string
+	// DeadLinks describes the entries that are links to no file or directory.
+	// Each is Mild, unless it stands in the place of weights.
+	DeadLinks []*format.Damage
 
 	// IsDir tells a directory from one file.
 	IsDir bool
@@ -33,10 +36,16 @@ type Tree struct {
 	dir    string
 	paths  []string
 	stamps map[string]Stamp
+	// followed has the real path of each directory that stands in the place of a link.
+	followed map[string]string
 }
 
 // Skip is a path that was left out.
-type Skip struct{ Path, Reason string }
+type Skip struct {
+	Path, Reason string
+	// Empty is set for what keeps no bytes, such as a socket.
+	Empty bool
+}
 
 // Stamp changes whenever a file's content may have, except through a shared mapping.
 type Stamp struct {
@@ -57,6 +66,30 @@ func (t *Tree) Stamp(path string) Stamp { return t.stamps[path] }
 // Dir returns the real path of the directory that the entries' paths start from.
 func (t *Tree) Dir() string { return t.dir }
 
+// Place returns where an entry lies, as a path that has no link among its directories.
+func (t *Tree) Place(name string) string {
+	if link := t.linkAbove(name); link != "" {
+		return filepath.Join(t.followed[link], name[len(link):])
+	}
+	return filepath.Join(t.dir, name)
+}
+
+// IsFollowed reports whether a directory of the tree is a link on disk.
+func (t *Tree) IsFollowed(name string) bool { return t.followed[name] != "" }
+
+// IsBeyond reports whether an entry lies outside the root, behind a followed link.
+func (t *Tree) IsBeyond(name string) bool { return t.linkAbove(name) != "" }
+
+// linkAbove returns the nearest followed link above an entry, or "".
+func (t *Tree) linkAbove(name string) string {
+	for dir := filepath.Dir(name); dir != "."; dir = filepath.Dir(dir) {
+		if t.IsFollowed(dir) {
+			return dir
+		}
+	}
+	return ""
+}
+
 // Size is that of all files together.
 func (t *Tree) Size() (size int64) {
 	for _, entry := range t.Entries {
@@ -68,8 +101,8 @@ func (t *Tree) Size() (size int64) {
 // Contains reports whether deleting the tree would delete path, excluded or not.
 func (t *Tree) Contains(path string) bool {
 	resolved, err := RealPath(path)
-	inside, _ := filepath.Rel(t.dir, resolved)
-	return t.IsDir && err == nil && filepath.IsLocal(inside)
+	_, inside := within(t.dir, resolved)
+	return t.IsDir && err == nil && inside
 }
 
 // Paths implements format.Dir.
@@ -82,8 +115,10 @@ func (t *Tree) Open(path string) (format.File, error) {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: fs.ErrNotExist}
 	}
 	// O_NONBLOCK keeps a FIFO that has taken the file's place from hanging us.
-	f, err := os.OpenFile(filepath.Join(t.dir, path), os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
+	f, err := os.OpenFile(t.Place(path), os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if errors.Is(err, fs.ErrPermission) {
+		return nil, unreadable(err)
+	} else if err != nil {
 		return nil, err
 	}
 	return &file{f, path, seen.Size}, nil

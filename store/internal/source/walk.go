@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"tensorfs/store/internal/object"
-	"tensorfs/store/internal/stub"
 )
 
 // The limits of one tree.
@@ -54,25 +53,38 @@ func (p Patterns) Match(name string) bool {
 	return slices.ContainsFunc(p, func(pattern string) bool { return doublestar.MatchUnvalidated(pattern, name) })
 }
 
-type walker struct {
-	*Tree
-	exclude Patterns
-	store   fs.FileInfo
+// Options adjusts a walk.
+type Options struct {
+	// Exclude holds the patterns to leave out. One without a slash matches a name at any depth.
+	Exclude []string
+	// Store is a directory to leave out.
+	Store string
+	// Follow says whether to walk a directory outside the root, in the place of the
+	// link that leads there. It is nil where the user has no say, and none is followed.
+	Follow func(link string) bool
 }
 
-// Walk lists root. It leaves out the directory store and whatever matches a
-// pattern of exclude: a pattern without a slash matches a name at any depth.
-func Walk(root string, exclude []string, store string) (*Tree, error) {
-	patterns, err := ParsePatterns(exclude)
+type walker struct {
+	*Tree
+	options Options
+	exclude Patterns
+	store   fs.FileInfo
+	// branches are those that the walk is inside of, the outermost first.
+	branches []branch
+}
+
+// Walk lists root.
+func Walk(root string, options Options) (*Tree, error) {
+	patterns, err := ParsePatterns(options.Exclude)
 	if err != nil {
 		return nil, err
 	}
-	w := walker{Tree: &Tree{stamps: map[string]Stamp{}}, exclude: patterns}
-	info, err := os.Stat(root)
+	w := walker{Tree: &Tree{stamps: map[string]Stamp{}, followed: map[string]string{}}, options: options, exclude: patterns}
+	info, err := statRoot(root)
 	if err != nil {
 		return nil, err
 	}
-	w.store, _ = os.Stat(store) // it may not exist yet
+	w.store, _ = os.Stat(options.Store) // it may not exist yet
 	dir, name := root, ""
 	if !info.IsDir() {
 		dir, name = filepath.Split(root)
@@ -82,13 +94,29 @@ func Walk(root string, exclude []string, store string) (*Tree, error) {
 	if w.dir, err = RealPath(dir); err != nil {
 		return nil, err
 	}
+	w.branches = []branch{{".", w.dir}}
 	if w.IsDir = info.IsDir(); w.IsDir {
-		err = w.directory(".", 0)
+		err = w.directory(".")
 	} else if err = w.refuseAside(name); err == nil {
 		err = w.file(name)
 	}
 	w.sort()
 	return w.Tree, err
+}
+
+// statRoot refuses a root that is neither a directory nor a file.
+func statRoot(root string) (fs.FileInfo, error) {
+	info, err := os.Stat(root)
+	text, notLink := os.Readlink(root)
+	switch {
+	case err != nil && LeadsToStub(root):
+		return nil, StubError(root)
+	case errors.Is(err, fs.ErrNotExist) && notLink == nil:
+		return nil, fmt.Errorf("%s is a link to %s, which cannot be found (%w): bring that back", root, text, fs.ErrNotExist)
+	case err == nil && !info.IsDir() && !info.Mode().IsRegular():
+		return nil, fmt.Errorf("%s is a pipe, a socket or a device: save what it gives to a file, and name that", root)
+	}
+	return info, err
 }
 
 // RealPath returns the absolute path, without links, of what the kernel finds at name.
@@ -103,12 +131,14 @@ func RealPath(name string) (string, error) {
 	return filepath.EvalSymlinks(name)
 }
 
-func (w *walker) directory(dir string, depth int) error {
-	if depth > MaxDepth {
+func (w *walker) directory(dir string) error {
+	if strings.Count(dir, "/") >= MaxDepth {
 		return fmt.Errorf("%s lies more than %d directories deep: add a directory further down", dir, MaxDepth)
 	}
 	entries, err := os.ReadDir(filepath.Join(w.dir, dir))
-	if err != nil {
+	if errors.Is(err, fs.ErrPermission) {
+		return unreadable(err)
+	} else if err != nil {
 		return err
 	}
 	if len(w.Entries)+len(entries) > MaxEntries {
@@ -123,13 +153,12 @@ func (w *walker) directory(dir string, depth int) error {
 			w.Excluded = append(w.Excluded, name)
 			continue
 		}
-		if reason := w.reasonToSkip(name, entry); reason != "" {
-			w.Skipped = append(w.Skipped, Skip{name, reason})
+		if reason := w.reasonToSkip(entry.Name(), w.Place(name), entry); reason != "" {
+			w.Skipped = append(w.Skipped, Skip{Path: name, Reason: reason})
 			continue
 		}
 		if entry.IsDir() {
-			w.Entries = append(w.Entries, object.Entry{Path: name, Type: object.Directory})
-			err = w.directory(name, depth+1)
+			err = w.subdirectory(name)
 		} else {
 			err = w.file(name)
 		}
@@ -138,6 +167,11 @@ func (w *walker) directory(dir string, depth int) error {
 		}
 	}
 	return nil
+}
+
+func (w *walker) subdirectory(name string) error {
+	w.Entries = append(w.Entries, object.Entry{Path: name, Type: object.Directory})
+	return w.directory(name)
 }
 
 // NameBeforeAside returns the name that a file had, if it has been moved aside.
@@ -153,18 +187,19 @@ func (w *walker) refuseAside(name string) error {
 	return nil
 }
 
-func (w *walker) reasonToSkip(name string, entry fs.DirEntry) string {
+// reasonToSkip judges an entry by what it is called, and by its real path.
+func (w *walker) reasonToSkip(called, full string, entry fs.DirEntry) string {
 	const hubHome = "/.cache/huggingface"
-	switch full := filepath.Join(w.dir, name); {
+	switch {
 	case strings.HasSuffix(full, hubHome+"/token") || strings.HasSuffix(full, hubHome+"/stored_tokens"):
 		return "it holds tokens"
-	case entry.Name() == MovingMark:
+	case called == MovingMark:
 		return "it marks an `add --move` that has deleted only part of this directory"
 	case !entry.IsDir():
 		return ""
-	case entry.Name() == ".git" || strings.HasSuffix(full, hubHome):
+	case called == ".git" || strings.HasSuffix(full, hubHome):
 		return "it can hold tokens"
-	case strings.Contains(entry.Name(), ".orbax-checkpoint-tmp"):
+	case strings.Contains(called, ".orbax-checkpoint-tmp"):
 		return "it is an unfinished save"
 	}
 	if info, err := entry.Info(); err == nil && os.SameFile(info, w.store) {
@@ -173,96 +208,51 @@ func (w *walker) reasonToSkip(name string, entry fs.DirEntry) string {
 	return ""
 }
 
+var specialKinds = map[uint32]string{unix.S_IFIFO: "a FIFO", unix.S_IFSOCK: "a socket", unix.S_IFCHR: "a device", unix.S_IFBLK: "a device"}
+
 // file notes anything but a directory.
 func (w *walker) file(name string) error {
-	full := filepath.Join(w.dir, name)
+	full := w.Place(name)
 	var stat unix.Stat_t
-	switch err := unix.Stat(full, &stat); {
-	case errors.Is(err, unix.ELOOP):
-		return refuse(name, "is a link that leads back to itself")
-	case errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR):
-		if leadsToStub(full) {
-			return fmt.Errorf("%s %s: %s", name, stub.Cause, stub.Cure)
-		}
-		if target, err := os.Readlink(full); err == nil {
-			return refuse(name, "is a link to "+target+", which does not exist")
-		}
-		return Changed(name)
-	case err != nil:
-		return &fs.PathError{Op: "stat", Path: full, Err: err}
-	}
-	switch stat.Mode & unix.S_IFMT {
-	case unix.S_IFREG:
+	err := unix.Stat(full, &stat)
+	stamp := StampOf(&stat)
+	kind := stamp.Mode & unix.S_IFMT
+	if err == nil && kind == unix.S_IFREG {
 		entry := object.Entry{Path: name, Type: object.File, Size: stat.Size}
 		if stat.Mode&0o100 != 0 {
 			entry.Type = object.Executable
 		}
-		w.Entries, w.stamps[name] = append(w.Entries, entry), StampOf(&stat)
+		w.Entries, w.stamps[name] = append(w.Entries, entry), stamp
 		return nil
-	case unix.S_IFDIR:
-		return w.link(name)
-	case unix.S_IFIFO:
-		return refuse(name, "is a FIFO, not a file")
-	case unix.S_IFSOCK:
-		return refuse(name, "is a socket, not a file")
 	}
-	return refuse(name, "is a device, not a file")
-}
-
-// leadsToStub follows a dangling link, as from a cache's snapshot to its blob.
-func leadsToStub(link string) bool {
-	const mostLinks = 40
-	for range mostLinks {
-		target, err := os.Readlink(link)
-		if _, isStub := stub.Parse(target); isStub || err != nil {
-			return isStub
-		}
-		if !filepath.IsAbs(target) {
-			dir, _ := filepath.Split(link)
-			target = dir + target
-		}
-		link = target
+	gone := errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ENAMETOOLONG)
+	text, notLink := os.Readlink(full)
+	switch isLink := notLink == nil; {
+	case errors.Is(err, unix.ELOOP):
+		return refuse(name, "is a link that leads back to itself")
+	case gone && isLink:
+		return w.deadLink(name, full, text, "does not exist")
+	case errors.Is(err, unix.EACCES) && isLink:
+		return w.deadLink(name, full, text, "you may not reach")
+	case errors.Is(err, unix.ENOENT), err == nil && kind == unix.S_IFDIR && !isLink:
+		return Changed(name)
+	case errors.Is(err, unix.EACCES):
+		return unreadable(&fs.PathError{Op: "stat", Path: full, Err: err})
+	case err != nil:
+		return &fs.PathError{Op: "stat", Path: full, Err: err}
+	case kind == unix.S_IFDIR:
+		return w.directoryLink(name, full, text)
+	case isLink:
+		return w.deadLink(name, full, text, "is "+specialKinds[kind])
 	}
-	return false
+	w.Skipped = append(w.Skipped, Skip{Path: name, Reason: "it is " + specialKinds[kind], Empty: true})
+	return nil
 }
 
 func refuse(name, cause string) error {
 	return fmt.Errorf("%s %s: remove it, or leave it out with --exclude", name, cause)
 }
 
-// link notes a link to a directory.
-func (w *walker) link(name string) error {
-	full := filepath.Join(w.dir, name)
-	text, err := os.Readlink(full)
-	if err != nil {
-		return err
-	}
-	target, err := filepath.EvalSymlinks(full)
-	if err != nil {
-		return err
-	}
-	if inside, _ := filepath.Rel(w.dir, target); !filepath.IsLocal(inside) {
-		return refuse(name, "is a link to the directory "+text+", which lies outside the model")
-	}
-	if strings.HasPrefix(full, strings.TrimSuffix(target, "/")+"/") {
-		return refuse(name, "is a link that loops back to a directory above it")
-	}
-	// Text that leaves the tree on its way would lead elsewhere in a mount.
-	if _, err := statWithin(w.dir, name); err != nil {
-		if text, err = filepath.Rel(filepath.Dir(full), target); err != nil {
-			return err
-		}
-		w.Relinked = append(w.Relinked, name)
-	}
-	w.Entries = append(w.Entries, object.Entry{Path: name, Type: object.Link, Target: text})
-	return nil
-}
-
-func statWithin(dir, name string) (fs.FileInfo, error) {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return nil, err
-	}
-	defer root.Close()
-	return root.Stat(name)
+func unreadable(err error) error {
+	return fmt.Errorf("%w: make it readable, or leave it out with --exclude", err)
 }

@@ -54,11 +54,20 @@ func (n Name) IsModel() bool { return n.Stem != "adapter_model" }
 var weightExtensions = []string{
 	".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".distcp", ".gguf", ".onnx", ".onnx_data",
 	".npy", ".npz", ".h5", ".keras", ".msgpack", ".tflite", ".nemo",
+	".hdf5", ".pt2", ".pte", ".sft", ".ggml", ".llamafile", ".ot", ".pdparams", ".engine", ".neff",
 }
 
 // IsWeights reports whether a file is named as weights are.
 func IsWeights(name string) bool {
 	return slices.Contains(weightExtensions, path.Ext(name)) && !isHidden(name)
+}
+
+var modelPart = regexp.MustCompile(`\.(onnx\.data|pth\.tar|data-\d+-of-\d+|part\d+of\d+)$|(^|/)((ndarray|tensor)-cache\.json|manifest\.ocdbt)$`)
+
+// IsModelFile reports whether a file is named as weights, a piece of them or their index are.
+func IsModelFile(name string) bool {
+	_, forLoaders := ParseName(name)
+	return forLoaders || IsWeights(name) || modelPart.MatchString(name)
 }
 
 // isHidden covers the "._NAME" that macOS leaves beside each file that it copies.

@@ -1,0 +1,60 @@
+package move_test
+
+import (
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"tensorfs/store"
+	. "tensorfs/store/internal/modeltest"
+	. "tensorfs/store/internal/storetest"
+)
+
+func wantHeld(t *testing.T, s *store.Store, want bool) store.Proof {
+	t.Helper()
+	proof := Must(s.DiffPath(t.Context(), "m", "m", store.DiffOptions{}))
+	if proof.Held != want {
+		t.Fatalf("%+v", proof)
+	}
+	return proof
+}
+
+func TestOddEntriesAreProvedAndMoved(t *testing.T) {
+	s := start(t, Files{"m/f": []byte("f")}, map[string]string{"m/log": "../later"})
+	Check(t, syscall.Mkfifo("m/pipe", 0o600))
+	Must(s.Add(t.Context(), "m", store.AddOptions{}))
+	if notices := wantHeld(t, s, true).Notices; len(notices) != 1 || !strings.Contains(notices[0], "pipe will not come back") {
+		t.Errorf("%q", notices)
+	}
+
+	Files{"later": []byte("the link now has bytes")}.WriteTo(t, ".")
+	wantHeld(t, s, false)
+	Check(t, os.Remove("later"))
+	Check(t, os.Symlink("gone", "m/new"))
+	wantHeld(t, s, false)
+
+	moved := Must(s.Move(t.Context(), "m", store.AddOptions{}))
+	wantLeft(t, "m/pipe")
+	if again := Must(s.Move(t.Context(), "m", store.AddOptions{})); again.Snapshot != moved.Snapshot {
+		t.Errorf("%+v", again)
+	}
+}
+
+func TestAFollowedDirectoryIsProvedAndStays(t *testing.T) {
+	s := start(t, Files{"m/f": []byte("f"), "disk/sub/g": []byte("g")}, map[string]string{"m/far": "../disk/", "disk/latest": "sub"})
+	Check(t, os.Mkdir("disk/empty", 0o700))
+	options := store.AddOptions{FollowLinks: true}
+	Must(s.Add(t.Context(), "m", options))
+	wantHeld(t, s, true)
+	Files{"disk/sub/g": []byte("G")}.WriteTo(t, ".")
+	wantHeld(t, s, false)
+
+	moved := Must(s.Move(t.Context(), "m", options))
+	wantLeft(t, "disk/latest", "disk/sub/g")
+	Must(os.Stat("disk/empty"))
+	WantFiles(t, s, "m", Files{"f": []byte("f"), "far/sub/g": []byte("G")})
+	if len(moved.Notices) != 1 || !strings.HasSuffix(moved.Notices[0], "/disk is the target of a link, and stays") {
+		t.Errorf("%q", moved.Notices)
+	}
+}
