@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"iter"
 
 	"tensorfs/store/internal/hubcache"
 	"tensorfs/store/internal/ingest"
@@ -17,6 +18,8 @@ type (
 	Added = ingest.Added
 	// Imported is the result of AddHubCache: what was Added and what Skipped.
 	Imported = ingest.Imported
+	// PathError is the Err that AddEach or MoveEach had with one Path.
+	PathError = ingest.PathError
 
 	// Moved is the result of Move: what was Added, and what Deleted.
 	Moved = move.Moved
@@ -33,6 +36,12 @@ var ErrNotProved = move.ErrNotProved
 // It refuses a damaged model with ErrRefused.
 func (s *Store) Add(ctx context.Context, path string, options AddOptions) (Added, error) {
 	return ingest.Add(ctx, s.repo.Until(ctx), s.shown, path, options)
+}
+
+// AddEach adds each path as a model named PARENT/DIR, the steps of a run in the
+// order of their numbers, and yields each result. It goes on after a PathError.
+func (s *Store) AddEach(ctx context.Context, paths []string, options AddOptions) iter.Seq2[Added, error] {
+	return ingest.AddEach(ctx, s.repo.Until(ctx), s.shown, paths, options)
 }
 
 // IsHubCache reports whether path is a Hugging Face cache, the directory above
@@ -55,6 +64,11 @@ func (s *Store) AddHubCache(ctx context.Context, path string, options AddOptions
 // With DryRun it proves and deletes nothing.
 func (s *Store) Move(ctx context.Context, path string, options AddOptions) (Moved, error) {
 	return move.Mover{Repo: s.repo, Shown: s.shown, Options: options}.Path(ctx, path)
+}
+
+// MoveEach is AddEach, and deletes each path as Move does before it adds the next.
+func (s *Store) MoveEach(ctx context.Context, paths []string, options AddOptions) iter.Seq2[Moved, error] {
+	return move.Mover{Repo: s.repo, Shown: s.shown, Options: options}.Each(ctx, paths)
 }
 
 // MoveHubCache is AddHubCache, and deletes each model from the cache before it

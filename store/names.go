@@ -11,6 +11,14 @@ func (s *Store) Tag(ref, name string) (tagged Version, err error) {
 	return naming.Tag(s.repo, ref, name)
 }
 
+// Renamed is a name that Rename has changed From one To another.
+type Renamed = naming.Renamed
+
+// Rename gives a name, or all names under a prefix, new ones in one step. They
+// keep their histories. A name goes under a to that ends in a slash, as a file
+// goes into a directory. If any new name exists, nothing is renamed.
+func (s *Store) Rename(from, to string) ([]Renamed, error) { return naming.Rename(s.repo, from, to) }
+
 // RemoveOptions adjusts Remove and Prune.
 type RemoveOptions struct {
 	// DryRun only reports what would be removed.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -13,22 +14,36 @@ import (
 
 func (a *app) add() *cobra.Command {
 	var options store.AddOptions
-	var move bool
+	var move, each bool
 	command := &cobra.Command{
-		Use:   "add PATH [NAME]",
+		Use:   "add PATH [NAME] | add --each PATH...",
 		Short: "Store a model directory, one file, or a Hugging Face cache",
 		Long: `Store a model directory, one file, or a Hugging Face cache.
 
 NAME defaults to the last element of PATH. Adding to a name again makes a new
-version. Each model of a cache keeps its own name.
+version. Each model of a cache keeps its own name. With --each, every PATH is
+a model of its own, named PARENT/DIR.
 
 With --move it then proves that the store holds the files, and deletes them.`,
-		Args:              cobra.RangeArgs(1, 2),
-		ValidArgsFunction: a.complete(pathArg, nameArg),
+		Args: func(command *cobra.Command, args []string) error {
+			if len(args) > 2 && !each {
+				return errors.New("add takes one path and a name: to add each path as its own model, use --each")
+			}
+			return cobra.MinimumNArgs(1)(command, args)
+		},
+		ValidArgsFunction: func(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+			if each {
+				return nil, cobra.ShellCompDirectiveDefault
+			}
+			return a.complete(pathArg, nameArg)(command, args, typed)
+		},
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
+			if each {
+				return a.addEach(ctx, s, args, options, move)
+			}
 			if len(args) == 2 {
-				if err := store.CheckName(args[1]); err != nil {
-					return usageError{err}
+				if err := checkNameArgument(args[0], args[1], move); err != nil {
+					return err
 				}
 				options.Name = args[1]
 			}
@@ -38,6 +53,7 @@ With --move it then proves that the store holds the files, and deletes them.`,
 			return a.addPath(ctx, s, args[0], options)
 		}),
 	}
+	command.Flags().BoolVar(&each, "each", false, "add every PATH as its own model, named PARENT/DIR")
 	command.Flags().StringVar(&options.Base, "base", "", "store differences from `REF` (default: each tensor finds its own base)")
 	command.Flags().StringArrayVar(&options.Exclude, "exclude", nil, "leave out what matches `GLOB`; may be repeated")
 	command.Flags().BoolVar(&options.FollowLinks, "follow-links", false, "store a directory outside PATH in the place of the link to it")
@@ -83,14 +99,24 @@ func (a *app) reportImport(imported store.Imported, dryRun bool) error {
 }
 
 func printCacheAdded(imported store.Imported, dryRun bool) {
-	var bytes, stored int64
 	for _, added := range imported.Added {
 		printAdded(added, dryRun)
-		bytes, stored = bytes+added.Size, stored+added.Stored
 	}
 	if dryRun {
-		say("in all: %s, %s to store (%s), %s saved", size(bytes), size(stored), percent(stored, bytes), size(bytes-stored))
+		printTotal(imported.Added, dryRun)
 	}
+}
+
+func printTotal(all []store.Added, dryRun bool) {
+	var bytes, stored int64
+	for _, added := range all {
+		bytes, stored = bytes+added.Size, stored+added.Stored
+	}
+	verb := "newly stored"
+	if dryRun {
+		verb = "to store"
+	}
+	say("in all: %s, %s %s (%s), %s saved", size(bytes), size(stored), verb, percent(stored, bytes), size(bytes-stored))
 }
 
 func printAdded(added store.Added, dryRun bool) {

@@ -62,7 +62,7 @@ func run() int {
 	root.AddCommand(a.folderCommands()...)
 	root.AddCommand(
 		a.add(), a.mount(), a.unmount(), a.ls(), a.log(), a.inspect(), a.diff(), a.du(), a.export(),
-		a.tag(), a.rm(), a.warm(), a.gc(), a.verify(), a.reindex(), a.upgrade(),
+		a.tag(), a.mv(), a.rm(), a.warm(), a.gc(), a.verify(), a.reindex(), a.upgrade(),
 		a.push(), a.pull(), a.serve(), a.neuron(), a.workload(),
 	)
 	command, err := root.ExecuteC()
@@ -76,13 +76,15 @@ func run() int {
 		return wrongUsage
 	case errors.Is(err, context.Canceled):
 		warn("interrupted")
-	case errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT):
+	case isFull(err):
 		warn(err.Error() + ": make room, in a store with `tensorfs rm` and `tensorfs gc`")
 	case !errors.Is(err, errReported):
 		warnError(err)
 	}
 	return failed
 }
+
+func isFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
 
 // withStore makes the body of a command. Ctrl-C ends its context and its waits for locks, and a second one the process.
 func (a *app) withStore(body func(ctx context.Context, s *store.Store, args []string) error) func(*cobra.Command, []string) error {

@@ -45,6 +45,8 @@ var commands = []command{
 		target := w.anyName()
 		return &step{args: []string{"tag", name, target}, after: w.now.with(target, current)}
 	})},
+	{"mv", 2, planRename},
+	{"add --each", 1, planEach},
 	{"rm", 3, withModel(func(w *world, name string, _ int) *step {
 		return &step{args: []string{"rm", name}, after: w.now.without(name)}
 	})},
@@ -93,6 +95,39 @@ func withModel(plan func(w *world, name string, current int) *step) func(*world)
 		name := names[w.random.IntN(len(names))]
 		return plan(w, name, w.now[name][len(w.now[name])-1])
 	}
+}
+
+// planRename moves all names of the run aside, or back once it has no others.
+func planRename(w *world) *step {
+	from, to := "run/", "aside/"
+	if len(w.keys(to)) > 0 {
+		from, to = to, from
+	}
+	after := w.now.without(w.keys(from)...)
+	for _, name := range w.keys(from) {
+		target := to + strings.TrimPrefix(name, from)
+		if after[target] != nil {
+			return &step{args: []string{"rm", "aside/", "--keep-last", "0"}, after: w.now.without(w.keys("aside/")...)}
+		}
+		after[target] = w.now[name]
+	}
+	if after.equal(w.now) {
+		return nil
+	}
+	return &step{args: []string{"mv", from, to}, after: after}
+}
+
+func planEach(w *world) *step {
+	args, after := []string{"add", "--each"}, w.now
+	for _, name := range []string{"each/1", "each/2"} {
+		if len(w.now[name]) > 0 { // it came from another scratch directory
+			return &step{args: []string{"rm", name}, after: w.now.without(name)}
+		}
+		version := w.random.IntN(len(w.originals))
+		args = append(args, w.originals[version].files.Write(w.t, filepath.Join(w.scratch, name)))
+		after = after.with(name, version)
+	}
+	return &step{args: args, after: after, piecemeal: true}
 }
 
 func planGC(w *world) *step {

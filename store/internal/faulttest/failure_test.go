@@ -28,6 +28,7 @@ var scenarios = []scenario{
 	{"item", []string{"add other a"}, "item cache k", "a=other", "a=other @k=cache"},
 	{"rm", []string{"add half a", "add other b"}, "rm a", "a=half b=other", "b=other"},
 	{"tag", []string{"add other a"}, "tag a b", "a=other", "a=other b=other"},
+	{"mv", []string{"add half a", "add other a"}, "mv a b", "a=half,other", "b=half,other"},
 	{"gc that deletes", []string{"add other b", "add half a", "rm a"}, "gc", "b=other", "b=other"},
 	{"gc that rewrites", []string{"add base a", "add half b", "rm a"}, "gc", "b=half", "b=half"},
 	{"gc that moves a base", []string{"add base a", "add tuned b", "rm a"}, "gc", "b=tuned", "b=tuned"},
@@ -41,7 +42,8 @@ var scenarios = []scenario{
 func (s scenario) finish(w World, hook disk.Hook) bool {
 	w.T.Helper()
 	err := w.Try(hook, s.command)
-	if err != nil && (!strings.HasPrefix(s.command, "rm ") || !errors.Is(err, blobs.ErrNotFound)) {
+	takesName := strings.HasPrefix(s.command, "rm ") || strings.HasPrefix(s.command, "mv ")
+	if err != nil && (!takesName || !errors.Is(err, blobs.ErrNotFound)) {
 		w.T.Fatalf("a second try of %q: %v", s.command, err)
 	}
 	return err == nil

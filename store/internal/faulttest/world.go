@@ -63,7 +63,7 @@ func (w World) With(hook disk.Hook, fn func(*repo.Repo) error) error {
 	return fn(r)
 }
 
-// Try runs a command: add TREE NAME, item TREE KEY, tag REF NAME, rm NAME, gc, reindex, repair or raise.
+// Try runs a command: add TREE NAME, item TREE KEY, tag REF NAME, mv OLD NEW, rm NAME, gc, reindex, repair or raise.
 // The commands lower and spoil give the store format 1, and two faults in each pack.
 func (w World) Try(hook disk.Hook, command string) error {
 	return w.With(hook, func(r *repo.Repo) (err error) {
@@ -74,6 +74,8 @@ func (w World) Try(hook disk.Hook, command string) error {
 			err = w.setItem(r, words[1], words[2])
 		case "tag":
 			_, err = naming.Tag(r, words[1], words[2])
+		case "mv":
+			_, err = naming.Rename(r, words[1], words[2])
 		case "rm":
 			_, err = naming.Remove(r, words[1], false)
 		case "gc":

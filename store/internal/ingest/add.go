@@ -39,6 +39,9 @@ type Options struct {
 	// DryRun gives the result that the add would, and writes nothing.
 	DryRun   bool
 	Progress progress.Func
+
+	// withParent makes the default name the path's last two elements.
+	withParent bool
 }
 
 // Walk returns how an add to the store in dir walks its path.
@@ -64,9 +67,17 @@ type Added struct {
 // Add stores a directory, or one file, as the current version of a name.
 // options.Base is looked up in shown.
 func Add(ctx context.Context, r *repo.Repo, shown catalog.Catalog, path string, options Options) (Added, error) {
-	origin, err := filepath.Abs(path)
+	a, err := pathAdder(r, shown, path, options)
 	if err != nil {
 		return Added{}, err
+	}
+	return a.runAlone(ctx)
+}
+
+func pathAdder(r *repo.Repo, shown catalog.Catalog, path string, options Options) (*adder, error) {
+	origin, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
 	}
 	a := &adder{repo: r, shown: shown, options: options, path: path, name: NameFor(origin, options)}
 	a.mayReplace = func(was journal.Version) error {
@@ -83,11 +94,16 @@ func Add(ctx context.Context, r *repo.Repo, shown catalog.Catalog, path string, 
 		version.Source, version.Commit = origin, hubcache.CommitOf(origin)
 		return before.Next(version), err
 	}
-	return a.runAlone(ctx)
+	return a, nil
 }
 
 // NameFor returns the name that Add gives to an absolute path.
-func NameFor(path string, options Options) string { return cmp.Or(options.Name, filepath.Base(path)) }
+func NameFor(path string, options Options) string {
+	if parent := filepath.Base(filepath.Dir(path)); options.withParent && parent != "/" {
+		return parent + "/" + filepath.Base(path)
+	}
+	return cmp.Or(options.Name, filepath.Base(path))
+}
 
 func samePath(a, b string) bool {
 	realA, errA := filepath.EvalSymlinks(a)

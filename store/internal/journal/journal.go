@@ -48,6 +48,8 @@ type NameChange struct {
 	// Add replaces any version with the same counter and snapshot.
 	Add   []Version `json:"add,omitempty"`
 	Times Times     `json:"times"`
+	// AddedIn is set by a rename, to the record that last added to the old name.
+	AddedIn uint64 `json:"added_in,omitempty"`
 }
 
 // Version is one state of a name.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
 	"slices"
@@ -57,6 +58,24 @@ func (m Mover) Path(ctx context.Context, path string) (moved Moved, err error) {
 		return err
 	})
 	return moved, withCureForMark(err, path)
+}
+
+// Each moves each path as a model of its own, so the disk needs room for only one at a time.
+func (m Mover) Each(ctx context.Context, paths []string) iter.Seq2[Moved, error] {
+	if m.Options.DryRun {
+		return func(yield func(Moved, error) bool) {
+			for added, err := range ingest.AddEach(ctx, m.Repo, m.Shown, paths, m.Options) {
+				if !yield(Moved{Added: added}, err) {
+					return
+				}
+			}
+		}
+	}
+	return ingest.Each(paths, m.Options, func(path string, options ingest.Options) (Moved, error) {
+		one := m
+		one.Options = options
+		return one.Path(ctx, path)
+	})
 }
 
 // prepare refuses a link to a directory, and puts back what an interrupted move left aside.

@@ -1,4 +1,4 @@
-// Package naming changes what names show: it adds versions to them, tags and removes.
+// Package naming changes what names show: it adds versions to them, tags, renames and removes.
 package naming
 
 import (
@@ -32,4 +32,3 @@ func Check(name string) error {
 	}
 	return nil
 }
-

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -64,27 +63,10 @@ func AllButLast(index tables.Reader, prefix string, keep int) (versions []catalo
 	return versions, nil
 }
 
-var numbers = regexp.MustCompile(`[0-9]+`)
-
-// sortRun orders names by when they were last added to. But names that differ
-// only in their numbers go by those, since a shell's glob adds step-1000 before step-200.
+// sortRun orders names by when they were last added to, and the steps of a run by their numbers.
 func sortRun(run []tables.History) {
 	slices.SortFunc(run, func(a, b tables.History) int { return cmp.Compare(a.Record, b.Record) })
-	padded := func(h tables.History) string {
-		return numbers.ReplaceAllStringFunc(h.Name, func(n string) string { return strings.Repeat("0", maxSegmentLength-len(n)) + n })
-	}
-	byNumbers := func(a, b tables.History) int { return strings.Compare(padded(a), padded(b)) }
-	series := map[string][]tables.History{}
-	for _, h := range slices.SortedStableFunc(slices.Values(run), byNumbers) {
-		pattern := numbers.ReplaceAllString(h.Name, "0")
-		series[pattern] = append(series[pattern], h)
-	}
-	// Each series keeps its places in time, and fills them in the order of its numbers.
-	for i, h := range run {
-		pattern := numbers.ReplaceAllString(h.Name, "0")
-		run[i] = series[pattern][0]
-		series[pattern] = series[pattern][1:]
-	}
+	SortSteps(run, func(h tables.History) string { return h.Name })
 }
 
 // remove removes, in one step, the versions that choose returns grouped by name.

@@ -1,6 +1,7 @@
 package tables
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -32,6 +33,11 @@ func (r Reader) History(name string) (History, error) {
 // HistoryToChange is History for one who will add to it. It fails with
 // ErrNested if the name is new and cannot be made.
 func (r Reader) HistoryToChange(name string) (History, error) {
+	return r.HistoryToChangeWithout(name, nil)
+}
+
+// HistoryToChangeWithout is HistoryToChange for a record that removes the names in leaving.
+func (r Reader) HistoryToChangeWithout(name string, leaving map[string]bool) (History, error) {
 	return lookUp(r, func(tx *index.Tx) (History, error) {
 		h, err := readHistory(tx, name)
 		if err != nil {
@@ -41,11 +47,11 @@ func (r Reader) HistoryToChange(name string) (History, error) {
 		if err != nil || len(h.Versions) > 0 {
 			return h, err
 		}
-		return h, checkNesting(tx, name)
+		return h, checkNesting(tx, name, leaving)
 	})
 }
 
-func checkNesting(tx *index.Tx, name string) error {
+func checkNesting(tx *index.Tx, name string, leaving map[string]bool) error {
 	nested := func(other string) error { return fmt.Errorf("%q and the existing %q %w", name, other, ErrNested) }
 	for i, r := range name {
 		if r != '/' {
@@ -55,13 +61,15 @@ func checkNesting(tx *index.Tx, name string) error {
 		if err != nil {
 			return err
 		}
-		if above != nil {
+		if above != nil && !leaving[name[:i]] {
 			return nested(name[:i])
 		}
 	}
-	below, err := tx.Scan(nameTable, []byte(name+"/"), nil, 1)
-	if len(below) > 0 {
-		return nested(string(below[0].Key))
+	below, err := tx.Scan(nameTable, []byte(name+"/"), nil, len(leaving)+1)
+	for _, row := range below {
+		if !leaving[string(row.Key)] {
+			return nested(string(row.Key))
+		}
 	}
 	return err
 }
@@ -113,7 +121,7 @@ func applyNameChange(tx *index.Tx, change journal.NameChange, record uint64) err
 	}
 	after := before.After(change)
 	if len(after.Versions) > len(before.Versions) {
-		after.Record = record
+		after.Record = cmp.Or(change.AddedIn, record)
 	}
 	if highest := before.Current().Counter; highest > after.Current().Counter {
 		if err := raiseTo(tx, metaTable, removedKey(change.Name), highest); err != nil {
