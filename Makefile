@@ -16,11 +16,17 @@ PACKAGES = $(filter-out tensorfs/integration/compat,$(shell go list ./...))
 # Without this, every process that has the race detector sleeps for a second as it ends.
 export GORACE += atexit_sleep_ms=0
 
-.PHONY: build test race compat purego example cross lint lint-go lint-python interop bench venv
+.PHONY: build dist test race compat purego example cross lint lint-go lint-python interop bench venv
 .PHONY: soak soak-go soak-kills soak-race soak-interop
 
 build:
 	CGO_ENABLED=0 go build -o bin/tensorfs ./cmd/tensorfs
+
+# CI empties DIST_FLAGS, so that it need not compile every package once more.
+ARCHES = amd64 arm64
+DIST_FLAGS = -trimpath
+dist:
+	GOFLAGS="$(GOFLAGS) $(DIST_FLAGS)" cmd/tensorfs/dist/build $(ARCHES)
 
 # Go's test cache cannot see the binary that the integration tests build.
 test:

@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -43,19 +42,15 @@ type app struct {
 
 func main() { os.Exit(run()) }
 
-func run() int {
-	slog.SetDefault(slog.New(notices{}))
-	a := &app{}
+func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "tensorfs",
 		Short: "Keep every tensor once, and mount models as plain directories",
 		Example: "  tensorfs add ./llama\n" +
 			"  tensorfs mount ~/mnt --daemon\n" +
 			"  ls ~/mnt/models/llama",
+		Version:      describeBuild(),
 		SilenceUsage: true, SilenceErrors: true,
-	}
-	if info, ok := debug.ReadBuildInfo(); ok {
-		root.Version = info.Main.Version
 	}
 	root.PersistentFlags().StringVar(&a.storeDir, "store", "", "the store's `DIR` (default $TENSORFS_STORE, else $XDG_DATA_HOME/tensorfs)")
 	cobra.EnableCommandSorting = false
@@ -65,7 +60,15 @@ func run() int {
 		a.tag(), a.mv(), a.rm(), a.warm(), a.gc(), a.verify(), a.reindex(), a.upgrade(),
 		a.push(), a.pull(), a.serve(), a.neuron(), a.workload(),
 	)
-	command, err := root.ExecuteC()
+	root.AddCommand(a.man())
+	explain(root)
+	return root
+}
+
+func run() int {
+	slog.SetDefault(slog.New(notices{}))
+	a := &app{}
+	command, err := a.root().ExecuteC()
 	_, misused := errors.AsType[usageError](err)
 	switch {
 	case err == nil:

@@ -26,10 +26,12 @@ func spellings(s *harness.Store, command ...string) []string {
 			}
 		}
 	}
-	_, commands, _ := strings.Cut(help, "\nAvailable Commands:")
-	commands, _, _ = strings.Cut(commands, "\n\n")
+	_, commands, _ := strings.Cut(help, "\nUsage:")
+	commands, _, _ = strings.Cut(commands, "\nFlags:")
 	for _, match := range commandInHelp.FindAllStringSubmatch(commands, -1) {
-		found = append(found, spellings(s, append(slices.Clone(command), match[1])...)...)
+		if match[1] != "tensorfs" { // a line of usage, or an example
+			found = append(found, spellings(s, append(slices.Clone(command), match[1])...)...)
+		}
 	}
 	return found
 }
