@@ -35,8 +35,9 @@ test:
 race:
 	go test -count=1 -race -timeout 40m $(PACKAGES)
 
+# A check that is skipped would pass for a promise kept, and with CI set a skip fails.
 compat:
-	go test -count=1 -timeout 30m ./integration/compat
+	CI=true go test -count=1 -timeout 30m ./integration/compat
 
 # The portable kernels are what arm64 runs.
 purego:
