@@ -43,7 +43,11 @@ them. Other machines may push, pull and mount meanwhile.`,
 				if options.DryRun {
 					verb = "would free"
 				}
-				say("%s %s (%s deleted, %d rewritten)", verb, size(result.Freed), count(result.Deleted, "pack"), result.Rewritten)
+				reencoded := ""
+				if result.Reencoded > 0 {
+					reencoded = ", " + count(result.Reencoded, "chunk") + " encoded anew"
+				}
+				say("%s %s (%s deleted, %d rewritten%s)", verb, size(result.Freed), count(result.Deleted, "pack"), result.Rewritten, reencoded)
 			}))
 		}),
 	}

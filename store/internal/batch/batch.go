@@ -33,6 +33,8 @@ type Batch struct {
 	// rehearsal is set, in the place of those three, if the batch writes nothing.
 	rehearsal *rehearsal
 
+	needsFormat2 atomic.Bool
+
 	// gate is shared while objects are put, and exclusive while packs move.
 	gate sync.RWMutex
 	// mending keeps two goroutines from rewriting one pack.
@@ -106,6 +108,11 @@ func (b *Batch) Commit(plan func(*journal.Record) error) error {
 	}
 	if err := b.fail(b.writer.Seal()); err != nil {
 		return err
+	}
+	if b.needsFormat2.Load() {
+		if err := b.fail(b.repo.Raise(2)); err != nil {
+			return err
+		}
 	}
 	err := b.repo.Commit(func(record *journal.Record) error {
 		if err := plan(record); err != nil {
@@ -205,6 +212,9 @@ func (b *Batch) Write(header pack.Header, encoded []byte) error {
 		return err
 	}
 	b.Stored.Add(size)
+	if !header.IsFormat1() {
+		b.needsFormat2.Store(true)
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.staged[header.Key] = location

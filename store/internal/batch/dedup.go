@@ -2,12 +2,14 @@ package batch
 
 import (
 	"errors"
+	"slices"
 
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/buffer"
 	"tensorfs/store/internal/codec"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/tables"
 )
 
 // copyState is what the store has of an object that is about to be written.
@@ -16,8 +18,8 @@ type copyState int
 const (
 	absent copyState = iota
 	sound
-	// needsFullCopy is an object that is damaged, or is a delta where others
-	// need a base. The cure for both is a copy that is no delta.
+	// needsFullCopy is an object that is damaged, or too deep for the deltas
+	// that lean on it. The cure for both is a copy that is no delta.
 	needsFullCopy
 )
 
@@ -25,12 +27,13 @@ const (
 // delete originals once add succeeds. That is also what heals.
 func (b *Batch) examine(key object.Key, raw []byte) (copyState, error) {
 	held, err := b.repo.Indexed.Copy(key)
-	switch {
-	case err != nil:
+	if err != nil {
 		return absent, err
-	case held.HasDeltas && !blobs.CanBeBase(held.Location):
-		return needsFullCopy, nil
-	case held.Location.IsZero():
+	}
+	if fails, err := b.failsItsDeltas(key, held); fails || err != nil {
+		return needsFullCopy, err
+	}
+	if held.Location.IsZero() {
 		return absent, nil
 	}
 	at := blobs.PlaceOf(held.Location)
@@ -47,6 +50,17 @@ func (b *Batch) examine(key object.Key, raw []byte) (copyState, error) {
 		b.Healed.Add(1)
 	}
 	return needsFullCopy, nil
+}
+
+// failsItsDeltas reports whether other chunks lean on key, and the held copy is missing or too deep for them.
+func (b *Batch) failsItsDeltas(key object.Key, held tables.Copy) (bool, error) {
+	if !held.HasDeltas || !held.Location.IsZero() && !held.Location.IsDelta() {
+		return false, nil
+	}
+	dependents, err := blobs.Dependents(b.repo.Indexed, key, 0)
+	return slices.ContainsFunc(dependents, func(d pack.Entry) bool {
+		return held.Location.IsZero() || d.Depth <= held.Location.Depth
+	}), err
 }
 
 // mend reports whether parity has cured the held copy of raw. If it has not, a new copy will.
@@ -81,9 +95,9 @@ func (b *Batch) claimAndExamine(key object.Key, raw []byte) (copyState, error) {
 	return b.examine(key, raw)
 }
 
-// PutChunk stores raw unless it is held. If need be it asks findSimilar for the
-// ID of a chunk to make a delta against; a zero one means none.
-func (b *Batch) PutChunk(raw []byte, hint codec.Hint, findSimilar func() (object.ID, error)) (object.ID, error) {
+// PutChunk stores raw unless it is held. If need be it asks findSimilar for
+// what may predict it: a chunk of its type, a cast of others, or nothing.
+func (b *Batch) PutChunk(raw []byte, hint codec.Hint, findSimilar func() (pack.Delta, error)) (object.ID, error) {
 	key := object.KeyOf(object.KindChunk, raw)
 	return key.ID, b.putting(func() error {
 		state, err := b.claimAndExamine(key, raw)
@@ -94,7 +108,7 @@ func (b *Batch) PutChunk(raw []byte, hint codec.Hint, findSimilar func() (object
 			b.Held.Add(int64(len(raw)))
 			return nil
 		}
-		var similar object.ID
+		var similar pack.Delta
 		if state == absent {
 			if similar, err = findSimilar(); err != nil {
 				return err
@@ -102,12 +116,22 @@ func (b *Batch) PutChunk(raw []byte, hint codec.Hint, findSimilar func() (object
 		}
 		space := buffer.Borrow(0)
 		defer buffer.Return(space)
-		header, encoded, err := b.Reader().Encode(*space, key, raw, hint, similar)
+		header, encoded, err := b.encode(*space, blobs.Chunk{Key: key, Raw: raw, Hint: hint}, similar)
 		if err != nil {
 			return err
 		}
 		return b.Write(header, encoded)
 	})
+}
+
+func (b *Batch) encode(dst []byte, chunk blobs.Chunk, similar pack.Delta) (pack.Header, []byte, error) {
+	switch {
+	case !similar.IsDelta():
+		return chunk.Alone(dst)
+	case similar.Cast != codec.NoCast:
+		return b.Reader().EncodeAgainst(dst, chunk, similar)
+	}
+	return b.Reader().EncodeNear(dst, chunk, object.ChunkKey(similar.Base), b.repo.Indexed)
 }
 
 // PutObject stores a span, snapshot or layout unless it is held.
@@ -165,32 +189,32 @@ func (b *Batch) writeFetched(entry pack.Entry, encoded, raw []byte) error {
 	return b.Write(header, encoded)
 }
 
-// SimilarSpan returns the span that shares most keys with sketch, and of those
-// the newest, or a zero ID. Its cost does not depend on the size of the store.
-func (b *Batch) SimilarSpan(sketch []uint64) (object.ID, error) {
-	const candidatesPerKey = 4
-	var candidates []object.ID
+// SimilarSpans returns the spans that share keys with sketch: those that share
+// most first, and of those the newest. It looks at no more than perKey for each
+// key, so its cost does not depend on the size of the store.
+func (b *Batch) SimilarSpans(sketch []uint64, perKey int) ([]object.ID, error) {
+	if len(sketch) == 0 {
+		return nil, nil
+	}
+	var found []object.ID
 	b.mu.Lock()
 	for _, key := range sketch {
 		if id, ok := b.sketches[key]; ok {
-			candidates = append(candidates, id)
+			found = append(found, id)
 		}
 	}
 	b.mu.Unlock()
-	indexed, err := b.repo.Indexed.Similar(sketch, candidatesPerKey)
+	indexed, err := b.repo.Indexed.Similar(sketch, perKey)
 	if err != nil {
-		return object.ID{}, err
+		return nil, err
 	}
-	candidates = append(candidates, indexed...)
 	votes := map[object.ID]int{}
-	for _, id := range candidates {
-		votes[id]++
-	}
-	var best object.ID
-	for _, id := range candidates {
-		if votes[id] > votes[best] {
-			best = id
+	var spans []object.ID
+	for _, id := range append(found, indexed...) {
+		if votes[id]++; votes[id] == 1 {
+			spans = append(spans, id)
 		}
 	}
-	return best, nil
+	slices.SortStableFunc(spans, func(a, b object.ID) int { return votes[b] - votes[a] })
+	return spans, nil
 }

@@ -31,22 +31,20 @@ func Rehearse(r *repo.Repo, reread func(dst []byte, chunk object.ID) ([]byte, er
 }
 
 func (r *rehearsal) add(header pack.Header, encoded []byte) (pack.Location, int64, error) {
-	location := pack.Location{Pack: nowhere, Length: int64(len(encoded)), Base: header.Base}
+	location := pack.Location{Pack: nowhere, Length: int64(len(encoded)), Delta: header.Delta}
 	return location, header.Size() + location.Length, nil
 }
 
 // load is a blobs.Reader's Unwritten.
-func (r *rehearsal) load(dst []byte, key object.Key, at blobs.Place) (raw []byte, ok bool, err error) {
-	if at.Pack != nowhere {
-		return nil, false, nil
-	}
+func (r *rehearsal) load(dst []byte, key object.Key) ([]byte, error) {
 	if kept, ok := r.small.Load(key); ok {
-		return append(dst, kept.([]byte)...), true, nil
+		return append(dst, kept.([]byte)...), nil
 	}
-	if raw, err = r.reread(dst, key.ID); err != nil {
-		return nil, true, blobs.Damaged(key, err)
+	raw, err := r.reread(dst, key.ID)
+	if err != nil {
+		return nil, blobs.Damaged(key, err)
 	}
-	return raw, true, nil
+	return raw, nil
 }
 
 // commit lets plan say what it would do.

@@ -3,66 +3,96 @@ package blobs
 import (
 	"errors"
 
-	"tensorfs/store/internal/buffer"
 	"tensorfs/store/internal/codec"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/tables"
 )
 
-// The rule: a delta has one base, which is a chunk of its own size and no delta.
+// The rule: each copy of a chunk records a depth, and is decoded only from
+// copies of its bases that record a smaller one. So no chain is a cycle, and none
+// has more than MaxDepth+1 encodings, whichever copies an index has come to name.
+// An index never replaces a copy with a deeper one, so a chain that works goes on working.
 
 // MaxDepth is the greatest Depth.
-const MaxDepth = 1
+const MaxDepth = 3
 
-// Depth is how many other copies must be decoded before the one at location.
-// Writing the shallower copies first puts every base before its deltas.
-func Depth(location pack.Location) int {
-	if location.IsDelta() {
-		return 1
+// Depth is 0 for a copy that stands alone. Writing the shallower copies first puts every base before its deltas.
+func Depth(location pack.Location) int { return int(location.Depth) }
+
+// BasesOf returns the chunks that a copy leans on.
+func BasesOf(d pack.Delta) []object.Key {
+	switch {
+	case !d.IsDelta():
+		return nil
+	case d.Second.IsZero():
+		return []object.Key{object.ChunkKey(d.Base)}
 	}
-	return 0
+	return []object.Key{object.ChunkKey(d.Base), object.ChunkKey(d.Second)}
 }
 
-// IsFormat1 reports whether the copy at location has an encoding that format 1 knows.
-func IsFormat1(pack.Location) bool { return true }
-
-// CanBeBase reports whether deltas may lean on the copy at location.
-func CanBeBase(location pack.Location) bool { return !location.IsZero() && Depth(location) < MaxDepth }
-
-// BaseOf returns the chunk that the copy at location leans on, if any.
+// BaseOf is BasesOf for a copy that is no cast.
 func BaseOf(location pack.Location) (base object.Key, isDelta bool) {
 	return object.ChunkKey(location.Base), location.IsDelta()
 }
 
-// basePiece returns the base of a chunk that is stored at location as a delta.
-func basePiece(chunk object.Piece, location pack.Location) object.Piece {
-	return object.Piece{ID: location.Base, Size: chunk.Size}
+// DeltaFrom returns how chunk i of a tensor is predicted from the chunks of
+// another. It is zero if the other is too short, and has no depth yet.
+func DeltaFrom(other object.Span, cast codec.Cast, i int) pack.Delta {
+	start := cast.SourceSize(int64(i) * object.ChunkSize)
+	first := int(start / object.ChunkSize)
+	if first >= len(other) {
+		return pack.Delta{}
+	}
+	d := pack.Delta{Base: other[first].ID, Cast: cast}
+	if cast.Widens() {
+		d.Skip, d.BaseSize = uint32(start%object.ChunkSize), uint32(other[first].Size)
+	} else if cast != codec.NoCast && first+1 < len(other) {
+		d.Second = other[first+1].ID
+	}
+	return d
 }
 
-var errNoBase = errors.New("its self-contained form is missing")
+// basePieces returns the bases of a chunk of the given size, with theirs.
+func basePieces(d pack.Delta, size int64) []object.Piece {
+	total := d.Cast.SourceSize(size)
+	switch {
+	case d.Cast.Widens():
+		return []object.Piece{{ID: d.Base, Size: int64(d.BaseSize)}}
+	case d.Second.IsZero():
+		return []object.Piece{{ID: d.Base, Size: total}}
+	}
+	return []object.Piece{{ID: d.Base, Size: object.ChunkSize}, {ID: d.Second, Size: total - object.ChunkSize}}
+}
 
-// Bases finds only the copies that can be a base. That is what ends every chain.
-func (locate Locator) Bases() Locator {
+var errTooDeep = errors.New("the form of it that a delta needs is missing")
+
+// Below finds only the copies whose depth is less than the given one.
+func (locate Locator) Below(depth uint8) Locator {
 	return func(key object.Key) (Place, error) {
 		at, err := locate(key)
-		if err == nil && !CanBeBase(at.Location) {
-			return at, Damaged(key, errNoBase)
+		if err == nil && at.Depth >= min(depth, MaxDepth) {
+			return at, Damaged(key, errTooDeep)
 		}
 		return at, err
 	}
 }
 
+// Bases finds only the copies that stand alone, on which any delta may lean.
+func (locate Locator) Bases() Locator { return locate.Below(1) }
+
 // Chain returns the copies that it takes to decode key: its own last, and each base before its delta.
-func (locate Locator) Chain(key object.Key) ([]pack.Entry, error) {
+func (locate Locator) Chain(key object.Key) (chain []pack.Entry, err error) {
 	at, err := locate(key)
 	if err != nil {
 		return nil, err
 	}
-	var chain []pack.Entry
-	if base, isDelta := BaseOf(at.Location); isDelta {
-		if chain, err = locate.Bases().Chain(base); err != nil {
+	for _, base := range BasesOf(at.Delta) {
+		below, err := locate.Below(at.Depth).Chain(base)
+		if err != nil {
 			return nil, err
 		}
+		chain = append(chain, below...)
 	}
 	return append(chain, pack.NewEntry(key, at.Location)), nil
 }
@@ -76,66 +106,36 @@ func (locate Locator) Has(key object.Key) (bool, error) {
 	return err == nil, err
 }
 
-// Encode appends a chunk's encoding to dst. It is a delta if similar, which may
-// be zero, leads to a sound base and that pays.
-func (r Reader) Encode(dst []byte, key object.Key, raw []byte, hint codec.Hint, similar object.ID) (pack.Header, []byte, error) {
-	header := pack.Header{Key: key}
-	base := buffer.Borrow(len(raw))
-	defer buffer.Return(base)
-	baseID, err := r.readBase(*base, similar)
-	if err != nil {
-		return header, nil, err
-	}
-	if baseID.IsZero() {
-		encoded, err := codec.Encode(dst, key.ID, raw, hint)
-		return header, encoded, err
-	}
-	encoded, isDelta, err := codec.EncodeAgainst(dst, key.ID, raw, hint, *base)
-	if isDelta {
-		header.Base = baseID
-	}
-	return header, encoded, err
-}
-
-// readBase fills dst with the chunk similar or, if that cannot be a base, with
-// its base. It returns the ID of what it read, or a zero one if nothing fits.
-func (r Reader) readBase(dst []byte, similar object.ID) (object.ID, error) {
-	if similar.IsZero() {
-		return object.ID{}, nil
-	}
-	key := object.ChunkKey(similar)
-	at, err := r.Locate(key)
-	if err != nil {
-		return object.ID{}, unlessDamaged(err)
-	}
-	if !CanBeBase(at.Location) {
-		key, _ = BaseOf(at.Location)
-	}
-	base, err := r.Bases().LoadChecked(dst[:0], key)
-	if err != nil || len(base) != len(dst) {
-		return object.ID{}, unlessDamaged(err)
-	}
-	return key.ID, nil
-}
-
-func unlessDamaged(err error) error {
-	if errors.Is(err, ErrDamaged) {
-		return nil
-	}
-	return err
-}
-
-// EncodeAlone encodes a chunk of unknown type without a base, as well as any hint does.
-func EncodeAlone(key object.Key, raw []byte) (pack.Header, []byte, error) {
-	var smallest []byte
-	for _, hint := range []codec.Hint{codec.BF16, codec.F16, codec.F32, codec.Ints} {
-		encoded, err := codec.Encode(nil, key.ID, raw, hint)
+// WithDepth gives d the least depth that its bases allow. It fails with ErrDamaged if none will do.
+func (locate Locator) WithDepth(d pack.Delta) (pack.Delta, error) {
+	d.Depth = 0
+	for _, base := range BasesOf(d) {
+		at, err := locate.Below(MaxDepth)(base)
 		if err != nil {
-			return pack.Header{}, nil, err
+			return pack.Delta{}, err
 		}
-		if smallest == nil || len(encoded) < len(smallest) {
-			smallest = encoded
+		d.Depth = max(d.Depth, at.Depth+1)
+	}
+	return d, nil
+}
+
+// Dependents returns the copies that index names and that lean on base.
+func Dependents(index tables.Reader, base object.Key, limit int) ([]pack.Entry, error) {
+	var keys []object.Key
+	for id, err := range index.Parents(base.ID, object.KindChunk) {
+		if err != nil {
+			return nil, err
+		}
+		if keys = append(keys, object.ChunkKey(id)); len(keys) == limit {
+			break
 		}
 	}
-	return pack.Header{Key: key}, smallest, nil
+	locations, err := index.Locate(keys...)
+	var dependents []pack.Entry
+	for i, at := range locations {
+		if at.Base == base.ID || at.Second == base.ID { // or the row is that of another copy
+			dependents = append(dependents, pack.NewEntry(keys[i], at))
+		}
+	}
+	return dependents, err
 }

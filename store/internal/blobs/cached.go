@@ -85,9 +85,7 @@ func (c *Cached) LocateAhead(keys []object.Key) {
 				continue
 			}
 			c.locations.Add(keys[i], location)
-			if base, isDelta := BaseOf(location); isDelta {
-				bases = append(bases, base)
-			}
+			bases = append(bases, BasesOf(location.Delta)...)
 		}
 		keys = bases
 	}

@@ -7,6 +7,7 @@ import (
 	"tensorfs/store/internal/codec"
 	"tensorfs/store/internal/disk"
 	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/pack"
 )
 
 // smallRead is the most for which the kernel's readahead saves more than its copy costs.
@@ -24,12 +25,17 @@ func (r Reader) readFrames(dst []byte, chunk object.Piece, first int, once bool)
 	if err != nil {
 		return err
 	}
+	if at.isUnwritten() {
+		raw, err := r.Unwritten(nil, key)
+		copy(dst, raw[min(len(raw), first*codec.FrameSize):])
+		return err
+	}
 	var base []byte
 	if at.IsDelta() {
 		space := buffer.Borrow(len(dst))
 		defer buffer.Return(space)
 		base = *space
-		if err := r.Bases().readFrames(base, basePiece(chunk, at.Location), first, once); err != nil {
+		if err := r.predictFrames(base, at.Delta, chunk.Size, first, once); err != nil {
 			return err
 		}
 	}
@@ -71,4 +77,36 @@ func (r Reader) readFrames(dst []byte, chunk object.Piece, first int, once bool)
 		i++
 	}
 	return nil
+}
+
+// predictFrames fills dst with what d predicts for a chunk of the given size, from frame first on.
+func (r Reader) predictFrames(dst []byte, d pack.Delta, size int64, first int, once bool) error {
+	r = r.below(d.Depth)
+	bases := basePieces(d, size)
+	if d.Cast == codec.NoCast {
+		return r.readFrames(dst, bases[0], first, once)
+	}
+	space := buffer.Borrow(object.ChunkSize)
+	defer buffer.Return(space)
+	start := int64(d.Skip) + d.Cast.SourceSize(int64(first)*codec.FrameSize)
+	for _, base := range bases {
+		if start >= base.Size || len(dst) == 0 {
+			start -= base.Size
+			continue
+		}
+		// Only whole frames of the base can be read.
+		end := start + d.Cast.SourceSize(int64(len(dst)))
+		from := start / codec.FrameSize * codec.FrameSize
+		to := min(base.Size, object.ChunkSize, (end+codec.FrameSize-1)/codec.FrameSize*codec.FrameSize)
+		if to < start {
+			break
+		}
+		source := (*space)[:to-from]
+		if err := r.readFrames(source, base, int(from/codec.FrameSize), once); err != nil {
+			return err
+		}
+		dst = dst[d.Cast.Apply(dst, source[start-from:]):]
+		start = 0
+	}
+	return nil // a prediction that falls short fails the frames' checks
 }

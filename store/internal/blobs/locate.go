@@ -11,10 +11,13 @@ import (
 )
 
 // Place is a location and the file that holds it, which is elsewhere while a pack is staged.
+// In a dry run there is no file.
 type Place struct {
 	pack.Location
 	Path string
 }
+
+func (at Place) isUnwritten() bool { return at.Path == "" }
 
 // PlaceOf returns the place of a location in a published pack.
 func PlaceOf(location pack.Location) Place { return Place{location, location.Pack.Path()} }

@@ -21,8 +21,8 @@ type Reader struct {
 	Locate Locator
 	// Scrubber, if set, is what all reads of published packs go through.
 	Scrubber *pack.Scrubber
-	// Unwritten, if set, loads the objects that a dry run has put nowhere. It is not ok for any other.
-	Unwritten func(dst []byte, key object.Key, at Place) (raw []byte, ok bool, err error)
+	// Unwritten loads the objects that a dry run has put nowhere.
+	Unwritten BaseLoader
 }
 
 // NewReader reads the copies that index names.
@@ -81,9 +81,6 @@ func (r Reader) LoadChecked(dst []byte, key object.Key) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if raw, ok, err := r.loadUnwritten(dst, key, at); ok {
-		return raw, err
-	}
 	if err := r.checkHeaders(key, at); err != nil {
 		return nil, err
 	}
@@ -120,9 +117,15 @@ func (r Reader) Compare(key object.Key, at Place, raw []byte) error {
 	return r.checkHeaders(key, at)
 }
 
-// loadBase is a BaseLoader. The hash of the delta's result checks the base too.
-func (r Reader) loadBase(dst []byte, key object.Key) ([]byte, error) {
-	at, err := r.Locate.Bases()(key)
+// below reads only the copies whose depth is less than the given one.
+func (r Reader) below(depth uint8) Reader {
+	r.Locate = r.Locate.Below(depth)
+	return r
+}
+
+// loadUnchecked is a BaseLoader. The hash of the delta's result checks the base too.
+func (r Reader) loadUnchecked(dst []byte, key object.Key) ([]byte, error) {
+	at, err := r.Locate(key)
 	if err != nil {
 		return nil, err
 	}
@@ -132,7 +135,7 @@ func (r Reader) loadBase(dst []byte, key object.Key) ([]byte, error) {
 // Decode appends to dst the bytes of an encoding that came from elsewhere, checked against its ID.
 func (r Reader) Decode(dst []byte, entry pack.Entry, encoded []byte) (raw []byte, err error) {
 	err = r.orCorrected(func(r Reader) error {
-		raw, err = Decode(dst, entry.Key, PlaceOf(entry.Location), encoded, r.loadBase)
+		raw, err = Decode(dst, entry.Key, PlaceOf(entry.Location), encoded, r.below(entry.Depth).loadUnchecked)
 		return err
 	})
 	return raw, err
@@ -157,7 +160,7 @@ func (r Reader) Encoded(dst *[]byte, key object.Key) (pack.Header, error) {
 		if err := r.readStored(key, at, *dst, 0); err != nil {
 			return err
 		}
-		_, err := Decode(*raw, key, at, *dst, r.loadBase)
+		_, err := Decode(*raw, key, at, *dst, r.below(at.Depth).loadUnchecked)
 		return err
 	})
 }
@@ -179,9 +182,6 @@ func (r Reader) IsOnlySoundCopy(spare pack.Entry) (bool, error) {
 }
 
 func (r Reader) loadFrom(dst []byte, key object.Key, at Place) ([]byte, error) {
-	if raw, ok, err := r.loadUnwritten(dst, key, at); ok {
-		return raw, err
-	}
 	dst, err := r.decode(dst, key, at)
 	if err == nil && object.KeyOf(key.Kind, dst) != key {
 		return nil, mismatch(key, at)
@@ -189,33 +189,37 @@ func (r Reader) loadFrom(dst []byte, key object.Key, at Place) ([]byte, error) {
 	return dst, err
 }
 
-func (r Reader) loadUnwritten(dst []byte, key object.Key, at Place) (raw []byte, ok bool, err error) {
-	if r.Unwritten == nil {
-		return nil, false, nil
-	}
-	return r.Unwritten(dst, key, at)
+func (r Reader) decode(dst []byte, key object.Key, at Place) ([]byte, error) {
+	return r.decodeWith(dst, key, at, r.below(at.Depth).loadUnchecked)
 }
 
-func (r Reader) decode(dst []byte, key object.Key, at Place) ([]byte, error) {
+func (r Reader) decodeWith(dst []byte, key object.Key, at Place, loadBase BaseLoader) ([]byte, error) {
+	if at.isUnwritten() {
+		return r.Unwritten(dst, key)
+	}
 	encoded := buffer.Borrow(int(at.Length))
 	defer buffer.Return(encoded)
 	if err := r.readStored(key, at, *encoded, 0); err != nil {
 		return nil, err
 	}
-	return decode(dst, key, at, *encoded, r.loadBase)
+	return decode(dst, key, at, *encoded, loadBase)
 }
 
 func (r Reader) checkHeaders(key object.Key, at Place) error {
+	if at.isUnwritten() {
+		return nil
+	}
 	if _, err := r.header(key, at); err != nil {
 		return err
 	}
-	base, isDelta := BaseOf(at.Location)
-	if !isDelta {
-		return nil
+	for _, base := range BasesOf(at.Delta) {
+		baseAt, err := r.Locate.Below(at.Depth)(base)
+		if err != nil {
+			return err
+		}
+		if err := r.checkHeaders(base, baseAt); err != nil {
+			return err
+		}
 	}
-	baseAt, err := r.Locate.Bases()(base)
-	if err != nil {
-		return err
-	}
-	return r.checkHeaders(base, baseAt)
+	return nil
 }

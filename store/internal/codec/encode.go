@@ -30,6 +30,7 @@ var encoders = sync.Pool{New: func() any {
 
 // appendAlone appends the method and body of a frame that needs no base.
 func (e *encoder) appendAlone(dst, raw []byte, hint Hint) []byte {
+	hint = e.hintForFrame(raw, hint)
 	l, _ := hint.layouts()
 	start := len(dst)
 	dst = append(dst, method(l, noPredictor))

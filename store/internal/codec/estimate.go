@@ -3,6 +3,7 @@ package codec
 import (
 	"crypto/subtle"
 	"math"
+	"slices"
 )
 
 const (
@@ -126,6 +127,17 @@ func (e *encoder) planesSize(seen []byte, l layout, size int) int {
 		total += survey(plane).codedSize(size / width)
 	}
 	return total
+}
+
+// Estimate returns about how many bytes raw takes with the help of base, which is as long.
+func Estimate(raw []byte, hint Hint, base []byte) (size int) {
+	e := encoders.Get().(*encoder)
+	defer encoders.Put(e)
+	for i := range frameCount(len(raw)) {
+		sizes := e.frameSizes(frameOf(raw, i), frameOf(base, i), hint)
+		size += slices.Min(sizes[:])
+	}
+	return size
 }
 
 // planDelta chooses each frame's predictor, or returns nil if the object

@@ -18,17 +18,21 @@ const (
 // almost never otherwise. It returns nil where a delta is not worth seeking.
 //
 // Keys are stored, so they are the same on every platform and in every release.
-func Sketch(raw []byte, hint Hint) []uint64 {
+func Sketch(raw []byte, hint Hint) []uint64 { return SketchAs(raw, nil, hint, hint) }
+
+// SketchAs returns the keys that values would have in the type as, given the
+// elements of the first chunk there. They are first and then, if need be, rest.
+func SketchAs(first, rest []byte, hint, as Hint) []uint64 {
 	exponentBits := hint.exponentBits()
-	if exponentBits == 0 || len(raw) < minSketchSize {
+	values := sketched{first, rest, hint.Width(), exponentBits}
+	if exponentBits == 0 || (len(first)+len(rest))/hint.Width()*as.Width() < minSketchSize {
 		return nil
 	}
-	l, _ := hint.layouts()
 	var keys []uint64
 	for k := range sketchKeys {
-		key, telling := uint64(hint)<<8|uint64(k), true
+		key, telling := uint64(as)<<8|uint64(k), true
 		for g := range groupsPerKey {
-			peak, found := findPeak(raw, l.width(), exponentBits, k*groupsPerKey+g)
+			peak, found := values.findPeak(k*groupsPerKey + g)
 			key, telling = key<<16|uint64(peak), telling && found
 		}
 		if telling {
@@ -36,6 +40,25 @@ func Sketch(raw []byte, hint Hint) []uint64 {
 		}
 	}
 	return keys
+}
+
+// Width is the number of bytes in an element.
+func (h Hint) Width() int {
+	l, _ := h.layouts()
+	return l.width()
+}
+
+// sketched is a run of floats in two parts. No block lies in both.
+type sketched struct {
+	first, rest         []byte
+	width, exponentBits int
+}
+
+func (s sketched) from(offset int) []byte {
+	if offset < len(s.first) {
+		return s.first[offset:]
+	}
+	return s.rest[offset-len(s.first):]
 }
 
 func (h Hint) exponentBits() int {
@@ -55,15 +78,15 @@ func (h Hint) exponentBits() int {
 // findPeak names the place and sign of the largest Hadamard coefficient in a
 // group of blocks. Noise seldom dethrones it, and scaling never does. The
 // transform gives even uniform or clipped values a clear peak.
-func findPeak(raw []byte, width, exponentBits, group int) (peak int, found bool) {
-	blockSize := blockLength * width
-	blocks := min(groupBlocks, len(raw)/blockSize/groupCount)
-	stride := len(raw) / blockSize / (blocks * groupCount)
+func (s sketched) findPeak(group int) (peak int, found bool) {
+	blockSize, size := blockLength*s.width, len(s.first)+len(s.rest)
+	blocks := min(groupBlocks, size/blockSize/groupCount)
+	stride := size / blockSize / (blocks * groupCount)
 	var highest float64
 	for b := range blocks {
 		cell := b*groupCount + group
 		var v [blockLength]float64
-		loadBlock(&v, raw[(cell*stride+jitter(cell, stride))*blockSize:], width, exponentBits)
+		loadBlock(&v, s.from((cell*stride+jitter(cell, stride))*blockSize), s.width, s.exponentBits)
 		hadamard(&v)
 		// Coefficient 0 is the sum, which would always win among positive values.
 		for i := 1; i < blockLength; i++ {

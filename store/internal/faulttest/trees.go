@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	"tensorfs/store/internal/codec"
+	"tensorfs/store/internal/modeltest"
 	"tensorfs/store/internal/object"
 )
 
@@ -38,6 +40,23 @@ func Tuned(seed uint64, tensor []byte) []byte {
 	return data
 }
 
+// drifted takes a tensor some random steps, so that each is closest to the one before.
+func drifted(steps int, tensor []byte) []byte {
+	random, data := rand.New(rand.NewPCG(1, 2)), bytes.Clone(tensor)
+	for range steps {
+		for value := range slices.Chunk(data, 2) {
+			binary.LittleEndian.PutUint16(value, binary.LittleEndian.Uint16(value)+uint16(random.IntN(3)))
+		}
+	}
+	return data
+}
+
+// widened returns a model of one bf16 tensor as f32.
+func widened(tensor []byte) Files {
+	w := modeltest.Tensor{Name: "w", Shape: []int64{int64(len(tensor) / 2)}, Data: tensor}
+	return Files{"model.safetensors": modeltest.Safetensors(w.Cast(codec.WidenBF16))}
+}
+
 // ModelOf returns a config and a safetensors file.
 func ModelOf(config string, tensors ...[]byte) Files {
 	var fields []string
@@ -54,12 +73,16 @@ func ModelOf(config string, tensors ...[]byte) Files {
 }
 
 // Trees are all that these tests store. "tuned" is a delta against
-// "base", "half" shares one tensor with it, and "other" none.
+// "base", "half" shares one tensor with it, and "other" none. "next" and "last"
+// make a chain that starts at "other", and "wide" is a cast of "last".
 var Trees = map[string]Files{
 	"base":  ModelOf(`{"step":0}`, Weights(1), Weights(2)),
 	"tuned": ModelOf(`{"step":1}`, Tuned(1, Weights(1)), Weights(2)),
 	"half":  ModelOf(`{"step":0}`, Weights(2)),
 	"other": ModelOf(`{"step":2}`, Weights(3)),
+	"next":  ModelOf(`{"step":3}`, drifted(1, Weights(3))),
+	"last":  ModelOf(`{"step":4}`, drifted(2, Weights(3))),
+	"wide":  widened(drifted(2, Weights(3))),
 	"cache": {"graph/compiled.bin": bytes.Repeat([]byte("kernel"), 50), "empty": {}},
 }
 
@@ -73,12 +96,14 @@ func (f Files) Write(t testing.TB, dir string) string {
 	return dir
 }
 
-// ChunkOf is the key of the tensor in which "base" and "tuned" differ.
+// ChunkOf is the key of a tree's first tensor.
 func ChunkOf(label string) object.Key {
-	if label == "tuned" {
-		return object.KeyOf(object.KindChunk, Tuned(1, Weights(1)))
+	file := Trees[label]["model.safetensors"]
+	data := file[8+binary.LittleEndian.Uint64(file):]
+	if label == "wide" {
+		return object.KeyOf(object.KindChunk, data)
 	}
-	return object.KeyOf(object.KindChunk, Weights(1))
+	return object.KeyOf(object.KindChunk, data[:len(Weights(1))])
 }
 
 // Mixed has versions, a delta whose base has no name, an item, and work for gc.

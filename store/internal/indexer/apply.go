@@ -77,11 +77,12 @@ func (in indexer) replaces(entry pack.Entry, indexed pack.Location) (bool, error
 
 // children lists the IDs from which the index must lead back to entry.
 func (in indexer) children(entry pack.Entry) ([]object.ID, error) {
-	if base, isDelta := blobs.BaseOf(entry.Location); isDelta {
-		return []object.ID{base.ID}, nil
-	}
 	if entry.Key.Kind != object.KindSnapshot && entry.Key.Kind != object.KindLayout {
-		return nil, nil
+		var bases []object.ID
+		for _, base := range blobs.BasesOf(entry.Delta) {
+			bases = append(bases, base.ID)
+		}
+		return bases, nil
 	}
 	encoding, err := blobs.NewReader(in.disk, in.index.Reader).Preferring(entry).Load(entry.Key)
 	if blobs.IsLost(err) {

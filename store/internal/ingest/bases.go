@@ -13,14 +13,38 @@ import (
 	"tensorfs/store/internal/tree"
 )
 
-// sketchOf returns the keys under which tensors like the one that starts with
-// first are filed. They differ for each size and type.
-func sketchOf(first []byte, hint codec.Hint, size int64) []uint64 {
-	keys := codec.Sketch(first, hint)
+// sketches has the keys under which tensors like a new one are filed.
+type sketches struct {
+	// own is for tensors of its type, and casts for those of each of its Hint's Sources.
+	own   []uint64
+	casts [][]uint64
+}
+
+// sketchesOf takes a tensor's first two chunks.
+func sketchesOf(first, second []byte, hint codec.Hint, size int64) sketches {
+	s := sketches{own: saltWith(codec.Sketch(first, hint), hint, size)}
+	for _, source := range hint.Sources() {
+		head, rest := first, second
+		if source.Hint.Width() > hint.Width() { // its first chunk has half the elements
+			head, rest = first[:min(len(first), object.ChunkSize/2)], nil
+		}
+		keys := codec.SketchAs(head, rest, hint, source.Hint)
+		s.casts = append(s.casts, saltWith(keys, source.Hint, source.Casts[0].SourceSize(size)))
+	}
+	return s
+}
+
+// saltWith makes keys differ for each size and type.
+func saltWith(keys []uint64, hint codec.Hint, size int64) []uint64 {
 	for i := range keys {
 		keys[i] ^= (uint64(size)<<8 | uint64(hint)) * 0x9e3779b97f4a7c15
 	}
 	return keys
+}
+
+// mayBeCastOf reports whether the tensor with the given keys is like this one, in another type.
+func (s sketches) mayBeCastOf(other []uint64) bool {
+	return slices.ContainsFunc(slices.Concat(s.casts...), func(key uint64) bool { return slices.Contains(other, key) })
 }
 
 // baseFinder pairs each new tensor with a held one that is likely to be similar.
@@ -60,11 +84,61 @@ func (f *baseFinder) count(t format.Tensor) int {
 	return f.seen[shape] - 1
 }
 
-// find returns the chunks of a tensor that is similar to t, if there is one.
-func (f *baseFinder) find(file string, t format.Tensor, nth int, sketch []uint64) (object.Span, error) {
-	span, err := f.pick(file, t, nth, sketch)
-	if span.IsZero() || err != nil {
-		return nil, err
+// relative is a held tensor from which a new one may be predicted.
+type relative struct {
+	chunks object.Span
+	cast   codec.Cast
+}
+
+// newTensor is a tensor that is being added.
+type newTensor struct {
+	format.Tensor
+	file string
+	hint codec.Hint
+	// nth counts the new tensors of its shape before it.
+	nth      int
+	sketches sketches
+}
+
+// How many of the newest tensors with a key are considered. Only one of a run's steps is a cast's original.
+const (
+	similarPerKey   = 4
+	originalsPerKey = 16
+)
+
+// find returns the best relative of t, whose chunk i is raw. That has no chunks if there is none.
+func (f *baseFinder) find(t newTensor, i int, raw []byte) (relative, error) {
+	id, err := f.pick(t)
+	if err != nil {
+		return relative{}, err
+	}
+	similar, err := f.load(id)
+	if err != nil {
+		return relative{}, err
+	}
+	trial := trial{reader: f.batch.Reader(), hint: t.hint, i: i, raw: raw, best: relative{chunks: similar}}
+	for n, source := range t.hint.Sources() {
+		ids, err := f.batch.SimilarSpans(t.sketches.casts[n], originalsPerKey)
+		if err != nil {
+			return relative{}, err
+		}
+		for _, id := range ids[:min(len(ids), originalsPerKey)] {
+			chunks, err := f.load(id)
+			if err != nil {
+				return relative{}, err
+			}
+			if isExact, err := trial.try(chunks, source.Casts); isExact || err != nil {
+				return trial.best, err
+			}
+		}
+	}
+	return trial.best, nil
+}
+
+// load returns no chunks for a span that is damaged, or for a zero ID.
+func (f *baseFinder) load(span object.ID) (object.Span, error) {
+	if span.IsZero() {
+		return nil, nil
 	}
 	chunks, err := blobs.Loader(f.batch.Reader().Load).Span(span)
 	if errors.Is(err, blobs.ErrDamaged) {
@@ -75,21 +149,23 @@ func (f *baseFinder) find(file string, t format.Tensor, nth int, sketch []uint64
 
 // pick goes by the tensor's name in the chosen model, or else by its sketch
 // unless that leads out of the model, or else by its place among those of its shape.
-func (f *baseFinder) pick(file string, t format.Tensor, nth int, sketch []uint64) (similar object.ID, err error) {
+func (f *baseFinder) pick(t newTensor) (similar object.ID, err error) {
 	shape := shapeKey(string(t.DType), t.Size)
-	for _, key := range []string{shape + " " + file + " " + t.Name, shape + " " + t.Name} {
+	for _, key := range []string{shape + " " + t.file + " " + t.Name, shape + " " + t.Name} {
 		if id, ok := f.byName[key]; ok {
 			return id, nil
 		}
 	}
-	if len(sketch) > 0 {
-		if similar, err = f.batch.SimilarSpan(sketch); err != nil {
-			return similar, err
-		}
+	spans, err := f.batch.SimilarSpans(t.sketches.own, similarPerKey)
+	if err != nil {
+		return similar, err
+	}
+	if len(spans) > 0 {
+		similar = spans[0]
 	}
 	alike := f.byShape[shape]
 	if len(alike) == 0 || slices.Contains(alike, similar) {
 		return similar, nil
 	}
-	return alike[nth%len(alike)], nil
+	return alike[t.nth%len(alike)], nil
 }

@@ -16,12 +16,14 @@ import (
 	"github.com/zeebo/blake3"
 
 	"tensorfs/store/internal/batch"
+	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/buffer"
 	"tensorfs/store/internal/codec"
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/journal"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/ordered"
+	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/tensor"
 	"tensorfs/store/internal/tree"
 )
@@ -101,6 +103,8 @@ type stream struct {
 	bases   *baseFinder
 	queue   *ordered.Queue
 	chunker *chunker.Chunker
+	// recent has the sketches of the tensors that may still be in the queue.
+	recent [][]uint64
 
 	// The rest belongs to the queue's finishing steps.
 	cuts   []object.FileLayout
@@ -154,7 +158,7 @@ func (s *stream) endFile(entry *object.Entry, part format.Part) error {
 	return nil
 }
 
-func nothingSimilar() (object.ID, error) { return object.ID{}, nil }
+func nothingSimilar() (pack.Delta, error) { return pack.Delta{}, nil }
 
 // gap queues bytes that lie outside every tensor.
 func (s *stream) gap(r *io.SectionReader) error {
@@ -188,36 +192,67 @@ func (s *stream) gap(r *io.SectionReader) error {
 	}
 }
 
-func (s *stream) tensor(f io.ReaderAt, path string, t format.Tensor) error {
-	hint := hintOf(t.DType)
-	nth := s.bases.count(t)
-	var sketch []uint64
-	// The search is made only if some chunk turns out to be new.
-	similar := sync.OnceValues(func() (object.Span, error) { return s.bases.find(path, t, nth, sketch) })
-	for i := 0; int64(i)*object.ChunkSize < t.Size; i++ {
-		done := int64(i) * object.ChunkSize
-		space := buffer.Borrow(int(min(object.ChunkSize, t.Size-done)))
-		if n, err := f.ReadAt(*space, t.Offset+done); n < len(*space) {
-			return err
-		}
-		if i == 0 {
-			sketch = sketchOf(*space, hint, t.Size)
-		}
-		if err := s.chunk(space, hint, func() (object.ID, error) {
-			chunks, err := similar()
-			if i >= len(chunks) {
-				return object.ID{}, err
-			}
-			return chunks[i].ID, nil
-		}); err != nil {
+func (s *stream) tensor(f io.ReaderAt, path string, payload format.Tensor) error {
+	t := newTensor{Tensor: payload, file: path, hint: hintOf(payload.DType), nth: s.bases.count(payload)}
+	// Two chunks are read ahead, as a cast to a narrower type has the values of both in its first.
+	var ahead [2]*[]byte
+	for i := range ahead {
+		var err error
+		if ahead[i], err = readChunk(f, payload, i); err != nil {
 			return err
 		}
 	}
-	return s.endSpan(sketch)
+	t.sketches = sketchesOf(*ahead[0], *ahead[1], t.hint, t.Size)
+	if err := s.awaitOriginal(t.sketches); err != nil {
+		return err
+	}
+	// The search is made only if some chunk turns out to be new.
+	var search sync.Once
+	var found relative
+	var searchErr error
+	for i := 0; len(*ahead[0]) > 0; i++ {
+		raw := *ahead[0]
+		findSimilar := func() (pack.Delta, error) {
+			search.Do(func() { found, searchErr = s.bases.find(t, i, raw) })
+			return blobs.DeltaFrom(found.chunks, found.cast, i), searchErr
+		}
+		if err := s.chunk(ahead[0], t.hint, findSimilar); err != nil {
+			return err
+		}
+		next, err := readChunk(f, payload, i+len(ahead))
+		if err != nil {
+			return err
+		}
+		ahead = [2]*[]byte{ahead[1], next}
+	}
+	return s.endSpan(t.sketches.own)
+}
+
+// readChunk returns a buffer that is empty past the tensor's end.
+func readChunk(f io.ReaderAt, t format.Tensor, i int) (*[]byte, error) {
+	start := int64(i) * object.ChunkSize
+	if start >= t.Size {
+		return new([]byte), nil
+	}
+	space := buffer.Borrow(int(min(object.ChunkSize, t.Size-start)))
+	if n, err := f.ReadAt(*space, t.Offset+start); n < len(*space) {
+		return nil, err
+	}
+	return space, nil
+}
+
+// awaitOriginal lets the queue finish if a new tensor may be a cast of one that is still in it.
+func (s *stream) awaitOriginal(of sketches) error {
+	inQueue := slices.ContainsFunc(s.recent, of.mayBeCastOf)
+	s.recent = append(s.recent[max(0, len(s.recent)-s.queue.Capacity()):], of.own)
+	if !inQueue {
+		return nil
+	}
+	return s.queue.Drain()
 }
 
 // chunk takes over the buffer space.
-func (s *stream) chunk(space *[]byte, hint codec.Hint, findSimilar func() (object.ID, error)) error {
+func (s *stream) chunk(space *[]byte, hint codec.Hint, findSimilar func() (pack.Delta, error)) error {
 	raw := *space
 	piece := object.Piece{Size: int64(len(raw))}
 	put := func() (err error) {

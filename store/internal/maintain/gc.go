@@ -6,8 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 
-	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/disk"
 	"tensorfs/store/internal/journal"
 	"tensorfs/store/internal/object"
@@ -31,6 +31,8 @@ type Collected struct {
 	// Deleted packs held nothing live; Rewritten ones did.
 	Deleted   int `json:"deleted_packs"`
 	Rewritten int `json:"rewritten_packs"`
+	// Reencoded counts the chunks that have been taken off a base which no file needed.
+	Reencoded int `json:"reencoded_chunks"`
 }
 
 // collector is one run of GC.
@@ -41,7 +43,12 @@ type collector struct {
 	keepRemoved bool
 	released    []object.ID
 
-	live   *liveSet
+	live *liveSet
+	// liveBytes is what the last walk's objects take in packs.
+	liveBytes int64
+	// passedOver has the clusters that this run has found it cannot improve.
+	passedOver map[object.ID]bool
+
 	result Collected
 }
 
@@ -94,133 +101,96 @@ func checkJournal(r *repo.Repo) error {
 	return err
 }
 
-func (c *collector) collect(ctx context.Context) (err error) {
-	if c.live, err = findLive(ctx, c.repo); err != nil {
+func (c *collector) collect(ctx context.Context) error {
+	c.passedOver = map[object.ID]bool{}
+	if c.DryRun {
+		return c.predict(ctx)
+	}
+	err := c.freeInRounds(ctx)
+	if err != nil && !disk.IsFull(err) {
 		return err
 	}
-	if c.keepRemoved {
-		if err := c.live.addRemoved(c.released); err != nil {
-			return err
-		}
+	// Rows that stay for want of room do no harm.
+	if sweepErr := sweep(c.repo); !disk.IsFull(sweepErr) {
+		err = errors.Join(err, sweepErr)
 	}
-	if err := c.free(ctx); err != nil {
+	if err != nil {
 		return err
 	}
 	return c.live.blockage()
 }
 
-func (c *collector) free(ctx context.Context) error {
-	dead, wasteful, err := c.sortPacks()
+func (c *collector) predict(ctx context.Context) error {
+	if err := c.walk(ctx); err != nil {
+		return err
+	}
+	if err := c.predictReencoding(ctx); err != nil {
+		return err
+	}
+	wasteful, err := c.deleteDead()
 	if err != nil {
 		return err
 	}
-	// Deleting comes first, as rewriting needs room.
-	if err := c.deletePacks(dead); err != nil {
-		return err
-	}
-	if len(c.live.broken) == 0 { // or a warm copy may be all that is left of a file
-		freed, err := warm.Collect(c.repo, c.live.Has, c.DryRun)
-		c.result.Freed += freed
+	c.predictRepack(wasteful)
+	return c.live.blockage()
+}
+
+// freeInRounds deletes before it writes, as writing needs room. It leaves
+// repacking until re-encoding is over or short of room, so as not to move data twice.
+func (c *collector) freeInRounds(ctx context.Context) error {
+	for needsRoom := false; ; {
+		if err := c.walk(ctx); err != nil {
+			return err
+		}
+		wasteful, err := c.deleteDead()
 		if err != nil {
 			return err
 		}
-	}
-	if c.DryRun {
-		c.predictRepack(wasteful)
-		return nil
-	}
-	if err = c.repack(ctx, wasteful); err != nil && !disk.IsFull(err) {
-		return err
-	}
-	// Rows that stay for want of room do no harm.
-	if sweepErr := sweep(c.repo); !disk.IsFull(sweepErr) {
-		return errors.Join(err, sweepErr)
-	}
-	return err
-}
-
-// packUse is how much of a pack is live.
-type packUse struct {
-	name       pack.Name
-	size, dead int64
-	// parity is the size of the pack's parity.
-	parity int64
-	// mustRewrite is set, however little is dead, for a pack that has a damaged
-	// header or would let a removed version be found.
-	mustRewrite bool
-}
-
-// sortPacks lists the packs that hold nothing live, and those that are worth rewriting.
-func (c *collector) sortPacks() (dead, wasteful []packUse, err error) {
-	names, err := pack.List(c.repo.Disk)
-	if err != nil {
-		return nil, nil, err
-	}
-	if names, err = c.live.withoutSuspects(names); err != nil {
-		return nil, nil, err
-	}
-	for _, name := range names {
-		use, err := c.useOf(name)
-		switch {
-		case err != nil:
-			return nil, nil, err
-		case !c.live.Needs(name):
-			dead = append(dead, use)
-		case use.mustRewrite || use.dead*10 >= use.size:
-			wasteful = append(wasteful, use)
-		}
-	}
-	return dead, wasteful, nil
-}
-
-func (c *collector) useOf(name pack.Name) (packUse, error) {
-	contents, err := pack.Read(c.repo.Disk, name)
-	if err != nil {
-		return packUse{}, err
-	}
-	indexed, err := blobs.Indexed(c.repo.Indexed, contents.Entries)
-	if err != nil {
-		return packUse{}, err
-	}
-	use := packUse{name: name, size: contents.Size, dead: contents.Stray, mustRewrite: contents.Stray > 0}
-	if use.parity, err = c.repo.Disk.SizeOf(name.ParityPath()); err != nil {
-		return packUse{}, err
-	}
-	for i, entry := range contents.Entries {
-		if c.live.Has(entry.Key) {
-			if indexed[i] == entry.Location {
-				continue
-			}
-			if err := c.checkSpare(entry); err != nil {
-				return packUse{}, err
-			}
-		}
-		use.dead += entry.Size()
-		use.mustRewrite = use.mustRewrite || entry.Key.Kind == object.KindLayout
-	}
-	return use, nil
-}
-
-// checkSpare fails if a second copy of a live object must not be freed.
-func (c *collector) checkSpare(spare pack.Entry) error {
-	needed, err := c.repo.Reader().IsOnlySoundCopy(spare)
-	if needed {
-		return fmt.Errorf("%v is %w, but has a sound copy; nothing was freed: run `tensorfs reindex`", spare.Key, blobs.ErrDamaged)
-	}
-	return err
-}
-
-func (c *collector) deletePacks(dead []packUse) error {
-	for _, use := range dead {
-		if !c.DryRun {
-			if err := pack.Remove(c.repo.Disk, use.name); err != nil {
+		if needsRoom && len(wasteful) > 0 {
+			if err := c.repack(ctx, wasteful); err != nil {
 				return err
 			}
+			needsRoom = false
+			continue
 		}
-		c.result.Freed += use.size + use.parity
-		c.result.Deleted++
+		written, err := c.reencode(ctx)
+		isFull := disk.IsFull(err)
+		switch {
+		case err != nil && !isFull:
+			return err
+		case written > 0 || isFull && len(wasteful) > 0:
+			needsRoom = isFull || written >= c.roundBudget()
+		case isFull:
+			slog.Warn("there is no room to encode deltas anew, so the removed data that they lean on stays: make some, and run `tensorfs gc` again")
+			return nil
+		default:
+			return c.repack(ctx, wasteful)
+		}
 	}
-	return nil
+}
+
+func (c *collector) walk(ctx context.Context) (err error) {
+	if c.live, err = findLive(ctx, c.repo); err != nil || !c.keepRemoved {
+		return err
+	}
+	return c.live.addRemoved(c.released)
+}
+
+// deleteDead deletes the packs and warm copies that hold nothing live. It returns the packs that are worth rewriting.
+func (c *collector) deleteDead() (wasteful []packUse, err error) {
+	dead, wasteful, err := c.sortPacks()
+	if err != nil {
+		return nil, err
+	}
+	if err := c.deletePacks(dead); err != nil {
+		return nil, err
+	}
+	if len(c.live.broken) > 0 { // a warm copy may be all that is left of a file
+		return wasteful, nil
+	}
+	freed, err := warm.Collect(c.repo, c.live.Has, c.DryRun)
+	c.result.Freed += freed
+	return wasteful, err
 }
 
 // sweep drops the parity and the index rows of packs that are gone.

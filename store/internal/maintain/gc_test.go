@@ -31,7 +31,7 @@ func TestGCGivesSpaceBack(t *testing.T) {
 		t.Fatal("a dry run changed the packs")
 	}
 	done := w.GC(maintain.GCOptions{})
-	if want := (maintain.Collected{before - w.PackBytes(), 1, 1}); done != want || planned != want {
+	if want := (maintain.Collected{Freed: before - w.PackBytes(), Deleted: 1, Rewritten: 1}); done != want || planned != want {
 		t.Errorf("gc planned %+v and reported %+v, want %+v", planned, done, want)
 	}
 	// What is left lies in two packs, each with a record of parity.
@@ -47,14 +47,49 @@ func TestGCGivesSpaceBack(t *testing.T) {
 	}
 }
 
-func TestGCKeepsTheBaseOfALiveDelta(t *testing.T) {
-	w := NewWorld(t, "add base a", "add tuned b", "rm a", "gc")
-	if w.Find(ChunkOf("tuned")).Base != ChunkOf("base").ID {
-		t.Fatal("the tuned tensor is not a delta")
+func TestGCShortensAChain(t *testing.T) {
+	w := NewWorld(t, "add other a", "add next b", "add last b", "add wide b")
+	depths := func() [3]uint8 {
+		return [3]uint8{w.Find(ChunkOf("next")).Depth, w.Find(ChunkOf("last")).Depth, w.Find(ChunkOf("wide")).Depth}
 	}
-	w.Expect("after gc", "b=tuned")
-	NoError(t, os.Remove(w.Path(tables.File)))
-	w.Expect("with a new index", "b=tuned")
+	if got := depths(); got != [3]uint8{1, 2, 3} {
+		t.Fatalf("the depths are %v", got)
+	}
+	w.Run("rm a", "gc")
+	if got := depths(); got != [3]uint8{0, 1, 2} {
+		t.Errorf("after gc the depths are %v", got)
+	}
+	w.Expect("after gc", "b=next,last,wide")
+	w.Remove(tables.File)
+	w.Expect("with a new index", "b=next,last,wide")
+}
+
+func TestGCWithoutRoomToEncodeStillFreesDeadPacks(t *testing.T) {
+	w := NewWorld(t, "add other a", "add next b", "add half c", "rm a", "rm c")
+	packs := len(w.Packs())
+	err := w.Try(func(op disk.Op) error {
+		if op.Verb == disk.Write && strings.HasPrefix(op.Path, "tmp") && !strings.HasSuffix(op.Path, "reserve") {
+			return syscall.ENOSPC
+		}
+		return nil
+	}, "gc")
+	if !disk.IsFull(err) || len(w.Packs()) != packs-1 {
+		t.Errorf("%d of %d packs are left (error: %v)", len(w.Packs()), packs, err)
+	}
+	w.Expect("on the full disk", "b=next")
+	if done := w.GC(maintain.GCOptions{}); done.Reencoded != 1 {
+		t.Errorf("with room, gc reported %+v", done)
+	}
+}
+
+func TestOnlyAWriteThatNeedsFormat2RaisesTheStore(t *testing.T) {
+	w := NewWorld(t, "add base a", "add other b", "lower")
+	for _, step := range [][2]string{{"add tuned c", "1"}, {"rm a", "1"}, {"gc", "1"}, {"add next b", "1"}, {"add last b", "2"}} {
+		w.Run(step[0])
+		if got, err := os.ReadFile(w.Path("format")); string(got) != "tensorfs "+step[1]+"\n" {
+			t.Errorf("after %q the format is %q (error: %v)", step[0], got, err)
+		}
+	}
 }
 
 func TestGCSparesAnOpenFile(t *testing.T) {

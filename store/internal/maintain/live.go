@@ -142,7 +142,7 @@ func (l *liveSet) addBasesOf(name pack.Name) error {
 		return err
 	}
 	for _, entry := range contents.Entries {
-		if base, isDelta := blobs.BaseOf(entry.Location); isDelta {
+		for _, base := range blobs.BasesOf(entry.Delta) {
 			if err := l.addWhatIsLeft(base); err != nil {
 				return err
 			}

@@ -19,6 +19,7 @@ import (
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/parity"
 	"tensorfs/store/internal/progress"
+	"tensorfs/store/internal/rebase"
 )
 
 // repack moves the live objects of packs to new ones, about a pack's worth at
@@ -126,15 +127,10 @@ func (c *collector) rewrite(ctx context.Context, packs []pack.Name, residents ma
 
 // copyObjects writes objects to b, in the order in which they lie in their pack.
 func (c *collector) copyObjects(ctx context.Context, b *batch.Batch, keys []object.Key) error {
-	locations, err := c.repo.Indexed.Locate(keys...)
+	entries, err := rebase.InPackOrder(c.repo.Indexed, keys)
 	if err != nil {
 		return err
 	}
-	entries := make([]pack.Entry, len(keys))
-	for i, key := range keys {
-		entries[i] = pack.NewEntry(key, locations[i])
-	}
-	slices.SortFunc(entries, func(a, b pack.Entry) int { return cmp.Compare(a.Location.Offset, b.Location.Offset) })
 	queue := ordered.New(ctx)
 	for _, entry := range entries {
 		if copyObject(queue, b, c.repo.Reader(), entry) != nil {
@@ -144,6 +140,7 @@ func (c *collector) copyObjects(ctx context.Context, b *batch.Batch, keys []obje
 	return queue.Wait()
 }
 
+// copyObject gives the copy the depth that entry has.
 func copyObject(queue *ordered.Queue, b *batch.Batch, reader blobs.Reader, entry pack.Entry) error {
 	encoded := buffer.Borrow(0)
 	var header pack.Header
@@ -153,6 +150,7 @@ func copyObject(queue *ordered.Queue, b *batch.Batch, reader blobs.Reader, entry
 	}
 	return queue.Go(read, func() error {
 		defer buffer.Return(encoded)
+		header.Depth = entry.Depth
 		if err := b.Write(header, *encoded); err != nil {
 			return err
 		}

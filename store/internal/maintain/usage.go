@@ -7,6 +7,7 @@ import (
 
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/catalog"
+	"tensorfs/store/internal/codec"
 	"tensorfs/store/internal/journal"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
@@ -42,8 +43,8 @@ type ModelUsage struct {
 	Versions int    `json:"versions"`
 	// Size is that of the current version as plain files.
 	Size int64 `json:"bytes"`
-	// Shared is the disk space that its versions need and others need too,
-	// the bases of deltas included. Exclusive is what removing it would free.
+	// Exclusive is what removing it would free, which is in part an estimate if others
+	// lean on it. Shared is the rest of the space that its versions and their bases take.
 	Shared    int64 `json:"shared"`
 	Exclusive int64 `json:"exclusive"`
 }
@@ -53,19 +54,31 @@ type meter struct {
 	repo    *repo.Repo
 	usage   Usage
 	objects map[object.Key]metered
+	bases   map[object.ID]leaning
 }
 
 type metered struct {
-	owner  int32 // an index into Models and then Folders, or noOwner
-	stored uint32
-	inFile bool // and not only the base of a delta
+	// owner is the one model that needs it, and user the one whose files have it.
+	// Each is an index into Models and then Folders, or noOwner.
+	owner, user int32
+	stored      uint32
+	// size is 0 for a chunk that is only the base of deltas.
+	size    uint32
+	isDelta bool
+}
+
+// leaning describes the deltas on one base.
+type leaning struct {
+	count, stored uint32
+	// wider is set if one of them has wider elements than the base, and narrower if narrower.
+	wider, narrower bool
 }
 
 const noOwner = -1
 
 // Measure reads no chunk.
 func Measure(ctx context.Context, r *repo.Repo) (Usage, error) {
-	m := &meter{r, Usage{Models: []ModelUsage{}, Folders: []FolderUsage{}, Damage: []string{}}, map[object.Key]metered{}}
+	m := &meter{r, Usage{Models: []ModelUsage{}, Folders: []FolderUsage{}, Damage: []string{}}, map[object.Key]metered{}, map[object.ID]leaning{}}
 	err := r.WithoutGC(func() error {
 		if err := m.measureModels(ctx); err != nil {
 			return err
@@ -91,20 +104,56 @@ func (m *meter) newWalk(owner int32, needed *int64) *blobs.Walk {
 		if known.stored == 0 {
 			known.owner = owner
 			known.stored = uint32(entry.Size())
+			known.isDelta = entry.IsDelta()
 			m.usage.Stored += entry.Size()
+			m.noteBases(entry)
 		}
 		m.objects[entry.Key] = known
 		*needed += int64(known.stored)
 	}
 	w.OnChunk = func(chunk object.Piece) {
 		key := object.ChunkKey(chunk.ID)
-		if known := m.objects[key]; !known.inFile {
-			known.inFile = true
-			m.objects[key] = known
+		known := m.objects[key]
+		if known.size == 0 {
+			known.size, known.user = uint32(chunk.Size), owner
 			m.usage.Unique += chunk.Size
+		} else if known.user != owner {
+			known.user = noOwner
 		}
+		m.objects[key] = known
 	}
 	return w
+}
+
+func (m *meter) noteBases(entry pack.Entry) {
+	for _, base := range blobs.BasesOf(entry.Delta) {
+		deltas := m.bases[base.ID]
+		deltas.count++
+		deltas.stored += uint32(entry.Size())
+		deltas.wider = deltas.wider || entry.Cast.Widens()
+		deltas.narrower = deltas.narrower || entry.Cast != codec.NoCast && !entry.Cast.Widens()
+		m.bases[base.ID] = deltas
+	}
+}
+
+// gainWithout estimates what gc frees by taking the deltas off a base that no file needs.
+func gainWithout(base metered, deltas leaning) int64 {
+	stored, size := int64(base.stored), int64(base.size)
+	switch {
+	case deltas.wider: // they hold all that the base does
+		return 0
+	case deltas.narrower && stored > size/2 && deltas.count == 1: // the low half of each f32 is noise
+		return size / 2
+	case deltas.narrower:
+		return 0
+	}
+	// One delta takes the place of the base. The others lean on that, which costs about half a bit in sixteen more.
+	delta := int64(deltas.stored / max(deltas.count, 1))
+	further := int64(deltas.count) - 1
+	if base.isDelta {
+		further++
+	}
+	return max(0, min(stored, delta)-further*min(delta, size/32))
 }
 
 // tolerate lets one model's damage leave the others be.
@@ -160,14 +209,17 @@ func (m *meter) measureItems() error {
 
 // findExclusive moves from Shared to Exclusive what only one model has turned out to need.
 func (m *meter) findExclusive() {
-	for _, known := range m.objects {
-		if i := int(known.owner) - len(m.usage.Models); i >= 0 {
-			m.usage.Folders[i].Shared -= int64(known.stored)
-			m.usage.Folders[i].Exclusive += int64(known.stored)
-		} else if known.owner != noOwner {
-			model := &m.usage.Models[known.owner]
-			model.Shared -= int64(known.stored)
-			model.Exclusive += int64(known.stored)
+	for key, known := range m.objects {
+		owner, freed := known.owner, int64(known.stored)
+		if owner == noOwner && known.size > 0 && known.user != noOwner {
+			owner, freed = known.user, gainWithout(known, m.bases[key.ID])
+		}
+		if i := int(owner) - len(m.usage.Models); i >= 0 {
+			m.usage.Folders[i].Shared -= freed
+			m.usage.Folders[i].Exclusive += freed
+		} else if owner != noOwner {
+			m.usage.Models[owner].Shared -= freed
+			m.usage.Models[owner].Exclusive += freed
 		}
 	}
 }

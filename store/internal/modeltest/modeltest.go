@@ -11,9 +11,11 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
+	"tensorfs/store/internal/codec"
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/format/safetensors"
 	"tensorfs/store/internal/format/tvm"
@@ -59,6 +61,34 @@ func (t Tensor) Tuned(seed uint64) Tensor {
 	for i := 0; i < len(t.Data); i += 4 {
 		t.Data[i] ^= byte(random.IntN(16))
 	}
+	return t
+}
+
+// Stepped returns a float32 tensor in which each value has moved a little, as in a step of training.
+func (t Tensor) Stepped(seed uint64) Tensor {
+	random := rand.New(rand.NewPCG(seed, 2))
+	t.Data = bytes.Clone(t.Data)
+	for value := range slices.Chunk(t.Data, 4) {
+		moved := math.Float32frombits(binary.LittleEndian.Uint32(value)) + float32(random.NormFloat64()*1e-4)
+		binary.LittleEndian.PutUint32(value, math.Float32bits(moved))
+	}
+	return t
+}
+
+// Cast returns t in the type that cast gives.
+func (t Tensor) Cast(cast codec.Cast) Tensor {
+	size := len(t.Data) / 2
+	switch {
+	case cast.Widens():
+		t.DType, size = format.Float32, len(t.Data)*2
+	case cast == codec.RoundToBF16 || cast == codec.TruncateToBF16:
+		t.DType = format.BFloat16
+	default:
+		t.DType = format.Float16
+	}
+	source := t.Data
+	t.Data = make([]byte, size)
+	cast.Apply(t.Data, source)
 	return t
 }
 

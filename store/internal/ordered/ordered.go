@@ -62,3 +62,19 @@ func (q *Queue) Wait() error {
 	defer q.fail(nil)
 	return context.Cause(q.ctx)
 }
+
+// Drain waits until every piece so far is finished, or the queue has failed.
+func (q *Queue) Drain() error {
+	done := make(chan struct{})
+	if err := q.Then(func() error { close(done); return nil }); err != nil {
+		return err
+	}
+	select {
+	case <-done:
+	case <-q.ctx.Done():
+	}
+	return context.Cause(q.ctx)
+}
+
+// Capacity is the most pieces that can be unfinished.
+func (q *Queue) Capacity() int { return cap(q.pending) + 1 }

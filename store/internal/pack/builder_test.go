@@ -15,9 +15,12 @@ func FuzzParseTable(f *testing.F) {
 	f.Fuzz(func(t *testing.T, recipe, patch []byte, at uint16) {
 		b, plausible := NewBuilder(nil), true
 		for r := range slices.Chunk(recipe[:len(recipe)&^3], 4) {
-			header := Header{Key: object.Key{Kind: object.Kind(r[0])}, Base: object.ID{r[1]}, Sketch: make([]uint64, r[2])}
+			header := Header{Key: object.Key{Kind: object.Kind(r[0])}, Sketch: make([]uint64, r[2])}
+			if r[1] > 0 {
+				header.Delta = Delta{Base: object.ID{r[1]}, Depth: 1 + r[1]%3}
+			}
 			b.Add(header, make([]byte, r[3]))
-			plausible = plausible && isPlausible(Entry{header, Location{Base: header.Base}})
+			plausible = plausible && isPlausible(Entry{header, Location{Delta: header.Delta}})
 		}
 		entries, size, ok := ParseTable(b.Name, b.Table)
 		if ok != (plausible && len(b.Data) > 0) || ok && (len(entries) != len(recipe)/4 || size != int64(len(b.Data))) {

@@ -43,8 +43,7 @@ func (n *Name) UnmarshalText(text []byte) error {
 // Header describes an encoded object.
 type Header struct {
 	Key object.Key
-	// Base is the chunk that a delta was made against, and otherwise zero.
-	Base object.ID
+	Delta
 	// Sketch holds the keys under which a similar tensor finds this span.
 	Sketch []uint64
 }
@@ -53,28 +52,22 @@ type Header struct {
 type Location struct {
 	Pack           Name
 	Offset, Length int64
-	Base           object.ID
+	Delta
 }
 
 // IsZero reports whether the location is nowhere.
 func (l Location) IsZero() bool { return l == Location{} }
 
-// IsDelta reports whether the object needs its base to decode.
-func (l Location) IsDelta() bool { return !l.Base.IsZero() }
-
 // Encode returns the location as the index keeps it, starting with the pack's name.
 func (l Location) Encode() []byte {
 	value := le.AppendUint32(le.AppendUint32(l.Pack[:], uint32(l.Offset)), uint32(l.Length))
-	if l.IsDelta() {
-		value = append(value, l.Base[:]...)
-	}
-	return value
+	return l.appendTo(value)
 }
 
 // DecodeLocation reverses Encode.
 func DecodeLocation(value []byte) Location {
 	l := Location{Pack: Name(value), Offset: int64(le.Uint32(value[16:])), Length: int64(le.Uint32(value[20:]))}
-	copy(l.Base[:], value[24:])
+	l.Delta, _ = decodeDelta(value[24:]) // the index has checksums of its own
 	return l
 }
 
@@ -86,7 +79,7 @@ type Entry struct {
 
 // NewEntry describes the object at location, without its sketch.
 func NewEntry(key object.Key, location Location) Entry {
-	return Entry{Header{Key: key, Base: location.Base}, location}
+	return Entry{Header{Key: key, Delta: location.Delta}, location}
 }
 
 // Size is the room that the entry takes, with its header.
@@ -96,7 +89,7 @@ const (
 	magic      = "\x89TFS"
 	fixedSize  = len(magic) + 1 + 32 + 4 + 1 + 1
 	maxSketch  = 16
-	headerSize = fixedSize + 32 + 8*maxSketch + 4 // at most
+	headerSize = fixedSize + 32 + 8*maxSketch + 4 // at most, as a chunk has no sketch
 )
 
 var (
@@ -114,10 +107,7 @@ func checksum(pack Name, offset int64, header []byte) uint32 {
 func (h Header) Size() int64 { return int64(len(h.encode(Name{}, 0, 0))) }
 
 func (h Header) encode(pack Name, offset int64, length int) []byte {
-	var base []byte
-	if !h.Base.IsZero() {
-		base = h.Base[:]
-	}
+	base := h.appendTo(nil)
 	sketch := h.Sketch[:min(len(h.Sketch), maxSketch)]
 	data := append([]byte(magic), h.Key.Bytes()...)
 	data = append(le.AppendUint32(data, uint32(length)), byte(len(base)), byte(len(sketch)))
@@ -139,10 +129,12 @@ func decodeEntry(pack Name, offset int64, data []byte) (entry Entry, ok bool) {
 		return Entry{}, false
 	}
 	entry.Key = object.Key{Kind: object.Kind(data[4]), ID: object.ID(data[5:])}
-	copy(entry.Base[:], data[fixedSize:baseEnd])
+	if entry.Delta, ok = decodeDelta(data[fixedSize:baseEnd]); !ok {
+		return Entry{}, false
+	}
 	for i := baseEnd; i < end; i += 8 {
 		entry.Sketch = append(entry.Sketch, le.Uint64(data[i:]))
 	}
-	entry.Location = Location{pack, offset + int64(end) + 4, int64(le.Uint32(data[37:])), entry.Base}
+	entry.Location = Location{pack, offset + int64(end) + 4, int64(le.Uint32(data[37:])), entry.Delta}
 	return entry, true
 }

@@ -15,7 +15,7 @@ import (
 
 var sampleHeaders = []Header{
 	{Key: object.Key{Kind: object.KindChunk, ID: object.ID{1}}},
-	{Key: object.Key{Kind: object.KindChunk, ID: object.ID{2}}, Base: object.ID{1}},
+	{Key: object.Key{Kind: object.KindChunk, ID: object.ID{2}}, Delta: Delta{Base: object.ID{1}, Depth: 1}},
 	{Key: object.Key{Kind: object.KindSpan, ID: object.ID{3}}, Sketch: []uint64{7, 8}},
 }
 
@@ -38,7 +38,7 @@ func scan(t *testing.T, data []byte) Contents {
 func TestHeaderEncoding(t *testing.T) {
 	const want = "89544653010200000000000000000000000000000000000000000000000000000000000000050000002001" +
 		"01000000000000000000000000000000000000000000000000000000000000000700000000000000d0e4e8bc"
-	header := Header{object.Key{Kind: object.KindChunk, ID: object.ID{2}}, object.ID{1}, []uint64{7}}
+	header := Header{object.Key{Kind: object.KindChunk, ID: object.ID{2}}, Delta{Base: object.ID{1}, Depth: 1}, []uint64{7}}
 	if got := hex.EncodeToString(header.encode(Name{9}, 100, 5)); got != want {
 		t.Errorf("the header is %s", got)
 	}

@@ -66,7 +66,7 @@ func (w *Writer) append(header Header, encoded []byte) (Location, int64, error) 
 		}
 		w.parity.Add(data)
 	}
-	location := Location{name, w.size + int64(len(head)), int64(len(encoded)), header.Base}
+	location := Location{name, w.size + int64(len(head)), int64(len(encoded)), header.Delta}
 	w.size = location.Offset + location.Length
 	return location, int64(len(head) + len(encoded)), nil
 }

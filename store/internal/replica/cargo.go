@@ -106,7 +106,7 @@ func (c *cargo) load(key object.Key) error {
 
 // isPortable reports whether a stored copy has a form that a remote can hold.
 func isPortable(stored pack.Location) bool {
-	return blobs.Depth(stored) <= 1 && blobs.IsFormat1(stored)
+	return stored.IsFormat1()
 }
 
 // headAtRemote returns root, or else one of its deltas here, if the remote has that self-contained.

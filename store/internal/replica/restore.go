@@ -48,9 +48,7 @@ func (f *fetcher) restoreBases(ctx context.Context, layout object.ID) error {
 	var bases []object.Key
 	w := f.local.NewWalk()
 	w.OnObject = func(entry pack.Entry) {
-		if base, isDelta := blobs.BaseOf(entry.Location); isDelta {
-			bases = append(bases, base)
-		}
+		bases = append(bases, blobs.BasesOf(entry.Delta)...)
 	}
 	if err := w.Visit(object.LayoutKey(layout)); err != nil && !errors.Is(err, blobs.ErrDamaged) {
 		return err

@@ -25,8 +25,8 @@ import (
 
 var update = flag.Bool("update", false, "write the fixture of the current store format, if it has none")
 
-// lastFixture is the format of the stores that an add writes.
-const lastFixture = 1
+// lastFixture is the format of new stores.
+const lastFixture = 2
 
 func fixtureDir(version int) string { return fmt.Sprintf("testdata/format%d", version) }
 
@@ -129,13 +129,19 @@ func writeFixture(t *testing.T, dir string) {
 	add("other", "dead")
 	add("tuned", "org/model")
 	w.Run("item cache k", "tag org/model best", "rm gone", "rm dead")
-	if done := w.GC(maintain.GCOptions{}); done.Deleted == 0 || done.Rewritten == 0 || !w.Find(ChunkOf("tuned")).IsDelta() {
-		t.Fatalf("the fixture lacks a delta, or a deleted or rewritten pack: %+v", done)
+	if done := w.GC(maintain.GCOptions{}); done.Deleted == 0 || done.Rewritten == 0 || done.Reencoded == 0 {
+		t.Fatalf("the fixture lacks a deleted or rewritten pack, or a chunk that was encoded anew: %+v", done)
 	}
 	w.Run("reindex")
 	w.Expect("the fixture", "best=tuned org/model=half,tuned @k=cache")
 	add("half", "odd")
 	add("odd", "odd")
+	for _, label := range []string{"other", "next", "last", "wide"} {
+		add(label, "chain")
+	}
+	if depth := w.Find(ChunkOf("wide")).Depth; depth != 3 {
+		t.Fatalf("the fixture's chain ends at depth %d", depth)
+	}
 	w.Remove("reserve", "tmp")
 	NoError(t, os.CopyFS(dir, os.DirFS(w.Dir)), os.WriteFile(dir+".txt", []byte(inventory(w)), 0o644))
 }

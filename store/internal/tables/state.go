@@ -112,3 +112,14 @@ func (r Reader) Memo(key object.ID) ([]byte, error) {
 func (x *Index) SetMemo(key object.ID, value []byte) error {
 	return x.index.Update(func(tx *index.Tx) error { return tx.Put(memoTable, key[:], value) })
 }
+
+// SetMemos is SetMemo for many keys.
+func (x *Index) SetMemos(keys []object.ID, value []byte) error {
+	w := x.Writer()
+	for _, key := range keys {
+		if err := w.put(memoTable, key[:], value); err != nil {
+			return err
+		}
+	}
+	return w.Flush()
+}

@@ -1,0 +1,189 @@
+// Package rebase encodes anew the chunks that hang on bases which no file needs any more.
+//
+// A new copy is never deeper than the one that it replaces, so whatever leans on
+// that goes on working, and the work may stop after any chunk.
+package rebase
+
+import (
+	"bytes"
+	"cmp"
+	"iter"
+	"slices"
+
+	"github.com/zeebo/blake3"
+
+	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/codec"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/tables"
+)
+
+// maxSiblings bounds the search for a twin.
+const maxSiblings = 32
+
+// Cluster is dead bases that can go only together, and what keeps them.
+type Cluster struct {
+	// Dead are chunks that no file needs, by their IDs.
+	Dead map[object.ID]pack.Entry
+	// Orphans are the chunks of files that lean on one of those.
+	Orphans []pack.Entry
+	// twins maps a dead cast of a live chunk to a live one that is the same cast of that.
+	twins map[object.ID]object.ID
+}
+
+// Clusters yields those of a finished walk, in about the order in which they lie in packs.
+func Clusters(index tables.Reader, live *blobs.Walk) iter.Seq2[Cluster, error] {
+	return func(yield func(Cluster, error) bool) {
+		dead, err := InPackOrder(index, live.OnlyBases())
+		if err != nil {
+			yield(Cluster{}, err)
+			return
+		}
+		f := finder{index, live, map[object.Key]bool{}}
+		for _, entry := range dead {
+			if f.seen[entry.Key] {
+				continue
+			}
+			if cluster, err := f.clusterOf(entry); !yield(cluster, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// InPackOrder locates objects, and sorts them so that they are read in sequence.
+func InPackOrder(index tables.Reader, keys []object.Key) ([]pack.Entry, error) {
+	locations, err := index.Locate(keys...)
+	if err != nil {
+		return nil, err
+	}
+	entries := make([]pack.Entry, len(keys))
+	for i, key := range keys {
+		entries[i] = pack.NewEntry(key, locations[i])
+	}
+	slices.SortFunc(entries, func(a, b pack.Entry) int {
+		return cmp.Or(bytes.Compare(a.Location.Pack[:], b.Location.Pack[:]), cmp.Compare(a.Location.Offset, b.Location.Offset))
+	})
+	return entries, nil
+}
+
+type finder struct {
+	index tables.Reader
+	live  *blobs.Walk
+	seen  map[object.Key]bool
+}
+
+func (f finder) clusterOf(first pack.Entry) (Cluster, error) {
+	c := Cluster{Dead: map[object.ID]pack.Entry{}, twins: map[object.ID]object.ID{}}
+	f.seen[first.Key] = true
+	for queue := []pack.Entry{first}; len(queue) > 0; queue = queue[1:] {
+		entry := queue[0]
+		if f.live.IsOnlyBase(entry.Key) {
+			c.Dead[entry.Key.ID] = entry
+			if err := f.findTwin(c, entry); err != nil {
+				return Cluster{}, err
+			}
+		} else {
+			c.Orphans = append(c.Orphans, entry)
+		}
+		neighbours, err := f.neighboursOf(entry)
+		if err != nil {
+			return Cluster{}, err
+		}
+		for _, next := range neighbours {
+			if f.live.Has(next.Key) && !f.seen[next.Key] {
+				f.seen[next.Key] = true
+				queue = append(queue, next)
+			}
+		}
+	}
+	return c, nil
+}
+
+func (f finder) findTwin(c Cluster, dead pack.Entry) error {
+	if dead.Cast == codec.NoCast || slices.ContainsFunc(blobs.BasesOf(dead.Delta), f.live.IsOnlyBase) {
+		return nil
+	}
+	siblings, err := blobs.Dependents(f.index, object.ChunkKey(dead.Base), maxSiblings)
+	for _, sibling := range siblings {
+		if sibling.Delta == dead.Delta && f.live.Has(sibling.Key) && !f.live.IsOnlyBase(sibling.Key) {
+			c.twins[dead.Key.ID] = sibling.Key.ID
+		}
+	}
+	return err
+}
+
+// neighboursOf returns a chunk's dead bases and, if it is dead itself, what leans on it.
+func (f finder) neighboursOf(entry pack.Entry) ([]pack.Entry, error) {
+	deadBases := slices.DeleteFunc(blobs.BasesOf(entry.Delta), func(base object.Key) bool { return !f.live.IsOnlyBase(base) })
+	neighbours, err := InPackOrder(f.index, deadBases)
+	if err != nil || !f.live.IsOnlyBase(entry.Key) {
+		return neighbours, err
+	}
+	dependents, err := blobs.Dependents(f.index, entry.Key, 0)
+	return append(neighbours, dependents...), err
+}
+
+// Size returns what the cluster's chunks take in their packs.
+func (c Cluster) Size() (size int64) {
+	for _, entry := range c.Dead {
+		size += entry.Size()
+	}
+	for _, entry := range c.Orphans {
+		size += entry.Size()
+	}
+	return size
+}
+
+// ID changes whenever the cluster gains or loses a chunk, or one of its chunks dies.
+func (c Cluster) ID() object.ID {
+	var members [][]byte
+	for id := range c.Dead {
+		members = append(members, append([]byte("dead "), id[:]...))
+	}
+	for _, entry := range c.Orphans {
+		members = append(members, append([]byte("live "), entry.Key.ID[:]...))
+	}
+	slices.SortFunc(members, bytes.Compare)
+	return blake3.Sum256(bytes.Join(members, nil))
+}
+
+// linksOf returns a chunk's delta, and those of its dead bases as far as they have its type.
+func (c Cluster) linksOf(entry pack.Entry) (links []pack.Delta) {
+	for d := entry.Delta; d.IsDelta() && len(links) < blobs.MaxDepth; d = c.Dead[d.Base].Delta {
+		links = append(links, d)
+		if d.Cast != codec.NoCast {
+			break
+		}
+	}
+	return links
+}
+
+// leadsOf returns the deltas that may predict a chunk, once their dead bases have stand-ins.
+func (c Cluster) leadsOf(entry pack.Entry) []pack.Delta {
+	links := c.linksOf(entry)
+	last := links[len(links)-1]
+	further := c.linksOf(c.Dead[last.Base])
+	if last.Cast == codec.NoCast || len(further) == 0 || further[len(further)-1].Cast == codec.NoCast {
+		return links
+	}
+	// Behind a cast of a cast lies a chunk of this one's width.
+	behind := further[len(further)-1].Base
+	if last.Skip > 0 {
+		behind = further[len(further)-1].Second
+	}
+	return slices.Concat(links, []pack.Delta{{Base: behind}}, c.linksOf(c.Dead[behind]))
+}
+
+// turnOf orders the orphans so that each kind can lean on those before it: 0 without a cast, 1 widened and 2 narrowed.
+func (c Cluster) turnOf(entry pack.Entry) int {
+	links := c.linksOf(entry)
+	switch cast := links[len(links)-1].Cast; {
+	case cast == codec.NoCast:
+		return 0
+	case cast.Widens():
+		return 1
+	}
+	return 2
+}
