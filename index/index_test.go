@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -183,11 +184,22 @@ func checkDamaged(t *testing.T, content []byte) {
 	}
 }
 
+// share is the part of a long test's cases that runs: one in so many. `make soak` runs all.
+func share() int {
+	if os.Getenv("TENSORFS_SOAK") == "1" {
+		return 1
+	}
+	return 5
+}
+
 func TestDamagedPageHeaders(t *testing.T) {
-	content := sample(t)
+	content, random := sample(t), rand.New(rand.NewPCG(1, 1))
 	for page := 0; page < len(content); page += pageSize {
 		for offset := page + 8; offset < page+2*headerSize; offset++ {
 			for _, mask := range []byte{0x03, 0x80} {
+				if random.IntN(share()) > 0 {
+					continue
+				}
 				content[offset] ^= mask
 				checkDamaged(t, content)
 				content[offset] ^= mask

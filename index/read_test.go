@@ -126,7 +126,7 @@ func TestReadsBesideUpdatesSeeWholeCommits(t *testing.T) {
 			}
 		})
 	}
-	for generation := range 200 {
+	for generation := range 200 / share() {
 		if err := setAll(x, generation); err != nil {
 			t.Error(err)
 		}
@@ -176,7 +176,7 @@ func TestReadAgreesWithBbolt(t *testing.T) {
 		for i, transact := range []func(func(*Tx) error) error{x.Update, x.Read} {
 			random = rand.New(rand.NewPCG(uint64(round), 3))
 			must(t, transact(func(tx *Tx) error {
-				for range 50 {
+				for range 50 / share() {
 					value, err := tx.Get(large, key())
 					must(t, err)
 					records, err := tx.Scan(large, key()[:random.IntN(4)], key(), random.IntN(100))
