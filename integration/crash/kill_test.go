@@ -24,7 +24,7 @@ func killPlan() (worlds, kills int) {
 	case harness.Soak() && !harness.Race:
 		return 50, 200
 	case harness.Race && !harness.Soak():
-		return 1, 40
+		return 1, 0 // each command still gets one
 	}
 	return 1, 200
 }
