@@ -169,6 +169,7 @@ func (r *rebuilder) salvage(name pack.Name, contents pack.Contents) error {
 }
 
 func (r *rebuilder) applyRecords() (err error) {
+	fold := r.writer.Fold()
 	for number := uint64(1); number <= r.result.Records; number++ {
 		record := &journal.Record{Number: number}
 		var encoded []byte
@@ -177,11 +178,11 @@ func (r *rebuilder) applyRecords() (err error) {
 				return err
 			}
 		}
-		if err := r.writer.ApplyRecord(record, encoded); err != nil {
+		if err := fold.ApplyRecord(record, encoded); err != nil {
 			return err
 		}
 	}
-	return r.writer.Flush()
+	return fold.Flush()
 }
 
 // useSoundCopies points the index away from damaged objects of which a pack holds a sound copy.

@@ -35,9 +35,16 @@ func CompareVersions(a, b journal.Version) int {
 
 // After returns the history as change leaves it.
 func (h History) After(change journal.NameChange) History {
-	versions := slices.DeleteFunc(slices.Clone(h.Versions), func(v journal.Version) bool {
-		return slices.Contains(change.Remove, v.Snapshot)
-	})
+	h.Versions = slices.Clone(h.Versions)
+	h.apply(change)
+	return h
+}
+
+func (h *History) apply(change journal.NameChange) {
+	versions := h.Versions
+	if len(change.Remove) > 0 {
+		versions = slices.DeleteFunc(versions, func(v journal.Version) bool { return slices.Contains(change.Remove, v.Snapshot) })
+	}
 	for _, version := range change.Add {
 		if i, found := slices.BinarySearchFunc(versions, version, CompareVersions); found {
 			versions[i] = version
@@ -46,7 +53,6 @@ func (h History) After(change journal.NameChange) History {
 		}
 	}
 	h.Versions, h.Times = versions, change.Times
-	return h
 }
 
 // Next returns what to add to make version current: nothing if it is, and a

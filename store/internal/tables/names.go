@@ -171,12 +171,17 @@ func moveHolds(tx *index.Tx, change journal.NameChange, before, after History) e
 		if !touched(version) {
 			continue
 		}
-		if err := tx.Put(holdTable, join(version.Layout[:], change.Name), nil); err != nil {
-			return err
-		}
-		if err := putJSON(tx, snapshotTable, join(version.Snapshot[:], change.Name), version); err != nil {
+		if err := putHold(tx, change.Name, version); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// putHold is called for later versions first, so that snapshotTable has the earliest.
+func putHold(tx *index.Tx, name string, version journal.Version) error {
+	if err := tx.Put(holdTable, join(version.Layout[:], name), nil); err != nil {
+		return err
+	}
+	return putJSON(tx, snapshotTable, join(version.Snapshot[:], name), version)
 }

@@ -60,6 +60,10 @@ func (w *Writer) ApplyRecord(record *journal.Record, encoded []byte) error {
 			return err
 		}
 	}
+	return w.applyBesideNames(record, encoded)
+}
+
+func (w *Writer) applyBesideNames(record *journal.Record, encoded []byte) error {
 	for _, item := range record.Removed {
 		if err := w.queue(rowsPerItem, func(tx *index.Tx) error { return removeItem(tx, item, record.Number) }); err != nil {
 			return err

@@ -39,18 +39,14 @@ type Shelf struct {
 
 	chunks *chunkcache.Cache
 	spans  *lru.Cache[object.ID, *object.Pieces]
-	trees  *lru.Cache[object.ID, *Tree]
+	trees  *treeCache
 	public publicSpans
 }
 
 // NewShelf reads from objects what index lists.
 func NewShelf(index tables.Reader, objects Objects, pace Pace) *Shelf {
-	return &Shelf{index, objects, pace, chunkcache.New(48), newLRU[*object.Pieces](512), newLRU[*Tree](16), publicSpans{}}
-}
-
-func newLRU[V any](size int) *lru.Cache[object.ID, V] {
-	cache, _ := lru.New[object.ID, V](size) // it fails only for a size below 1
-	return cache
+	spans, _ := lru.New[object.ID, *object.Pieces](4096) // it fails only for a size below 1
+	return &Shelf{index: index, objects: objects, pace: pace, chunks: chunkcache.New(48), spans: spans, trees: newTreeCache(treeBudget)}
 }
 
 // Local returns a new shelf of a store's own content.
@@ -67,7 +63,7 @@ func (l localObjects) Lease(key object.Key) (func(), error) { return l.repo.Leas
 
 // Tree implements Source.
 func (s *Shelf) Tree(layout object.ID) (*Tree, error) {
-	if tree, ok := s.trees.Get(layout); ok {
+	if tree := s.trees.get(layout); tree != nil {
 		return tree, nil
 	}
 	listing, err := LoadListing(s.objects.Load, layout)
@@ -80,7 +76,7 @@ func (s *Shelf) Tree(layout object.ID) (*Tree, error) {
 		return nil, err
 	}
 	tree := &Tree{listing, s}
-	s.trees.Add(layout, tree)
+	s.trees.add(tree)
 	return tree, nil
 }
 
