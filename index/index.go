@@ -39,6 +39,7 @@ type Index struct {
 	Lock func() (unlock func(), err error)
 
 	memory *memory
+	pin    *pin
 }
 
 // Update runs fn in a transaction, and commits it if fn returns nil.

@@ -37,7 +37,7 @@ const unlockedTries = 8
 
 // untilCurrent calls use with the newest commit until no update has overtaken it.
 func (x *Index) untilCurrent(use func(*snapshot) error) error {
-	s, locked := new(snapshot), false
+	locked := false
 	for try := 0; ; try++ {
 		if try >= unlockedTries && !locked {
 			if unlock, err := x.lockDir(unix.LOCK_SH | unix.LOCK_NB); err == nil {
@@ -45,30 +45,36 @@ func (x *Index) untilCurrent(use func(*snapshot) error) error {
 				defer unlock()
 			}
 		}
-		s.overtaken = false
-		if err := x.once(s, use); !s.overtaken {
+		if overtaken, err := x.once(use); !overtaken {
 			return err
 		}
 	}
 }
 
 // once opens the file anew, so that it follows a rename and keeps no deleted file's space.
-func (x *Index) once(s *snapshot, use func(*snapshot) error) error {
+func (x *Index) once(use func(*snapshot) error) (overtaken bool, err error) {
 	var file *os.File
-	if x.memory != nil {
+	switch {
+	case x.pin != nil:
+		return x.pin.once(x.Path, use)
+	case x.memory != nil:
 		x.memory.mu.RLock()
 		defer x.memory.mu.RUnlock()
 		file = x.memory.file
-	} else {
-		var err error
-		// O_NONBLOCK means nothing to a plain file, but saves package os four system calls.
-		if file, err = os.OpenFile(x.Path, os.O_RDONLY|unix.O_NONBLOCK, 0); err != nil {
-			return err
+	default:
+		if file, err = openToRead(x.Path); err != nil {
+			return false, err
 		}
 		defer file.Close()
 	}
-	if err := s.start(file); err != nil {
-		return err
+	s := new(snapshot)
+	if err = s.start(file); err == nil {
+		err = use(s)
 	}
-	return use(s)
+	return s.overtaken, err
+}
+
+func openToRead(path string) (*os.File, error) {
+	// O_NONBLOCK means nothing to a plain file, but saves package os four system calls.
+	return os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 }

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"reflect"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -207,5 +208,31 @@ func BenchmarkLookup(b *testing.B) {
 			_, err := tx.Get(plain, key(i))
 			return err
 		}))
+	}
+}
+
+func TestAPinnedIndexReadsOneCommitAtATime(t *testing.T) {
+	x := indexOf(t, sample(t))
+	must(t, setAll(x, 0))
+	pinned, unpin := x.Pinned()
+	defer unpin()
+	generationOfFirst := func() (generation int) {
+		must(t, pinned.Read(func(tx *Tx) error {
+			value, err := tx.Get(large, sampleRecord(0).Key)
+			generation, _ = strconv.Atoi(string(value))
+			return err
+		}))
+		return generation
+	}
+	for generation := 1; generation <= 9; generation += 3 {
+		unpin()
+		before := generationOfFirst()
+		for i := range 3 { // the later ones reuse the pages that the pin has not read yet
+			must(t, setAll(x, generation+i))
+		}
+		if got := generationOfFirst(); got != before || got != generation-1 {
+			t.Errorf("the pin went from generation %d to %d", before, got)
+		}
+		must(t, pinned.Read(func(tx *Tx) error { return checkAlike(t, tx, func() {}) }))
 	}
 }

@@ -10,10 +10,12 @@ import (
 	"time"
 
 	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/disk"
 	"tensorfs/store/internal/journal"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/tables"
 )
 
 // maxClaims bounds a batch's memory: past it, its packs are committed without a name.
@@ -32,6 +34,10 @@ type Batch struct {
 	release func()
 	// rehearsal is set, in the place of those three, if the batch writes nothing.
 	rehearsal *rehearsal
+
+	// pinned and files may be as old as the last commit. With gc away, nothing that they show can go.
+	pinned atomic.Pointer[tables.Pinned]
+	files  *disk.OpenFiles
 
 	needsFormat2 atomic.Bool
 
@@ -75,7 +81,7 @@ func BeginLocked(r *repo.Repo) (*Batch, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Batch{repo: r, staging: staging, writer: pack.NewWriter(r.Disk, staging.Dir), release: func() {}}
+	b := &Batch{repo: r, files: r.Disk.OpenFiles(), staging: staging, writer: pack.NewWriter(r.Disk, staging.Dir), release: func() {}}
 	b.forget()
 	return b, nil
 }
@@ -83,14 +89,22 @@ func BeginLocked(r *repo.Repo) (*Batch, error) {
 func (b *Batch) forget() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.files.Close()
+	if old := b.pinned.Swap(b.repo.Pinned()); old != nil {
+		old.Unpin()
+	}
 	b.due = time.Now().Add(b.interval)
 	b.claimed = map[object.Key]struct{}{}
 	b.staged = map[object.Key]pack.Location{}
 	b.sketches = map[uint64]object.ID{}
 }
 
+func (b *Batch) index() tables.Reader { return b.pinned.Load().Reader }
+
 // Close drops what has not been committed.
 func (b *Batch) Close() {
+	b.files.Close()
+	b.pinned.Load().Unpin()
 	b.writer.Close()
 	b.staging.Close()
 	b.release()
@@ -182,7 +196,7 @@ func (b *Batch) ParityBytes() int64 { return b.writer.ParityBytes() }
 
 // Reader reads the store's objects, and those that the batch has staged.
 func (b *Batch) Reader() blobs.Reader {
-	reader := blobs.Reader{Disk: b.repo.Disk, Locate: b.locate}
+	reader := blobs.Reader{Disk: b.repo.Disk, Files: b.files, Locate: b.locate}
 	if b.rehearsal != nil {
 		reader.Unwritten = b.rehearsal.load
 	}
@@ -196,7 +210,10 @@ func (b *Batch) locate(key object.Key) (blobs.Place, error) {
 	if staged && b.rehearsal != nil {
 		return blobs.Place{Location: location}, nil
 	} else if staged {
-		return blobs.Place{Location: location, Path: b.writer.StagedPath(location.Pack)}, nil
+		return blobs.Place{Location: location, Path: b.writer.StagedPath(location.Pack)}, b.writer.Flush()
+	}
+	if at, err := blobs.LocatorOf(b.index())(key); err == nil {
+		return at, nil
 	}
 	return blobs.LocatorOf(b.repo.Indexed)(key)
 }

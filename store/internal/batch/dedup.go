@@ -26,7 +26,7 @@ const (
 // examine reads the held copy of raw rather than trust the index, since users
 // delete originals once add succeeds. That is also what heals.
 func (b *Batch) examine(key object.Key, raw []byte) (copyState, error) {
-	held, err := b.repo.Indexed.Copy(key)
+	held, err := b.index().Copy(key)
 	if err != nil {
 		return absent, err
 	}
@@ -57,7 +57,7 @@ func (b *Batch) failsItsDeltas(key object.Key, held tables.Copy) (bool, error) {
 	if !held.HasDeltas || !held.Location.IsZero() && !held.Location.IsDelta() {
 		return false, nil
 	}
-	dependents, err := blobs.Dependents(b.repo.Indexed, key, 0)
+	dependents, err := blobs.Dependents(b.index(), key, 0)
 	return slices.ContainsFunc(dependents, func(d pack.Entry) bool {
 		return held.Location.IsZero() || d.Depth <= held.Location.Depth
 	}), err
@@ -80,6 +80,7 @@ func (b *Batch) mend(key object.Key, at blobs.Place, raw []byte) bool {
 			return false
 		}
 	}
+	b.files.Close() // they have the pack as it was
 	if b.Reader().Compare(key, at, raw) != nil {
 		return false
 	}
@@ -131,7 +132,7 @@ func (b *Batch) encode(dst []byte, chunk blobs.Chunk, similar pack.Delta) (pack.
 	case similar.Cast != codec.NoCast:
 		return b.Reader().EncodeAgainst(dst, chunk, similar)
 	}
-	return b.Reader().EncodeNear(dst, chunk, object.ChunkKey(similar.Base), b.repo.Indexed)
+	return b.Reader().EncodeNear(dst, chunk, object.ChunkKey(similar.Base), b.index())
 }
 
 // PutObject stores a span, snapshot or layout unless it is held.
@@ -204,7 +205,7 @@ func (b *Batch) SimilarSpans(sketch []uint64, perKey int) ([]object.ID, error) {
 		}
 	}
 	b.mu.Unlock()
-	indexed, err := b.repo.Indexed.Similar(sketch, perKey)
+	indexed, err := b.index().Similar(sketch, perKey)
 	if err != nil {
 		return nil, err
 	}

@@ -25,7 +25,7 @@ var nowhere = pack.Name{1}
 // nothing. It calls reread for a chunk that it was given and now needs as a
 // base. The caller keeps gc away, and need not close the batch.
 func Rehearse(r *repo.Repo, reread func(dst []byte, chunk object.ID) ([]byte, error)) *Batch {
-	b := &Batch{repo: r, rehearsal: &rehearsal{reread: reread}}
+	b := &Batch{repo: r, files: r.Disk.OpenFiles(), rehearsal: &rehearsal{reread: reread}}
 	b.forget()
 	return b
 }

@@ -15,6 +15,7 @@ import (
 // Cached reads objects while gc may move them, and remembers where they were.
 type Cached struct {
 	disk      *disk.Disk
+	files     *disk.OpenFiles
 	index     tables.Reader
 	refresh   func() (tables.State, error)
 	locations *lru.Cache[object.Key, pack.Location]
@@ -23,7 +24,7 @@ type Cached struct {
 // NewCached reads the copies that index names. refresh brings index up to date.
 func NewCached(d *disk.Disk, index tables.Reader, refresh func() (tables.State, error)) *Cached {
 	locations, _ := lru.New[object.Key, pack.Location](16384) // it fails only for a size below 1
-	return &Cached{d, index, refresh, locations}
+	return &Cached{d, d.OpenFiles(), index, refresh, locations}
 }
 
 // Load is a Loader.
@@ -43,13 +44,14 @@ func (c *Cached) ReadFrames(dst []byte, chunk object.Piece, first int, once bool
 // read runs attempt, and again with fresh lookups if it fails: gc may have
 // moved an object, or an add healed it.
 func (c *Cached) read(attempt func(Reader) error) error {
-	err := attempt(Reader{Disk: c.disk, Locate: c.locate})
+	err := attempt(Reader{Disk: c.disk, Files: c.files, Locate: c.locate})
 	for tried := ^uint64(0); errors.Is(err, ErrDamaged); {
 		state, refreshErr := c.refresh()
 		if refreshErr != nil || state.Applied == tried {
 			return errors.Join(err, refreshErr)
 		}
 		tried = state.Applied
+		c.files.Close()
 		err = attempt(Reader{Disk: c.disk, Locate: c.locateAfresh})
 	}
 	return err

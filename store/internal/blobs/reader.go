@@ -19,6 +19,8 @@ import (
 type Reader struct {
 	Disk   *disk.Disk
 	Locate Locator
+	// Files, if set, keeps packs open between reads.
+	Files *disk.OpenFiles
 	// Scrubber, if set, is what all reads of published packs go through.
 	Scrubber *pack.Scrubber
 	// Unwritten loads the objects that a dry run has put nowhere.

@@ -6,7 +6,6 @@ import (
 	"io"
 	"io/fs"
 
-	"tensorfs/store/internal/disk"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
 )
@@ -16,20 +15,16 @@ func (r Reader) withPack(key object.Key, at Place, read func(io.ReaderAt) error)
 	if r.Scrubber != nil && at.Path == at.Pack.Path() {
 		return readFailure(key, at, read(r.Scrubber.ReaderOf(at.Pack)))
 	}
-	file, err := r.open(key, at)
+	open := r.Disk.Open
+	if r.Files != nil {
+		open = r.Files.Open
+	}
+	file, err := open(at.Path)
 	if err != nil {
-		return err
+		return readFailure(key, at, err)
 	}
 	defer file.Close()
 	return readFailure(key, at, read(file))
-}
-
-func (r Reader) open(key object.Key, at Place) (*disk.File, error) {
-	file, err := r.Disk.Open(at.Path)
-	if err != nil {
-		return nil, readFailure(key, at, err)
-	}
-	return file, nil
 }
 
 // readStored fills p from an object's encoding, unchecked.
@@ -42,9 +37,9 @@ func (r Reader) readStored(key object.Key, at Place, p []byte, offset int) error
 
 // readStoredOnce returns an object's encoding, somewhere in space.
 func (r Reader) readStoredOnce(key object.Key, at Place, space []byte) ([]byte, error) {
-	file, err := r.open(key, at)
+	file, err := r.Disk.Open(at.Path)
 	if err != nil {
-		return nil, err
+		return nil, readFailure(key, at, err)
 	}
 	defer file.Close()
 	encoded, err := file.ReadOnce(space, at.Offset, int(at.Length))

@@ -1,11 +1,14 @@
 package codec
 
+// minZstdSize spares the span of a single chunk, which is little more than a hash.
+const minZstdSize = 40
+
 // suitsZstd reports whether zstd, which is slow, has a chance against planes
 // that take planesSize bytes.
 func suitsZstd(raw []byte, hint Hint, planesSize int) bool {
 	switch {
 	case hint == Bytes:
-		return true
+		return len(raw) > minZstdSize
 	case planesSize <= len(raw)/1024+maxWidth:
 		return false
 	case planesSize < len(raw)/4:

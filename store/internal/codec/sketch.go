@@ -9,6 +9,8 @@ const (
 	blockLength  = 16 // elements
 	groupBlocks  = 64 // at most
 
+	chunkSize = 8 * FrameSize
+
 	// Below this, the keys would cost much of what a delta saves.
 	minSketchSize = 16 << 10
 )
@@ -18,22 +20,52 @@ const (
 // almost never otherwise. It returns nil where a delta is not worth seeking.
 //
 // Keys are stored, so they are the same on every platform and in every release.
-func Sketch(raw []byte, hint Hint) []uint64 { return SketchAs(raw, nil, hint, hint) }
+func Sketch(raw []byte, hint Hint) []uint64 { return peaksOf(raw, nil, hint).keys(hint) }
 
-// SketchAs returns the keys that values would have in the type as, given the
-// elements of the first chunk there. They are first and then, if need be, rest.
-func SketchAs(first, rest []byte, hint, as Hint) []uint64 {
-	exponentBits := hint.exponentBits()
-	values := sketched{first, rest, hint.Width(), exponentBits}
-	if exponentBits == 0 || (len(first)+len(rest))/hint.Width()*as.Width() < minSketchSize {
+// Sketches returns the Sketch of a tensor, given its first two chunks, and those
+// that it would have in the types of the hint's Sources.
+func Sketches(first, second []byte, hint Hint) (own []uint64, casts [][]uint64) {
+	ownPeaks := peaksOf(first, nil, hint)
+	for _, source := range hint.Sources() {
+		// A first chunk has half the elements in a type that is wider, and twice in one that is narrower.
+		p := ownPeaks
+		if wider := source.Hint.Width() > hint.Width(); wider && len(first) > chunkSize/2 {
+			p = peaksOf(first[:chunkSize/2], nil, hint)
+		} else if !wider && len(second) > 0 {
+			p = peaksOf(first, second, hint)
+		}
+		casts = append(casts, p.keys(source.Hint))
+	}
+	return ownPeaks.keys(hint), casts
+}
+
+// peaks describes some elements, whatever their type.
+type peaks struct {
+	elements int
+	place    [groupCount]int
+	found    [groupCount]bool
+}
+
+func peaksOf(first, rest []byte, hint Hint) peaks {
+	values := sketched{first, rest, hint.Width(), hint.exponentBits()}
+	p := peaks{elements: (len(first) + len(rest)) / values.width}
+	if values.exponentBits == 0 || len(first)+len(rest) < minSketchSize/2 { // too small even when widened
+		return p
+	}
+	for group := range groupCount {
+		p.place[group], p.found[group] = values.findPeak(group)
+	}
+	return p
+}
+
+func (p peaks) keys(as Hint) (keys []uint64) {
+	if p.elements*as.Width() < minSketchSize {
 		return nil
 	}
-	var keys []uint64
 	for k := range sketchKeys {
 		key, telling := uint64(as)<<8|uint64(k), true
-		for g := range groupsPerKey {
-			peak, found := values.findPeak(k*groupsPerKey + g)
-			key, telling = key<<16|uint64(peak), telling && found
+		for group := k * groupsPerKey; group < (k+1)*groupsPerKey; group++ {
+			key, telling = key<<16|uint64(p.place[group]), telling && p.found[group]
 		}
 		if telling {
 			keys = append(keys, key)
@@ -82,20 +114,37 @@ func (s sketched) findPeak(group int) (peak int, found bool) {
 	blockSize, size := blockLength*s.width, len(s.first)+len(s.rest)
 	blocks := min(groupBlocks, size/blockSize/groupCount)
 	stride := size / blockSize / (blocks * groupCount)
-	var highest float64
-	for b := range blocks {
+	block := func(b int) []byte {
 		cell := b*groupCount + group
-		var v [blockLength]float64
-		loadBlock(&v, s.from((cell*stride+jitter(cell, stride))*blockSize), s.width, s.exponentBits)
-		hadamard(&v)
-		// Coefficient 0 is the sum, which would always win among positive values.
-		for i := 1; i < blockLength; i++ {
-			if size := math.Abs(v[i]); size > highest {
-				highest, peak = size, (b*blockLength+i)<<1|int(math.Float64bits(v[i])>>63)
-			}
+		return s.from((cell*stride + jitter(cell, stride)) * blockSize)
+	}
+	var highest float64
+	var best int
+	for b := range blocks {
+		height, ok := blockHeightVector(block(b), s.width, s.exponentBits)
+		if !ok {
+			height, _ = s.peakOf(block(b))
+		}
+		if height > highest {
+			highest, best = height, b
 		}
 	}
-	return peak, highest > 0
+	_, peak = s.peakOf(block(best))
+	return best*blockLength<<1 | peak, highest > 0
+}
+
+// peakOf returns the magnitude of a block's largest coefficient, and its place and sign.
+func (s sketched) peakOf(block []byte) (height float64, peak int) {
+	var v [blockLength]float64
+	loadBlock(&v, block, s.width, s.exponentBits)
+	hadamard(&v)
+	// Coefficient 0 is the sum, which would always win among positive values.
+	for i := 1; i < blockLength; i++ {
+		if size := math.Abs(v[i]); size > height {
+			height, peak = size, i<<1|int(math.Float64bits(v[i])>>63)
+		}
+	}
+	return height, peak
 }
 
 // loadBlock reads floats up to a common factor. It takes subnormals,

@@ -151,3 +151,14 @@ func gatherAVX2(exceptions, marks, plane *byte, n int, shuffles *[256][8]byte) i
 
 //go:noescape
 func scatterAVX2(plane, marks, exceptions *byte, n int, shuffles *[256][8]byte) int
+
+// blockHeightVector is not ok for a type whose blocks it cannot take.
+func blockHeightVector(block []byte, width, exponentBits int) (height float64, ok bool) {
+	if !useVectors || width != 2 && width != 4 {
+		return 0, false
+	}
+	return blockHeightAVX2(first(block, blockLength*width), width, exponentBits), true
+}
+
+//go:noescape
+func blockHeightAVX2(block *byte, width, exponentBits int) float64

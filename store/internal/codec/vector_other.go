@@ -162,3 +162,5 @@ func unpackNibblesVector(plane, marks, packed []byte, low byte) int {
 // Words are no help with these two.
 func gatherVector(_, _, _ []byte) (done, n int)  { return 0, 0 }
 func scatterVector(_, _, _ []byte) (done, n int) { return 0, 0 }
+
+func blockHeightVector([]byte, int, int) (height float64, ok bool) { return 0, false }

@@ -49,3 +49,15 @@ func TestVectorKernelsMatchPlainLoops(t *testing.T) {
 		checkTwins(t, size, func(dst []byte) { scatter(dst, marks, spare) })
 	})
 }
+
+func TestVectorSketchMatchesPlainLoop(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		hint := rapid.SampledFrom([]Hint{BF16, F16, F32}).Draw(t, "hint")
+		s := sketched{width: hint.Width(), exponentBits: hint.exponentBits()}
+		block := drawBytes(t, blockLength*s.width)
+		want, _ := s.peakOf(block)
+		if got, ok := blockHeightVector(block, s.width, s.exponentBits); ok && got != want {
+			t.Fatalf("%x has the height %g, not %g", block, want, got)
+		}
+	})
+}

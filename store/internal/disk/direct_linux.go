@@ -32,3 +32,8 @@ func bypassCache(file *os.File) {
 		_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED)
 	}
 }
+
+// StartWriteback has the device start on a range, and does not wait. Only Sync tells whether it succeeded.
+func (f *File) StartWriteback(offset, size int64) {
+	_ = unix.SyncFileRange(int(f.Fd()), offset, size, unix.SYNC_FILE_RANGE_WRITE)
+}

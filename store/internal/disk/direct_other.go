@@ -7,3 +7,6 @@ import "os"
 func (f *File) readDirect([]byte, int64, int) (data []byte, ok bool) { return nil, false }
 
 func bypassCache(*os.File) {}
+
+// StartWriteback leaves all to Sync.
+func (f *File) StartWriteback(offset, size int64) {}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"sync/atomic"
 )
 
 // File is an open file of a store.
@@ -11,6 +12,8 @@ type File struct {
 	disk *Disk
 	name string
 	file *os.File
+	// otherUsers counts the calls of Close that leave the file open.
+	otherUsers atomic.Int32
 }
 
 // Create makes a new file for writing.
@@ -26,7 +29,7 @@ func (d *Disk) Create(name string) (*File, error) {
 		_ = file.Close()
 		return nil, err
 	}
-	return &File{d, name, file}, nil
+	return &File{disk: d, name: name, file: file}, nil
 }
 
 // Touch makes an empty file unless name exists.
@@ -49,7 +52,7 @@ func (d *Disk) Open(name string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &File{d, name, file}, nil
+	return &File{disk: d, name: name, file: file}, nil
 }
 
 func (f *File) Write(p []byte) (int, error) {
@@ -111,4 +114,9 @@ func (f *File) Size() (int64, error) {
 func (f *File) Fd() uintptr { return f.file.Fd() }
 
 // Close closes the file without syncing it.
-func (f *File) Close() error { return f.file.Close() }
+func (f *File) Close() error {
+	if f.otherUsers.Add(-1) >= 0 {
+		return nil
+	}
+	return f.file.Close()
+}

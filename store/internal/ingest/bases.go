@@ -22,16 +22,11 @@ type sketches struct {
 
 // sketchesOf takes a tensor's first two chunks.
 func sketchesOf(first, second []byte, hint codec.Hint, size int64) sketches {
-	s := sketches{own: saltWith(codec.Sketch(first, hint), hint, size)}
-	for _, source := range hint.Sources() {
-		head, rest := first, second
-		if source.Hint.Width() > hint.Width() { // its first chunk has half the elements
-			head, rest = first[:min(len(first), object.ChunkSize/2)], nil
-		}
-		keys := codec.SketchAs(head, rest, hint, source.Hint)
-		s.casts = append(s.casts, saltWith(keys, source.Hint, source.Casts[0].SourceSize(size)))
+	own, casts := codec.Sketches(first, second, hint)
+	for i, source := range hint.Sources() {
+		saltWith(casts[i], source.Hint, source.Casts[0].SourceSize(size))
 	}
-	return s
+	return sketches{saltWith(own, hint, size), casts}
 }
 
 // saltWith makes keys differ for each size and type.

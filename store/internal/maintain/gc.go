@@ -43,6 +43,9 @@ type collector struct {
 	keepRemoved bool
 	released    []object.ID
 
+	// letGo gives up the lock that gc shares with writers.
+	letGo func()
+
 	live *liveSet
 	// liveBytes is what the last walk's objects take in packs.
 	liveBytes int64
@@ -72,14 +75,15 @@ func (c *collector) run(ctx context.Context) (Collected, error) {
 		err := r.WithoutGC(func() error { return c.collect(ctx) })
 		return c.result, err
 	}
-	release, err := r.LockToDelete()
+	finish, err := r.LockToCollect()
 	if err != nil {
 		return Collected{}, err
 	}
-	defer release()
-	if err := r.SweepStaging(); err != nil {
+	defer finish()
+	if c.letGo, err = r.LockToWrite(); err != nil {
 		return Collected{}, err
 	}
+	defer func() { c.letGo() }()
 	if err := checkJournal(r); err != nil {
 		return Collected{}, err
 	}
@@ -87,8 +91,31 @@ func (c *collector) run(ctx context.Context) (Collected, error) {
 	return c.result, err
 }
 
-// checkJournal makes sure that the index knows of every record, and that a
-// power cut cannot take back a removal whose data is about to go.
+// withoutWriters runs remove while the live set is complete. All else that gc does, it does beside other commands.
+func (c *collector) withoutWriters(remove func() error) error {
+	if c.DryRun {
+		return remove()
+	}
+	c.letGo()
+	release, err := c.repo.LockToDelete()
+	if err != nil {
+		return err
+	}
+	if err = c.live.catchUp(); err == nil {
+		err = remove()
+	}
+	release()
+	if err != nil {
+		return err
+	}
+	letGo, err := c.repo.LockToWrite()
+	if err == nil {
+		c.letGo = letGo
+	}
+	return err
+}
+
+// checkJournal makes sure that the index knows of every record.
 func checkJournal(r *repo.Repo) error {
 	if err := r.Commit(func(*journal.Record) error { return nil }); err != nil {
 		return err
@@ -182,28 +209,40 @@ func (c *collector) deleteDead() (wasteful []packUse, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := c.deletePacks(dead); err != nil {
-		return nil, err
-	}
-	if len(c.live.broken) > 0 { // a warm copy may be all that is left of a file
-		return wasteful, nil
-	}
-	freed, err := warm.Collect(c.repo, c.live.Has, c.DryRun)
-	c.result.Freed += freed
-	return wasteful, err
+	return wasteful, c.withoutWriters(func() error {
+		if err := c.deleteLeftovers(); err != nil {
+			return err
+		}
+		deleted, freed, err := c.deleteUnneeded(dead)
+		c.result.Deleted += deleted
+		c.result.Freed += freed
+		if err != nil || len(c.live.broken) > 0 { // a warm copy may be all that is left of a file
+			return err
+		}
+		freed, err = warm.Collect(c.repo, c.live.Has, c.DryRun)
+		c.result.Freed += freed
+		return err
+	})
 }
 
-// sweep drops the parity and the index rows of packs that are gone.
+// deleteLeftovers deletes what commands that were killed have left beside their packs.
+func (c *collector) deleteLeftovers() error {
+	if c.DryRun {
+		return nil
+	}
+	if err := c.repo.SweepStaging(); err != nil {
+		return err
+	}
+	return pack.RemoveStrayParity(c.repo.Disk)
+}
+
+// sweep drops the index rows of packs that are gone.
 func sweep(r *repo.Repo) error {
 	if err := r.UseFreedRoom(); err != nil {
 		return err
 	}
-	names, err := pack.List(r.Disk)
-	if err != nil {
-		return err
-	}
-	if err := pack.RemoveStrayParity(r.Disk); err != nil {
-		return err
-	}
-	return r.Index().ForgetOtherPacks(names)
+	return r.Index().ForgetPacks(func(name pack.Name) (bool, error) {
+		exists, err := r.Disk.Exists(name.Path())
+		return !exists, err
+	})
 }

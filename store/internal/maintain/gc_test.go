@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -122,20 +123,24 @@ func TestGCRewritesOnePackAtATimeWhenRoomIsShort(t *testing.T) {
 	// Hold the config of "other" alone, so that its pack is rewritten too.
 	Files{"config.json": Trees["other"]["config.json"]}.Write(t, w.Sources+"/config")
 	w.Run("add config e", "rm c")
-	room := 0
+	// There is room for the live objects of one pack, and not of two.
+	copied, refusals := map[string]bool{}, 0
+	var mu sync.Mutex
 	if err := w.Try(func(op disk.Op) error {
+		mu.Lock()
+		defer mu.Unlock()
 		switch {
-		case op.Verb == disk.Remove && strings.HasPrefix(op.Path, "tmp"), op.Verb == disk.Rename:
-			room = 0
-		case op.Verb == disk.Write && strings.HasPrefix(op.Path, "tmp") && !strings.HasSuffix(op.Path, "reserve"):
-			// Each object takes two writes and the parity one, and the fuller pack has four live objects.
-			if room++; room > 9 {
-				return syscall.ENOSPC
-			}
+		case op.Verb == disk.Mkdir && strings.HasPrefix(op.Path, "tmp"):
+			clear(copied)
+		case op.Verb == disk.Read && strings.HasPrefix(op.Path, pack.Dir):
+			copied[op.Path] = true
+		case op.Verb == disk.Write && strings.HasPrefix(op.Path, "tmp") && !strings.HasSuffix(op.Path, "reserve") && len(copied) > 1:
+			refusals++
+			return syscall.ENOSPC
 		}
 		return nil
-	}, "gc"); err != nil {
-		t.Fatal(err)
+	}, "gc"); err != nil || refusals == 0 {
+		t.Fatalf("after %d refusals: %v", refusals, err)
 	}
 	if again := w.GC(maintain.GCOptions{}); again != (maintain.Collected{}) {
 		t.Errorf("a second gc reported %+v", again)

@@ -20,6 +20,9 @@ import (
 type liveSet struct {
 	*blobs.Walk
 	repo *repo.Repo
+	// seen is the last record whose effect the set has, and newPacks are of the records since the walk began.
+	seen     uint64
+	newPacks map[pack.Name]bool
 	// broken lists the holds whose objects the walk could not all find.
 	broken []brokenHold
 }
@@ -31,7 +34,11 @@ type brokenHold struct {
 
 // findLive walks all that is held or leased. Holds must be read before leases: see Repo.Lease.
 func findLive(ctx context.Context, r *repo.Repo) (*liveSet, error) {
-	live := &liveSet{Walk: r.NewWalk(), repo: r}
+	state, err := r.Refresh()
+	if err != nil {
+		return nil, err
+	}
+	live := &liveSet{Walk: r.NewWalk(), repo: r, seen: state.Applied, newPacks: map[pack.Name]bool{}}
 	for hold, err := range r.Indexed.Holds(nil) {
 		if err != nil {
 			return nil, err
@@ -43,16 +50,15 @@ func findLive(ctx context.Context, r *repo.Repo) (*liveSet, error) {
 			return nil, err
 		}
 	}
-	leased, err := r.Leased()
+	return live, live.addLeased()
+}
+
+func (l *liveSet) addLeased() error {
+	leased, err := l.repo.Leased()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	for _, key := range leased {
-		if err := live.addWhatIsLeft(key); err != nil { // its holder may be waiting to learn that it is not whole
-			return nil, err
-		}
-	}
-	return live, nil
+	return l.addWhatIsLeft(leased...) // a holder may be waiting to learn that its tree is not whole
 }
 
 func (l *liveSet) addHold(hold tables.Hold) error {
@@ -69,9 +75,9 @@ func (l *liveSet) addHold(hold tables.Hold) error {
 	return nil
 }
 
-// addWhatIsLeft adds a tree that gc may have taken a part of.
-func (l *liveSet) addWhatIsLeft(key object.Key) error {
-	if err := l.Visit(key); !blobs.IsLost(err) {
+// addWhatIsLeft adds trees that gc may have taken a part of.
+func (l *liveSet) addWhatIsLeft(keys ...object.Key) error {
+	if err := l.Visit(keys...); !blobs.IsLost(err) {
 		return err
 	}
 	return nil
@@ -141,14 +147,11 @@ func (l *liveSet) addBasesOf(name pack.Name) error {
 	if err != nil {
 		return err
 	}
+	var bases []object.Key
 	for _, entry := range contents.Entries {
-		for _, base := range blobs.BasesOf(entry.Delta) {
-			if err := l.addWhatIsLeft(base); err != nil {
-				return err
-			}
-		}
+		bases = append(bases, blobs.BasesOf(entry.Delta)...)
 	}
-	return nil
+	return l.addWhatIsLeft(bases...)
 }
 
 // blockage says which holds have kept gc from freeing all that it might, and what to do.

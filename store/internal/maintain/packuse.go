@@ -2,7 +2,9 @@ package maintain
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 
 	"tensorfs/store/internal/blobs"
@@ -36,9 +38,10 @@ func (c *collector) sortPacks() (dead, wasteful []packUse, err error) {
 		use, err := c.useOf(name)
 		c.liveBytes += use.size - use.dead
 		switch {
+		case errors.Is(err, fs.ErrNotExist): // an add has failed, and taken it back
 		case err != nil:
 			return nil, nil, err
-		case !c.live.Needs(name):
+		case !c.live.needs(name):
 			dead = append(dead, use)
 		case use.mustRewrite || use.dead*10 >= use.size:
 			wasteful = append(wasteful, use)
@@ -64,7 +67,8 @@ func (c *collector) useOf(name pack.Name) (packUse, error) {
 	if err != nil {
 		return packUse{}, err
 	}
-	indexed, err := blobs.Indexed(c.repo.Indexed, contents.Entries)
+	unneeded := slices.DeleteFunc(contents.Entries, func(entry pack.Entry) bool { return c.live.HasCopy(entry.Location) })
+	indexed, err := blobs.Indexed(c.repo.Indexed, unneeded)
 	if err != nil {
 		return packUse{}, err
 	}
@@ -72,11 +76,8 @@ func (c *collector) useOf(name pack.Name) (packUse, error) {
 	if use.parity, err = c.repo.Disk.SizeOf(name.ParityPath()); err != nil {
 		return packUse{}, err
 	}
-	for i, entry := range contents.Entries {
-		if c.live.Has(entry.Key) {
-			if indexed[i] == entry.Location {
-				continue
-			}
+	for i, entry := range unneeded {
+		if c.live.HasCopy(indexed[i]) {
 			if err := c.checkSpare(entry); err != nil {
 				return packUse{}, err
 			}
@@ -96,15 +97,18 @@ func (c *collector) checkSpare(spare pack.Entry) error {
 	return err
 }
 
-func (c *collector) deletePacks(dead []packUse) error {
-	for _, use := range dead {
+// deleteUnneeded spares those of packs that have come to be needed since they were looked at.
+func (c *collector) deleteUnneeded(packs []packUse) (deleted int, freed int64, err error) {
+	for _, use := range packs {
+		if c.live.needs(use.name) {
+			continue
+		}
 		if !c.DryRun {
 			if err := pack.Remove(c.repo.Disk, use.name); err != nil {
-				return err
+				return deleted, freed, err
 			}
 		}
-		c.result.Freed += use.size + use.parity
-		c.result.Deleted++
+		deleted, freed = deleted+1, freed+use.size+use.parity
 	}
-	return nil
+	return deleted, freed, nil
 }

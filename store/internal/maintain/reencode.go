@@ -152,7 +152,7 @@ func (c *collector) predictReencoding(ctx context.Context) error {
 	if len(c.live.broken) > 0 {
 		return nil
 	}
-	var replaced []object.Key
+	var replaced []pack.Location
 	err := c.eachGroup(func(group []rebase.Cluster) (bool, error) {
 		var size atomic.Int64
 		done, err := c.reencodeAll(ctx, group, func(header pack.Header, encoded []byte) error {
@@ -162,13 +162,13 @@ func (c *collector) predictReencoding(ctx context.Context) error {
 		c.result.Freed -= size.Load() + parity.Size(size.Load())
 		for _, cluster := range done {
 			for _, entry := range slices.AppendSeq(cluster.Orphans, maps.Values(cluster.Dead)) {
-				replaced = append(replaced, entry.Key)
+				replaced = append(replaced, entry.Location)
 			}
 		}
 		return true, err
 	})
-	for _, key := range replaced {
-		c.live.Forget(key)
+	for _, at := range replaced {
+		c.live.Forget(at)
 	}
 	return err
 }

@@ -26,6 +26,11 @@ func Reindex(r *repo.Repo) (Reindexed, error) {
 	if err := r.MustExist(); err != nil {
 		return Reindexed{}, err
 	}
+	finish, err := r.LockToCollect()
+	if err != nil {
+		return Reindexed{}, err
+	}
+	defer finish()
 	release, err := r.LockToDelete()
 	if err != nil {
 		return Reindexed{}, err

@@ -29,7 +29,6 @@ func (c *collector) repack(ctx context.Context, packs []packUse) error {
 		return nil
 	}
 	sortByLiveBytes(packs)
-	residents := c.residents(packs)
 	var total int64
 	for _, use := range packs {
 		total += use.size + use.parity
@@ -37,7 +36,7 @@ func (c *collector) repack(ctx context.Context, packs []packUse) error {
 	advance := progress.Counter(c.Progress, total)
 	for target := int64(pack.TargetSize); len(packs) > 0; {
 		group, size, kept := firstGroup(packs, target)
-		stored, err := c.rewrite(ctx, group, residents)
+		stored, err := c.rewrite(ctx, group)
 		switch {
 		case disk.IsFull(err) && len(group) > 1:
 			target = 0 // each pack makes room for the next
@@ -47,13 +46,18 @@ func (c *collector) repack(ctx context.Context, packs []packUse) error {
 		case err != nil:
 			return err
 		}
+		c.result.Freed -= stored
 		for _, name := range group {
-			if err := pack.Remove(c.repo.Disk, name); err != nil {
-				return err
-			}
+			c.live.ForgetPack(name)
 		}
-		c.result.Freed += size - stored
-		c.result.Rewritten += len(group)
+		if err := c.withoutWriters(func() error {
+			deleted, freed, err := c.deleteUnneeded(packs[:len(group)])
+			c.result.Rewritten += deleted
+			c.result.Freed += freed
+			return err
+		}); err != nil {
+			return err
+		}
 		packs = packs[len(group):]
 		advance(size)
 	}
@@ -88,30 +92,41 @@ func firstGroup(packs []packUse, target int64) (group []pack.Name, size, live in
 	return group, size, live
 }
 
-// residents lists the live objects of packs. It asks the walk, which also knows
-// those whose headers are damaged.
-func (c *collector) residents(packs []packUse) map[pack.Name][]object.Key {
-	residents := map[pack.Name][]object.Key{}
-	for _, use := range packs {
-		residents[use.name] = nil
+// residents lists the live objects of a pack.
+func (c *collector) residents(name pack.Name) (keys []object.Key, err error) {
+	contents, err := pack.Read(c.repo.Disk, name)
+	if err != nil {
+		return nil, err
 	}
-	for key, home := range c.live.Objects() {
-		if keys, wanted := residents[home]; wanted {
-			residents[home] = append(keys, key)
+	for _, entry := range contents.Entries {
+		if c.live.HasCopy(entry.Location) {
+			keys = append(keys, entry.Key)
 		}
 	}
-	return residents
+	if len(keys) == c.live.CountIn(name) {
+		return keys, nil
+	}
+	keys = nil // only the index knows those whose headers are damaged
+	for entry, err := range c.repo.Indexed.AllObjects() {
+		if err != nil {
+			return nil, err
+		}
+		if entry.Location.Pack == name && c.live.HasCopy(entry.Location) {
+			keys = append(keys, entry.Key)
+		}
+	}
+	return keys, nil
 }
 
 // rewrite commits copies of the live objects of packs, and returns their size with parity.
-func (c *collector) rewrite(ctx context.Context, packs []pack.Name, residents map[pack.Name][]object.Key) (int64, error) {
+func (c *collector) rewrite(ctx context.Context, packs []pack.Name) (int64, error) {
 	b, err := batch.BeginLocked(c.repo)
 	if err != nil {
 		return 0, err
 	}
 	defer b.Close()
 	for _, name := range packs {
-		err := c.copyObjects(ctx, b, residents[name])
+		err := c.copyObjects(ctx, b, name)
 		if errors.Is(err, blobs.ErrDamaged) {
 			return 0, fmt.Errorf("%w; its pack was kept: run `tensorfs verify`", err)
 		} else if err != nil {
@@ -125,8 +140,12 @@ func (c *collector) rewrite(ctx context.Context, packs []pack.Name, residents ma
 	return b.Stored.Load() + b.ParityBytes(), err
 }
 
-// copyObjects writes objects to b, in the order in which they lie in their pack.
-func (c *collector) copyObjects(ctx context.Context, b *batch.Batch, keys []object.Key) error {
+// copyObjects writes the live objects of a pack to b, in the order in which they lie there.
+func (c *collector) copyObjects(ctx context.Context, b *batch.Batch, name pack.Name) error {
+	keys, err := c.residents(name)
+	if err != nil {
+		return err
+	}
 	entries, err := rebase.InPackOrder(c.repo.Indexed, keys)
 	if err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/zeebo/blake3"
 )
@@ -59,19 +60,32 @@ func (k Key) String() string { return k.Kind.String() + " " + k.ID.Short() }
 // Bytes is the key in the index.
 func (k Key) Bytes() []byte { return append([]byte{byte(k.Kind)}, k.ID[:]...) }
 
-var contexts = map[Kind]string{
-	KindSpan:     "tensorfs 1 tensor",
-	KindSnapshot: "tensorfs 1 snapshot",
-	KindLayout:   "tensorfs 1 layout",
+// hashers are kept, as making one costs more than hashing a span.
+var hashers = map[Kind]*sync.Pool{
+	KindSpan:     hashersFor("tensorfs 1 tensor"),
+	KindSnapshot: hashersFor("tensorfs 1 snapshot"),
+	KindLayout:   hashersFor("tensorfs 1 layout"),
 }
 
-// KeyOf identifies an object by its encoding.
+func hashersFor(context string) *sync.Pool {
+	return &sync.Pool{New: func() any { return blake3.NewDeriveKey(context) }}
+}
+
+// KeyOf identifies an object by its encoding. An unknown kind has no key.
 func KeyOf(kind Kind, encoding []byte) Key {
 	if kind == KindChunk {
 		return Key{kind, blake3.Sum256(encoding)}
 	}
+	pool := hashers[kind]
+	if pool == nil {
+		return Key{}
+	}
 	key := Key{Kind: kind}
-	blake3.DeriveKey(contexts[kind], encoding, key.ID[:])
+	hasher := pool.Get().(*blake3.Hasher)
+	defer pool.Put(hasher)
+	hasher.Reset()
+	_, _ = hasher.Write(encoding) // it cannot fail
+	hasher.Sum(key.ID[:0])
 	return key
 }
 

@@ -83,7 +83,7 @@ func NewEntry(key object.Key, location Location) Entry {
 }
 
 // Size is the room that the entry takes, with its header.
-func (e Entry) Size() int64 { return int64(len(e.encode(Name{}, 0, 0))) + e.Location.Length }
+func (e Entry) Size() int64 { return e.Header.Size() + e.Location.Length }
 
 const (
 	magic      = "\x89TFS"
@@ -104,7 +104,10 @@ func checksum(pack Name, offset int64, header []byte) uint32 {
 }
 
 // Size returns how many bytes the header takes in a pack.
-func (h Header) Size() int64 { return int64(len(h.encode(Name{}, 0, 0))) }
+func (h Header) Size() int64 {
+	var delta [2*idSize + 2]byte
+	return int64(fixedSize + len(h.appendTo(delta[:0])) + 8*min(len(h.Sketch), maxSketch) + 4)
+}
 
 func (h Header) encode(pack Name, offset int64, length int) []byte {
 	base := h.appendTo(nil)

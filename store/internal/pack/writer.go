@@ -11,19 +11,28 @@ import (
 // TargetSize is the size at which a pack is closed.
 const TargetSize = 64 << 20
 
+const (
+	maxUnwritten  = 256 << 10
+	writebackStep = 4 << 20
+)
+
 // Writer fills packs in a staging directory and then moves them into the store.
 // Add may be called concurrently. After an error the Writer must be closed.
 type Writer struct {
 	disk    *disk.Disk
 	staging string
 
-	mu     sync.Mutex
-	file   *disk.File
-	size   int64
-	parity parity.Encoder
-	staged []Name
-	sealed chan error
-	err    error
+	mu   sync.Mutex
+	file *disk.File
+	size int64
+	// unwritten is the end of the pack. Small objects wait there, to share a system call.
+	unwritten []byte
+	// started is how much of the pack is on its way to the device.
+	started int64
+	parity  parity.Encoder
+	staged  []Name
+	sealed  chan error
+	err     error
 
 	parityBytes int64
 }
@@ -55,24 +64,57 @@ func (w *Writer) append(header Header, encoded []byte) (Location, int64, error) 
 		if err != nil {
 			return Location{}, 0, err
 		}
-		w.file, w.size, w.parity = file, 0, parity.Encoder{}
+		w.file, w.size, w.started, w.parity = file, 0, 0, parity.Encoder{}
 		w.staged = append(w.staged, name)
 	}
 	name := w.staged[len(w.staged)-1]
 	head := header.encode(name, w.size, len(encoded))
-	for _, data := range [][]byte{head, encoded} {
+	location := Location{name, w.size + int64(len(head)), int64(len(encoded)), header.Delta}
+	w.size = location.Offset + location.Length
+	size := int64(len(head) + len(encoded))
+	w.unwritten = append(w.unwritten, head...)
+	if len(w.unwritten)+len(encoded) > maxUnwritten {
+		return location, size, w.write(encoded)
+	}
+	w.unwritten = append(w.unwritten, encoded...)
+	return location, size, nil
+}
+
+// write writes what is waiting, and then more.
+func (w *Writer) write(more []byte) error {
+	for _, data := range [][]byte{w.unwritten, more} {
+		if len(data) == 0 {
+			continue
+		}
 		if _, err := w.file.Write(data); err != nil {
-			return Location{}, 0, err
+			return err
 		}
 		w.parity.Add(data)
 	}
-	location := Location{name, w.size + int64(len(head)), int64(len(encoded)), header.Delta}
-	w.size = location.Offset + location.Length
-	return location, int64(len(head) + len(encoded)), nil
+	w.unwritten = w.unwritten[:0]
+	// The device works meanwhile, which leaves the last sync little to wait for.
+	if end := w.size / writebackStep * writebackStep; end > w.started {
+		w.file.StartWriteback(w.started, end-w.started)
+		w.started = end
+	}
+	return nil
+}
+
+// Flush lets all that has been added be read from the staged packs.
+func (w *Writer) Flush() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.err == nil && w.file != nil {
+		w.err = w.write(nil)
+	}
+	return w.err
 }
 
 // startSeal lets the current pack reach the disk while the next one fills.
 func (w *Writer) startSeal() {
+	if w.err = w.write(nil); w.err != nil {
+		return
+	}
 	w.awaitSeal()
 	file, sealed := w.file, make(chan error, 1)
 	w.file, w.sealed = nil, sealed

@@ -92,7 +92,7 @@ func (f finder) clusterOf(first pack.Entry) (Cluster, error) {
 			return Cluster{}, err
 		}
 		for _, next := range neighbours {
-			if f.live.Has(next.Key) && !f.seen[next.Key] {
+			if f.live.HasCopy(next.Location) && !f.seen[next.Key] {
 				f.seen[next.Key] = true
 				queue = append(queue, next)
 			}
@@ -107,7 +107,7 @@ func (f finder) findTwin(c Cluster, dead pack.Entry) error {
 	}
 	siblings, err := blobs.Dependents(f.index, object.ChunkKey(dead.Base), maxSiblings)
 	for _, sibling := range siblings {
-		if sibling.Delta == dead.Delta && f.live.Has(sibling.Key) && !f.live.IsOnlyBase(sibling.Key) {
+		if sibling.Delta == dead.Delta && f.live.HasCopy(sibling.Location) && !f.live.IsOnlyBase(sibling.Key) {
 			c.twins[dead.Key.ID] = sibling.Key.ID
 		}
 	}

@@ -14,6 +14,8 @@ const (
 	gcSlot = iota
 	// commitSlot is held to write a journal record or to apply one.
 	commitSlot
+	// collectSlot is held for all of a gc or reindex, of which only one may run.
+	collectSlot
 
 	slotRange    = lock.Range
 	leaseSlots   = 1 * slotRange
@@ -54,8 +56,20 @@ func (r *Repo) heldSlots(from, to int64) ([]int64, error) {
 // LockToWrite prepares the store, and keeps gc away until release is called.
 func (r *Repo) LockToWrite() (release func(), err error) { return r.lockToChange(lock.Shared) }
 
-// LockToDelete prepares the store, and waits until nobody relies on objects
-// that no name holds. Nobody can start to until release is called.
+// LockToCollect prepares the store, and keeps away every other gc and reindex.
+func (r *Repo) LockToCollect() (release func(), err error) {
+	if err := r.Prepare(); err != nil {
+		return nil, err
+	}
+	holder, err := r.slots.Acquire(r.ctx, collectSlot, lock.Exclusive)
+	if err != nil {
+		return nil, err
+	}
+	return holder.Close, nil
+}
+
+// LockToDelete waits until nobody relies on objects that no name holds. Nobody
+// can start to until release is called. The caller has called LockToCollect.
 func (r *Repo) LockToDelete() (release func(), err error) { return r.lockToChange(lock.Exclusive) }
 
 func (r *Repo) lockToChange(mode lock.Mode) (release func(), err error) {

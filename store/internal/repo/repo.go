@@ -125,6 +125,14 @@ func (r *Repo) Close() { r.leases.close() }
 // Reader reads objects as of the last refresh. The caller keeps gc away.
 func (r *Repo) Reader() blobs.Reader { return blobs.NewReader(r.Disk, r.Indexed) }
 
+// Pinned is Indexed for many small lookups.
+func (r *Repo) Pinned() *tables.Pinned {
+	if x := r.indexToRead(); x != nil {
+		return x.Pinned()
+	}
+	return &tables.Pinned{Reader: r.Indexed, Unpin: func() {}}
+}
+
 // NewWalk starts a walk as of the last refresh. The caller keeps gc away.
 func (r *Repo) NewWalk() *blobs.Walk { return blobs.NewWalk(r.Disk, r.Indexed) }
 

@@ -1,6 +1,7 @@
 package tables
 
 import (
+	"bytes"
 	"iter"
 	"slices"
 
@@ -21,12 +22,16 @@ func locate(tx *index.Tx, key object.Key) (pack.Location, error) {
 // for many at once costs much less than asking for each.
 func (r Reader) Locate(keys ...object.Key) ([]pack.Location, error) {
 	locations := make([]pack.Location, len(keys))
-	for start := 0; start < len(keys); start += BatchSize {
+	// In the order of the index, neighbours share its pages.
+	order := sortedOrder(len(keys), func(i int) []byte { return keys[i].ID[:] })
+	for some := range slices.Chunk(order, BatchSize) {
 		if err := r.view(func(tx *index.Tx) (err error) {
-			for i := start; i < min(start+BatchSize, len(keys)) && err == nil; i++ {
-				locations[i], err = locate(tx, keys[i])
+			for _, i := range some {
+				if locations[i], err = locate(tx, keys[i]); err != nil {
+					return err
+				}
 			}
-			return err
+			return nil
 		}); err != nil {
 			return nil, err
 		}
@@ -106,16 +111,16 @@ type Replaces func(entry pack.Entry, indexed pack.Location) (bool, error)
 func (w *Writer) AddObject(entry pack.Entry, record uint64, children []object.ID, replaces Replaces) error {
 	home := entry.Location.Pack[:]
 	for _, child := range children {
-		if err := w.put(parentTable, join(child[:], entry.Key.Bytes()), home); err != nil {
+		if err := w.putRow(parentTable, join(child[:], entry.Key.Bytes()), home); err != nil {
 			return err
 		}
 	}
 	for _, key := range entry.Sketch {
-		if err := w.put(sketchTable, slices.Concat(numberKey(key), numberKey(^record), entry.Key.ID[:]), home); err != nil {
+		if err := w.putRow(sketchTable, slices.Concat(numberKey(key), numberKey(^record), entry.Key.ID[:]), home); err != nil {
 			return err
 		}
 	}
-	return w.queue(1, func(tx *index.Tx) error { return offerCopy(tx, entry, replaces) })
+	return w.queueRow(entry.Key.Bytes(), func(tx *index.Tx) error { return offerCopy(tx, entry, replaces) })
 }
 
 func offerCopy(tx *index.Tx, entry pack.Entry, replaces Replaces) error {
@@ -136,25 +141,38 @@ func (x *Index) UseCopy(entry pack.Entry) error {
 	return x.index.Update(func(tx *index.Tx) error { return tx.Put(objectTable, entry.Key.Bytes(), entry.Location.Encode()) })
 }
 
-// ForgetOtherPacks drops the rows of every pack that is not in kept.
-func (x *Index) ForgetOtherPacks(kept []pack.Name) error {
-	isKept := map[pack.Name]bool{}
-	for _, name := range kept {
-		isKept[name] = true
-	}
+// ForgetPacks drops the rows of every pack for which isGone holds. Others may be writing meanwhile.
+func (x *Index) ForgetPacks(isGone func(pack.Name) (bool, error)) error {
+	known := map[pack.Name]bool{}
 	w := x.Writer()
 	for _, table := range []index.Bucket{parentTable, sketchTable, objectTable} {
 		for row, err := range x.rows(table, nil) {
 			if err != nil {
 				return err
 			}
-			if isKept[pack.Name(row.Value)] {
+			name := pack.Name(row.Value)
+			gone, asked := known[name]
+			if !asked {
+				if gone, err = isGone(name); err != nil {
+					return err
+				}
+				known[name] = gone
+			}
+			if !gone {
 				continue
 			}
-			if err := w.queue(1, func(tx *index.Tx) error { return tx.Delete(table, row.Key) }); err != nil {
+			if err := w.queue(1, func(tx *index.Tx) error { return deleteUnchanged(tx, table, row) }); err != nil {
 				return err
 			}
 		}
 	}
 	return w.Flush()
+}
+
+func deleteUnchanged(tx *index.Tx, table index.Bucket, row index.Record) error {
+	value, err := tx.Get(table, row.Key)
+	if !bytes.Equal(value, row.Value) || err != nil {
+		return err
+	}
+	return tx.Delete(table, row.Key)
 }

@@ -75,6 +75,19 @@ func (x *Index) withLock(flock func(dir string) (release func(), err error)) *In
 	return wrap(&changed)
 }
 
+// Pinned is a Reader for many small lookups. It may miss what has been applied since the first.
+type Pinned struct {
+	Reader
+	Unpin func()
+}
+
+// Pinned returns a Pinned of the index.
+func (x *Index) Pinned() *Pinned {
+	pinned, unpin := x.index.Pinned()
+	view := func(read func(*index.Tx) error) error { return WithCure(pinned.Read(read)) }
+	return &Pinned{Reader{view}, unpin}
+}
+
 // IsInMemory tells a result of InMemory from a file.
 func (x *Index) IsInMemory() bool { return x.index.Path == "" }
 
@@ -161,46 +174,4 @@ func list[T any](r Reader, table index.Bucket, prefix []byte, decode func(index.
 			}
 		}
 	}
-}
-
-// Writer gathers changes into transactions of bounded size. They are certain
-// to have been made only after Flush.
-type Writer struct {
-	index   *index.Index
-	changes []func(*index.Tx) error
-	rows    int
-}
-
-// Writer starts a series of changes.
-func (x *Index) Writer() *Writer { return &Writer{index: x.index} }
-
-// queue takes a change that writes about the given number of rows.
-func (w *Writer) queue(rows int, change func(*index.Tx) error) error {
-	w.changes = append(w.changes, change)
-	w.rows += rows
-	if w.rows < BatchSize {
-		return nil
-	}
-	return w.Flush()
-}
-
-func (w *Writer) put(table index.Bucket, key, value []byte) error {
-	return w.queue(1, func(tx *index.Tx) error { return tx.Put(table, key, value) })
-}
-
-// Flush makes the changes that are waiting.
-func (w *Writer) Flush() error {
-	changes := w.changes
-	w.changes, w.rows = nil, 0
-	if len(changes) == 0 {
-		return nil
-	}
-	return w.index.Update(func(tx *index.Tx) error {
-		for _, change := range changes {
-			if err := change(tx); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
 }

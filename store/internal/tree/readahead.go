@@ -67,37 +67,51 @@ func (f *File) decodeAhead(start, end int64, load chunkcache.Loader) bool {
 		return false
 	}
 	from, to, streaming := f.streams.observe(start, end, f.shelf.pace.Ahead)
+	if from < to && from < f.Size() {
+		f.locateSpans(from, to)
+	}
 	for chunk, err := range f.chunks(from, to) {
 		if err != nil {
 			break // the read that gets there reports it
 		}
-		if chunk.start < from || chunk.Size <= codec.FrameSize {
-			continue
-		}
 		if !f.shelf.objects.IsLocated(object.ChunkKey(chunk.ID)) {
-			f.locateAhead(chunk.start)
+			f.locateChunks(chunk.start)
 		}
-		f.shelf.chunks.Prefetch(chunk.Piece, load)
+		if chunk.start >= from && chunk.Size > codec.FrameSize {
+			f.shelf.chunks.Prefetch(chunk.Piece, load)
+		}
 	}
 	return streaming
 }
 
-// locateAhead looks up the next spans and chunks together, because a
-// transaction costs far more than a lookup.
-func (f *File) locateAhead(offset int64) {
-	const together = 32
-	keys := make([]object.Key, 0, together)
-	spans := f.spans.List[f.spans.Find(offset):]
-	for _, span := range spans[:min(together, len(spans))] {
+// together is how many objects are looked up at once, because a transaction costs far more than a lookup.
+const together = 512
+
+// locateSpans looks up the spans of a range and those that follow, unless that has been done.
+func (f *File) locateSpans(from, to int64) {
+	first, last := f.spans.Find(from), f.spans.Find(min(to, f.Size())-1)
+	if f.shelf.objects.IsLocated(object.SpanKey(f.spans.List[last].ID)) {
+		return
+	}
+	var keys []object.Key
+	for _, span := range f.spans.List[first:min(last+together, len(f.spans.List))] {
 		keys = append(keys, object.SpanKey(span.ID))
 	}
 	f.shelf.objects.LocateAhead(keys)
-	keys = keys[:0]
-	for chunk, err := range f.chunks(offset, f.Size()) {
-		if err != nil || len(keys) == together {
+}
+
+// locateChunks looks up the next chunks, but reads no span that lies far ahead.
+func (f *File) locateChunks(offset int64) {
+	to := min(f.Size(), offset+32*object.ChunkSize)
+	f.locateSpans(offset, min(to, f.spans.Starts[min(f.spans.Find(offset)+together, len(f.spans.List))]))
+	var keys []object.Key
+	for chunk, err := range f.chunks(offset, to) {
+		if err != nil {
 			break
 		}
-		keys = append(keys, object.ChunkKey(chunk.ID))
+		if keys = append(keys, object.ChunkKey(chunk.ID)); len(keys) == together {
+			break
+		}
 	}
 	f.shelf.objects.LocateAhead(keys)
 }

@@ -1,0 +1,119 @@
+package maintain_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"tensorfs/store/internal/catalog"
+	"tensorfs/store/internal/disk"
+	. "tensorfs/store/internal/faulttest"
+	"tensorfs/store/internal/ingest"
+	"tensorfs/store/internal/maintain"
+	"tensorfs/store/internal/modeltest"
+	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/storetest"
+	"tensorfs/store/internal/testenv"
+)
+
+// addWithoutWaiting adds a tree under the name z, unless it would have to wait for a lock.
+func addWithoutWaiting(w World, label string) (added bool) {
+	ended, end := context.WithCancel(context.Background())
+	end()
+	err := w.With(nil, func(r *repo.Repo) error {
+		r = r.Until(ended)
+		_, err := ingest.Add(w.T.Context(), r, catalog.Local(r), filepath.Join(w.Sources, label), ingest.Options{Name: "z"})
+		return err
+	})
+	if err != nil && !errors.Is(err, context.Canceled) {
+		w.T.Errorf("an add beside gc: %v", err)
+	}
+	return err == nil
+}
+
+// An add may come to need what gc has taken for dead: as it is, or as a base.
+func TestAnAddAtEveryStepOfAGC(t *testing.T) {
+	for _, c := range []struct {
+		setup       []string
+		tree, holds string
+	}{
+		{[]string{"add half a", "add other b", "rm b"}, "other", "a=half"},
+		{[]string{"add half a", "add other b", "rm b"}, "next", "a=half"},
+		{[]string{"add base b", "add half a", "rm b"}, "base", "a=half"},
+		{[]string{"add base b", "add half a", "rm b"}, "tuned", "a=half"},
+		{[]string{"add other b", "add next a", "rm b"}, "other", "a=next"},
+		{[]string{"add other b", "add next a", "rm b"}, "last", "a=next"},
+	} {
+		t.Run(c.tree+" beside "+c.holds, func(t *testing.T) {
+			t.Parallel()
+			start, stride, additions := NewWorld(t, c.setup...), int64(17), 0
+			if testenv.Soak() {
+				stride = 1
+			}
+			w := start.Copy()
+			for n := int64(1); ; n += stride {
+				var count atomic.Int64
+				want := c.holds
+				NoError(t, start.CopyTo(w.Dir).Try(func(disk.Op) error {
+					if count.Add(1) == n && addWithoutWaiting(w, c.tree) {
+						want, additions = want+" z="+c.tree, additions+1
+					}
+					return nil
+				}, "gc"))
+				w.Expect(fmt.Sprint("with an add at step ", n), want)
+				if count.Load() < n {
+					break
+				}
+			}
+			if additions < 2 {
+				t.Errorf("only %d adds got in", additions)
+			}
+		})
+	}
+}
+
+func TestNoAddWaitsForAnIdleGCToRead(t *testing.T) {
+	start := NewWorld(t, "add base a", "add tuned b")
+	for n, reads := 1, 1; n <= reads; n++ {
+		w := start.Copy()
+		reads = 0
+		_ = w.Try(func(op disk.Op) error {
+			if op.Verb != disk.Read || !strings.HasPrefix(op.Path, pack.Dir) {
+				return nil
+			}
+			if reads++; reads == n && !addWithoutWaiting(w, "base") {
+				t.Fatalf("an add waits while gc does %v", op)
+			}
+			return nil
+		}, "gc")
+		n += 3
+	}
+}
+
+func TestWalksDoNotOpenAPackForEachTensor(t *testing.T) {
+	const count = 2000
+	s, tensors := storetest.OpenStore(t), make([]modeltest.Tensor, count)
+	for i := range tensors {
+		tensors[i] = modeltest.Floats(fmt.Sprint("w", i), float32(i))
+	}
+	storetest.Add(t, s, "m", storetest.Model(tensors...))
+	var opens atomic.Int64
+	NoError(t, World{T: t, Dir: s.Dir()}.With(func(op disk.Op) error {
+		if op.Verb == disk.Open {
+			opens.Add(1)
+		}
+		return nil
+	}, func(r *repo.Repo) error {
+		_, measureErr := maintain.Measure(t.Context(), r)
+		_, err := maintain.GC(t.Context(), r, maintain.GCOptions{})
+		return errors.Join(measureErr, err)
+	}))
+	if opens.Load() > count/4 {
+		t.Errorf("du and gc opened %d files for %d tensors", opens.Load(), count)
+	}
+}

@@ -1,0 +1,74 @@
+package maintain
+
+import (
+	"errors"
+	"io/fs"
+	"slices"
+
+	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/pack"
+)
+
+// errReindexed occurs when an older tensorfs, which does not wait for this gc, has rebuilt the index under it.
+var errReindexed = errors.New("the index was rebuilt while gc ran: run it again")
+
+// catchUp adds what has come to be needed since the walk began: all in the new
+// records' packs, all that those records hold, and all that is leased now. Its
+// caller keeps writers away, so the set is then complete until it lets them in.
+func (l *liveSet) catchUp() error {
+	// An empty commit also keeps a power cut from taking back a removal whose data is about to go.
+	if err := l.repo.Commit(func(*journal.Record) error { return nil }); err != nil {
+		return err
+	}
+	state, err := l.repo.Indexed.State()
+	if err != nil {
+		return err
+	}
+	for ; l.seen < state.Applied; l.seen++ {
+		if err := l.addRecord(l.seen + 1); err != nil {
+			return err
+		}
+	}
+	return l.addLeased()
+}
+
+func (l *liveSet) addRecord(number uint64) error {
+	record, _, err := journal.Read(l.repo.Disk, number)
+	if err != nil {
+		return err
+	}
+	if record.Reindexed {
+		return errReindexed
+	}
+	for _, name := range record.Packs {
+		if err := l.addPack(name); err != nil {
+			return err
+		}
+	}
+	for _, layout := range record.Layouts() {
+		err := l.Visit(object.LayoutKey(layout))
+		if err != nil && !slices.ContainsFunc(l.broken, func(hold brokenHold) bool { return hold.Layout == layout }) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *liveSet) addPack(name pack.Name) error {
+	l.newPacks[name] = true
+	contents, err := pack.Read(l.repo.Disk, name)
+	if errors.Is(err, fs.ErrNotExist) { // an older gc has been here
+		return nil
+	} else if err != nil {
+		return err
+	}
+	var keys []object.Key
+	for _, entry := range contents.Entries {
+		keys = append(keys, entry.Key)
+	}
+	return l.addWhatIsLeft(keys...)
+}
+
+// needs reports whether a pack must stay.
+func (l *liveSet) needs(name pack.Name) bool { return l.CountIn(name) > 0 || l.newPacks[name] }
