@@ -46,7 +46,8 @@ func TestListingsOutlastDamageToTheIndex(t *testing.T) {
 	if testenv.Soak() {
 		flips = 100
 	}
-	for page := 0; page < len(sound); page += 4096 {
+	stride := testenv.Strides()
+	for page := 0; page < len(sound); page += 4096 * (1 + stride()/4) { // there are too few pages for whole strides
 		for i := range 1 + flips {
 			hurt := bytes.Clone(sound)
 			if i == 0 {

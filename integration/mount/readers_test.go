@@ -29,6 +29,10 @@ func TestHeldFileStaysWhole(t *testing.T) {
 			"objects": {hash(files[weightsFile]), files[weightsFile]},
 			"tvm":     {"m/params_shard_0.bin", nil},
 		} {
+			// The race detector is slow, so it takes each view with one way of holding.
+			if harness.Race && !harness.Soak() && (how == mapped) != (view == "models") {
+				continue
+			}
 			t.Run(how+" in "+view, func(t *testing.T) {
 				s := harness.NewStore(t)
 				add(s, "base", asModel(base))
