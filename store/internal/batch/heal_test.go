@@ -11,13 +11,14 @@ import (
 	. "tensorfs/store/internal/faulttest"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/tables"
+	"tensorfs/store/internal/testenv"
 
 	"tensorfs/store/internal/object"
 )
 
 func TestAddingAGoodCopyHeals(t *testing.T) {
 	const inHeader, inData = -10, 30
-	base, delta := ChunkOf("base"), ChunkOf("tuned")
+	base, delta, chosen := ChunkOf("base"), ChunkOf("tuned"), testenv.OneIn(7)
 	for _, c := range []struct {
 		name    string
 		injure  func(World)
@@ -35,6 +36,9 @@ func TestAddingAGoodCopyHeals(t *testing.T) {
 		{"missing pack", func(w World) { NoError(w.T, os.Remove(w.Path(w.Find(base).Pack.Path()))) }, []string{"a", "b"}, "add base a"},
 	} {
 		for _, between := range [][]string{nil, {"reindex"}} {
+			if !chosen() {
+				continue
+			}
 			t.Run(c.name, func(t *testing.T) {
 				w := NewWorld(t, "add base a", "add tuned b").DropParity()
 				c.injure(w)

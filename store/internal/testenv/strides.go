@@ -11,3 +11,12 @@ func Strides() func() int {
 	random := rand.New(rand.NewPCG(1, 1))
 	return func() int { return 1 + random.IntN(32) }
 }
+
+// OneIn is Strides for a short list of cases. It says of each in turn whether to run it.
+func OneIn(n int) func() bool {
+	seen := 0
+	return func() bool {
+		seen++
+		return !race || Soak() || (seen-1)%n == 0
+	}
+}
