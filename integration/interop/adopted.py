@@ -1,0 +1,66 @@
+"""A folder that tensorfs has adopted, and that absorbs each file a moment after it is written."""
+
+import gc
+import json
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness import BINARY, run
+
+
+def wait_until(what: str, done: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + 600
+    while not done():
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.2)
+
+
+def disk_usage(root: Path) -> int:
+    """Counts the blocks of everything under root, without following links."""
+    return sum(512 * path.lstat().st_blocks for path in root.rglob("*"))
+
+
+@dataclass(frozen=True)
+class Adopted:
+    path: Path
+    store: Path
+    state: Path
+    beneath: Path  # leads to the real directory under the mount
+
+    def run(self, *arguments: str | Path) -> str:
+        return run(BINARY, "--store", self.store, *arguments, XDG_STATE_HOME=str(self.state))
+
+    def mount(self) -> None:
+        self.run("adopt", self.path, "--no-service", "--settle=50ms", "--min-size=64KiB")
+
+    def unmount(self) -> None:
+        gc.collect()  # A tensor that maps a file keeps the mount busy.
+        self.run("unmount", self.path)
+
+    def status(self) -> Any:
+        return json.loads(self.run("status", "--json"))["folders"][0]
+
+    def settle(self) -> None:
+        """Returns once every large file is in the store, from where the next read has to fetch it."""
+        gc.collect()
+        wait_until("all is absorbed", lambda: not self.status()["waiting"])
+        status = self.status()
+        assert status["absorbed"]
+        assert status["left_alone"] == status["missing"] == status["damage"] == []
+        for path in self.path.rglob("*"):
+            if path.is_file():
+                with path.open("rb") as file:
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def wait_for_space(self, at_most: float) -> None:
+        def is_small() -> bool:
+            try:
+                return disk_usage(self.store / "packs") <= at_most
+            except FileNotFoundError:  # a pack has just been freed
+                return False
+
+        wait_until("the space has come back", is_small)

@@ -1,0 +1,205 @@
+"""Real programs write to an adopted folder while it absorbs, and read back from the store."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import orbax.checkpoint as ocp
+import pytest
+import safetensors.torch
+import torch
+from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainerCallback, TrainingArguments, set_seed
+
+import logits
+import ollama_server
+from adopted import Adopted, disk_usage
+from compare import assert_same_tensors, digest
+from harness import SMOLLM, run, tree_size
+from llama_gguf import write_gguf
+from test_onnx import WIDTH, infer, perceptron
+from test_orbax import by_name, training_state
+
+SMOLLM_BASE = "HuggingFaceTB/SmolLM2-135M"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    path = tmp_path / "folder"
+    path.mkdir()
+    beneath = os.open(path, os.O_RDONLY)
+    adopted = Adopted(path, tmp_path / "store", tmp_path / "state", Path(f"/proc/self/fd/{beneath}"))
+    adopted.mount()
+    yield adopted
+    os.close(beneath)
+    try:
+        adopted.unmount()
+    except AssertionError:
+        subprocess.run(["fusermount3", "-uz", adopted.path])
+        raise
+    adopted.run("verify")
+    log = (adopted.state / "tensorfs/mount.log").read_text()
+    assert [line for line in log.splitlines() if "level=INFO" not in line] == []
+
+
+def test_hugging_face_cache(folder, smollm):
+    def hf(*arguments):
+        return run(Path(sys.executable).with_name("hf"), *arguments, HF_HOME=str(folder.path))
+
+    def download(name):
+        hf("download", name, "--include", "*.json", "--include", "*.txt", "--include", "model.safetensors")
+
+    def listed():
+        return sorted(entry["id"] for entry in json.loads(hf("cache", "ls", "--format", "json")))
+
+    download(SMOLLM)
+    folder.settle()
+    offline = run(sys.executable, logits.__file__, SMOLLM, "main", HF_HOME=str(folder.path), HF_HUB_OFFLINE="1")
+    assert offline.split() == [logits.logits_digest(smollm)]
+    one_model = disk_usage(folder.store / "packs")
+
+    download(SMOLLM_BASE)
+    folder.settle()
+    plain = disk_usage(folder.path)
+    taken = disk_usage(folder.beneath) + disk_usage(folder.store)
+    print(f"the two models take {taken:,} bytes for {plain:,}, or {taken / plain:.1%}")
+    assert plain > 2 * (smollm / "model.safetensors").stat().st_size
+    assert taken <= 0.62 * plain
+
+    assert listed() == [f"model/{SMOLLM_BASE}", f"model/{SMOLLM}"]
+    for name in (SMOLLM, SMOLLM_BASE):
+        hf("cache", "verify", name, "--fail-on-extra-files")
+    hf("cache", "rm", f"model/{SMOLLM_BASE}", "--yes")
+    assert listed() == [f"model/{SMOLLM}"]
+    folder.wait_for_space(1.05 * one_model)
+
+
+def tiny_llama(vocabulary):
+    set_seed(1)
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
+    return LlamaForCausalLM(LlamaConfig(vocab_size=vocabulary, tie_word_embeddings=False, **sizes))
+
+
+def checkpoints(output):
+    return sorted(path.name for path in output.glob("checkpoint-*"))
+
+
+def train(output, last_step, after_save=lambda: None):
+    """Goes on from the newest checkpoint, if there is one, and returns the loss of every step so far."""
+
+    class Watcher(TrainerCallback):
+        def on_save(self, args, state, control, **kwargs):
+            after_save()
+            control.should_training_stop = state.global_step == last_step
+
+    tokens = torch.randint(512, (64, 16), generator=torch.Generator().manual_seed(1))
+    saving = {"max_steps": 16, "save_steps": 2, "save_total_limit": 2, "logging_steps": 1}
+    arguments = TrainingArguments(output, per_device_train_batch_size=4, use_cpu=True, disable_tqdm=True, **saving)
+    examples = [{"input_ids": row, "labels": row} for row in tokens]
+    trainer = Trainer(tiny_llama(512), arguments, train_dataset=examples, callbacks=[Watcher()])
+    trainer.train(resume_from_checkpoint=bool(checkpoints(output)))
+    return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+
+
+def test_trainer_rotates_and_resumes(folder, tmp_path):
+    plain, adopted = tmp_path / "plain", folder.path / "run"
+    train(plain, 8)
+    expected = train(plain, 16)
+    assert len(set(expected)) == 16
+
+    # Rotation goes by the times of the directories, whose files have been absorbed by then.
+    train(adopted, 8, after_save=folder.settle)
+    assert checkpoints(adopted) == ["checkpoint-6", "checkpoint-8"]
+    folder.settle()
+    assert train(adopted, 16) == expected
+
+    folder.settle()
+    assert checkpoints(adopted) == checkpoints(plain) == ["checkpoint-14", "checkpoint-16"]
+    for name in ("model.safetensors", "optimizer.pt"):
+        assert digest(adopted / "checkpoint-16" / name) == digest(plain / "checkpoint-16" / name)
+
+
+@pytest.mark.parametrize(
+    ("save", "load"),
+    [
+        (torch.save, torch.load),
+        (torch.save, lambda path: torch.load(path, mmap=True)),
+        (safetensors.torch.save_file, safetensors.torch.load_file),
+    ],
+    ids=["torch", "torch-mmap", "safetensors"],
+)
+def test_saving_again_over_an_absorbed_file(folder, save, load):
+    path, generator = folder.path / "weights", torch.Generator().manual_seed(1)
+    for _ in range(2):
+        weights = {name: torch.randn(700, 1000, generator=generator).bfloat16() for name in ("up", "down")}
+        save(weights, path)
+        folder.settle()
+        assert_same_tensors(load(path), weights)
+        assert folder.status()["absorbed"] == 1
+        assert folder.status()["stored"] < 0.75 * path.stat().st_size  # which takes knowing the tensors
+
+
+def test_orbax(folder):
+    state = training_state(2, 256)
+    with ocp.CheckpointManager(folder.path, options=ocp.CheckpointManagerOptions(max_to_keep=2)) as manager:
+        for step in range(4):
+            state["params"]["layer_0"]["kernel"] *= 1.01
+            manager.save(step, args=ocp.args.StandardSave(state))
+            if step == 1:
+                manager.wait_until_finished()
+                folder.settle()
+    folder.settle()
+
+    with ocp.CheckpointManager(folder.path) as manager:
+        assert manager.all_steps() == [2, 3]
+        restored = manager.restore(3, args=ocp.args.StandardRestore(state))
+    assert_same_tensors(by_name(restored), by_name(state))
+
+
+def test_onnxruntime_with_external_data(folder, source):
+    rng = np.random.default_rng(1)
+    shapes = {"up": (WIDTH, 1024), "bias": (1024,), "down": (1024, WIDTH)}
+    weights = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    for directory in (source, folder.path):
+        onnx.save(perceptron(weights), directory / "model.onnx", save_as_external_data=True, location="model.data")
+    folder.settle()
+
+    assert_same_tensors(infer(folder.path), infer(source))
+    assert onnx.load(folder.path / "model.onnx") == onnx.load(source / "model.onnx")
+
+
+def test_ollama(smollm, folder, source, tmp_path, request):
+    ollama_server.install()
+    request.getfixturevalue("only_local_aws")  # which leaves Ollama no way to another host either
+    tiny_llama(49152).save_pretrained(source)
+    config = json.loads((source / "config.json").read_bytes())
+    (source / "config.json").write_text(json.dumps(config | {"rope_theta": 10000.0}))
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(smollm / name, source)
+    write_gguf(source, tmp_path / "tiny.gguf")
+    modelfile = f"FROM {tmp_path / 'tiny.gguf'}\nTEMPLATE {{{{ .Prompt }}}}\n"
+    modelfile += "PARAMETER temperature 0\nPARAMETER num_predict 8\nPARAMETER num_thread 1\n"
+    home, prompt = tmp_path / "home", "The capital of France is"
+    with ollama_server.serve(tmp_path / "plain", home) as ollama:
+        ollama.create("tiny", modelfile)
+        expected = ollama.run("run", "tiny", prompt)
+    assert len(expected.strip()) >= 8
+
+    with ollama_server.serve(folder.path, home) as ollama:
+        ollama.create("tiny", modelfile)
+    folder.settle()
+
+    # At its start it deletes what it does not know.
+    with ollama_server.serve(folder.path, home) as ollama:
+        ollama.create("twin", modelfile)  # finds the absorbed blob, and sets its times
+        assert folder.status()["absorbed"] == 1
+        assert ollama.names() == ["tiny:latest", "twin:latest"]
+        assert ollama.run("run", "twin", prompt) == expected
+        ollama.run("rm", "tiny", "twin")
+        assert ollama.names() == []
+    assert tree_size(folder.path / "blobs") == 0
+    folder.wait_for_space(0.05 * (tmp_path / "tiny.gguf").stat().st_size)
