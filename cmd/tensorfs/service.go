@@ -62,15 +62,16 @@ func installAndList(ctx context.Context, s *store.Store) error {
 // ensureService sees to it that an adopted folder is mounted again. It returns the
 // function that tells the user what was done, or what is left to do.
 func ensureService(ctx context.Context, s *store.Store, dir string, declined bool) (tell func()) {
+	unserviced := fmt.Sprintf("without the service, a crash or a reboot leaves its absorbed files as dangling links until you run `%s`",
+		shellLine([]string{"tensorfs", "adopt", dir}))
 	if declined {
-		return func() {
-			warn(fmt.Sprintf("without the service, a crash or a reboot leaves its absorbed files as dangling links until you run `tensorfs adopt %s`", dir))
-		}
+		return func() { warn(unserviced) }
 	}
 	installed, err := installService(ctx, s)
 	return func() {
 		if err != nil {
-			warn("a crash or a reboot will leave its absorbed files as dangling links until it is mounted again, as " + err.Error())
+			warn(err.Error())
+			warn(unserviced)
 		} else if installed.changed {
 			warn("installed " + installed.path + ", which mounts it again after a crash or a reboot")
 			installed.warnOfLogout()
