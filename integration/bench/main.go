@@ -18,6 +18,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"tensorfs/fusefs"
 )
 
 // A section's result replaces what the manual has between <!-- NAME --> and <!-- end -->.
@@ -32,12 +34,14 @@ var sections = []section{
 	{"read", measureRead},
 	{"scale", measureScale},
 	{"memory", measureMemory},
+	{"folder", measureFolder},
+	{"files", measureManyFiles},
 	{"remote", measureRemote},
 	{"serve", measureServe},
 }
 
 // children are jobs that need a process of their own, started with [bench.child].
-var children = map[string]func(args []string){"probe": probe, "populate": populate}
+var children = map[string]func(args []string){"probe": probe, "populate": populate, "save": save, "absorb": absorb}
 
 // bench is what every section gets.
 type bench struct {
@@ -133,6 +137,10 @@ func enterMountNamespace() {
 	if os.Getenv(entered) == "" {
 		args := append([]string{"unshare", "--mount", must(os.Executable())}, os.Args[1:]...)
 		check(syscall.Exec(must(exec.LookPath(args[0])), args, append(os.Environ(), entered+"=1")))
+	}
+	// Our copy of somebody's mount would keep it alive, and an adopted folder from being mounted again.
+	for _, inherited := range must(fusefs.Mounts()) {
+		_ = syscall.Unmount(inherited.Dir, syscall.MNT_DETACH)
 	}
 }
 

@@ -89,10 +89,14 @@ type mount struct {
 
 // mount starts the daemon that serve returns, and waits until it answers.
 func (b *bench) mount(as account, serve func(dir string) *exec.Cmd) *mount {
-	m := &mount{dir: b.newDir(), ended: make(chan struct{})}
-	check(os.Chown(m.dir, int(as), int(as)))
+	dir := b.newDir()
+	check(os.Chown(dir, int(as), int(as)))
+	return b.mountOn(as, dir, serve(dir))
+}
+
+func (b *bench) mountOn(as account, dir string, daemon *exec.Cmd) *mount {
+	m := &mount{dir: dir, daemon: as.runs(daemon), ended: make(chan struct{})}
 	var stderr strings.Builder
-	m.daemon = as.runs(serve(m.dir))
 	m.daemon.Stderr = &stderr
 	start := time.Now()
 	check(m.daemon.Start())

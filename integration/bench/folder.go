@@ -1,0 +1,145 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+)
+
+const (
+	plainFolder, adoptedFolder, underModels = "plain folder", "adopted", "models/"
+
+	largeWrites, safetensorsLoad = "1 MiB writes", "safetensors load"
+)
+
+// adoption is a directory and the store that adopts it.
+type adoption struct {
+	*bench
+	as         account
+	dir, store string
+}
+
+func (b *bench) newAdoption(as account) adoption {
+	a := adoption{b, as, b.newDir(), b.newDir()}
+	check(os.Chown(a.dir, int(as), int(as)))
+	check(os.Chown(a.store, int(as), int(as)))
+	return a
+}
+
+// serve mounts the folder, and has it absorb nothing more.
+func (a adoption) serve() *mount {
+	return a.mountOn(a.as, a.dir, a.onStore(a.store, "adopt", a.dir, "--foreground", "--settle=24h"))
+}
+
+func (a adoption) label(row string) string {
+	if a.as == root {
+		return row
+	}
+	return row + asUser
+}
+
+func measureFolder(b *bench) result {
+	saves, loads := measureSaves(b), measureLoads(b)
+	targets := []target{atLeast(largeWrites+", against the plain folder", saves.at(adoptedFolder, largeWrites)/saves.at(plainFolder, largeWrites), 0.8, "×")}
+	for _, user := range []string{"", asUser} {
+		for _, column := range loads.Columns {
+			targets = append(targets, atLeast(column+user+", against "+underModels, loads.at(adoptedFolder+user, column)/loads.at(underModels+user, column), 0.9, "×"))
+		}
+	}
+	return result{[]*table{saves, loads}, targets}
+}
+
+// save takes a file to copy, where to, and the size of a write. It prints the
+// seconds from open to close, and those until the copy is on the disk.
+func save(args []string) {
+	data := must(os.ReadFile(args[0]))
+	start := time.Now()
+	file := must(os.Create(args[1]))
+	for block := range slices.Chunk(data, must(strconv.Atoi(args[2]))) {
+		must(file.Write(block))
+	}
+	check(file.Close())
+	closed := time.Since(start)
+	file = must(os.OpenFile(args[1], os.O_WRONLY, 0))
+	check(file.Sync())
+	check(file.Close())
+	fmt.Println(closed.Seconds(), time.Since(start).Seconds())
+	check(os.Remove(args[1]))
+}
+
+func measureSaves(b *bench) *table {
+	source := filepath.Join(b.fill(b.plainFiles(), b.family("base")), "base")
+	t, size := newTable("saving, MB/s"), sizeOf(source)/megabyte
+	folders := []adoption{b.newAdoption(root), b.newAdoption(root), b.newAdoption(nobody)}
+	rows := []string{plainFolder, adoptedFolder, adoptedFolder + asUser}
+	for _, a := range folders[1:] {
+		defer a.serve().stop()
+	}
+	timeOf := func(a adoption, block int) (closed, synced float64) {
+		command := b.child("save", filepath.Join(source, weightsFile), filepath.Join(a.dir, weightsFile), fmt.Sprint(block))
+		must(fmt.Sscan(run(a.as.runs(command)).output, &closed, &synced))
+		return closed, synced
+	}
+	for range 3 * b.runs {
+		for i, a := range folders {
+			closed, synced := timeOf(a, mebibyte)
+			t.add(rows[i], largeWrites, size/closed)
+			t.add(rows[i], "the same and fsync", size/synced)
+		}
+	}
+	for range b.runs {
+		for i, a := range folders {
+			closed, _ := timeOf(a, 32<<10)
+			t.add(rows[i], "32 KiB writes", size/closed)
+		}
+	}
+	return t
+}
+
+// measureLoads reads the same packs both ways.
+func measureLoads(b *bench) *table {
+	base := b.family("base")
+	original := filepath.Join(base, weightsFile)
+	r := &reading{bench: b, sums: map[string]uint32{}}
+	t, size := newTable("loading, MB/s"), sizeOf(base)/megabyte
+	for _, as := range []account{root, nobody} {
+		a := b.newAdoption(as)
+		run(b.command("install", "-o", fmt.Sprint(as), "-g", fmt.Sprint(as), original, a.dir))
+		run(as.runs(b.onStore(a.store, "add", a.dir, "base")))
+		run(as.runs(b.child("absorb", a.store, a.dir)))
+		loader := b.startLoader(as, original)
+		defer loader.stop()
+		ways := []struct {
+			row, path string
+			mount     func() *mount
+		}{
+			{underModels, "models/base", func() *mount {
+				return b.mount(as, func(dir string) *exec.Cmd { return b.onStore(a.store, "mount", dir) })
+			}},
+			{adoptedFolder, ".", a.serve},
+		}
+		s := subject{label: a.label(adoptedFolder), model: base, as: as}
+		timers := map[string]func(path string) float64{
+			coldRead:        func(path string) float64 { return r.time(s, "read", path) },
+			coldMmap:        func(path string) float64 { return r.time(s, "mmap", path) },
+			safetensorsLoad: loader.load,
+		}
+		for range 2 * b.runs {
+			for _, column := range []string{coldRead, coldMmap, safetensorsLoad} {
+				for _, way := range ways {
+					evict(a.store)
+					m := way.mount()
+					t.add(a.label(way.row), column, size/timers[column](filepath.Join(m.dir, way.path, weightsFile)))
+					m.stop()
+				}
+			}
+		}
+	}
+	return t
+}

@@ -1,0 +1,79 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"tensorfs/store"
+	"tensorfs/store/folder"
+)
+
+const directories, filesInEach = 100, 1_000
+
+// absorb takes a store and a directory, and absorbs all of its files without a mount.
+func absorb(args []string) {
+	s := must(store.Open(args[0]))
+	defer s.Close()
+	f := must(folder.Adopt(context.Background(), s, args[1], folder.Options{}))
+	defer f.Close()
+	check(f.Absorb(context.Background(), nil))
+	if status := must(f.Status(context.Background())); status.Absorbed != status.Files {
+		check(fmt.Errorf("only %d of %d files were absorbed", status.Absorbed, status.Files))
+	}
+}
+
+// fillDirectories has create make every file of the directories from first up to end.
+func fillDirectories(top string, first, end int, create func(path string)) {
+	for i := first; i < end; i++ {
+		dir := filepath.Join(top, fmt.Sprint("step-", i))
+		check(os.Mkdir(dir, 0o755))
+		for j := range filesInEach {
+			create(filepath.Join(dir, fmt.Sprint("shard-", j)))
+		}
+	}
+}
+
+func measureManyFiles(b *bench) result {
+	t := newTable("100,000 files")
+	write := func(path string) { check(os.WriteFile(path, appendWeights(nil, 1000), 0o644)) }
+
+	plain := b.newAdoption(root)
+	fillDirectories(plain.dir, 0, directories, write)
+	plain.useEveryFile(t, "all too small to absorb")
+
+	// To absorb them all would take an hour. A copy of a stub is an absorbed file too, once it has been recorded.
+	stubs := b.newAdoption(root)
+	fillDirectories(stubs.dir, 0, 1, write)
+	run(b.child("absorb", stubs.store, stubs.dir))
+	fillDirectories(stubs.dir, 1, directories, func(path string) {
+		check(os.Symlink(must(os.Readlink(filepath.Join(stubs.dir, "step-0", filepath.Base(path)))), path))
+	})
+	stubs.useEveryFile(t, "all absorbed, first mount after a restore")
+	stubs.useEveryFile(t, "all absorbed")
+	var peak float64
+	for _, row := range t.Rows {
+		peak = max(peak, t.at(row, peakColumn))
+	}
+	return result{[]*table{t}, []target{atMost("peak RSS", peak, memoryGoalMiB, " MiB")}}
+}
+
+// useEveryFile mounts the folder, reads each file, and asks for the status.
+func (a adoption) useEveryFile(t *table, row string) {
+	m := a.serve()
+	defer m.stop()
+	files := 0
+	eachFile(a.dir, func(path string, _ int64) {
+		must(os.ReadFile(path))
+		files++
+	})
+	if files != directories*filesInEach {
+		check(fmt.Errorf("%s shows %d files", a.dir, files))
+	}
+	t.add(row, "mount, s", m.startup.Seconds())
+	t.add(row, "status, s", run(a.onStore(a.store, "status")).seconds)
+	t.add(row, peakColumn, m.stop().peakMiB)
+}
