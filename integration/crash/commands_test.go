@@ -19,6 +19,8 @@ type step struct {
 	writesBackup bool
 	// rerun has a killed command run again before the store is looked at, since only a whole run leaves it sound.
 	rerun bool
+	// stopWhen, if set, says when to press Ctrl-C for a command that does not end by itself.
+	stopWhen func() bool
 	// check, if set, looks at what lies outside the store.
 	check func(got histories, killed bool)
 }

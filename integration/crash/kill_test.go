@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -59,10 +60,10 @@ func (w *world) live(kills int, all *scoreboard) {
 		name, step := w.draw(done >= kills, all)
 		killed, start := false, time.Now()
 		if window := all.window(name); window == 0 {
-			w.store.Run(step.args...)
+			w.runAndKill(watcher, never, step)
 			all.calibrate(name, time.Since(start))
 		} else {
-			killed = w.runAndKill(watcher, time.Duration(w.random.Float64()*float64(window)), step.args)
+			killed = w.runAndKill(watcher, time.Duration(w.random.Float64()*float64(window)), step)
 		}
 		if killed && step.rerun {
 			w.store.Run(step.args...)
@@ -117,25 +118,37 @@ func (s *step) mayLeave(got, before histories) bool {
 	return true
 }
 
+const never time.Duration = -1
+
 // runAndKill runs a command that must succeed, unless it is killed first. The delay counts from
 // its first touch of the store, since a kill while the program is loading shows nothing.
-func (w *world) runAndKill(watcher *watcher, delay time.Duration, args []string) (killed bool) {
+func (w *world) runAndKill(watcher *watcher, delay time.Duration, s *step) (killed bool) {
 	var stderr strings.Builder
-	command := w.store.Command(args...)
+	command := w.store.Command(s.args...)
 	command.Stderr = &stderr
 	watcher.reset()
 	must(w.t, command.Start())
 	var killer sync.WaitGroup
 	killer.Go(func() {
-		if watcher.waitAndSleep(delay) {
+		if delay != never && watcher.waitAndSleep(delay) {
 			_ = command.Process.Kill() // it may have ended
 		}
 	})
+	var ended atomic.Bool
+	if s.stopWhen != nil {
+		killer.Go(func() {
+			for !ended.Load() && !s.stopWhen() {
+				time.Sleep(time.Millisecond)
+			}
+			_ = command.Process.Signal(os.Interrupt) // it may have been killed
+		})
+	}
 	err := command.Wait()
+	ended.Store(true)
 	watcher.interrupt()
 	killer.Wait()
 	if err != nil && command.ProcessState.String() != "signal: killed" {
-		w.t.Fatalf("tensorfs %q: %v: %s", args, err, &stderr)
+		w.t.Fatalf("tensorfs %q: %v: %s", s.args, err, &stderr)
 	}
 	return err != nil
 }
