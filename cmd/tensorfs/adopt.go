@@ -133,7 +133,7 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 	switch {
 	case err != nil:
 	case mounted && isNew:
-		err = fmt.Errorf("%s is a mount of tensorfs already, and no folder of this store: name its store with --store", dir)
+		err = fmt.Errorf("%s is mounted already, and is no folder of this store: name its store with --store", dir)
 	case mounted && options.restoreMissing:
 		err = fmt.Errorf("--restore-missing works only with a new mount: run `tensorfs unmount %s` first", dir)
 	case mounted && options.AllowOther != adopted.AllowOther:

@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/zeebo/blake3"
+	"golang.org/x/sys/unix"
 
 	"tensorfs/store/internal/beneath"
 	"tensorfs/store/internal/blobs"
@@ -59,6 +60,10 @@ func (f *Folder) describe(index tables.Reader, e beneath.Entry) (a *absorbed, he
 	} else {
 		heirOf, a.Record, err = f.closestRecord(index, s, e.Path)
 	}
+	if err == nil && a.Record == nil {
+		heirOf = stub.RecoveredKey(s.Layout)
+		a.Record, err = recoveredRecord(index, heirOf, e)
+	}
 	if err != nil || a.Record == nil {
 		return nil, "", err
 	}
@@ -95,6 +100,23 @@ func (f *Folder) closestRecord(index tables.Reader, s stub.Stub, path string) (k
 		}
 	}
 	return key, closest, nil
+}
+
+// recoveredRecord makes up for a lost record, if reindex has found the content.
+// Nobody knows any more who could read the file, so only this user may.
+func recoveredRecord(index tables.Reader, key string, link beneath.Entry) (*stub.Record, error) {
+	item, err := index.Item(stub.FileKind, key)
+	if err != nil || item.Kind == "" {
+		return nil, err
+	}
+	record, err := stub.Decode(item.Value)
+	if err != nil {
+		return nil, err
+	}
+	record.Mode, record.UID, record.GID = unix.S_IFREG|0o600, uint32(os.Geteuid()), uint32(os.Getegid())
+	record.Atime, record.Mtime, record.Ctime = link.Mtime, link.Mtime, link.Mtime
+	record.Blocks = (record.Size + 511) / 512
+	return record, nil
 }
 
 // setRecord adds a to a commit. It brings no content, which therefore must be held already.

@@ -15,8 +15,9 @@ import (
 	"syscall"
 	"unicode/utf8"
 
+	"golang.org/x/sys/unix"
+
 	"tensorfs/store/internal/beneath"
-	"tensorfs/store/internal/stub"
 	"tensorfs/store/internal/volume"
 )
 
@@ -41,6 +42,9 @@ func (f *Folder) check(ctx context.Context, known bool) error {
 	}
 	if err := extent.CheckApart(ctx, f.path); err != nil || known {
 		return err
+	}
+	if err := unix.Access(f.path, unix.W_OK); err != nil {
+		return fmt.Errorf("it cannot be written to (%w)", err)
 	}
 	return f.checkStubs()
 }
@@ -105,7 +109,10 @@ func (f *Folder) checkFileSystem() error {
 	if err != nil {
 		return err
 	}
+	reserved, _ := f.dir.Stat(beneath.RefOf(f.dir.Root), Reserved)
 	switch kind := volume.KindOf(f.dir.Root); {
+	case kind == volume.Stacked && reserved.IsFile():
+		return errors.New("it is mounted already, for another store: name that with --store")
 	case kind == volume.Foreign:
 		return errors.New("other machines may write to its file system, so a file in use cannot be told from one that is not: use `tensorfs add`")
 	case kind == volume.Stacked:
@@ -162,16 +169,12 @@ func (f *Folder) checkStubs() error {
 		if filepath.Base(e.Path) == beneath.StagingName {
 			return fmt.Errorf("it contains the adopted folder %s: release that first", filepath.Join(f.path, filepath.Dir(e.Path)))
 		}
-		s, isStub := e.Stub()
-		if !isStub || anyKnown {
+		if _, isStub := e.Stub(); !isStub || anyKnown {
 			return nil
 		}
-		unknown = e.Path
-		for _, err := range f.repo.Latest.Items(stub.FileKind, s.String()) {
-			anyKnown = true
-			return err
-		}
-		return nil
+		a, _, err := f.describe(f.repo.Latest, e)
+		unknown, anyKnown = e.Path, a != nil
+		return err
 	})
 	if err == nil && wasAdopted && unknown != "" && !anyKnown {
 		return fmt.Errorf("it was adopted with another store, which has the bytes of %s: name that with --store", unknown)

@@ -85,7 +85,7 @@ func keepAbsorbed(record *journal.Record, listing *tree.Listing) (problem string
 		record.Items = []journal.Item{{Kind: stub.FolderKind, Key: stub.Recovered, Value: []byte(`{"exclude":[],"released":true}`)}}
 	}
 	record.Items = append(record.Items, journal.Item{
-		Kind: stub.FileKind, Key: listing.Layout.String() + "/lost", Value: file.Encode(), Layouts: []object.ID{listing.Layout},
+		Kind: stub.FileKind, Key: stub.RecoveredKey(listing.Layout), Value: file.Encode(), Layouts: []object.ID{listing.Layout},
 	})
-	return fmt.Sprintf("snapshot %s is an absorbed file that had no record, and `tensorfs status` now lists it", listing.Snapshot.Short())
+	return fmt.Sprintf("snapshot %s is an absorbed file that had no record: `tensorfs adopt` on its folder shows it again, with the mode 0600", listing.Snapshot.Short())
 }

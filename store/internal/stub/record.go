@@ -26,6 +26,9 @@ const Format = 2
 // Recovered stands for the folder of the files whose records have been lost.
 const Recovered = reserved + "recovered"
 
+// RecoveredKey is the key of such a file's Record.
+func RecoveredKey(layout object.ID) string { return layout.String() + "/lost" }
+
 // Content is the one path in the tree of an absorbed file.
 const Content = "tensorfs-absorbed-file"
 
