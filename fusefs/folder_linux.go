@@ -12,7 +12,6 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
-	"tensorfs/fusefs/internal/overlay"
 	"tensorfs/store/folder"
 )
 
@@ -30,21 +29,16 @@ func MountFolder(f *folder.Folder, options Options) (*Server, error) {
 		return nil, err
 	}
 	log := cmp.Or(options.Log, slog.Default())
-	flags, err := flagsBeneath(f)
+	files, mounting, err := f.FileSystem()
 	if err != nil {
 		return nil, err
 	}
+	mounting.Name, mounting.FsName = typeName, folderSource
+	mounting.AllowOther, mounting.DirectMount = options.AllowOther, os.Geteuid() == 0
+	mounting.MaxWrite, mounting.MaxBackground, mounting.DisableSplice = 1<<20, 32, true
+	mounting.Logger = slog.NewLogLogger(log.Handler(), slog.LevelWarn)
 	syscall.Umask(0)
-	server, err := fuse.NewServer(overlay.New(f, log), f.Path(), &fuse.MountOptions{
-		Name: typeName, FsName: folderSource,
-		AllowOther:  options.AllowOther,
-		DirectMount: os.Geteuid() == 0,
-		Options:     append(flags, "default_permissions"), EnableAcl: true,
-		ExtraCapabilities: overlay.Capabilities,
-		MaxWrite:          1 << 20, MaxBackground: 32,
-		DisableSplice: true,
-		Logger:        slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-	})
+	server, err := fuse.NewServer(files, f.Path(), &mounting)
 	if err == nil {
 		go server.Serve()
 		if err = server.WaitMount(); err != nil {
@@ -56,16 +50,6 @@ func MountFolder(f *folder.Folder, options Options) (*Server, error) {
 	}
 	raiseReadahead(f.Path(), false)
 	return &Server{dir: f.Path(), server: server}, nil
-}
-
-// flagsBeneath keeps the mount from allowing what the disk under it forbids.
-func flagsBeneath(f *folder.Folder) ([]string, error) {
-	const noExec = 8 // ST_NOEXEC
-	stat, err := f.Statfs()
-	if stat.Flags&noExec != 0 {
-		return []string{"noexec"}, err
-	}
-	return nil, err
 }
 
 // Mounted is a tensorfs mount, of any store and user.

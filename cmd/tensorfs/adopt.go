@@ -140,7 +140,7 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 		err = fmt.Errorf("--allow-other changes only with a new mount: run `tensorfs unmount %s` first", dir)
 	case mounted:
 		whenMounted()
-		err = folder.Configure(s, dir, options.Settings)
+		err = folder.Configure(ctx, s, dir, options.Settings)
 	case options.foreground:
 		return serveFolder(ctx, s, dir, options.ofFolder(), func(err error) {
 			if err == nil {
@@ -150,10 +150,13 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 	default:
 		err = a.startFolder(ctx, dir, whenMounted)
 	}
+	if err == nil && options.dropMissing {
+		err = folder.DropMissing(ctx, s, dir)
+	}
 	if err != nil {
 		return err
 	}
-	status, err := statusAfterDropping(ctx, s, dir, options.dropMissing)
+	status, err := folder.StatusOf(ctx, s, dir)
 	if err != nil {
 		return err
 	}
@@ -176,17 +179,6 @@ func isServed(dir string) (bool, error) {
 		}
 	}
 	return false, err
-}
-
-func statusAfterDropping(ctx context.Context, s *store.Store, dir string, drop bool) (folder.Status, error) {
-	status, err := folder.StatusOf(ctx, s, dir)
-	if err != nil || !drop {
-		return status, err
-	}
-	if err := folder.Drop(ctx, s, status.Missing); err != nil {
-		return status, err
-	}
-	return folder.StatusOf(ctx, s, dir)
 }
 
 func printConsequences(s *store.Store, status folder.Status) {

@@ -131,8 +131,8 @@ func mountFolder(ctx context.Context, s *store.Store, dir string, options folder
 	if err == nil {
 		return f, server, os.Chdir("/") // so as not to keep another file system busy
 	}
-	status, statusErr := f.Status(ctx)
-	if f.Close(); !wasKnown && statusErr == nil && status.Absorbed == 0 {
+	f.Close()
+	if status, statusErr := folder.StatusOf(ctx, s, dir); !wasKnown && statusErr == nil && status.Absorbed == 0 {
 		_, _ = folder.Release(ctx, s, dir, folder.ReleaseOptions{}) // leaves it as it was found
 	}
 	return nil, nil, err

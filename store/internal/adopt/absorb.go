@@ -1,6 +1,6 @@
 //go:build linux
 
-package folder
+package adopt
 
 import (
 	"cmp"
@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"tensorfs/store"
 	"tensorfs/store/internal/beneath"
 	"tensorfs/store/internal/disk"
 	"tensorfs/store/internal/progress"
@@ -65,13 +64,13 @@ func (f *Folder) stopAbsorbing(file beneath.ID) {
 
 // Absorb absorbs every file that can be, settled or not. Status tells of the
 // others. It must not run beside Tend, or beside itself.
-func (f *Folder) Absorb(ctx context.Context, report store.Progress) error {
+func (f *Folder) Absorb(ctx context.Context, report progress.Func) error {
 	_, err := f.round(ctx, true, report)
 	return err
 }
 
 // round absorbs the files that are due, and returns when the next one will be, or zero.
-func (f *Folder) round(ctx context.Context, hurry bool, report store.Progress) (next time.Time, err error) {
+func (f *Folder) round(ctx context.Context, hurry bool, report progress.Func) (next time.Time, err error) {
 	s, err := f.sweep(ctx)
 	if err != nil || s.settings.Released {
 		return next, err

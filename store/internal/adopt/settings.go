@@ -1,6 +1,6 @@
 //go:build linux
 
-package folder
+package adopt
 
 import (
 	"bytes"
@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"tensorfs/store"
 	"tensorfs/store/internal/journal"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/source"
@@ -47,63 +46,31 @@ type entry struct {
 	Since    int64 `json:"since"`
 }
 
-// List returns the store's folders, in the order of paths.
-func List(s *store.Store) (folders []Adopted, err error) {
-	for item, err := range s.Items(stub.FolderKind, "") {
-		if err != nil {
-			return nil, err
-		}
-		e, err := decodeEntry(item)
-		if err != nil {
-			return nil, err
-		}
-		folders = append(folders, Adopted{item.Key, e.Settings, e.Released})
-	}
-	return folders, nil
-}
-
-// Find returns the folder at path, which need not exist any more, or fails with
-// ErrNotAdopted. Even then the result has the real Path.
-func Find(s *store.Store, path string) (Adopted, error) {
-	path, err := realPath(path)
-	if err != nil {
-		return Adopted{}, err
-	}
-	item, err := s.Item(stub.FolderKind, path)
-	if errors.Is(err, store.ErrNotFound) {
-		return Adopted{Path: path}, fmt.Errorf("%s %w", path, ErrNotAdopted)
-	} else if err != nil {
-		return Adopted{}, err
-	}
+// Describe decodes an item of the catalogue stub.FolderKind.
+func Describe(item tables.Item) (Adopted, error) {
 	e, err := decodeEntry(item)
-	return Adopted{path, e.Settings, e.Released}, err
+	return Adopted{item.Key, e.Settings, e.Released}, err
 }
 
 // Configure changes the settings of a folder. A running Tend takes them up with its next round.
-func Configure(s *store.Store, path string, settings Settings) error {
+func Configure(r *repo.Repo, path string, settings Settings) error {
 	if _, err := source.ParsePatterns(settings.Exclude); err != nil {
 		return err
 	}
-	r, adopted, err := openAdopted(s, path)
-	if err != nil {
-		return err
-	}
-	defer r.Close()
-	e, _, err := readEntry(r, adopted.Path)
+	e, err := findEntry(r, path)
 	if err != nil {
 		return err
 	}
 	e.Settings = settings
-	return writeEntry(r, adopted.Path, e)
+	return writeEntry(r, path, e)
 }
 
-func openAdopted(s *store.Store, path string) (*repo.Repo, Adopted, error) {
-	adopted, err := Find(s, path)
-	if err != nil {
-		return nil, adopted, err
+func findEntry(r *repo.Repo, path string) (entry, error) {
+	e, known, err := readEntry(r, path)
+	if err == nil && !known {
+		err = fmt.Errorf("%s %w", path, ErrNotAdopted)
 	}
-	r, err := openRepo(s)
-	return r, adopted, err
+	return e, err
 }
 
 func decodeEntry(item tables.Item) (e entry, err error) {
@@ -146,8 +113,8 @@ func writeEntry(r *repo.Repo, path string, e entry) error {
 	})
 }
 
-// realPath resolves the links of a path whose end may be missing, or a dead mount.
-func realPath(path string) (string, error) {
+// RealPath resolves the links of a path whose end may be missing, or a dead mount.
+func RealPath(path string) (string, error) {
 	resolved, err := source.RealPath(path)
 	if _, unreachable := errors.AsType[*fs.PathError](err); !unreachable {
 		return resolved, err
@@ -155,6 +122,6 @@ func realPath(path string) (string, error) {
 	if path, err = filepath.Abs(path); err != nil || path == "/" {
 		return path, err
 	}
-	parent, err := realPath(filepath.Dir(path))
+	parent, err := RealPath(filepath.Dir(path))
 	return filepath.Join(parent, filepath.Base(path)), err
 }

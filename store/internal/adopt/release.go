@@ -1,6 +1,6 @@
 //go:build linux
 
-package folder
+package adopt
 
 import (
 	"cmp"
@@ -15,7 +15,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"tensorfs/store"
 	"tensorfs/store/internal/beneath"
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/disk"
@@ -44,25 +43,13 @@ type ReleaseOptions struct {
 	Unmount func() error
 	// DropMissing frees the content of the files that have no stub.
 	DropMissing bool
-	Progress    store.Progress
+	Progress    progress.Func
 }
 
 // Release turns each stub of the folder at path into a plain file again. It needs
 // no FUSE, and goes on where an earlier one has stopped. A file that cannot be
 // read stays a stub, and is among the result's Problems.
-func Release(ctx context.Context, s *store.Store, path string, options ReleaseOptions) (Released, error) {
-	r, err := openRepo(s)
-	if err != nil {
-		return Released{}, err
-	}
-	defer r.Close()
-	if path, err = realPath(path); err != nil {
-		return Released{}, err
-	}
-	return release(ctx, r.Until(ctx), path, options, nil)
-}
-
-func release(ctx context.Context, r *repo.Repo, path string, options ReleaseOptions, hook disk.Hook) (result Released, err error) {
+func Release(ctx context.Context, r *repo.Repo, path string, options ReleaseOptions, hook disk.Hook) (result Released, err error) {
 	result.Problems = []Note{}
 	e, known, err := readEntry(r, path)
 	if err != nil {

@@ -12,21 +12,21 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"tensorfs/store/folder"
+	"tensorfs/store/internal/adopt"
 )
 
 // trust is how long the kernel may go by what it knows. Only a change beneath the mount can outdate that.
 const trust = time.Second
 
-// Capabilities are those that FS relies on.
-const Capabilities = fuse.CAP_ATOMIC_O_TRUNC | // so that O_TRUNC brings nothing back
+// capabilities are those that FS relies on.
+const capabilities = fuse.CAP_ATOMIC_O_TRUNC | // so that O_TRUNC brings nothing back
 	fuse.CAP_DONT_MASK | // a default ACL overrides the umask
 	fuse.CAP_HANDLE_KILLPRIV_V2 // spares a request for each write
 
 // FS is a fuse.RawFileSystem. Its node IDs are the numbers of the folder's nodes.
 type FS struct {
 	fuse.RawFileSystem
-	folder *folder.Folder
+	folder *adopt.Folder
 	log    *slog.Logger
 	server *fuse.Server
 
@@ -39,11 +39,22 @@ type FS struct {
 }
 
 // New serves f. The process must have the umask 0.
-func New(f *folder.Folder, log *slog.Logger) *FS {
+func New(f *adopt.Folder, log *slog.Logger) *FS {
 	return &FS{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(), folder: f, log: log,
 		handles: map[uint64]*handle{}, opened: map[uint64]*opening{},
 	}
+}
+
+// MountOptions returns those without which the file system of f would be wrong or unsafe.
+func MountOptions(f *adopt.Folder) (fuse.MountOptions, error) {
+	options := fuse.MountOptions{Options: []string{"default_permissions"}, EnableAcl: true, ExtraCapabilities: capabilities}
+	// The mount must not allow what the disk under it forbids.
+	stat, err := f.Statfs()
+	if stat.Flags&unix.ST_NOEXEC != 0 {
+		options.Options = append(options.Options, "noexec")
+	}
+	return options, err
 }
 
 // Init is called before any request.
@@ -61,7 +72,7 @@ func (o *FS) status(err error) fuse.Status {
 }
 
 // on runs a request on its node. Only the status file has none.
-func (o *FS) on(id uint64, request func(*folder.Node) error) fuse.Status {
+func (o *FS) on(id uint64, request func(*adopt.Node) error) fuse.Status {
 	node := o.folder.Node(id)
 	if node == nil {
 		return fuse.EPERM
@@ -69,7 +80,7 @@ func (o *FS) on(id uint64, request func(*folder.Node) error) fuse.Status {
 	return o.status(request(node))
 }
 
-func convert(a folder.Attr) fuse.Attr {
+func convert(a adopt.Attr) fuse.Attr {
 	major, minor := unix.Major(a.Rdev), unix.Minor(a.Rdev)
 	return fuse.Attr{
 		Ino: a.Ino, Size: uint64(a.Size), Blocks: uint64(a.Blocks), Blksize: a.Blksize,
@@ -80,15 +91,15 @@ func convert(a folder.Attr) fuse.Attr {
 	}
 }
 
-func fillEntry(out *fuse.EntryOut, node *folder.Node, attr folder.Attr) {
+func fillEntry(out *fuse.EntryOut, node *adopt.Node, attr adopt.Attr) {
 	out.NodeId, out.Attr = node.Number, convert(attr)
 	out.SetEntryTimeout(trust)
 	out.SetAttrTimeout(trust)
 }
 
 // entry is on for a request that answers with an entry of the directory.
-func (o *FS) entry(id uint64, out *fuse.EntryOut, request func(dir *folder.Node) (*folder.Node, folder.Attr, error)) fuse.Status {
-	return o.on(id, func(dir *folder.Node) error {
+func (o *FS) entry(id uint64, out *fuse.EntryOut, request func(dir *adopt.Node) (*adopt.Node, adopt.Attr, error)) fuse.Status {
+	return o.on(id, func(dir *adopt.Node) error {
 		child, attr, err := request(dir)
 		if err == nil {
 			fillEntry(out, child, attr)
@@ -98,11 +109,11 @@ func (o *FS) entry(id uint64, out *fuse.EntryOut, request func(dir *folder.Node)
 }
 
 func (o *FS) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
-	if in.NodeId == folder.RootNumber && name == folder.Reserved {
+	if in.NodeId == adopt.RootNumber && name == adopt.Reserved {
 		out.NodeId, out.Attr = statusNode, statusAttr()
 		return fuse.OK
 	}
-	return o.entry(in.NodeId, out, func(dir *folder.Node) (*folder.Node, folder.Attr, error) { return dir.Lookup(name) })
+	return o.entry(in.NodeId, out, func(dir *adopt.Node) (*adopt.Node, adopt.Attr, error) { return dir.Lookup(name) })
 }
 
 func (o *FS) Forget(id, times uint64) {
@@ -116,10 +127,10 @@ func (o *FS) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) f
 		out.Attr = statusAttr()
 		return fuse.OK
 	}
-	return o.on(in.NodeId, func(node *folder.Node) error { return fillAttr(out, node) })
+	return o.on(in.NodeId, func(node *adopt.Node) error { return fillAttr(out, node) })
 }
 
-func fillAttr(out *fuse.AttrOut, node *folder.Node) error {
+func fillAttr(out *fuse.AttrOut, node *adopt.Node) error {
 	attr, err := node.Attr()
 	out.Attr = convert(attr)
 	out.SetTimeout(trust)
@@ -127,7 +138,7 @@ func fillAttr(out *fuse.AttrOut, node *folder.Node) error {
 }
 
 func (o *FS) Readlink(_ <-chan struct{}, in *fuse.InHeader) (target []byte, status fuse.Status) {
-	status = o.on(in.NodeId, func(node *folder.Node) error {
+	status = o.on(in.NodeId, func(node *adopt.Node) error {
 		text, err := node.Readlink()
 		target = []byte(text)
 		return err
@@ -136,21 +147,21 @@ func (o *FS) Readlink(_ <-chan struct{}, in *fuse.InHeader) (target []byte, stat
 }
 
 func (o *FS) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return o.on(in.NodeId, func(dir *folder.Node) error { return dir.Remove(name, false) })
+	return o.on(in.NodeId, func(dir *adopt.Node) error { return dir.Remove(name, false) })
 }
 
 func (o *FS) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return o.on(in.NodeId, func(dir *folder.Node) error { return dir.Remove(name, true) })
+	return o.on(in.NodeId, func(dir *adopt.Node) error { return dir.Remove(name, true) })
 }
 
 func (o *FS) Rename(_ <-chan struct{}, in *fuse.RenameIn, name, newName string) fuse.Status {
-	return o.on(in.NodeId, func(from *folder.Node) error {
+	return o.on(in.NodeId, func(from *adopt.Node) error {
 		return from.Rename(name, o.folder.Node(in.Newdir), newName, uint(in.Flags))
 	})
 }
 
 func (o *FS) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *fuse.EntryOut) fuse.Status {
-	return o.entry(in.Oldnodeid, out, func(file *folder.Node) (*folder.Node, folder.Attr, error) {
+	return o.entry(in.Oldnodeid, out, func(file *adopt.Node) (*adopt.Node, adopt.Attr, error) {
 		return file.Link(o.folder.Node(in.NodeId), name)
 	})
 }

@@ -1,28 +1,24 @@
 //go:build linux
 
-package folder
+package adopt
 
 import (
 	"context"
 	"fmt"
 	"slices"
 
-	"tensorfs/store"
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/ingest"
 	"tensorfs/store/internal/progress"
+	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/stub"
 )
 
 // Estimate returns the Status that a directory would have once it was adopted,
 // or the error with which Adopt would refuse it. It encodes every file that
 // would be absorbed, and changes nothing. Stored leaves out what the store has already.
-func Estimate(ctx context.Context, s *store.Store, path string, settings Settings, report store.Progress) (Status, error) {
-	r, err := openRepo(s)
-	if err != nil {
-		return Status{}, err
-	}
-	f, err := open(r.Until(ctx), path, nil, nil)
+func Estimate(ctx context.Context, r *repo.Repo, path string, settings Settings, report progress.Func) (Status, error) {
+	f, err := open(r, path, nil, nil)
 	if err != nil {
 		return Status{}, err
 	}
@@ -45,7 +41,7 @@ func Estimate(ctx context.Context, s *store.Store, path string, settings Setting
 }
 
 // rehearse moves files, in status only, into the store.
-func (f *Folder) rehearse(ctx context.Context, due []candidate, status *Status, report store.Progress) error {
+func (f *Folder) rehearse(ctx context.Context, due []candidate, status *Status, report progress.Func) error {
 	var total int64
 	for _, c := range due {
 		total += c.Size

@@ -1,6 +1,6 @@
 //go:build linux
 
-package folder
+package adopt
 
 import (
 	"bytes"
@@ -169,7 +169,9 @@ func runMeekly(command *exec.Cmd) error {
 		go func() { result <- runMeekly(command) }()
 		return <-result
 	}
-	_ = unix.Setpriority(unix.PRIO_PROCESS, unix.Gettid(), niceness) // it fails if we are nicer still
+	if priority, err := unix.Getpriority(unix.PRIO_PROCESS, unix.Gettid()); err == nil {
+		_ = unix.Setpriority(unix.PRIO_PROCESS, unix.Gettid(), 20-priority+niceness) // the first call counts down from 20
+	}
 	_, _, _ = unix.Syscall(unix.SYS_IOPRIO_SET, ofThread, uintptr(unix.Gettid()), lowestBestEffort)
 	return command.Run()
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package folder
+package adopt
 
 import (
 	"context"
@@ -10,7 +10,6 @@ import (
 	"os"
 	"slices"
 
-	"tensorfs/store"
 	"tensorfs/store/internal/beneath"
 	"tensorfs/store/internal/maintain"
 	"tensorfs/store/internal/object"
@@ -19,17 +18,12 @@ import (
 )
 
 // Drop frees the content of missing files, for good.
-func Drop(ctx context.Context, s *store.Store, missing []Missing) error {
-	r, err := openRepo(s)
-	if err != nil {
-		return err
-	}
-	defer r.Close()
+func Drop(ctx context.Context, r *repo.Repo, missing []Missing) error {
 	var keys []string
 	for _, m := range missing {
 		keys = append(keys, m.Record)
 	}
-	return drop(ctx, r.Until(ctx), keys)
+	return drop(ctx, r, keys)
 }
 
 func drop(ctx context.Context, r *repo.Repo, keys []string) error {

@@ -1,6 +1,6 @@
 //go:build linux
 
-package folder
+package adopt
 
 import (
 	"errors"
@@ -78,7 +78,7 @@ type hooks struct{ inStore, inFolder disk.Hook }
 // try runs fn on the adopted folder, as a new process would.
 func (x fixture) try(h hooks, fn func(*Folder) error) error {
 	return x.With(h.inStore, func(r *repo.Repo) error {
-		f, err := adopt(x.T.Context(), r, x.dir, Options{Settings: settings}, h.inFolder)
+		f, err := Adopt(x.T.Context(), r, x.dir, Options{Settings: settings}, h.inFolder)
 		if err != nil {
 			return err
 		}
@@ -110,7 +110,7 @@ func (x fixture) status(f *Folder) Status {
 
 func (x fixture) release(h hooks, options ReleaseOptions) (result Released, err error) {
 	err = x.With(h.inStore, func(r *repo.Repo) error {
-		result, err = release(x.T.Context(), r, x.dir, options, h.inFolder)
+		result, err = Release(x.T.Context(), r, x.dir, options, h.inFolder)
 		return err
 	})
 	return result, err

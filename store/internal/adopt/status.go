@@ -1,6 +1,6 @@
 //go:build linux
 
-package folder
+package adopt
 
 import (
 	"cmp"
@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"tensorfs/store"
 	"tensorfs/store/internal/beneath"
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/object"
@@ -54,7 +53,7 @@ type Missing struct {
 	Path  string `json:"path"`
 	Bytes int64  `json:"bytes"`
 	// ID is that of a snapshot that holds it alone, for export.
-	ID store.ID `json:"id"`
+	ID object.ID `json:"id"`
 	// Record names it to Drop.
 	Record string `json:"record"`
 }
@@ -188,18 +187,17 @@ func (f *Folder) noteRecord(status *Status, s *survey, key string, seen *sightin
 
 // StatusOf describes the folder at path. If that is mounted it asks the mount,
 // which shows its Status as JSON in the file called Reserved.
-func StatusOf(ctx context.Context, s *store.Store, path string) (status Status, err error) {
-	r, adopted, err := openAdopted(s, path)
+func StatusOf(ctx context.Context, r *repo.Repo, path string) (status Status, err error) {
+	e, err := findEntry(r, path)
 	if err != nil {
 		return status, err
 	}
-	defer r.Close()
-	if status, mounted, err := askMount(adopted.Path); mounted {
+	if status, mounted, err := askMount(path); mounted {
 		return status, err
 	}
-	f, err := open(r, adopted.Path, nil, nil)
+	f, err := open(r, path, nil, nil)
 	if errors.Is(err, fs.ErrNotExist) {
-		return statusOfGone(ctx, r, adopted)
+		return statusOfGone(ctx, r, path, e)
 	} else if err != nil {
 		return status, err
 	}
@@ -224,11 +222,11 @@ func askMount(path string) (status Status, mounted bool, err error) {
 }
 
 // statusOfGone describes a folder whose directory does not exist, so that all its files are missing.
-func statusOfGone(ctx context.Context, r *repo.Repo, adopted Adopted) (Status, error) {
-	f := &Folder{path: adopted.Path, repo: r}
+func statusOfGone(ctx context.Context, r *repo.Repo, path string, e entry) (Status, error) {
+	f := &Folder{path: path, repo: r}
 	records, err := f.listRecords()
 	if err != nil {
 		return Status{}, err
 	}
-	return f.statusOf(ctx, &survey{settings: entry{Settings: adopted.Settings, Released: adopted.Released}, records: records})
+	return f.statusOf(ctx, &survey{settings: e, records: records})
 }

@@ -8,12 +8,12 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"tensorfs/store/folder"
+	"tensorfs/store/internal/adopt"
 )
 
 // handle is an open file or directory, or with only text the open status file.
 type handle struct {
-	*folder.Handle
+	*adopt.Handle
 	text []byte
 }
 
@@ -42,7 +42,7 @@ func (o *FS) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.St
 	if in.NodeId == statusNode {
 		return o.status(o.openStatus(in, out))
 	}
-	return o.on(in.NodeId, func(node *folder.Node) error {
+	return o.on(in.NodeId, func(node *adopt.Node) error {
 		if in.Mode&fuse.OPEN_KILL_SUIDGID != 0 {
 			if err := dropPrivileges(node); err != nil {
 				return err
@@ -57,7 +57,7 @@ func (o *FS) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.St
 }
 
 // register answers the open of a file.
-func (o *FS) register(h *folder.Handle, flags uint32, out *fuse.OpenOut) {
+func (o *FS) register(h *adopt.Handle, flags uint32, out *fuse.OpenOut) {
 	out.Fh, out.OpenFlags = o.addHandle(&handle{Handle: h}), fuse.FOPEN_NOFLUSH
 	file := h.File()
 	o.mu.Lock()

@@ -1,6 +1,6 @@
 //go:build linux
 
-package folder
+package adopt
 
 import (
 	"errors"
@@ -206,8 +206,8 @@ func TestTensorsAreFoundWithoutExtensions(t *testing.T) {
 
 func TestAnEstimateIsWhatAdoptingGives(t *testing.T) {
 	x := newFixture(t)
-	s, before := x.open(), x.plainLooks()
-	estimate := storetest.Must(Estimate(t.Context(), s, x.dir, settings, nil))
+	before := x.plainLooks()
+	estimate := storetest.Must(Estimate(t.Context(), x.repo(), x.dir, settings, nil))
 	if _, err := os.Stat(x.Dir); err == nil || x.plainLooks().String() != before.String() || len(storetest.Must(os.ReadDir(x.dir))) != 2 {
 		t.Error("the estimate has changed the folder, or made a store")
 	}

@@ -1,6 +1,6 @@
 //go:build linux
 
-package folder
+package adopt
 
 import (
 	"errors"
@@ -14,6 +14,7 @@ import (
 	"tensorfs/store"
 	"tensorfs/store/internal/maintain"
 	"tensorfs/store/internal/modeltest"
+	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/storetest"
 	"tensorfs/store/internal/tables"
 )
@@ -28,6 +29,12 @@ func (x fixture) open() *store.Store {
 	s := storetest.Must(store.Open(x.Dir))
 	x.T.Cleanup(func() { check(x.T, s.Close()) })
 	return s
+}
+
+func (x fixture) repo() *repo.Repo {
+	r := storetest.Must(OpenStore(x.Dir))
+	x.T.Cleanup(r.Close)
+	return r
 }
 
 // freeAll frees whatever can be, in both ways.
@@ -89,13 +96,13 @@ func TestAFileThatVanishedUnseenIsKept(t *testing.T) {
 	for name, settle := range map[string]func(x fixture, missing []Missing){
 		"until it is dropped": func(x fixture, missing []Missing) {
 			held := x.packBytes()
-			check(t, Drop(t.Context(), x.open(), missing))
+			check(t, Drop(t.Context(), x.repo(), missing))
 			if x.packBytes() >= held {
 				t.Error("nothing was freed")
 			}
 		},
 		"and restored": func(x fixture, _ []Missing) {
-			f := storetest.Must(Adopt(t.Context(), x.open(), x.dir, Options{Settings: settings, RestoreMissing: true}))
+			f := storetest.Must(Adopt(t.Context(), x.repo(), x.dir, Options{Settings: settings, RestoreMissing: true}, nil))
 			defer f.Close()
 			x.freeAll(f)
 			x.wantContent(f, tuned, originals[tuned])
@@ -127,12 +134,12 @@ func TestAReleaseKeepsMissingFilesUnlessTold(t *testing.T) {
 	check(t, os.Remove(x.path(tuned)))
 	result := storetest.Must(x.release(hooks{}, ReleaseOptions{}))
 	x.GC(maintain.GCOptions{})
-	if status := storetest.Must(StatusOf(t.Context(), x.open(), x.dir)); result.Missing != 1 || len(status.Missing) != 1 || x.packBytes() == 0 {
+	if status := storetest.Must(StatusOf(t.Context(), x.repo(), x.dir)); result.Missing != 1 || len(status.Missing) != 1 || x.packBytes() == 0 {
 		t.Fatalf("the release gives %+v, and leaves %+v", result, status)
 	}
 	storetest.Must(x.release(hooks{}, ReleaseOptions{DropMissing: true}))
-	if folders := storetest.Must(List(x.open())); len(folders) > 0 || x.packBytes() > 0 {
-		t.Errorf("the store still has %+v, and %d bytes", folders, x.packBytes())
+	if _, err := findEntry(x.repo(), x.dir); !errors.Is(err, ErrNotAdopted) || x.packBytes() > 0 {
+		t.Errorf("looking for the folder gives %v, and the store has %d bytes", err, x.packBytes())
 	}
 }
 

@@ -1,0 +1,312 @@
+//go:build linux
+
+package adopt
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"tensorfs/store/internal/beneath"
+	"tensorfs/store/internal/disk"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/source"
+	"tensorfs/store/internal/tree"
+)
+
+// ErrNotAdopted occurs when the store knows no folder at a path.
+var ErrNotAdopted = errors.New("is not an adopted folder of this store")
+
+// Options adjusts Adopt.
+type Options struct {
+	Settings
+	// RestoreMissing gives each Missing file a stub again, if its path is free.
+	RestoreMissing bool
+	// Worker is the command line of a program that calls Work. Each file is then
+	// stored by a process of low priority, rather than by this one.
+	Worker []string
+	// Log defaults to slog.Default().
+	Log *slog.Logger
+}
+
+// Folder is an adopted directory, which only this process changes until Close.
+// Its methods, and those of its nodes, may be called concurrently.
+type Folder struct {
+	path   string
+	repo   *repo.Repo
+	shelf  *tree.Shelf
+	dir    *beneath.Dir
+	worker []string
+	log    *slog.Logger
+	// since is when the folder was adopted: see number.
+	since int64
+
+	// The locks, in the order in which they are taken. A node's own comes first.
+	//
+	// surveying is held for a survey and what follows from it.
+	surveying sync.Mutex
+	// swapping is held for a swap, as only one can be written down.
+	swapping sync.Mutex
+	// renaming keeps renames out of a survey that they have spoilt before.
+	renaming sync.RWMutex
+	// names is exclusive while a name comes to mean another inode, and shared
+	// while paths are used.
+	names sync.RWMutex
+	// mu guards the rest, and the fields of all nodes.
+	mu sync.Mutex
+
+	byID     map[beneath.ID]*Node
+	byNumber map[uint64]*Node
+	// lastNumber is that of the newest node.
+	lastNumber uint64
+	// keptInos has the inode numbers of files that were brought back.
+	keptInos map[beneath.ID]uint64
+	// reading has the stubs whose content is open.
+	reading map[beneath.ID]int
+	// preparing has the staged names that are being worked on.
+	preparing map[string]bool
+	// moves counts the renames that could take a stub past a survey.
+	moves uint64
+	// absorbing is the attempt under way, if any, and setbacks has those that failed.
+	absorbing *attempt
+	setbacks  map[beneath.ID]setback
+	// unreadable has the causes of failed reads, by record.
+	unreadable map[string]string
+
+	// written and removed each hold a signal that Tend has work.
+	written, removed chan struct{}
+}
+
+// Adopt opens the directory at path, which must not be mounted over, and records
+// it with its settings. It absorbs nothing yet. If it refuses, nothing has changed.
+// The Folder takes r over. hook, which may be nil, sees each step that changes the directory.
+func Adopt(ctx context.Context, r *repo.Repo, path string, options Options, hook disk.Hook) (*Folder, error) {
+	if _, err := source.ParsePatterns(options.Exclude); err != nil {
+		return nil, err
+	}
+	f, err := open(r, path, options.Log, hook)
+	if err != nil {
+		return nil, err
+	}
+	f.worker = options.Worker
+	if err := f.register(ctx, options.Settings); err != nil {
+		f.Close()
+		return nil, err
+	}
+	err = f.recover(ctx)
+	if err == nil && options.RestoreMissing {
+		err = f.restoreMissing(ctx)
+	}
+	if err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+// OpenStore goes by the store's real path, as a link on the way to it may lie in the folder.
+func OpenStore(dir string) (*repo.Repo, error) {
+	dir, err := RealPath(dir)
+	if err != nil {
+		return nil, err
+	}
+	return repo.Open(dir, nil)
+}
+
+// open changes nothing.
+func open(r *repo.Repo, path string, log *slog.Logger, hook disk.Hook) (*Folder, error) {
+	path, err := source.RealPath(path)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := beneath.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	dir.Hook = hook
+	f := &Folder{
+		path: path, repo: r, shelf: tree.Local(r), dir: dir, log: cmp.Or(log, slog.Default()),
+		byID: map[beneath.ID]*Node{}, byNumber: map[uint64]*Node{}, keptInos: map[beneath.ID]uint64{},
+		reading: map[beneath.ID]int{}, preparing: map[string]bool{},
+		setbacks: map[beneath.ID]setback{}, unreadable: map[string]string{},
+		written: make(chan struct{}, 1), removed: make(chan struct{}, 1),
+	}
+	root, err := dir.Stat(beneath.RefOf(dir.Root), "")
+	if err != nil {
+		f.Close()
+		return nil, err
+	}
+	f.addNode(root.ID, nil).lookups = 1
+	return f, nil
+}
+
+// register claims the folder, and commits its settings.
+func (f *Folder) register(ctx context.Context, settings Settings) error {
+	entry, known, err := readEntry(f.repo, f.path)
+	if err != nil {
+		return err
+	}
+	if err := f.check(ctx, known); err != nil {
+		return fmt.Errorf("cannot adopt %s: %w", f.path, err)
+	}
+	if err := f.claim(ctx); err != nil {
+		return err
+	}
+	if !known {
+		err = f.dir.Probe()
+	}
+	if err == nil {
+		err = f.commitSettings(entry, settings)
+	}
+	if err != nil && !known {
+		if staged, listErr := f.dir.Staged(); listErr == nil && len(staged) == 0 {
+			_ = f.dir.Unclaim() // the cause matters more
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("cannot adopt %s: %w", f.path, err)
+	}
+	return nil
+}
+
+func (f *Folder) commitSettings(entry entry, settings Settings) error {
+	if entry.Since == 0 {
+		// By the file system's clock, which is coarser than ours.
+		staging, err := f.dir.Stat(beneath.RefOf(f.dir.Staging), "")
+		if err != nil {
+			return err
+		}
+		entry.Since = staging.ID.Born
+	}
+	entry.Settings, entry.Released, f.since = settings, false, entry.Since
+	return writeEntry(f.repo, f.path, entry)
+}
+
+// claim gives a process that has just been unmounted the time to end.
+func (f *Folder) claim(ctx context.Context) error {
+	const patience, pause = 30 * time.Second, 20 * time.Millisecond
+	for start := time.Now(); ; time.Sleep(pause) {
+		err := f.dir.Claim()
+		if errors.Is(err, beneath.ErrClaimed) && time.Since(start) > patience {
+			return fmt.Errorf("%s %w: end the programs and containers that still use its last mount", f.path, err)
+		} else if err != nil && !errors.Is(err, beneath.ErrClaimed) {
+			return fmt.Errorf("%s: %w", f.path, err)
+		} else if err == nil {
+			return nil
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+	}
+}
+
+// Path returns the folder's real path.
+func (f *Folder) Path() string { return f.path }
+
+// Close lets another process have the folder. No method may be running.
+func (f *Folder) Close() {
+	for _, n := range f.byNumber {
+		n.held.Close()
+		n.closeContent()
+	}
+	f.dir.Close()
+	f.repo.Close()
+}
+
+func signal(work chan struct{}) {
+	select {
+	case work <- struct{}{}:
+	default:
+	}
+}
+
+// fail logs what went wrong in the store, and returns the number that a program should get.
+func (f *Folder) fail(what string, err error) error {
+	f.log.Error(what+" failed", "error", err)
+	for _, errno := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT} {
+		if errors.Is(err, errno) {
+			return errno
+		}
+	}
+	return syscall.EIO
+}
+
+// stage returns a name that surveys leave alone until done is called.
+func (f *Folder) stage(prefix string) (name string, done func()) {
+	name = beneath.NewName(prefix)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.preparing[name] = true
+	return name, func() {
+		// A stub that is left says what content to let go. Any other file has served.
+		if e, err := f.dir.Look(beneath.RefOf(f.dir.Staging), name); err == nil {
+			if _, isStub := e.Stub(); isStub {
+				defer signal(f.removed)
+			} else if prefix == beneath.New || e.IsLink() {
+				_ = f.dir.Remove(name) // or the next mount will
+			}
+		}
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		delete(f.preparing, name)
+	}
+}
+
+// swap puts a staged file in the place of the inode leaving. locate says where
+// that is. It runs with names locked, as do confirm and, if all goes well, done.
+func (f *Folder) swap(staged string, leaving beneath.ID, locate func() (string, error), confirm func() error, done func()) error {
+	f.swapping.Lock()
+	defer f.swapping.Unlock()
+	swap, err := f.lockForSwap(staged, leaving, locate)
+	if err != nil {
+		return errors.Join(err, f.dir.Retract())
+	}
+	swapped, err := f.dir.Exchange(swap, confirm)
+	if swapped {
+		done()
+	}
+	if retractErr := f.dir.Retract(); err == nil {
+		err = retractErr
+	}
+	f.names.Unlock()
+	if err != nil {
+		return err
+	}
+	return f.dir.Settle()
+}
+
+// lockForSwap returns with names locked and the swap on the disk. Others go on
+// while it waits for that, so the plan may be outdated and need another try.
+func (f *Folder) lockForSwap(staged string, leaving beneath.ID, locate func() (string, error)) (intended beneath.Swap, err error) {
+	const politeTries = 8
+	for try := 0; ; try++ {
+		f.names.Lock()
+		var swap beneath.Swap
+		path, err := locate()
+		if err == nil {
+			swap, err = f.dir.Plan(path, leaving, staged)
+		}
+		if err == nil && try == politeTries {
+			intended, err = swap, f.dir.Intend(swap)
+		}
+		if err == nil && swap.Same(intended) {
+			return swap, nil
+		}
+		f.names.Unlock()
+		if err != nil {
+			return swap, err
+		}
+		if err := f.dir.Intend(swap); err != nil {
+			return swap, err
+		}
+		intended = swap
+	}
+}
+
+func isRoot() bool { return os.Geteuid() == 0 }
