@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -132,7 +133,7 @@ func (f *Folder) runJob(ctx context.Context, j job, lease *writers.Lease, advanc
 	worker.Stdin, worker.Stdout, worker.Stderr = bytes.NewReader(request), writeEnd, os.Stderr
 	// It shares our lease and our claim, and must not outlive us.
 	worker.ExtraFiles = []*os.File{lease.File, f.dir.Root, f.dir.Staging}
-	worker.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+	worker.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setsid: true}
 	ended := make(chan error, 1)
 	go func() {
 		defer writeEnd.Close()
@@ -158,10 +159,13 @@ func (f *Folder) runJob(ctx context.Context, j job, lease *writers.Lease, advanc
 	return nil
 }
 
+// niceness is how much lower a worker's priority is.
+const niceness = 10
+
 // runMeekly lowers the priority of its own thread, which the command inherits.
 // The thread stays locked, and so ends with the goroutine.
 func runMeekly(command *exec.Cmd) error {
-	const niceness, ofThread, lowestBestEffort = 10, 1, 2<<13 | 7
+	const ofThread, lowestBestEffort = 1, 2<<13 | 7
 	runtime.LockOSThread()
 	if unix.Gettid() == os.Getpid() { // the first thread never ends, and stands for the process
 		defer runtime.UnlockOSThread()
@@ -178,6 +182,10 @@ func runMeekly(command *exec.Cmd) error {
 
 // Work is the body of the program that Options.Worker names. It does one job, and reports on stdout.
 func Work(ctx context.Context) error {
+	// Where the scheduler groups processes by session, their own niceness counts only within that.
+	if session, _ := unix.Getsid(0); session == os.Getpid() {
+		_ = os.WriteFile("/proc/self/autogroup", []byte(strconv.Itoa(niceness)), 0) // many kernels lack it
+	}
 	output := json.NewEncoder(os.Stdout)
 	err := work(ctx, func(size int64) { _ = output.Encode(message{Read: size}) })
 	if err != nil {
