@@ -12,7 +12,7 @@ func TestOnlyBareWordsAreQuoted(t *testing.T) {
 	if got := Standard([]byte(sample)); string(got) != `{"NaN \" Infinity\\":["NaN","-Infinity","Infinity",-1,"NaN"]}` {
 		t.Errorf("%s", got)
 	}
-	for _, text := range []string{"[nan]", "[-NaN]", "[NaNa]", "[Infinit]", "[NaN"} {
+	for _, text := range []string{"[nan]", "[-NaN]", "[NaNa]", "[Infini]", "[NaN"} {
 		if Valid([]byte(text)) {
 			t.Errorf("%s passes", text)
 		}

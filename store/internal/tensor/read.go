@@ -61,7 +61,7 @@ func Hash(ctx context.Context, dir format.Dir, container string, t Tensor) (obje
 		if n > 0 {
 			span = append(span, object.Piece{ID: object.KeyOf(object.KindChunk, (*space)[:n]).ID, Size: int64(n)})
 		}
-		if err == io.EOF || err == io.ErrUnexpectedEOF { //nolint:errorlint // a wrapped one is Write's failure
+		if err == io.EOF || err == io.ErrUnexpectedEOF { // a wrapped one is Write's failure
 			return object.KeyOf(object.KindSpan, span.Encode()).ID, nil
 		} else if err != nil {
 			return object.ID{}, err

@@ -38,7 +38,7 @@ func tarMembers(file string, f format.File) (map[string]extent, error) {
 	source := &watched{SectionReader: io.NewSectionReader(f, 0, f.Size())}
 	archive := tar.NewReader(source)
 	members := map[string]extent{}
-	for count := 0; count < maxMembers; count++ {
+	for count := range maxMembers {
 		header, err := archive.Next()
 		switch {
 		case source.err != nil:
