@@ -21,7 +21,7 @@ func absorb(args []string) {
 	f := must(folder.Adopt(context.Background(), s, args[1], folder.Options{}))
 	defer f.Close()
 	check(f.Absorb(context.Background(), nil))
-	if status := must(f.Status(context.Background())); status.Absorbed != status.Files {
+	if status := must(folder.StatusOf(context.Background(), s, args[1])); status.Absorbed != status.Files {
 		check(fmt.Errorf("only %d of %d files were absorbed", status.Absorbed, status.Files))
 	}
 }
