@@ -18,16 +18,19 @@ type panel struct {
 }
 
 const (
-	panelWidth, panelHeight = 440, 210
+	panelWidth, panelHeight = 440, 240
 	labelWidth, barWidth    = 175, 210
 	rowHeight               = 24
 )
 
 func chart(size, read *table) []byte {
-	mounts := slices.DeleteFunc(slices.Clone(read.Rows), func(row string) bool { return row == "plain files" || strings.Contains(row, "warm") })
+	mounts := slices.DeleteFunc(slices.Clone(read.Rows), func(row string) bool {
+		return strings.HasPrefix(row, "plain files") || strings.Contains(row, warmed) || strings.HasPrefix(row, releaseName) || row == limitName+asUser
+	})
+	keepers := slices.DeleteFunc(slices.Clone(size.Rows), func(row string) bool { return row == releaseName })
 	panels := []panel{
-		{"Five related models, % of their size (less is better)", size, familyColumn, size.Rows},
-		{"Ten bf16 checkpoints, % of their size (less is better)", size, bf16Column, size.Rows},
+		{"Five related models, % of their size (less is better)", size, familyColumn, keepers},
+		{"Ten bf16 checkpoints, % of their size (less is better)", size, bf16Column, keepers},
 		{"Cold read through a mount, MB/s", read, coldRead, mounts},
 		{"Cold mmap through a mount, MB/s", read, coldMmap, mounts},
 	}

@@ -34,9 +34,22 @@ func (b *bench) family(model string) string {
 	return filepath.Join(b.cached("family", func(dir string) { run(b.command("python", script, dir)) }), model)
 }
 
+// download returns a directory for each of some models of the Hugging Face Hub.
+func (b *bench) download(set string, models ...string) (dirs []string) {
+	dir := b.cached(set, func(dir string) { run(b.python("download.py", append([]string{dir}, models...)...)) })
+	for _, model := range models {
+		dirs = append(dirs, filepath.Join(dir, filepath.Base(model)))
+	}
+	return dirs
+}
+
 func (b *bench) realPair() []string {
-	dir := b.cached("pair", func(dir string) { run(b.python("download.py", dir)) })
-	return []string{filepath.Join(dir, "base"), filepath.Join(dir, "tuned")}
+	return b.download("distilbert", "distilbert/distilbert-base-uncased", "distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+}
+
+func (b *bench) smolLM() (base, tuned string) {
+	dirs := b.download("smollm", "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct")
+	return dirs[0], dirs[1]
 }
 
 // checkpoints returns the steps of the training run, saved as f32, bf16 or adam.

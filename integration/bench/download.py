@@ -1,6 +1,6 @@
-"""Fetch a real model and its fine-tune.
+"""Fetch the weights of real models, each into a directory named after it.
 
-usage: download.py DIR
+usage: download.py DIR MODEL...
 """
 
 import shutil
@@ -9,13 +9,8 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
-MODELS = {
-    "base": "distilbert/distilbert-base-uncased",
-    "tuned": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
-}
-
 if __name__ == "__main__":
-    for name, model in MODELS.items():
-        folder = Path(sys.argv[1], name)
+    for model in sys.argv[2:]:
+        folder = Path(sys.argv[1], Path(model).name)
         folder.mkdir(parents=True)
         shutil.copy(hf_hub_download(model, "model.safetensors"), folder)

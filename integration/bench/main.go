@@ -30,8 +30,11 @@ type section struct {
 
 var sections = []section{
 	{"size", measureSize},
+	{"life", measureLife},
 	{"add", measureAdd},
 	{"read", measureRead},
+	{"small", measureSmall},
+	{"tenfold", measureTenfold},
 	{"scale", measureScale},
 	{"memory", measureMemory},
 	{"folder", measureFolder},
@@ -41,7 +44,9 @@ var sections = []section{
 }
 
 // children are jobs that need a process of their own, started with [bench.child].
-var children = map[string]func(args []string){"probe": probe, "populate": populate, "save": save, "absorb": absorb}
+var children = map[string]func(args []string){
+	"probe": probe, "limit": serveFromMemory, "tenfold": fillTenfold, "populate": populate, "save": save, "absorb": absorb,
+}
 
 // bench is what every section gets.
 type bench struct {

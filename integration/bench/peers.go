@@ -6,13 +6,17 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+
+	"tensorfs/integration/internal/harness"
 )
 
 // A keeper is a program that stores models in a repository, which starts as an empty directory.
 type keeper struct {
-	name   string
-	create func(repository string) *exec.Cmd // may be nil
-	add    func(repository, model, name string) *exec.Cmd
+	name string
+	// program is set for a tensorfs.
+	program string
+	create  func(repository string) *exec.Cmd // may be nil
+	add     func(repository, model, name string) *exec.Cmd
 	// serve mounts at least the model added last, which then lies at path.
 	serve func(repository, name, dir string) *exec.Cmd
 	path  func(name string) string
@@ -35,11 +39,27 @@ func within(dir string, command *exec.Cmd) *exec.Cmd {
 	return command
 }
 
-func (b *bench) ours() keeper {
+const releaseName = "tensorfs " + harness.FirstRelease
+
+func (b *bench) ours() keeper { return b.tensorfsAt("tensorfs", b.tensorfs) }
+
+func (b *bench) firstRelease() keeper {
+	program := b.tensorfs + "-" + harness.FirstRelease
+	if _, err := os.Stat(program); err != nil {
+		source := b.newDir()
+		run(b.command("sh", "-c", `git archive "$0" | tar -x -C "$1"`, harness.FirstRelease, source))
+		run(within(source, b.command("go", "build", "-buildvcs=false", "-o", program, "./cmd/tensorfs")))
+	}
+	return b.tensorfsAt(releaseName, program)
+}
+
+func (b *bench) tensorfsAt(name, program string) keeper {
 	return keeper{
-		name:  "tensorfs",
-		add:   func(store, model, name string) *exec.Cmd { return b.onStore(store, "add", model, name) },
-		serve: func(store, _, dir string) *exec.Cmd { return b.onStore(store, "mount", dir) },
+		name: name, program: program,
+		add: func(store, model, name string) *exec.Cmd {
+			return b.command(program, "--store", store, "add", model, name)
+		},
+		serve: func(store, _, dir string) *exec.Cmd { return b.command(program, "--store", store, "mount", dir) },
 		path:  func(name string) string { return "models/" + name },
 	}
 }

@@ -156,6 +156,13 @@ func sizeOf(dir string) (total float64) {
 	return total
 }
 
+func sizeOfAll(dirs []string) (total float64) {
+	for _, dir := range dirs {
+		total += sizeOf(dir)
+	}
+	return total
+}
+
 // evict drops the files under dir from the page cache.
 func evict(dir string) {
 	eachFile(dir, func(path string, _ int64) {

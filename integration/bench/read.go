@@ -30,18 +30,25 @@ type subject struct {
 }
 
 func (b *bench) subjects() []subject {
-	base, tuned := b.family("base"), b.family("tuned")
+	base, tuned := b.smolLM()
 	plain, ours := b.plainFiles(), b.ours()
-	subjects := []subject{{plain.name, plain, b.fill(plain, base), base, root}}
+	copies := b.fill(plain, base, tuned)
+	subjects := []subject{{plain.name, plain, copies, base, root}, {plain.name + ", tuned", plain, copies, tuned, root}}
 	for _, as := range []account{root, nobody} {
-		label := map[account]string{root: ours.name, nobody: ours.name + asUser}[as]
-		store, warm := b.fill(ours, base, tuned), b.fill(ours, base)
-		run(b.onStore(warm, "warm", "base"))
-		run(b.command("chown", "-R", fmt.Sprintf("%d:%[1]d", as), store, warm))
-		subjects = append(subjects,
-			subject{label, ours, store, base, as},
-			subject{label + asDeltas, ours, store, tuned, as},
-			subject{label + warmed, ours, warm, base, as})
+		user := map[account]string{nobody: asUser}[as]
+		owned := func(k keeper, models ...string) string {
+			repository := b.fill(k, models...)
+			run(b.command("chown", "-R", fmt.Sprintf("%d:%[1]d", as), repository))
+			return repository
+		}
+		subjects = append(subjects, subject{limitName + user, b.limit(), copies, base, as})
+		for _, k := range []keeper{ours, b.firstRelease()} {
+			store := owned(k, base, tuned)
+			subjects = append(subjects, subject{k.name + user, k, store, base, as}, subject{k.name + user + asDeltas, k, store, tuned, as})
+		}
+		warm := owned(ours, base)
+		run(as.runs(b.onStore(warm, "warm", filepath.Base(base))))
+		subjects = append(subjects, subject{ours.name + user + warmed, ours, warm, base, as})
 	}
 	for _, k := range b.peers() {
 		subjects = append(subjects, subject{k.name, k, b.fill(k, base), base, root})
@@ -79,7 +86,7 @@ func measureRead(b *bench) result {
 	r := &reading{b, newTable("MB/s"), newTable("the same reads"), map[account]*loader{}, map[string]uint32{}}
 	subjects := b.subjects()
 	for _, as := range []account{root, nobody} {
-		r.loaders[as] = b.startLoader(as, filepath.Join(subjects[0].repository, "base", weightsFile))
+		r.loaders[as] = b.startLoader(as, filepath.Join(subjects[0].repository, filepath.Base(subjects[0].model), weightsFile))
 		defer r.loaders[as].stop()
 	}
 	for i := range b.runs {
@@ -133,12 +140,13 @@ func (r *reading) targets() (targets []target) {
 	var peak, sent float64
 	for _, user := range []string{"", asUser} {
 		for _, goal := range []struct {
-			form  string
-			times float64
-		}{{"", 2.5}, {asDeltas, 1.5}} {
+			form                   string
+			overPeers, overRelease float64
+		}{{"", 2.5, 1.25}, {asDeltas, 1.5, 1.4}} {
 			row := "tensorfs" + user + goal.form
 			for _, column := range []string{coldRead, coldMmap} {
-				targets = append(targets, atLeast(column+user+goal.form+", against the faster of restic and borg", againstBackups(r.speeds, row, column), goal.times, "×"))
+				targets = append(targets, atLeast(column+user+goal.form+", against the faster of restic and borg", againstBackups(r.speeds, row, column), goal.overPeers, "×"))
+				targets = append(targets, r.againstRelease(column, user, goal.form, goal.overRelease))
 			}
 			peak, sent = max(peak, r.costs.at(row, peakColumn)), max(sent, r.costs.at(row, sentColumn))
 		}
@@ -149,6 +157,15 @@ func (r *reading) targets() (targets []target) {
 	return append(targets,
 		below("a second load reads no page from the daemon", sent, pageSize, " bytes"),
 		atMost("peak RSS", peak, memoryGoalMiB, " MiB"))
+}
+
+// againstRelease lowers the goal to nine tenths of the limit, where it is the kernel that stops a reader.
+func (r *reading) againstRelease(column, user, form string, goal float64) target {
+	ours, release, limit := r.speeds.at("tensorfs"+user+form, column), r.speeds.at(releaseName+user+form, column), r.speeds.at(limitName+user, column)
+	if 0.9*limit < goal*release {
+		return atLeast(column+user+form+", against the limit", ours/limit, 0.9, "×")
+	}
+	return atLeast(column+user+form+", against the release", ours/release, goal, "×")
 }
 
 // loader is a running load.py, which spares each timing the import of torch.

@@ -1,9 +1,9 @@
-"""Print the bytes that ZipNN needs for some models: each alone, and with deltas.
+"""Print the bytes that ZipNN needs for some models: each alone, with deltas, and with deltas in a chain.
 
 usage: zipnn_size.py MODEL_DIR...
 
-ZipNN finds no base by itself. Here each tensor is given its namesake in the first model, and the smaller of the two
-encodings counts. Headers and manifests are not counted.
+ZipNN finds no base by itself. Here each tensor is given its namesake in the first model, or for a chain in the one
+before, and the smaller of the two encodings counts. Headers and manifests are not counted.
 """
 
 import json
@@ -36,19 +36,27 @@ def raw(tensor: torch.Tensor) -> bytearray:
     return bytearray(tensor.flatten().view(torch.uint8).numpy())
 
 
-def sizes(folders: list[Path]) -> tuple[int, int]:
-    bases = dict(tensors(folders[0]))
-    alone_total = delta_total = 0
+def delta_size(tensor: torch.Tensor, base: torch.Tensor | None) -> int:
+    if base is None:
+        return tensor.nbytes
+    coder = ZipNN(bytearray_dtype=str(tensor.dtype).removeprefix("torch."), delta_compressed_type="byte")
+    return len(coder.compress(raw(tensor), delta_second_data=raw(base)))
+
+
+def sizes(folders: list[Path]) -> tuple[int, int, int]:
+    first: dict[str, torch.Tensor] = {}
+    previous: dict[str, torch.Tensor] = {}
+    alone_total = delta_total = chained_total = 0
     for folder in folders:
-        for name, tensor in tensors(folder):
+        current = dict(tensors(folder))
+        for name, tensor in current.items():
             dtype = str(tensor.dtype).removeprefix("torch.")
-            alone = delta = min(tensor.nbytes, len(ZipNN(bytearray_dtype=dtype).compress(raw(tensor))))
-            if folder != folders[0] and name in bases:
-                coder = ZipNN(bytearray_dtype=dtype, delta_compressed_type="byte")
-                delta = len(coder.compress(raw(tensor), delta_second_data=raw(bases[name])))
+            alone = min(tensor.nbytes, len(ZipNN(bytearray_dtype=dtype).compress(raw(tensor))))
             alone_total += alone
-            delta_total += min(alone, delta)
-    return alone_total, delta_total
+            delta_total += min(alone, delta_size(tensor, first.get(name)))
+            chained_total += min(alone, delta_size(tensor, previous.get(name)))
+        first, previous = first or current, current
+    return alone_total, delta_total, chained_total
 
 
 if __name__ == "__main__":
