@@ -1,8 +1,11 @@
 package main
 
 import (
+	"bufio"
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"iter"
 	"os"
 	"strconv"
 	"strings"
@@ -66,11 +69,38 @@ func (a *app) report(result any, human func()) error {
 	return nil
 }
 
+// printJSONArray prints what printJSON would for a slice of the values, but holds only one at a time.
+func printJSONArray[T any](values iter.Seq[T]) error {
+	out, before, end := bufio.NewWriter(os.Stdout), "[\n  ", "[]\n"
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetIndent("  ", "  ")
+	encoder.SetEscapeHTML(false)
+	for value := range values {
+		text.Reset()
+		if err := encoder.Encode(value); err != nil {
+			return err
+		}
+		fmt.Fprintf(out, "%s%s", before, bytes.TrimSpace(text.Bytes()))
+		before, end = ",\n  ", "\n]\n"
+	}
+	fmt.Fprint(out, end)
+	return out.Flush()
+}
+
+// alignedRows is how many rows a table holds to align them.
+const alignedRows = 20_000
+
 // table aligns rows until it is flushed.
-type table struct{ *tabwriter.Writer }
+type table struct {
+	columns *tabwriter.Writer
+	out     *bufio.Writer
+	rows    *int
+}
 
 func newTable(headings ...any) table {
-	t := table{tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)}
+	out := bufio.NewWriter(os.Stdout)
+	t := table{tabwriter.NewWriter(out, 0, 0, 2, ' ', 0), out, new(int)}
 	if len(headings) > 0 {
 		t.row(headings...)
 	}
@@ -82,10 +112,17 @@ func (t table) row(cells ...any) {
 	for i, cell := range cells {
 		texts[i] = printable(fmt.Sprint(cell))
 	}
-	fmt.Fprintln(t, strings.TrimRight(strings.Join(texts, "\t"), "\t"))
+	fmt.Fprintln(t.columns, strings.TrimRight(strings.Join(texts, "\t"), "\t"))
+	if *t.rows++; *t.rows%alignedRows == 0 {
+		t.flush()
+	}
 }
 
-func (t table) flush() { _ = t.Flush() } // like Println, it has nowhere to report to
+// flush, like Println, has nowhere to report an error to.
+func (t table) flush() {
+	_ = t.columns.Flush()
+	_ = t.out.Flush()
+}
 
 func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
 

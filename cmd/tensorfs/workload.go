@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
+	"iter"
+	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -80,24 +82,25 @@ func (a *app) workloadLs() *cobra.Command {
 		Short: "List the unique workloads",
 		Args:  cobra.NoArgs,
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, _ []string) error {
-			catalogue, err := loadCatalogue(ctx, s)
+			sources, err := workload.List(s)
 			if err != nil {
 				return err
 			}
-			workloads, err := catalogue.Select(filter)
+			workloads, err := sources.Select(ctx, filter)
 			if err != nil {
 				return err
 			}
-			return a.report(workloads, func() {
-				switch {
-				case len(catalogue.Workloads) == 0:
-					warnNoWorkloads(s)
-				case len(workloads) == 0:
-					warn("nothing is left to tune")
-				default:
-					printWorkloads(workloads)
-				}
-			})
+			if a.json {
+				return printJSONArray(workloads)
+			}
+			switch {
+			case printWorkloads(workloads) > 0:
+			case slices.ContainsFunc(sources.List, func(source workload.Source) bool { return source.Workloads > 0 }):
+				warn("nothing is left to tune")
+			default:
+				warnNoWorkloads(s)
+			}
+			return nil
 		}),
 	}, &filter))
 }
@@ -106,12 +109,17 @@ func warnNoWorkloads(s *store.Store) {
 	warn("no workloads in " + s.Dir() + ": `tensorfs workload import PATH` imports some")
 }
 
-func printWorkloads(workloads []*workload.Workload) {
-	t := newTable("ID", "SHAPE", "MACS", "VARIANTS", "STATE", "MODELS")
-	for _, w := range workloads {
+// printWorkloads prints no headings if there are no workloads.
+func printWorkloads(workloads iter.Seq[*workload.Workload]) (printed int) {
+	t := newTable()
+	for w := range workloads {
+		if printed++; printed == 1 {
+			t.row("ID", "SHAPE", "MACS", "VARIANTS", "STATE", "MODELS")
+		}
 		t.row(w.ID.Short(), w.Shape, humanize.Comma(int64(w.MACs)), len(w.Variants), w.State, strings.Join(w.Models, ", "))
 	}
 	t.flush()
+	return printed
 }
 
 func (a *app) workloadExport() *cobra.Command {

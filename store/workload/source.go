@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -92,16 +93,42 @@ func (s *Sources) Find(ref string) (Source, error) {
 
 // Load reads the sources and merges them. If gc has taken one since, it loads the store's present ones.
 func (s *Sources) Load(ctx context.Context) (*Catalogue, error) {
-	catalogue, err := s.load(ctx)
-	if err != nil && ctx.Err() == nil {
-		if now, err := List(s.store); err == nil && now.Changed().After(s.Changed()) {
-			return now.Load(ctx)
-		}
+	b, err := s.loadLatest(ctx)
+	if err != nil {
+		return nil, err
 	}
-	return catalogue, err
+	return b.finish(), nil
 }
 
-func (s *Sources) load(ctx context.Context) (*Catalogue, error) {
+// Select is Load and then Catalogue.Select. It makes one workload at a time, and so needs far less memory.
+func (s *Sources) Select(ctx context.Context, filter Filter) (iter.Seq[*Workload], error) {
+	b, err := s.loadLatest(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if filter.Model, err = (&Catalogue{Models: b.models()}).model(filter); err != nil {
+		return nil, err
+	}
+	return func(yield func(*Workload) bool) {
+		for w := range b.workloads() {
+			if w.passes(filter) && !yield(w) {
+				return
+			}
+		}
+	}, nil
+}
+
+func (s *Sources) loadLatest(ctx context.Context) (*builder, error) {
+	b, err := s.load(ctx)
+	if err != nil && ctx.Err() == nil {
+		if now, err := List(s.store); err == nil && now.Changed().After(s.Changed()) {
+			return now.loadLatest(ctx)
+		}
+	}
+	return b, err
+}
+
+func (s *Sources) load(ctx context.Context) (*builder, error) {
 	b := newBuilder()
 	for i, source := range s.List {
 		r := &reader{emit: func(found record) { b.add(i, found) }}
@@ -112,7 +139,7 @@ func (s *Sources) load(ctx context.Context) (*Catalogue, error) {
 		}
 		b.foreign = append(b.foreign, r.skipped(source.Name)...)
 	}
-	return b.finish(), nil
+	return b, nil
 }
 
 func (s *Sources) read(ctx context.Context, source Source, r *reader) error {

@@ -7,11 +7,8 @@
 package workload
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
-
-	"github.com/zeebo/blake3"
 
 	"tensorfs/store"
 )
@@ -112,9 +109,11 @@ func (c *Catalogue) Select(filter Filter) ([]*Workload, error) {
 	if err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(append([]*Workload{}, c.Workloads...), func(w *Workload) bool {
-		return !slices.ContainsFunc(w.Variants, func(v *Variant) bool { return len(w.selected(v, Filter{model, filter.Untuned})) > 0 })
-	}), nil
+	return slices.DeleteFunc(append([]*Workload{}, c.Workloads...), func(w *Workload) bool { return !w.passes(Filter{model, filter.Untuned}) }), nil
+}
+
+func (w *Workload) passes(filter Filter) bool {
+	return slices.ContainsFunc(w.Variants, func(v *Variant) bool { return len(w.selected(v, filter)) > 0 })
 }
 
 // selected returns the occurrences of v that pass a filter whose Model is a name.
@@ -134,92 +133,4 @@ func (c *Catalogue) model(filter Filter) (string, error) {
 		return name, nil
 	}
 	return "", fmt.Errorf("the model %q is %w: `tensorfs workload ls` names the models of each workload", filter.Model, store.ErrNotFound)
-}
-
-// builder merges records into a catalogue.
-type builder struct {
-	Catalogue
-	workloads   map[Geometry]*Workload
-	variants    map[variantKey]*Variant
-	occurrences map[occurrenceKey]tally
-	results     map[resultKey]*Result
-}
-
-type variantKey struct {
-	workload *Workload
-	form     Form
-}
-
-type occurrenceKey struct {
-	variant            *Variant
-	model, path, layer string
-	padding            [4]int
-}
-
-type resultKey struct {
-	variant *Variant
-	input   string
-}
-
-// tally counts an occurrence, which lies at index in its variant, within one source.
-type tally struct{ index, source, count int }
-
-func newBuilder() *builder {
-	return &builder{
-		workloads: map[Geometry]*Workload{}, variants: map[variantKey]*Variant{},
-		occurrences: map[occurrenceKey]tally{}, results: map[resultKey]*Result{},
-	}
-}
-
-func (b *builder) add(source int, r record) {
-	w := b.workloads[r.geometry]
-	if w == nil {
-		shape := r.geometry.String()
-		w = &Workload{ID: blake3.Sum256([]byte(shape)), Shape: shape, Geometry: r.geometry, MACs: r.geometry.macs(), Models: []string{}}
-		b.workloads[r.geometry], b.Workloads = w, append(b.Workloads, w)
-	}
-	v := b.variants[variantKey{w, r.form}]
-	if v == nil {
-		v = &Variant{Form: r.form, Results: []*Result{}}
-		b.variants[variantKey{w, r.form}], w.Variants = v, append(w.Variants, v)
-	}
-	o := r.occurrence
-	key := occurrenceKey{v, o.Model, o.Path, o.Layer, *cmp.Or(o.Padding, &[4]int{-1})}
-	seen, known := b.occurrences[key]
-	if !known {
-		seen.index, v.Occurrences = len(v.Occurrences), append(v.Occurrences, o)
-		if o.Model != "" {
-			w.Models = append(w.Models, o.Model)
-		}
-	}
-	if seen.source != source {
-		seen.source, seen.count = source, 0
-	}
-	seen.count++
-	b.occurrences[key], v.Occurrences[seen.index].Count = seen, max(seen.count, v.Occurrences[seen.index].Count)
-	if r.result == nil {
-		return
-	}
-	if old := b.results[resultKey{v, r.result.input}]; old == nil {
-		b.results[resultKey{v, r.result.input}], v.Results = r.result, append(v.Results, r.result)
-	} else if r.result.Task == "" || r.result.mean() < old.mean() {
-		*old = *r.result
-	}
-}
-
-func (b *builder) finish() *Catalogue {
-	c := b.Catalogue // a copy, so that the maps can go
-	for _, w := range c.Workloads {
-		slices.Sort(w.Models)
-		w.Models, w.State = slices.Compact(w.Models), Tuned
-		c.Models = append(c.Models, w.Models...)
-		if !slices.ContainsFunc(w.Variants, func(v *Variant) bool { return len(v.Results) > 0 }) {
-			w.State = Untuned
-		} else if slices.ContainsFunc(w.Variants, func(v *Variant) bool { return len(v.Results) == 0 && v.DType != "" }) {
-			w.State = Partial
-		}
-	}
-	slices.Sort(c.Models)
-	c.Models = slices.Clone(slices.Compact(c.Models))
-	return &c
 }
