@@ -22,9 +22,9 @@ type Cached struct {
 }
 
 // NewCached reads the copies that index names. refresh brings index up to date.
-func NewCached(d *disk.Disk, index tables.Reader, refresh func() (tables.State, error)) *Cached {
+func NewCached(d *disk.Disk, files *disk.OpenFiles, index tables.Reader, refresh func() (tables.State, error)) *Cached {
 	locations, _ := lru.New[object.Key, pack.Location](16384) // it fails only for a size below 1
-	return &Cached{d, d.OpenFiles(), index, refresh, locations}
+	return &Cached{d, files, index, refresh, locations}
 }
 
 // Load is a Loader.

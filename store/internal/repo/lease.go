@@ -124,7 +124,7 @@ func (r *Repo) checkSafe(key object.Key) error {
 
 // findHome fails unless a span is part of a layout that something holds.
 func (r *Repo) findHome(span object.Key) error {
-	load := blobs.Loader(blobs.NewCached(r.Disk, r.Indexed, r.Refresh).Load)
+	load := blobs.Loader(r.NewCached().Load)
 	prefixes := [][]byte{nil}
 	if last := r.leases.lastHome.Load(); last != nil { // a model's tensors are mostly opened together
 		prefixes = [][]byte{last[:], nil}

@@ -79,6 +79,8 @@ type shared struct {
 	// changers has a key for each holder of gcSlot that changes a store of format 1.
 	changers sync.Map
 	leases   leases
+	// packs are those that readers have used a moment ago.
+	packs *disk.OpenFiles
 
 	memos struct {
 		sync.Mutex
@@ -106,7 +108,7 @@ func Open(dir string, hook disk.Hook) (*Repo, error) {
 func (r *Repo) Reopen() *Repo { return newRepo(r.Disk).Until(r.ctx) }
 
 func newRepo(d *disk.Disk) *Repo {
-	r := &Repo{&shared{Disk: d, committing: semaphore.NewWeighted(1)}, context.Background(), tables.Open(d, tables.File)}
+	r := &Repo{&shared{Disk: d, packs: d.OpenFiles(), committing: semaphore.NewWeighted(1)}, context.Background(), tables.Open(d, tables.File)}
 	r.slots = lock.Slots{File: d.Path(lockFile), Dir: d.Path(journal.Dir)}
 	r.Indexed = tables.Following(func() (*tables.Index, error) { return r.indexToRead(), nil })
 	r.Latest = tables.Following(func() (*tables.Index, error) {
@@ -119,8 +121,16 @@ func newRepo(d *disk.Disk) *Repo {
 // Dir returns the store's directory.
 func (r *Repo) Dir() string { return r.Disk.Root }
 
-// Close ends all leases.
-func (r *Repo) Close() { r.leases.close() }
+// Close ends all leases, and leaves no file open.
+func (r *Repo) Close() {
+	r.leases.close()
+	r.packs.Close()
+}
+
+// NewCached reads objects while gc may move them.
+func (r *Repo) NewCached() *blobs.Cached {
+	return blobs.NewCached(r.Disk, r.packs, r.Indexed, r.Refresh)
+}
 
 // Reader reads objects as of the last refresh. The caller keeps gc away.
 func (r *Repo) Reader() blobs.Reader { return blobs.NewReader(r.Disk, r.Indexed) }

@@ -51,7 +51,7 @@ func NewShelf(index tables.Reader, objects Objects, pace Pace) *Shelf {
 
 // Local returns a new shelf of a store's own content.
 func Local(r *repo.Repo) *Shelf {
-	return NewShelf(r.Latest, localObjects{blobs.NewCached(r.Disk, r.Indexed, r.Refresh), r}, localPace)
+	return NewShelf(r.Latest, localObjects{r.NewCached(), r}, localPace)
 }
 
 type localObjects struct {
