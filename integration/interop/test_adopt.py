@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -80,8 +81,10 @@ def test_hugging_face_cache(folder, smollm):
 
 def tiny_llama(vocabulary):
     set_seed(1)
-    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
-    return LlamaForCausalLM(LlamaConfig(vocab_size=vocabulary, tie_word_embeddings=False, **sizes))
+    config = LlamaConfig(
+        vocab_size=vocabulary, hidden_size=64, intermediate_size=128, num_hidden_layers=2, num_attention_heads=2
+    )
+    return LlamaForCausalLM(config)
 
 
 def checkpoints(output):
@@ -97,7 +100,7 @@ def train(output, last_step, after_save=lambda: None):
             control.should_training_stop = state.global_step == last_step
 
     tokens = torch.randint(512, (64, 16), generator=torch.Generator().manual_seed(1))
-    saving = {"max_steps": 16, "save_steps": 2, "save_total_limit": 2, "logging_steps": 1}
+    saving: dict[str, Any] = {"max_steps": 16, "save_steps": 2, "save_total_limit": 2, "logging_steps": 1}
     arguments = TrainingArguments(output, per_device_train_batch_size=4, use_cpu=True, disable_tqdm=True, **saving)
     examples = [{"input_ids": row, "labels": row} for row in tokens]
     trainer = Trainer(tiny_llama(512), arguments, train_dataset=examples, callbacks=[Watcher()])
