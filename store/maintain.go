@@ -5,7 +5,6 @@ import (
 
 	"tensorfs/store/internal/maintain"
 	"tensorfs/store/internal/replica"
-	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/warm"
 )
 
@@ -27,13 +26,6 @@ type (
 
 	// Reindexed is the result of Reindex. Its Problems say what was damaged, and what became of it.
 	Reindexed = maintain.Reindexed
-
-	// Usage says where a store's space goes. All figures are in bytes.
-	Usage = maintain.Usage
-	// ModelUsage is one name's part of a Usage.
-	ModelUsage = maintain.ModelUsage
-	// FolderUsage is one adopted folder's part of a Usage.
-	FolderUsage = maintain.FolderUsage
 
 	// Warmed counts the plain copies that Warm has ensured or DropWarm has removed.
 	Warmed = warm.Copies
@@ -68,20 +60,6 @@ func (s *Store) Repair(ctx context.Context, from Remote, options VerifyOptions) 
 // damaged records from the old index where it can. If a record is lost for
 // good, every tree without a name gets one under "recovered/".
 func (s *Store) Reindex() (result Reindexed, err error) { return maintain.Reindex(s.repo) }
-
-// Usage measures the store. It reads no chunk.
-// Like Models, it outlasts damage to the index or the journal.
-func (s *Store) Usage(ctx context.Context) (Usage, error) {
-	r := s.repo.Until(ctx)
-	usage, err := maintain.Measure(ctx, r)
-	if !repo.NeedsReindex(err) {
-		return usage, err
-	}
-	if r, err = r.Salvage(err); err != nil {
-		return Usage{}, err
-	}
-	return maintain.Measure(ctx, r)
-}
 
 // Warm keeps a plain copy of each file of a version, which a mount serves at
 // the speed of the disk. A copy is checked here and by Verify, not on each read.

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -10,23 +11,52 @@ import (
 	"tensorfs/store"
 )
 
+// measured is what du reports.
+type measured struct {
+	store.Usage
+	// Total is set with a PREFIX, which also narrows Models.
+	Total *store.PrefixUsage `json:"total,omitempty"`
+}
+
 func (a *app) du() *cobra.Command {
-	return a.withJSON(&cobra.Command{
-		Use:               "du",
-		Short:             "Show what each model costs, and what the store saves",
-		Args:              cobra.NoArgs,
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: a.withStore(func(ctx context.Context, s *store.Store, _ []string) error {
-			usage, err := s.Usage(ctx)
-			if err != nil {
-				return err
-			}
-			for _, damage := range usage.Damage {
-				warn(damage + "; its figures are too low: run `tensorfs verify`")
-			}
-			return a.report(usage, func() { printUsage(usage) })
-		}),
+	command := &cobra.Command{
+		Use:   "du [PREFIX]",
+		Short: "Show what each model costs, and what the store saves",
+		Long: `Show what each model costs, and what the store saves.
+
+  SIZE       the current version as plain files
+  TAKES      its part of the store: what several models have is split evenly
+  SHARED     disk space that it needs and others need too
+  RM FREES   what rm and gc would give back
+
+With a PREFIX it totals those names, and says what removing all of them would free.`,
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: a.complete(nameArg),
+	}
+	order := addSortFlag(command, map[string]func(store.ModelUsage) int64{
+		"size":  func(m store.ModelUsage) int64 { return m.Size },
+		"takes": func(m store.ModelUsage) int64 { return m.Portion },
+		"frees": func(m store.ModelUsage) int64 { return m.Exclusive },
+		"time":  func(m store.ModelUsage) int64 { return m.Time.Unix() },
 	})
+	command.RunE = a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
+		census, err := s.Measure(ctx)
+		if err != nil {
+			return err
+		}
+		for _, damage := range census.Damage {
+			warn(damage + "; its figures are too low: run `tensorfs verify`")
+		}
+		result := measured{Usage: census.Usage}
+		if len(args) == 1 {
+			result.Total = new(census.Under(args[0]))
+			result.Models = slices.DeleteFunc(result.Models, func(m store.ModelUsage) bool { return !strings.HasPrefix(m.Name, args[0]) })
+			result.Folders = slices.DeleteFunc(result.Folders, func(f store.FolderUsage) bool { return !strings.HasPrefix(f.Path, args[0]) })
+		}
+		order.sort(result.Models)
+		return a.report(result, func() { printUsage(result) })
+	})
+	return a.withJSON(command)
 }
 
 // bar draws solid and then shaded bytes on a scale up to full, but only on a terminal.
@@ -38,7 +68,11 @@ func bar(solid, shaded, full int64) string {
 	return strings.Repeat("█", cells(solid)) + strings.Repeat("░", cells(solid+shaded)-cells(solid))
 }
 
-func printUsage(usage store.Usage) {
+func printUsage(usage measured) {
+	if usage.Total != nil && len(usage.Models)+len(usage.Folders) == 0 {
+		warn("no name starts with " + usage.Total.Prefix)
+		return
+	}
 	var largest int64
 	for _, model := range usage.Models {
 		largest = max(largest, model.Shared+model.Exclusive)
@@ -46,21 +80,32 @@ func printUsage(usage store.Usage) {
 	for _, folder := range usage.Folders {
 		largest = max(largest, folder.Shared+folder.Exclusive)
 	}
-	t := newTable("NAME", "SIZE", "VERSIONS", "SHARED", "RM FREES")
+	t := newTable("NAME", "SIZE", "VERSIONS", "TAKES", "SHARED", "RM FREES")
 	for _, m := range usage.Models {
-		t.row(m.Name, size(m.Size), m.Versions, size(m.Shared), size(m.Exclusive), bar(m.Exclusive, m.Shared, largest))
+		t.row(m.Name, size(m.Size), m.Versions, size(m.Portion), size(m.Shared), size(m.Exclusive), bar(m.Exclusive, m.Shared, largest))
 	}
 	for _, f := range usage.Folders {
-		t.row(f.Path, size(f.Size), "adopted", size(f.Shared), size(f.Exclusive), bar(f.Exclusive, f.Shared, largest))
+		t.row(f.Path, size(f.Size), "adopted", size(f.Portion), size(f.Shared), size(f.Exclusive), bar(f.Exclusive, f.Shared, largest))
+	}
+	if all := usage.Total; all != nil && all.Names > 1 {
+		t.row("all "+count(all.Names, "name"), size(all.Size), "", size(all.Portion), size(all.Shared), size(all.Exclusive))
 	}
 	t.flush()
-	say("")
+	if usage.Total == nil {
+		say("")
+		printSavings(usage.Usage)
+	}
+}
+
+func printSavings(usage store.Usage) {
+	t := newTable()
 	share := func(label string, bytes int64) {
 		t.row(label, size(bytes), percent(max(bytes, 0), usage.Logical), bar(max(bytes, 0), 0, usage.Logical))
 	}
 	share("as plain files", usage.Logical)
-	share("saved by dedup", usage.Logical-usage.Unique)
-	share("saved by compression and deltas", usage.Unique-usage.Stored)
+	share("saved by dedup", usage.Saved.Dedup)
+	share("saved by float coding", usage.Saved.Coding)
+	share("saved by deltas", usage.Saved.Deltas)
 	share("stored", usage.Stored)
 	share("parity", usage.Parity)
 	share("index and journal", usage.Index)
@@ -70,5 +115,6 @@ func printUsage(usage store.Usage) {
 	if usage.Dead*1000 > usage.Stored {
 		share("removed, until gc", usage.Dead)
 	}
+	share("on disk", usage.OnDisk)
 	t.flush()
 }

@@ -35,9 +35,10 @@ var tasks = []task{
 		"warm llama",
 	}},
 	{"See what you have", []string{
-		"ls run1/",
+		"ls --sort size",
 		"log llama",
-		"du",
+		"du run1/",
+		"related llama",
 		"inspect llama",
 		"diff llama llama-tuned",
 	}},

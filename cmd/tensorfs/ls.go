@@ -26,21 +26,26 @@ func (a *app) ls() *cobra.Command {
 		Short:             "List the models",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: a.complete(nameArg),
-		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
-			prefix := strings.Join(args, "")
-			if at.isSet() {
-				return at.use(ctx, func(bucket *remote.Bucket) error { return a.lsRemote(ctx, s, bucket, prefix) })
-			}
-			models := []listedModel{}
-			for model, err := range s.Models(prefix) {
-				if err != nil {
-					return err
-				}
-				models = append(models, listedOf(model))
-			}
-			return a.reportModels(models, prefix, "no models in "+s.Dir()+": `tensorfs add PATH` adds one")
-		}),
 	}
+	order := addSortFlag(command, map[string]func(listedModel) int64{
+		"size": func(m listedModel) int64 { return m.Size },
+		"time": func(m listedModel) int64 { return m.Time.Unix() },
+	})
+	command.RunE = a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
+		prefix := strings.Join(args, "")
+		if at.isSet() {
+			return at.use(ctx, func(bucket *remote.Bucket) error { return a.lsRemote(ctx, s, bucket, prefix, order) })
+		}
+		models := []listedModel{}
+		for model, err := range s.Models(prefix) {
+			if err != nil {
+				return err
+			}
+			models = append(models, listedOf(model))
+		}
+		order.sort(models)
+		return a.reportModels(models, prefix, "no models in "+s.Dir()+": `tensorfs add PATH` adds one")
+	})
 	at.addTo(command, "list the remote at `URL`, and not the store")
 	return a.withJSON(command)
 }

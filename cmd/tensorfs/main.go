@@ -56,7 +56,7 @@ func (a *app) root() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root.AddCommand(a.folderCommands()...)
 	root.AddCommand(
-		a.add(), a.mount(), a.unmount(), a.ls(), a.log(), a.inspect(), a.diff(), a.du(), a.export(),
+		a.add(), a.mount(), a.unmount(), a.ls(), a.log(), a.inspect(), a.diff(), a.du(), a.related(), a.export(),
 		a.tag(), a.mv(), a.rm(), a.warm(), a.gc(), a.verify(), a.reindex(), a.upgrade(),
 		a.push(), a.pull(), a.serve(), a.neuron(), a.workload(),
 	)

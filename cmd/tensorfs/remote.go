@@ -34,7 +34,7 @@ func (f *remoteFlag) use(ctx context.Context, body func(*remote.Bucket) error) e
 	return body(bucket)
 }
 
-func (a *app) lsRemote(ctx context.Context, s *store.Store, bucket *remote.Bucket, prefix string) error {
+func (a *app) lsRemote(ctx context.Context, s *store.Store, bucket *remote.Bucket, prefix string, order *sortFlag[listedModel]) error {
 	limitMemory()
 	models, listErr := s.RemoteModels(ctx, bucket, prefix)
 	if listErr != nil && len(models) == 0 {
@@ -44,6 +44,7 @@ func (a *app) lsRemote(ctx context.Context, s *store.Store, bucket *remote.Bucke
 	for _, model := range models {
 		rows = append(rows, listedOf(model))
 	}
+	order.sort(rows)
 	if err := a.reportModels(rows, prefix, "no models in "+bucket.String()+": `tensorfs push` adds some"); err != nil {
 		return err
 	}

@@ -15,16 +15,6 @@ import (
 	"tensorfs/store/internal/tree"
 )
 
-// FolderUsage is the part of a Usage that the absorbed files of one adopted folder have.
-type FolderUsage struct {
-	Path  string `json:"path"`
-	Files int    `json:"files"`
-	// Size, Shared and Exclusive are as for a model.
-	Size      int64 `json:"bytes"`
-	Shared    int64 `json:"shared"`
-	Exclusive int64 `json:"exclusive"`
-}
-
 // absorbedBy returns the record of the absorbed file that hold stands for, or nil.
 func absorbedBy(r *repo.Repo, hold tables.Hold) *stub.Record {
 	kind, key := hold.Item()
@@ -39,7 +29,6 @@ func absorbedBy(r *repo.Repo, hold tables.Hold) *stub.Record {
 	return record
 }
 
-// measureFolders numbers the owners on from the models.
 func (m *meter) measureFolders(ctx context.Context) error {
 	type file struct {
 		path   string
@@ -61,7 +50,7 @@ func (m *meter) measureFolders(ctx context.Context) error {
 	}
 	for _, path := range slices.Sorted(maps.Keys(folders)) {
 		usage := FolderUsage{Path: path, Files: len(folders[path])}
-		w := m.newWalk(int32(len(m.usage.Models)+len(m.usage.Folders)), &usage.Shared)
+		w := m.newWalk()
 		for _, file := range folders[path] {
 			if err := ctx.Err(); err != nil {
 				return err
@@ -71,8 +60,8 @@ func (m *meter) measureFolders(ctx context.Context) error {
 			}
 			usage.Size += file.size
 		}
-		m.usage.Logical += usage.Size
-		m.usage.Folders = append(m.usage.Folders, usage)
+		m.census.Logical += usage.Size
+		m.census.Folders = append(m.census.Folders, usage)
 	}
 	return nil
 }

@@ -1,31 +1,24 @@
 package maintain
 
 import (
-	"context"
-	"errors"
-	"fmt"
-
-	"tensorfs/store/internal/blobs"
-	"tensorfs/store/internal/catalog"
-	"tensorfs/store/internal/codec"
-	"tensorfs/store/internal/journal"
-	"tensorfs/store/internal/object"
-	"tensorfs/store/internal/pack"
-	"tensorfs/store/internal/repo"
-	"tensorfs/store/internal/stub"
-	"tensorfs/store/internal/tree"
+	"slices"
+	"strings"
+	"time"
 )
 
 // Usage says where a store's space goes. All figures are in bytes.
 type Usage struct {
-	Models  []ModelUsage  `json:"models"`
-	Folders []FolderUsage `json:"folders"`
-	// Logical is the size of every version, absorbed file and catalogue tree as plain files,
-	// Unique what is left after deduplication, and Stored what that takes on
-	// disk after compression and deltas.
+	Models []ModelUsage `json:"models"`
+	// Folders are the adopted ones, and Catalogues all other items together.
+	Folders    []FolderUsage `json:"folders"`
+	Catalogues Space         `json:"catalogues"`
+	// Logical is the size of every version, absorbed file and catalogue tree as
+	// plain files, Unique what is left after deduplication, and Stored what that
+	// takes on disk after compression and deltas.
 	Logical int64 `json:"logical"`
 	Unique  int64 `json:"unique"`
 	Stored  int64 `json:"stored"`
+	Saved   Saved `json:"saved"`
 	// Dead is what nothing holds any more.
 	Dead int64 `json:"dead"`
 	// Warm is the size of plain copies, and Index that of the index and the journal.
@@ -33,213 +26,152 @@ type Usage struct {
 	Index int64 `json:"index"`
 	// Parity is what protects the packs against bad sectors.
 	Parity int64 `json:"parity"`
+	// OnDisk is the sum of Stored, Dead, Warm, Index and Parity.
+	OnDisk int64 `json:"on_disk"`
 	// Damage names the versions and items of which a part could not be counted.
 	Damage []string `json:"damage"`
 }
 
-// ModelUsage is one name's part of a Usage.
-type ModelUsage struct {
-	Name     string `json:"name"`
-	Versions int    `json:"versions"`
-	// Size is that of the current version as plain files.
-	Size int64 `json:"bytes"`
+// Saved splits the difference between Logical and Stored.
+type Saved struct {
+	Dedup int64 `json:"dedup"`
+	// Coding is what compression saves on all that is no delta, less the store's lists and headers.
+	Coding int64 `json:"coding"`
+	// Deltas is what the chunks that are deltas save, less the bases that are kept only for them.
+	Deltas int64 `json:"deltas"`
+}
+
+// Space is the part of Stored that a model needs, or several together.
+type Space struct {
+	// Portion counts what its files have, and splits evenly what others' files
+	// have too. The portions of a store add up to Stored, but for rounding.
+	Portion int64 `json:"portion"`
 	// Exclusive is what removing it would free, which is in part an estimate if others
 	// lean on it. Shared is the rest of the space that its versions and their bases take.
 	Shared    int64 `json:"shared"`
 	Exclusive int64 `json:"exclusive"`
 }
 
-// meter attributes each live object to the one model that needs it, if there is only one.
-type meter struct {
-	repo    *repo.Repo
-	usage   Usage
-	objects map[object.Key]metered
-	bases   map[object.ID]leaning
+// ModelUsage is one name's part of a Usage.
+type ModelUsage struct {
+	Name     string `json:"name"`
+	Versions int    `json:"versions"`
+	// Size is that of the current version as plain files, and Time when that was added.
+	Size int64     `json:"bytes"`
+	Time time.Time `json:"time"`
+	// Portion, Shared and Exclusive are as in Space.
+	Portion   int64 `json:"portion"`
+	Shared    int64 `json:"shared"`
+	Exclusive int64 `json:"exclusive"`
 }
 
-type metered struct {
-	// owner is the one model that needs it, and user the one whose files have it.
-	// Each is an index into Models and then Folders, or noOwner.
-	owner, user int32
-	stored      uint32
-	// size is 0 for a chunk that is only the base of deltas.
-	size    uint32
-	isDelta bool
+// FolderUsage is the part of a Usage that the absorbed files of one adopted folder have.
+type FolderUsage struct {
+	Path  string `json:"path"`
+	Files int    `json:"files"`
+	// Size is theirs as plain files.
+	Size int64 `json:"bytes"`
+	Space
 }
 
-// leaning describes the deltas on one base.
-type leaning struct {
-	count, stored uint32
-	// wider is set if one of them has wider elements than the base, and narrower if narrower.
-	wider, narrower bool
+// PrefixUsage is the part of a Usage that all names with one prefix have together.
+type PrefixUsage struct {
+	Prefix string `json:"prefix"`
+	Names  int    `json:"names"`
+	// Size is that of their current versions as plain files.
+	Size int64 `json:"bytes"`
+	Space
 }
 
-const noOwner = -1
-
-// Measure reads no chunk.
-func Measure(ctx context.Context, r *repo.Repo) (Usage, error) {
-	m := &meter{r, Usage{Models: []ModelUsage{}, Folders: []FolderUsage{}, Damage: []string{}}, map[object.Key]metered{}, map[object.ID]leaning{}}
-	err := r.WithoutGC(func() error {
-		if err := m.measureModels(ctx); err != nil {
-			return err
-		}
-		if err := m.measureFolders(ctx); err != nil {
-			return err
-		}
-		if err := m.measureItems(); err != nil {
-			return err
-		}
-		m.findExclusive()
-		return m.measureFiles()
-	})
-	return m.usage, err
+// Census is a Usage that also knows what the models have in common. It does not
+// follow the store, and its size depends on the names and not on the chunks.
+type Census struct {
+	Usage
+	sets   holderSets
+	groups []group
+	leans  []lean
 }
 
-// newWalk returns a walk that adds to needed the space of what it finds.
-func (m *meter) newWalk(owner int32, needed *int64) *blobs.Walk {
-	w := m.repo.NewWalk()
-	w.OnObject = func(entry pack.Entry) {
-		known := m.objects[entry.Key]
-		known.owner = noOwner
-		if known.stored == 0 {
-			known.owner = owner
-			known.stored = uint32(entry.Size())
-			known.isDelta = entry.IsDelta()
-			m.usage.Stored += entry.Size()
-			m.noteBases(entry)
-		}
-		m.objects[entry.Key] = known
-		*needed += int64(known.stored)
+// group sums the objects that the same holders need, and that the same ones have in their files.
+type group struct {
+	needers, users setID
+	// tensors is the plain size of those that are parts of tensors.
+	stored, tensors int64
+	// gain is what gc would free if the users went and the other needers stayed.
+	gain int64
+}
+
+// lean sums the plain size of the deltas that some holders have on bases that others have.
+type lean struct {
+	deltas, bases setID
+	size          int64
+}
+
+// A holder is a model, a folder or the catalogues, numbered in that order.
+func (c *Census) holders() int { return len(c.Models) + len(c.Folders) + 1 }
+
+// Model returns the usage of one name.
+func (c *Census) Model(name string) (_ ModelUsage, found bool) {
+	i, found := c.find(name)
+	if !found {
+		return ModelUsage{}, false
 	}
-	w.OnChunk = func(chunk object.Piece) {
-		key := object.ChunkKey(chunk.ID)
-		known := m.objects[key]
-		if known.size == 0 {
-			known.size, known.user = uint32(chunk.Size), owner
-			m.usage.Unique += chunk.Size
-		} else if known.user != owner {
-			known.user = noOwner
-		}
-		m.objects[key] = known
-	}
-	return w
+	return c.Models[i], true
 }
 
-func (m *meter) noteBases(entry pack.Entry) {
-	for _, base := range blobs.BasesOf(entry.Delta) {
-		deltas := m.bases[base.ID]
-		deltas.count++
-		deltas.stored += uint32(entry.Size())
-		deltas.wider = deltas.wider || entry.Cast.Widens()
-		deltas.narrower = deltas.narrower || entry.Cast != codec.NoCast && !entry.Cast.Widens()
-		m.bases[base.ID] = deltas
-	}
+func (c *Census) find(name string) (holder int, found bool) {
+	return slices.BinarySearchFunc(c.Models, name, func(m ModelUsage, name string) int { return strings.Compare(m.Name, name) })
 }
 
-// gainWithout estimates what gc frees by taking the deltas off a base that no file needs.
-func gainWithout(base metered, deltas leaning) int64 {
-	stored, size := int64(base.stored), int64(base.size)
-	switch {
-	case deltas.wider: // they hold all that the base does
-		return 0
-	case deltas.narrower && stored > size/2 && deltas.count == 1: // the low half of each f32 is noise
-		return size / 2
-	case deltas.narrower:
-		return 0
+// Under totals the names that start with prefix. Removing all of them frees
+// more than the sum of what each would, as what they share goes too.
+func (c *Census) Under(prefix string) PrefixUsage {
+	total := PrefixUsage{Prefix: prefix}
+	first, _ := c.find(prefix)
+	for _, m := range c.Models[first:] {
+		if !strings.HasPrefix(m.Name, prefix) {
+			break
+		}
+		total.Names++
+		total.Size += m.Size
+		total.Portion += m.Portion
 	}
-	// One delta takes the place of the base. The others lean on that, which costs about half a bit in sixteen more.
-	delta := int64(deltas.stored / max(deltas.count, 1))
-	further := int64(deltas.count) - 1
-	if base.isDelta {
-		further++
-	}
-	return max(0, min(stored, delta)-further*min(delta, size/32))
-}
-
-// tolerate lets one model's damage leave the others be.
-func (m *meter) tolerate(what string, err error) error {
-	if !errors.Is(err, blobs.ErrDamaged) {
-		return err
-	}
-	m.usage.Damage = append(m.usage.Damage, fmt.Sprintf("%s: %v", what, err))
-	return nil
-}
-
-func (m *meter) measureModels(ctx context.Context) error {
-	for h, err := range m.repo.Latest.Histories("") {
-		if err != nil {
-			return err
-		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		usage := ModelUsage{Name: h.Name, Versions: len(h.Versions), Size: h.Current().Size}
-		w := m.newWalk(int32(len(m.usage.Models)), &usage.Shared)
-		for _, version := range catalog.Versions(h) {
-			if err := m.tolerate(version.Ref(), w.Visit(object.LayoutKey(version.Layout))); err != nil {
-				return err
-			}
-			m.usage.Logical += version.Size
-		}
-		m.usage.Models = append(m.usage.Models, usage)
-	}
-	return nil
-}
-
-func (m *meter) measureItems() error {
-	w := m.newWalk(noOwner, new(int64))
-	for hold, err := range m.repo.Indexed.Holds(nil) {
-		if err != nil {
-			return err
-		}
-		if kind, _ := hold.Item(); kind == "" || kind == stub.FileKind {
-			continue
-		}
-		listing, err := tree.LoadListing(m.repo.Reader().Load, hold.Layout)
-		if err == nil {
-			m.usage.Logical += listing.Summary().Size
-			err = w.Visit(object.LayoutKey(hold.Layout))
-		}
-		if err := m.tolerate(hold.String(), err); err != nil {
-			return err
+	some, all := c.sets.match(first, first+total.Names)
+	for _, g := range c.groups {
+		switch {
+		case all[g.needers]:
+			total.Exclusive += g.stored
+		case all[g.users] && g.users != noHolders:
+			total.Exclusive += g.gain
+			total.Shared += g.stored - g.gain
+		case some[g.needers]:
+			total.Shared += g.stored
 		}
 	}
-	return nil
+	return total
 }
 
-// findExclusive moves from Shared to Exclusive what only one model has turned out to need.
-func (m *meter) findExclusive() {
-	for key, known := range m.objects {
-		owner, freed := known.owner, int64(known.stored)
-		if owner == noOwner && known.size > 0 && known.user != noOwner {
-			owner, freed = known.user, gainWithout(known, m.bases[key.ID])
+// spaces returns each holder's Space.
+func (c *Census) spaces() []Space {
+	needed, portions := c.sets.tally(), c.sets.tally()
+	spaces := make([]Space, c.holders())
+	for _, g := range c.groups {
+		needed[g.needers] += float64(g.stored)
+		payers := g.users
+		if payers == noHolders { // a base whose own model is gone
+			payers = g.needers
 		}
-		if i := int(owner) - len(m.usage.Models); i >= 0 {
-			m.usage.Folders[i].Shared -= freed
-			m.usage.Folders[i].Exclusive += freed
-		} else if owner != noOwner {
-			m.usage.Models[owner].Shared -= freed
-			m.usage.Models[owner].Exclusive += freed
-		}
-	}
-}
-
-func (m *meter) measureFiles() error {
-	sizes := map[string]int64{}
-	for _, dir := range []string{".", journal.Dir, pack.Dir, pack.ParityDir, repo.WarmDir} {
-		entries, err := m.repo.Disk.List(dir)
-		if err != nil {
-			return err
-		}
-		for _, entry := range entries {
-			if info, err := entry.Info(); err == nil && info.Mode().IsRegular() {
-				sizes[dir] += info.Size()
-			}
+		portions[payers] += float64(g.stored) / float64(c.sets[payers].count)
+		if needers := c.sets[g.needers]; needers.count == 1 {
+			spaces[needers.last].Exclusive += g.stored
+		} else if users := c.sets[g.users]; users.count == 1 {
+			spaces[users.last].Exclusive += g.gain
 		}
 	}
-	m.usage.Warm = sizes[repo.WarmDir]
-	m.usage.Parity = sizes[pack.ParityDir]
-	m.usage.Index = sizes["."] + sizes[journal.Dir]
-	m.usage.Dead = max(0, sizes[pack.Dir]-m.usage.Stored)
-	return nil
+	neededBy, portionOf := c.sets.spread(needed, len(spaces)), c.sets.spread(portions, len(spaces))
+	for i := range spaces {
+		spaces[i].Portion = portionOf[i]
+		spaces[i].Shared = neededBy[i] - spaces[i].Exclusive
+	}
+	return spaces
 }

@@ -1,0 +1,58 @@
+package store
+
+import (
+	"context"
+
+	"tensorfs/store/internal/maintain"
+	"tensorfs/store/internal/repo"
+)
+
+type (
+	// Usage says where a store's space goes. All figures are in bytes.
+	Usage = maintain.Usage
+	// Saved is what Dedup, Coding and Deltas have each saved.
+	Saved = maintain.Saved
+	// ModelUsage is one name's part of a Usage.
+	ModelUsage = maintain.ModelUsage
+	// FolderUsage is one adopted folder's part of a Usage.
+	FolderUsage = maintain.FolderUsage
+	// PrefixUsage is the part of a Usage that all names with one prefix have together.
+	PrefixUsage = maintain.PrefixUsage
+	// Space is what something takes: its Portion, what is Shared and what Exclusive.
+	Space = maintain.Space
+
+	// Census is a Usage that can also total the names Under a prefix, and list
+	// the models that are Related to one, without reading the store again.
+	Census = maintain.Census
+	// Relation is what a model Shares with another, LeansOn and is a BaseFor.
+	Relation = maintain.Relation
+)
+
+// Measure takes a census of the store. It reads no chunk.
+// Like Models, it outlasts damage to the index or the journal.
+func (s *Store) Measure(ctx context.Context) (*Census, error) {
+	r := s.repo.Until(ctx)
+	census, err := maintain.Measure(ctx, r)
+	if !repo.NeedsReindex(err) {
+		return census, err
+	}
+	if r, err = r.Salvage(err); err != nil {
+		return nil, err
+	}
+	return maintain.Measure(ctx, r)
+}
+
+// Usage is Measure for a caller that needs only the figures.
+func (s *Store) Usage(ctx context.Context) (Usage, error) {
+	census, err := s.Measure(ctx)
+	if err != nil {
+		return Usage{}, err
+	}
+	return census.Usage, nil
+}
+
+// Related lists the models and adopted folders that have tensors in common with
+// ref, the closest first. A NAME stands for all of its versions. It takes as long as Measure.
+func (s *Store) Related(ctx context.Context, ref string) ([]Relation, error) {
+	return maintain.Related(ctx, s.repo.Until(ctx), ref)
+}
