@@ -30,15 +30,16 @@ func (a *app) serve() *cobra.Command {
 	var listen, tokenFile string
 	command := &cobra.Command{
 		Use:   "serve",
-		Short: "Serve the store over HTTP, as a Hugging Face endpoint",
+		Short: "Serve the store over HTTP, as a page and a Hugging Face endpoint",
 		Long: `Serve the store over HTTP, read-only, until Ctrl-C.
 
+  http://127.0.0.1:8700/views/                          a page of what the store holds
   HF_ENDPOINT=http://127.0.0.1:8700                     every model as it was added
   HF_ENDPOINT=http://127.0.0.1:8700/views/safetensors   as safetensors
   http://127.0.0.1:8700/views/tvm/NAME/resolve/REV/     as TVM shards, for WebLLM
 
 An address other than loopback needs a bearer token, from $` + tokenVariable + ` or
---token-file, or else --allow-anyone.`,
+--token-file, or else --allow-anyone. A browser asks for it as a password.`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
@@ -65,7 +66,7 @@ An address other than loopback needs a bearer token, from $` + tokenVariable + `
 			return fmt.Errorf("%w: choose another address with --listen", err)
 		}
 		signal.Ignore(syscall.SIGPIPE) // a server must outlive the reader of its log
-		say("serving on http://%s; Ctrl-C stops", listener.Addr())
+		say("serving on http://%s; %s; Ctrl-C stops", listener.Addr(), invitation(listener.Addr(), options.Token != ""))
 		return hub.Serve(ctx, listener, handler)
 	})
 	command.Flags().StringVar(&listen, "listen", "127.0.0.1:8700", "listen on `HOST:PORT`; port 0 takes a free one")
@@ -73,6 +74,14 @@ An address other than loopback needs a bearer token, from $` + tokenVariable + `
 	command.Flags().BoolVar(&options.AnyHost, "allow-anyone", false, "answer without a token on any address and under any host name")
 	command.Flags().StringArrayVar(&options.Origins, "allow-origin", nil, "let web pages from `ORIGIN` read; may be repeated")
 	return command
+}
+
+func invitation(address net.Addr, hasToken bool) string {
+	text := fmt.Sprintf("browse it at http://%s/views/", address)
+	if hasToken {
+		text += ", with the token as the password"
+	}
+	return text
 }
 
 // readToken returns "" if none was asked for. Its errors leave out the file's

@@ -10,6 +10,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"tensorfs/store/hub/internal/page"
 )
 
 // access decides who may read.
@@ -74,6 +76,10 @@ func (a access) admit(header http.Header, r *http.Request) error {
 		return nil
 	case a.token != nil && !a.hasToken(r):
 		header.Set("WWW-Authenticate", "Bearer")
+		if page.Owns(r.URL.Path) || wantsHTML(r) {
+			header.Add("WWW-Authenticate", `Basic realm="tensorfs"`)
+			return refuse(http.StatusUnauthorized, "", "this server needs its token: give it as the password, with any user name")
+		}
 		return refuse(http.StatusUnauthorized, "", "the token is missing or wrong: send the server's as a bearer token, or set HF_TOKEN to it")
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
 		header.Set("Allow", "GET, HEAD, OPTIONS")
@@ -82,10 +88,20 @@ func (a access) admit(header http.Header, r *http.Request) error {
 	return nil
 }
 
+// hasToken also takes it from a browser's sign-in. A cookie would reach every other port of the host too.
 func (a access) hasToken(r *http.Request) bool {
+	if user, password, ok := r.BasicAuth(); ok {
+		return a.isToken(password) || a.isToken(user)
+	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	return strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(digest(strings.TrimSpace(token)), a.token) == 1
+	return strings.EqualFold(scheme, "Bearer") && a.isToken(token)
 }
+
+func (a access) isToken(text string) bool {
+	return subtle.ConstantTimeCompare(digest(strings.TrimSpace(text)), a.token) == 1
+}
+
+func wantsHTML(r *http.Request) bool { return strings.HasPrefix(r.Header.Get("Accept"), "text/html") }
 
 func isLoopback(hostPort string) bool {
 	host := (&url.URL{Host: hostPort}).Hostname()

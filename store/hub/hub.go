@@ -7,6 +7,7 @@
 //	/api/models/NAME/refs             its branches
 //	/views/tvm/...                    the same four in a container; also /views/safetensors
 //	/views/objects/ID                 and any other file of the tree, by its path
+//	/views/                           a page for people
 //	/metrics                          for Prometheus
 package hub
 
@@ -21,12 +22,13 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"tensorfs/store/hub/internal/page"
 	"tensorfs/store/view"
 )
 
 // Options say who may read. The zero value suits a loopback address.
 type Options struct {
-	// Token, if set, must come with each request as a bearer token.
+	// Token, if set, must come with each request as a bearer token, or from a browser as a password.
 	Token string
 	// AnyHost answers requests that have no token whatever their Host header.
 	// Otherwise it must name loopback, which defeats DNS rebinding.
@@ -44,6 +46,7 @@ type handler struct {
 	metrics     *metrics
 	viewCommits *lru.Cache[viewKey, string]
 	checksums   *checksums
+	site        *page.Site
 }
 
 // NewHandler returns a handler for tree. It fails only for a malformed option.
@@ -53,7 +56,7 @@ func NewHandler(tree *view.FS, options Options) (http.Handler, error) {
 		return nil, err
 	}
 	viewCommits, _ := lru.New[viewKey, string](256) // it fails only for a size below 1
-	return &handler{tree, access, cmp.Or(options.Log, slog.Default()), newMetrics(), viewCommits, newChecksums()}, nil
+	return &handler{tree, access, cmp.Or(options.Log, slog.Default()), newMetrics(), viewCommits, newChecksums(), page.New(tree)}, nil
 }
 
 func (h *handler) ServeHTTP(writer http.ResponseWriter, r *http.Request) {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"tensorfs/store"
+	"tensorfs/store/hub/internal/page"
 )
 
 // A client is dropped if it takes longer than stallTimeout over one write.
@@ -85,6 +86,9 @@ func notFound(code, format string, args ...any) error {
 
 // refusalFor keeps the store's own words, which name its files, from clients.
 func refusalFor(err error) refusal {
+	if mistake, ok := errors.AsType[page.Mistake](err); ok {
+		return refusal{status: mistake.Status, message: mistake.Message}
+	}
 	switch refused, ok := errors.AsType[refusal](err); {
 	case ok:
 		return refused
@@ -97,13 +101,20 @@ func refusalFor(err error) refusal {
 }
 
 func (h *handler) fail(w *response, r *http.Request, err error) {
-	refused := refusalFor(err)
+	refused, isPage := refusalFor(err), page.Owns(r.URL.Path)
+	if isPage && r.Context().Err() != nil {
+		return // the visitor has gone
+	}
 	if w.started || refused.status == http.StatusInternalServerError {
 		h.metrics.failures.Inc()
 		h.log.Error("cannot serve", "path", r.URL.Path, "error", err)
 	}
 	if w.started {
 		panic(http.ErrAbortHandler) // breaks the connection, so that the part sent cannot pass for the whole
+	}
+	if isPage {
+		page.Fail(w, refused.status, refused.message)
+		return
 	}
 	for _, ofFile := range []string{"Accept-Ranges", "Content-Disposition", "Content-Length", "Content-Range", "ETag"} {
 		w.Header().Del(ofFile)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"tensorfs/store"
+	"tensorfs/store/hub/internal/page"
 	"tensorfs/store/view"
 )
 
@@ -41,6 +42,12 @@ func (h *handler) route(w *response, r *http.Request) error {
 		return nil
 	case r.URL.Path == "/metrics":
 		h.metrics.ServeHTTP(w, r)
+		return nil
+	case page.Owns(r.URL.Path):
+		return h.site.Serve(w, r)
+	case (r.URL.Path == "/" || r.URL.Path == "/views") && wantsHTML(r):
+		w.Header().Set("Location", "views/")
+		w.WriteHeader(http.StatusFound)
 		return nil
 	case path.take("views", string(view.TVM)):
 		return h.repository(w, r, view.TVM, path)

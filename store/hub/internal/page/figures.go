@@ -1,0 +1,111 @@
+package page
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	"tensorfs/store"
+)
+
+const (
+	// patience is how long a page waits for figures before it does without, or with older ones.
+	patience = 300 * time.Millisecond
+	// restFactor keeps measuring to a twentieth of the time while the store's names do not change.
+	// Warm copies and dead packs can still come and go.
+	restFactor = 20
+)
+
+// figures measures the store in the background, as a large one takes far longer than a page may.
+type figures struct {
+	store *store.Store
+
+	mu     sync.Mutex
+	latest *measurement
+	// running is closed when the measurement under way ends. It is nil if there is none.
+	running chan struct{}
+}
+
+type measurement struct {
+	census *store.Census
+	// folders has a label for each of the census's.
+	folders  []string
+	err      error
+	revision uint64
+	ended    time.Time
+	took     time.Duration
+}
+
+// reading is what a page is told of the figures.
+type reading struct {
+	// Census is nil until the first measurement has ended.
+	*store.Census
+	folders []string
+	// Outdated is set if the store has changed since.
+	Outdated bool
+}
+
+// read returns the latest figures. It has the store measured if they are old, and waits for that up to limit.
+func (f *figures) read(ctx context.Context, limit time.Duration) (reading, error) {
+	revision, err := f.store.Revision()
+	if err != nil {
+		return reading{}, err
+	}
+	latest, running := f.refresh(revision.Number)
+	if running != nil && (latest == nil || latest.took < limit) {
+		select {
+		case <-running:
+			f.mu.Lock()
+			latest = f.latest
+			f.mu.Unlock()
+		case <-time.After(limit):
+		case <-ctx.Done():
+		}
+	}
+	if latest == nil {
+		return reading{}, nil
+	}
+	return reading{latest.census, latest.folders, latest.revision < revision.Number}, latest.err
+}
+
+func (f *figures) refresh(revision uint64) (latest *measurement, running chan struct{}) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	m := f.latest
+	isFresh := m != nil && m.err == nil && m.revision >= revision && time.Since(m.ended) < restFactor*m.took
+	if !isFresh && f.running == nil {
+		f.running = make(chan struct{})
+		go f.measure(revision)
+	}
+	return f.latest, f.running
+}
+
+func (f *figures) measure(revision uint64) {
+	m, start := &measurement{revision: revision}, time.Now()
+	if m.census, m.err = f.store.Measure(context.Background()); m.err == nil {
+		m.folders = folderLabels(m.census.Folders)
+	}
+	m.ended, m.took = time.Now(), time.Since(start)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	close(f.running)
+	f.latest, f.running = m, nil
+}
+
+// sendMeasured is for the script of a page without figures. It answers 204 once there are some, and 202 after a while without.
+func (s *Site) sendMeasured(w http.ResponseWriter, r *http.Request) error {
+	s.figures.mu.Lock()
+	isMeasured := s.figures.latest != nil
+	s.figures.mu.Unlock()
+	if !isMeasured {
+		figures, err := s.figures.read(r.Context(), 15*time.Second)
+		isMeasured = figures.Census != nil || err != nil
+	}
+	if isMeasured {
+		w.WriteHeader(http.StatusNoContent)
+	} else {
+		w.WriteHeader(http.StatusAccepted)
+	}
+	return nil
+}

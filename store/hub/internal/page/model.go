@@ -1,0 +1,134 @@
+package page
+
+import (
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"tensorfs/store"
+	"tensorfs/store/view"
+)
+
+type model struct {
+	store.Version
+	// Ref is how the visitor's links name this version: by the name alone if it is the current one.
+	Ref       string
+	IsCurrent bool
+	Trail     []crumb
+	Figures   reading
+	Usage     modelRow
+
+	Family    family
+	Relations paged[store.Relation]
+	Recipes   []recipe
+	// NeedsToken is set if the visitor has given one.
+	NeedsToken bool
+	Views      []shownView
+	Versions   paged[versionRow]
+	Files      paged[fileRow]
+	// Search narrows Tensors.
+	Search  string
+	Tensors paged[store.Tensor]
+	// IsDamaged is set if the list of its files is lost.
+	IsDamaged bool
+}
+
+type versionRow struct {
+	store.Version
+	// Before is the ref of the version before it, if there is one.
+	Before  string
+	IsShown bool
+}
+
+type fileRow struct {
+	store.Entry
+	Link string
+}
+
+type shownView struct {
+	Container view.Container
+	view.Availability
+}
+
+func (s *Site) model(r *http.Request) (m model, err error) {
+	query := r.URL.Query()
+	if m.Version, err = s.resolve(query.Get("model")); err != nil {
+		return m, err
+	}
+	history, err := s.store.Model(m.Name)
+	if err != nil {
+		return m, err
+	}
+	m.Ref = m.Version.Ref()
+	if m.IsCurrent = m.Snapshot == history.Current().Snapshot; m.IsCurrent {
+		m.Ref = m.Name
+	}
+	m.Trail, m.NeedsToken = trailTo(m.Name), r.Header.Get("Authorization") != ""
+	m.Versions = paginate(versionRows(history, m.Version), 20, query, "versions")
+	if m.Figures, err = s.figures.read(r.Context(), patience); err != nil {
+		return m, err
+	}
+	if m.Usage = rowOf(m.Figures, history); m.Usage.Measured {
+		m.Relations = paginate(relatedModels(m.Figures.Census, m.Name), 20, query, "relations")
+		m.Family = s.familyOf(m.Figures.Census, m.Name)
+	}
+	err = s.describeContent(&m, r)
+	if m.IsDamaged = errors.Is(err, store.ErrDamaged); m.IsDamaged {
+		return m, nil // its other versions and its family are still worth showing
+	}
+	return m, err
+}
+
+func versionRows(history store.Model, shown store.Version) (rows []versionRow) {
+	for i, version := range slices.Backward(history.Versions) {
+		row := versionRow{Version: version, IsShown: version.Snapshot == shown.Snapshot}
+		if i > 0 {
+			row.Before = history.Versions[i-1].Ref()
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+func (s *Site) describeContent(m *model, r *http.Request) error {
+	query := r.URL.Query()
+	tree, err := s.store.Tree(m.Layout)
+	if err != nil {
+		return err
+	}
+	m.Files = paginate(fileRows(m.Version, tree), 50, query, "files")
+
+	m.Search = query.Get("q")
+	matches := matcher(m.Search)
+	tensors := slices.DeleteFunc(tree.Tensors(), func(t store.Tensor) bool { return !matches(t.Name) })
+	slices.SortStableFunc(tensors, func(a, b store.Tensor) int { return compareNames(a.Name, b.Name) })
+	m.Tensors = paginate(tensors, 50, query, "tensors")
+
+	for _, container := range []view.Container{view.Safetensors, view.TVM} {
+		availability, err := s.tree.Available(m.Version, container)
+		if err != nil {
+			return err
+		}
+		m.Views = append(m.Views, shownView{container, availability})
+	}
+	_, hasConfig := tree.Entry("config.json")
+	m.Recipes = recipes(m, endpointOf(r), hasConfig)
+	return nil
+}
+
+func fileRows(version store.Version, tree *store.Tree) (rows []fileRow) {
+	// As one segment, a name cannot be taken for a route.
+	root := "models/" + url.PathEscape(version.Name) + "/resolve/" + version.Snapshot.String() + "/"
+	for _, entry := range tree.Entries() {
+		if entry.Mode.IsRegular() {
+			rows = append(rows, fileRow{entry, root + escapePath(entry.Path)})
+		} else if entry.Target != "" {
+			rows = append(rows, fileRow{Entry: entry})
+		}
+	}
+	return rows
+}
+
+func escapePath(path string) string { return strings.ReplaceAll(url.PathEscape(path), "%2F", "/") }

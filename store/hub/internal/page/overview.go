@@ -1,0 +1,206 @@
+package page
+
+import (
+	"cmp"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"tensorfs/store"
+)
+
+type overview struct {
+	Figures reading
+	// Under is the prefix that the page is narrowed to, and Total the figures of that.
+	Under  string
+	Total  store.PrefixUsage
+	Trail  []crumb
+	Search string
+	Sort   string
+
+	Tiles   []tile
+	Columns []heading
+	Models  paged[modelRow]
+	// Largest is the scale of the rows' bars.
+	Largest int64
+	Folders []folderRow
+	IsEmpty bool
+}
+
+type modelRow struct {
+	store.ModelUsage
+	// Measured is false for a name that has come since the store was measured.
+	Measured bool
+}
+
+type folderRow struct {
+	Label string
+	Size  int64
+	store.Space
+}
+
+// crumb is one step from the overview down to a name.
+type crumb struct{ Label, Link string }
+
+// trailTo lists the prefixes of a name.
+func trailTo(name string) (trail []crumb) {
+	start := 0
+	for i := range len(name) {
+		if name[i] == '/' {
+			trail = append(trail, crumb{name[start:i], link("under", name[:i+1])})
+			start = i + 1
+		}
+	}
+	return trail
+}
+
+func (s *Site) overview(r *http.Request) (o overview, err error) {
+	query := r.URL.Query()
+	o.Under, o.Search, o.Sort = query.Get("under"), query.Get("q"), query.Get("sort")
+	o.Trail = trailTo(o.Under)
+	if o.Figures, err = s.figures.read(r.Context(), patience); err != nil {
+		return o, err
+	}
+	rows, err := s.modelRows(o.Figures, o.Under, matcher(o.Search))
+	if err != nil {
+		return o, err
+	}
+	if o.Figures.Census != nil {
+		o.Total = o.Figures.Under(o.Under)
+		parts := partsOf(rows, o.Under)
+		if o.Under == "" && o.Search == "" {
+			o.Folders = folderRows(o.Figures)
+			parts = append(parts, otherParts(o.Folders, o.Figures.Catalogues)...)
+			o.IsEmpty = len(rows)+len(parts) == 0
+		}
+		o.Tiles = treemap(parts)
+	}
+	o.Columns = sortRows(rows, query, o.Figures.Census != nil)
+	o.Models = paginate(rows, 100, query, "models")
+	for _, row := range rows {
+		o.Largest = max(o.Largest, row.Size, row.Portion)
+	}
+	return o, nil
+}
+
+// modelRows lists the names as they are now, with such figures as there are.
+func (s *Site) modelRows(figures reading, prefix string, matches func(string) bool) (rows []modelRow, err error) {
+	if figures.Census != nil && !figures.Outdated { // it has them all, and is quicker than the index
+		for _, usage := range figures.Models {
+			if strings.HasPrefix(usage.Name, prefix) && matches(usage.Name) {
+				rows = append(rows, modelRow{usage, true})
+			}
+		}
+		return rows, nil
+	}
+	for model, err := range s.store.Models(prefix) {
+		if err != nil {
+			return nil, err
+		}
+		if matches(model.Name) {
+			rows = append(rows, rowOf(figures, model))
+		}
+	}
+	return rows, nil
+}
+
+func rowOf(figures reading, model store.Model) (row modelRow) {
+	if figures.Census != nil {
+		row.ModelUsage, row.Measured = figures.Model(model.Name)
+	}
+	row.Name, row.Versions = model.Name, len(model.Versions)
+	row.Size, row.Time = model.Current().Size, model.Current().Time
+	return row
+}
+
+func folderRows(figures reading) (rows []folderRow) {
+	for i, folder := range figures.Folders {
+		rows = append(rows, folderRow{figures.folders[i], folder.Size, folder.Space})
+	}
+	return rows
+}
+
+// partsOf gives each model a part of the picture. If that would crowd it, those in one directory share a part.
+func partsOf(rows []modelRow, prefix string) (parts []part) {
+	for _, row := range rows {
+		name := strings.TrimPrefix(row.Name, prefix)
+		dir, _, isNested := strings.Cut(name, "/")
+		next := part{Label: cmp.Or(name, row.Name), Bytes: row.Portion, Kind: "model", Models: 1, key: "model", value: row.Name}
+		if isNested && len(rows) > mostTiles/2 {
+			next.Label, next.Kind, next.key, next.value = dir+"/", "group", "under", prefix+dir+"/"
+		}
+		if last := len(parts) - 1; last >= 0 && parts[last].value == next.value { // the rows are in the order of bytes
+			parts[last].Bytes += next.Bytes
+			parts[last].Models++
+		} else {
+			parts = append(parts, next)
+		}
+	}
+	return parts
+}
+
+func otherParts(folders []folderRow, catalogues store.Space) (parts []part) {
+	for _, folder := range folders {
+		parts = append(parts, part{Label: folder.Label, Bytes: folder.Portion, Kind: "folder"})
+	}
+	if catalogues.Portion > 0 {
+		parts = append(parts, part{Label: "Neuron and workloads", Bytes: catalogues.Portion, Kind: "rest"})
+	}
+	return parts
+}
+
+// column is one of the table of models. A figure's first order is the largest first.
+type column struct {
+	key, label, hint string
+	figure           func(modelRow) int64
+}
+
+var columns = []column{
+	{"name", "Name", "", nil},
+	{"size", "Plain size", "The current version as plain files", func(m modelRow) int64 { return m.Size }},
+	{"takes", "Takes", "Its part of the stored bytes: what several models have is split evenly", func(m modelRow) int64 { return m.Portion }},
+	{"shared", "Shared", "Space that it needs and others need too", func(m modelRow) int64 { return m.Shared }},
+	{"frees", "Removal frees", "What rm and gc would give back", func(m modelRow) int64 { return m.Exclusive }},
+	{"versions", "Versions", "", func(m modelRow) int64 { return int64(m.Versions) }},
+	{"time", "Added", "When the current version was added", func(m modelRow) int64 { return m.Time.Unix() }},
+}
+
+type heading struct {
+	Key, Label, Hint, Link string
+	// Order is the value of aria-sort, or empty.
+	Order string
+}
+
+// sortRows sorts by the column that the query names, backwards after a minus sign.
+func sortRows(rows []modelRow, query url.Values, isMeasured bool) (headings []heading) {
+	key, backwards := strings.CutPrefix(query.Get("sort"), "-")
+	if key == "" && isMeasured {
+		key = "takes"
+	}
+	chosen := columns[max(0, slices.IndexFunc(columns, func(c column) bool { return c.key == key }))]
+	slices.SortFunc(rows, func(a, b modelRow) int {
+		if chosen.figure != nil && chosen.figure(a) != chosen.figure(b) {
+			return cmp.Compare(chosen.figure(b), chosen.figure(a))
+		}
+		return compareNames(a.Name, b.Name)
+	})
+	if backwards {
+		slices.Reverse(rows)
+	}
+	for _, c := range columns {
+		h, next := heading{Key: c.key, Label: c.label, Hint: c.hint}, c.key
+		if c.key == chosen.key {
+			h.Order = "descending"
+			if (c.figure == nil) != backwards {
+				h.Order = "ascending"
+			}
+			if !backwards {
+				next = "-" + c.key
+			}
+		}
+		h.Link = linkFrom(query, "sort", next, "models", "") + "#models"
+		headings = append(headings, h)
+	}
+	return headings
+}
