@@ -63,8 +63,9 @@ lint-python: venv
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 
+INTEROP = integration/interop
 interop: build venv
-	$(WITH_TOOLS) $(VENV)/bin/pytest integration/interop -m 'not soak' $(ARGS)
+	$(WITH_TOOLS) $(VENV)/bin/pytest $(INTEROP) -m 'not soak' $(ARGS)
 
 # The same tests, with every case where CI takes a sample.
 soak: soak-go soak-kills soak-race soak-interop

@@ -36,6 +36,7 @@ var sections = []section{
 	{"small", measureSmall},
 	{"tenfold", measureTenfold},
 	{"scale", measureScale},
+	{"page", measurePage},
 	{"memory", measureMemory},
 	{"folder", measureFolder},
 	{"files", measureManyFiles},

@@ -37,17 +37,23 @@ func populate(args []string) {
 	}
 }
 
+// storeOf returns a copy of a store of small models, with its index in the page cache.
+func (b *bench) storeOf(models int) string {
+	original := b.cached(fmt.Sprint("store-", models), func(dir string) { run(b.child("populate", dir, fmt.Sprint(models), b.newDir())) })
+	dir := b.newDir()
+	run(b.command("cp", "-aT", original, dir))
+	// A copy is cached in other sizes of page than a file that has been read.
+	evict(dir)
+	b.probe(root, "read", filepath.Join(dir, "index.db"))
+	return dir
+}
+
 func measureScale(b *bench) result {
 	const small, large = 1_000, 10_000
 	label := func(models int) string { return humanize.Comma(int64(models)) + " models" }
 	stores := map[int]string{}
 	for _, models := range []int{small, large} {
-		original := b.cached(fmt.Sprint("store-", models), func(dir string) { run(b.child("populate", dir, fmt.Sprint(models), b.newDir())) })
-		stores[models] = b.newDir()
-		run(b.command("cp", "-aT", original, stores[models]))
-		// A copy is cached in other sizes of page than a file that has been read.
-		evict(stores[models])
-		b.probe(root, "read", filepath.Join(stores[models], "index.db"))
+		stores[models] = b.storeOf(models)
 	}
 	t, model := newTable("ms"), b.newDir()
 	for i := range 3 * b.runs {

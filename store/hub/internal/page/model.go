@@ -104,7 +104,7 @@ func (s *Site) describeContent(m *model, r *http.Request) error {
 	matches := matcher(m.Search)
 	tensors := slices.DeleteFunc(tree.Tensors(), func(t store.Tensor) bool { return !matches(t.Name) })
 	slices.SortStableFunc(tensors, func(a, b store.Tensor) int { return compareNames(a.Name, b.Name) })
-	m.Tensors = paginate(tensors, 50, query, "tensors")
+	m.Tensors = paginate(tensors, 25, query, "tensors")
 
 	for _, container := range []view.Container{view.Safetensors, view.TVM} {
 		availability, err := s.tree.Available(m.Version, container)

@@ -28,6 +28,9 @@ type overview struct {
 	IsEmpty bool
 }
 
+// HasDead is false for the little that every store counts as dead.
+func (o overview) HasDead() bool { return o.Figures.Dead*1000 > o.Figures.Stored }
+
 type modelRow struct {
 	store.ModelUsage
 	// Measured is false for a name that has come since the store was measured.

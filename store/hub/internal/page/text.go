@@ -60,10 +60,10 @@ func percent(part, whole int64) string {
 
 // amount shows a fraction that may be tiny as a percentage.
 func amount(fraction float64) string {
-	if fraction >= 0.1 {
+	if fraction >= 0.0995 || fraction == 0 {
 		return fmt.Sprintf("%.0f%%", 100*fraction)
 	}
-	return fmt.Sprintf("%.2g%%", 100*fraction)
+	return fmt.Sprintf("%#.2g%%", 100*fraction)
 }
 
 func shape(dimensions []int64) string {

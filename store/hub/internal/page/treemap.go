@@ -9,7 +9,7 @@ import (
 const (
 	mostTiles = 36
 	// aspect is about how much wider than high the picture is shown.
-	aspect = 3.0
+	aspect = 3.5
 )
 
 // part is something that takes space.
