@@ -45,16 +45,24 @@ func withClient(t *testing.T, test func(t *testing.T, client net.Conn, shutDown 
 	if err = errors.Join(err, os.WriteFile(source, make([]byte, fileSize), 0o600)); err != nil {
 		t.Fatal(err)
 	}
-	defer s.Close()
-	_, added := s.Add(t.Context(), source, store.AddOptions{Name: "m"})
-	handler, err := hub.NewHandler(view.New(s), hub.Options{})
-	if err = errors.Join(added, err); err != nil {
+	_, err = s.Add(t.Context(), source, store.AddOptions{Name: "m"})
+	if err = errors.Join(err, s.Close()); err != nil {
 		t.Fatal(err)
 	}
 	// A pooled decoder that was made in a bubble cannot be used outside it. Two collections empty the pools.
 	defer runtime.GC()
 	defer runtime.GC()
 	synctest.Test(t, func(t *testing.T) {
+		// A store's timers must stop on the clock that they started on.
+		served, err := store.Open(s.Dir())
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer served.Close()
+		handler, err := hub.NewHandler(view.New(served), hub.Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
 		client, server := net.Pipe()
 		defer client.Close()
 		connections, ended := make(chan net.Conn, 1), make(chan error, 1)
