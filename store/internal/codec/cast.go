@@ -64,6 +64,8 @@ func (c Cast) Apply(dst, src []byte) (n int) {
 	} else {
 		n = min(len(dst)/2, len(src)/4) * 2
 	}
+	done := castVector(c, dst[:n], src)
+	dst, src = dst[done:], src[c.SourceSize(int64(done)):]
 	switch c {
 	case RoundToBF16:
 		toBF16(dst, src, 1)

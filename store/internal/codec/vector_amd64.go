@@ -5,6 +5,7 @@ package codec
 import (
 	"math/bits"
 
+	"github.com/klauspost/cpuid/v2"
 	"golang.org/x/sys/cpu"
 )
 
@@ -162,3 +163,31 @@ func blockHeightVector(block []byte, width, exponentBits int) (height float64, o
 
 //go:noescape
 func blockHeightAVX2(block *byte, width, exponentBits int) float64
+
+// castVector fills dst, which src covers, for the casts that are common.
+func castVector(c Cast, dst, src []byte) int {
+	n := vectorPart(len(dst))
+	switch {
+	case n == 0:
+	case c == RoundToBF16:
+		toBF16AVX2(first(dst, n), first(src, 2*n), n, 1)
+	case c == TruncateToBF16:
+		toBF16AVX2(first(dst, n), first(src, 2*n), n, 0)
+	case c == RoundToF16 && cpuid.CPU.Has(cpuid.F16C):
+		roundToF16AVX2(first(dst, n), first(src, 2*n), n)
+	case c == WidenBF16:
+		widenBF16AVX2(first(dst, n), first(src, n/2), n)
+	default:
+		return 0
+	}
+	return n
+}
+
+//go:noescape
+func toBF16AVX2(dst, src *byte, n, round int)
+
+//go:noescape
+func roundToF16AVX2(dst, src *byte, n int)
+
+//go:noescape
+func widenBF16AVX2(dst, src *byte, n int)

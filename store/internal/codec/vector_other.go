@@ -164,3 +164,5 @@ func gatherVector(_, _, _ []byte) (done, n int)  { return 0, 0 }
 func scatterVector(_, _, _ []byte) (done, n int) { return 0, 0 }
 
 func blockHeightVector([]byte, int, int) (height float64, ok bool) { return 0, false }
+
+func castVector(Cast, []byte, []byte) int { return 0 }

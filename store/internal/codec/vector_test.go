@@ -61,3 +61,26 @@ func TestVectorSketchMatchesPlainLoop(t *testing.T) {
 		}
 	})
 }
+
+// Every upper half meets lower halves on both sides of each tie.
+func TestVectorCastsMatchPlainLoops(t *testing.T) {
+	var src []byte
+	for upper := range uint32(1 << 16) {
+		for _, lower := range []uint32{0, 1, 0xfff, 0x1000, 0x1001, 0x3000, 0x7fff, 0x8000, 0x8001, 0xffff} {
+			src = le.AppendUint32(src, upper<<16|lower)
+		}
+	}
+	available := useVectors
+	defer func() { useVectors = available }()
+	for c := RoundToBF16; c < castCount; c++ {
+		var results [2][]byte
+		for i := range results {
+			useVectors = available && i == 0
+			results[i] = make([]byte, len(src)/2-4)
+			c.Apply(results[i], src)
+		}
+		if !bytes.Equal(results[0], results[1]) {
+			t.Errorf("the forms of cast %d differ", c)
+		}
+	}
+}
