@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"tensorfs/store/internal/codec"
 	. "tensorfs/store/internal/modeltest"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
@@ -51,4 +52,19 @@ func TestAPushSendsNothingThatWasNotAskedFor(t *testing.T) {
 			b.wantFiles(name, model(tensors[name]))
 		}
 	}
+}
+
+func TestFineTunesOfACastTravelAsDeltas(t *testing.T) {
+	a, b, at := newMachine(t), newMachine(t), newPlace(t)
+	master := Weights("w", 1, mebibyte/2)
+	a.add("master", model(master))
+	a.add("cast", model(master.Cast(codec.RoundToBF16)))
+	a.push(at)
+	tuned := model(master.Stepped(1).Cast(codec.RoundToBF16))
+	a.add("tuned", tuned)
+	if sent := a.push(at).Bytes; sent > mebibyte/3 {
+		t.Errorf("the fine-tune took %d bytes", sent)
+	}
+	b.pull(at)
+	b.wantFiles("tuned", tuned)
 }

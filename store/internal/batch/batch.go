@@ -21,7 +21,7 @@ import (
 // maxClaims bounds a batch's memory: past it, its packs are committed without a name.
 const maxClaims = 1 << 15
 
-// Batch is a series of writes during which gc waits. Objects may be put
+// Batch is a series of writes during which gc deletes nothing. Objects may be put
 // concurrently. Once it has failed to store or commit something, it only fails.
 type Batch struct {
 	// Held counts the bytes that the store had already, Stored the bytes that
@@ -35,7 +35,7 @@ type Batch struct {
 	// rehearsal is set, in the place of those three, if the batch writes nothing.
 	rehearsal *rehearsal
 
-	// pinned and files may be as old as the last commit. With gc away, nothing that they show can go.
+	// pinned and files may be as old as the last commit. Nothing that they show can go meanwhile.
 	pinned atomic.Pointer[tables.Pinned]
 	files  *disk.OpenFiles
 

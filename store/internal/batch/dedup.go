@@ -217,5 +217,9 @@ func (b *Batch) SimilarSpans(sketch []uint64, perKey int) ([]object.ID, error) {
 		}
 	}
 	slices.SortStableFunc(spans, func(a, b object.ID) int { return votes[b] - votes[a] })
-	return spans, nil
+	// The sketches of a span outlast it while gc runs.
+	return slices.DeleteFunc(spans, func(id object.ID) bool {
+		_, err := b.locate(object.SpanKey(id))
+		return errors.Is(err, blobs.ErrAbsent)
+	}), nil
 }

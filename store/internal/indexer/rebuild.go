@@ -187,30 +187,43 @@ func (r *rebuilder) applyRecords() (err error) {
 
 // useSoundCopies points the index away from damaged objects of which a pack holds a sound copy.
 func (r *rebuilder) useSoundCopies() error {
+	spares, err := r.spares()
+	if err != nil {
+		return err
+	}
+	// A delta can be judged only once its bases have been.
+	slices.SortStableFunc(spares, func(a, b pack.Entry) int { return cmp.Compare(a.Depth, b.Depth) })
 	reader := blobs.NewReader(r.disk, r.index.Reader)
-	for _, name := range r.packs {
-		contents, err := r.readPack(name)
+	for _, entry := range spares {
+		needed, err := reader.IsOnlySoundCopy(entry)
+		if needed {
+			err = r.index.UseCopy(entry)
+		}
 		if err != nil {
 			return err
-		}
-		indexed, err := blobs.Indexed(r.index.Reader, contents.Entries)
-		if err != nil {
-			return err
-		}
-		for i, entry := range contents.Entries {
-			if indexed[i] == entry.Location {
-				continue
-			}
-			needed, err := reader.IsOnlySoundCopy(entry)
-			if needed {
-				err = r.index.UseCopy(entry)
-			}
-			if err != nil {
-				return err
-			}
 		}
 	}
 	return nil
+}
+
+// spares lists the copies that the index does not name.
+func (r *rebuilder) spares() (spares []pack.Entry, err error) {
+	for _, name := range r.packs {
+		contents, err := r.readPack(name)
+		if err != nil {
+			return nil, err
+		}
+		indexed, err := blobs.Indexed(r.index.Reader, contents.Entries)
+		if err != nil {
+			return nil, err
+		}
+		for i, entry := range contents.Entries {
+			if indexed[i] != entry.Location {
+				spares = append(spares, entry)
+			}
+		}
+	}
+	return spares, nil
 }
 
 // dropIncomplete leaves out what a copy of the store caught without its packs.

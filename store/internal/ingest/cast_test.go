@@ -10,6 +10,7 @@ import (
 	"tensorfs/store/internal/codec"
 	. "tensorfs/store/internal/modeltest"
 	. "tensorfs/store/internal/storetest"
+	"tensorfs/store/internal/testenv"
 )
 
 var widenings = map[codec.Cast]codec.Cast{
@@ -19,7 +20,7 @@ var widenings = map[codec.Cast]codec.Cast{
 
 // master has tensors that end in the first, second and third chunk of their f32 form.
 func master() []Tensor {
-	return []Tensor{Weights("a", 1, 20_001), Weights("b", 2, 300_003), Weights("c", 3, 600_005)}
+	return []Tensor{Weights("a", 1, 20_001), Weights("b", 2, testenv.Count(300_003, 30_003)), Weights("c", 3, testenv.Count(600_005, 60_005))}
 }
 
 func castAll(tensors []Tensor, cast codec.Cast) (casts []Tensor) {
@@ -101,7 +102,7 @@ func TestWhatDiffersFromACastIsStored(t *testing.T) {
 }
 
 func TestFloatsThatNoParserClaims(t *testing.T) {
-	w := Weights("w", 1, 500_000)
+	w := Weights("w", 1, testenv.Count(500_000, 100_000))
 	for _, tensor := range []Tensor{w, w.Cast(codec.RoundToBF16)} {
 		known := Add(t, OpenStore(t), "known", Model(tensor))
 		for offset := range 4 {

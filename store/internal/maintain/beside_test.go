@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 
+	"tensorfs/store"
 	"tensorfs/store/internal/catalog"
 	"tensorfs/store/internal/disk"
 	. "tensorfs/store/internal/faulttest"
@@ -18,6 +21,7 @@ import (
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/storetest"
+	"tensorfs/store/internal/tables"
 	"tensorfs/store/internal/testenv"
 )
 
@@ -51,7 +55,7 @@ func TestAnAddAtEveryStepOfAGC(t *testing.T) {
 	} {
 		t.Run(c.tree+" beside "+c.holds, func(t *testing.T) {
 			t.Parallel()
-			start, stride, additions := NewWorld(t, c.setup...), int64(17), 0
+			start, stride, additions := NewWorld(t, c.setup...), int64(testenv.Count(17, 31)), 0
 			if testenv.Soak() {
 				stride = 1
 			}
@@ -115,5 +119,72 @@ func TestWalksDoNotOpenAPackForEachTensor(t *testing.T) {
 	}))
 	if opens.Load() > count/4 {
 		t.Errorf("du and gc opened %d files for %d tensors", opens.Load(), count)
+	}
+}
+
+// A large record takes the index several transactions, and a mount may read between any two.
+func TestEveryFileReadsWhileAReencodingIsIndexed(t *testing.T) {
+	s, count := storetest.OpenStore(t), testenv.Count(2100, 20)
+	base := make([]modeltest.Tensor, count)
+	for i := range base {
+		base[i] = modeltest.Weights(fmt.Sprint("w", i), uint64(i), 256)
+	}
+	storetest.Add(t, s, "base", storetest.Model(base...))
+	models := map[string]modeltest.Files{}
+	for seed, name := range []string{"a", "b"} {
+		tuned := slices.Clone(base)
+		for i := range tuned {
+			tuned[i] = tuned[i].Tuned(uint64(seed))
+		}
+		models[name] = storetest.Model(tuned...)
+		storetest.Must(s.Add(t.Context(), models[name].Write(t), store.AddOptions{Name: name, Base: "base"}))
+	}
+	storetest.Must(s.Remove("base", store.RemoveOptions{}))
+	var result maintain.Collected
+	NoError(t, World{T: t, Dir: s.Dir()}.With(func(op disk.Op) error {
+		if op.Verb != disk.Commit {
+			return nil
+		}
+		reader := storetest.Must(store.Open(s.Dir()))
+		defer reader.Close()
+		for name, files := range models {
+			storetest.WantFiles(t, reader, name, files)
+		}
+		return nil
+	}, func(r *repo.Repo) (err error) {
+		result, err = maintain.GC(t.Context(), r, maintain.GCOptions{})
+		return err
+	}))
+	if result.Reencoded != 2*count {
+		t.Errorf("gc reported %+v", result)
+	}
+}
+
+func TestAnAddBesideGCTakesWhatWasDeletedForNew(t *testing.T) {
+	w := NewWorld(t, "add other a", "add next b", "add base c", "add half d", "rm b", "rm c")
+	tried := false
+	NoError(t, w.Try(func(op disk.Op) error {
+		// gc has deleted the dead pack, and starts to rewrite another.
+		if !tried && op.Verb == disk.Mkdir && strings.HasPrefix(op.Path, "tmp/") {
+			tried = addWithoutWaiting(w, "next")
+		}
+		return nil
+	}, "gc"))
+	if w.Expect("after gc", "a=other d=half z=next"); !w.Find(ChunkOf("next")).IsDelta() {
+		t.Error("the add has stored a whole copy")
+	}
+}
+
+func TestGCStopsIfTheIndexIsReplacedUnderIt(t *testing.T) {
+	w := NewWorld(t, "add half a", "add other b", "rm b")
+	packs := len(w.Packs())
+	err := w.Try(func(op disk.Op) error {
+		if op == (disk.Op{Verb: disk.List, Path: pack.Dir}) {
+			NoError(t, os.Rename(w.Copy().Path(tables.File), w.Path(tables.File)))
+		}
+		return nil
+	}, "gc")
+	if storetest.WantError(t, err, "run it again"); len(w.Packs()) != packs {
+		t.Error("gc has deleted a pack")
 	}
 }

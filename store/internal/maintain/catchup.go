@@ -10,7 +10,7 @@ import (
 	"tensorfs/store/internal/pack"
 )
 
-// errReindexed occurs when an older tensorfs, which does not wait for this gc, has rebuilt the index under it.
+// errReindexed occurs when the index is deleted under a gc, or rebuilt by an older tensorfs, which does not wait for it.
 var errReindexed = errors.New("the index was rebuilt while gc ran: run it again")
 
 // catchUp adds what has come to be needed since the walk began: all in the new

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 
 	"tensorfs/store/internal/disk"
 	"tensorfs/store/internal/journal"
@@ -14,6 +15,7 @@ import (
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/progress"
 	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/tables"
 	"tensorfs/store/internal/warm"
 )
 
@@ -45,6 +47,8 @@ type collector struct {
 
 	// letGo gives up the lock that gc shares with writers.
 	letGo func()
+	// indexFile is the one that was there at the start, if any. While it is open no other gets its inode.
+	indexFile *os.File
 
 	live *liveSet
 	// liveBytes is what the last walk's objects take in packs.
@@ -87,8 +91,26 @@ func (c *collector) run(ctx context.Context) (Collected, error) {
 	if err := checkJournal(r); err != nil {
 		return Collected{}, err
 	}
+	if c.indexFile, err = os.Open(r.Disk.Path(tables.File)); err == nil {
+		defer c.indexFile.Close()
+	}
 	err = c.collect(ctx)
 	return c.result, err
+}
+
+// checkSameIndex fails if the index has been rebuilt, as it may now name other copies than the walk has found.
+func (c *collector) checkSameIndex() error {
+	if c.indexFile == nil {
+		return nil
+	}
+	before, err := c.indexFile.Stat()
+	if err != nil {
+		return err
+	}
+	if now, err := os.Stat(c.indexFile.Name()); err != nil || !os.SameFile(before, now) {
+		return errReindexed
+	}
+	return nil
 }
 
 // withoutWriters runs remove while the live set is complete. All else that gc does, it does beside other commands.
@@ -102,6 +124,9 @@ func (c *collector) withoutWriters(remove func() error) error {
 		return err
 	}
 	if err = c.live.catchUp(); err == nil {
+		err = c.checkSameIndex()
+	}
+	if err == nil {
 		err = remove()
 	}
 	release()

@@ -96,7 +96,7 @@ func (l *life) longestChain() (longest int) {
 }
 
 func TestADeadBaseLeavesTheStore(t *testing.T) {
-	w := modeltest.Weights("w", 1, 600_000)
+	w := modeltest.Weights("w", 1, testenv.Count(600_000, 60_000))
 	narrow := w.Cast(codec.RoundToBF16)
 	for name, models := range map[string][]modeltest.Tensor{
 		"a fine-tune":            {w, w.Stepped(1)},
@@ -168,7 +168,7 @@ func TestARunLeansOnRecentSteps(t *testing.T) {
 
 func TestARunThatKeepsItsLastThreeSteps(t *testing.T) {
 	l, w := newLife(t), modeltest.Weights("w", 1, 100_000)
-	for step := range uint64(12) {
+	for step := range uint64(testenv.Count(12, 5)) {
 		w = w.Stepped(step)
 		if l.add(w.Cast(codec.RoundToBF16)); len(l.held) > 3 {
 			l.remove(l.names()[0])
@@ -179,7 +179,7 @@ func TestARunThatKeepsItsLastThreeSteps(t *testing.T) {
 }
 
 func TestRandomAddsRemovalsAndGCs(t *testing.T) {
-	seeds := uint64(2)
+	seeds := uint64(testenv.Count(4, 1))
 	if testenv.Soak() {
 		seeds = 40
 	}

@@ -10,6 +10,7 @@ import (
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/tables"
 )
 
 // packUse is how much of a pack is live.
@@ -104,11 +105,27 @@ func (c *collector) deleteUnneeded(packs []packUse) (deleted int, freed int64, e
 			continue
 		}
 		if !c.DryRun {
-			if err := pack.Remove(c.repo.Disk, use.name); err != nil {
+			if err := c.deletePack(use.name); err != nil {
 				return deleted, freed, err
 			}
 		}
 		deleted, freed = deleted+1, freed+use.size+use.parity
 	}
 	return deleted, freed, nil
+}
+
+// deletePack also drops the pack's objects from the index, or the next add would take them for damaged.
+func (c *collector) deletePack(name pack.Name) error {
+	contents, err := pack.Read(c.repo.Disk, name)
+	if err != nil {
+		return err
+	}
+	if err := pack.Remove(c.repo.Disk, name); err != nil {
+		return err
+	}
+	err = c.repo.Index().ForgetCopies(contents.Entries)
+	if errors.Is(err, tables.ErrUnwritable) { // the last sweep tries again, with more room
+		return nil
+	}
+	return err
 }

@@ -21,8 +21,8 @@ import (
 	"tensorfs/store/internal/rebase"
 )
 
-// groupSize is how many stored bytes are encoded anew for one commit.
-const groupSize = 2 * pack.TargetSize
+// One commit has the new copies for about this many stored bytes, or this many chunks.
+const groupSize, groupChunks = 2 * pack.TargetSize, 1 << 15
 
 // minRound is how much a round of re-encoding may write, in any store, before the old copies are freed.
 const minRound = 256 << 20
@@ -46,6 +46,7 @@ func (c *collector) reencode(ctx context.Context) (written int64, err error) {
 func (c *collector) eachGroup(use func([]rebase.Cluster) (more bool, err error)) error {
 	var group []rebase.Cluster
 	var size int64
+	var chunks int
 	for cluster, err := range rebase.Clusters(c.repo.Indexed, c.live.Walk) {
 		if err != nil {
 			return err
@@ -57,13 +58,14 @@ func (c *collector) eachGroup(use func([]rebase.Cluster) (more bool, err error))
 			continue
 		}
 		group = append(group, cluster)
-		if size += cluster.Size(); size < groupSize {
+		size, chunks = size+cluster.Size(), chunks+len(cluster.Dead)+len(cluster.Orphans)
+		if size < groupSize && chunks < groupChunks {
 			continue
 		}
 		if more, err := use(group); !more || err != nil {
 			return err
 		}
-		group, size = nil, 0
+		group, size, chunks = nil, 0, 0
 	}
 	if len(group) == 0 {
 		return nil
@@ -176,7 +178,8 @@ func (c *collector) predictReencoding(ctx context.Context) error {
 // correctDepths writes again the deltas that record too great a depth, which would keep later steps from leaning on them.
 func (c *collector) correctDepths(ctx context.Context) (written int64, err error) {
 	depths := c.live.Overstated()
-	entries, err := rebase.InPackOrder(c.repo.Indexed, slices.Collect(maps.Keys(depths)))
+	keys := slices.SortedFunc(maps.Keys(depths), func(a, b object.Key) int { return cmp.Compare(depths[a], depths[b]) })
+	entries, err := rebase.InPackOrder(c.repo.Indexed, keys[:min(len(keys), groupChunks)]) // the next round does more
 	if err != nil {
 		return 0, err
 	}

@@ -7,6 +7,7 @@ package rebase
 import (
 	"bytes"
 	"cmp"
+	"encoding/binary"
 	"iter"
 	"slices"
 
@@ -35,21 +36,44 @@ type Cluster struct {
 // Clusters yields those of a finished walk, in about the order in which they lie in packs.
 func Clusters(index tables.Reader, live *blobs.Walk) iter.Seq2[Cluster, error] {
 	return func(yield func(Cluster, error) bool) {
-		dead, err := InPackOrder(index, live.OnlyBases())
-		if err != nil {
+		dead := live.OnlyBases()
+		if err := sortByPlace(index, dead); err != nil {
 			yield(Cluster{}, err)
 			return
 		}
 		f := finder{index, live, map[object.Key]bool{}}
-		for _, entry := range dead {
-			if f.seen[entry.Key] {
+		for _, key := range dead {
+			if f.seen[key] {
 				continue
 			}
-			if cluster, err := f.clusterOf(entry); !yield(cluster, err) || err != nil {
+			if cluster, err := f.clusterOf(key); !yield(cluster, err) || err != nil {
 				return
 			}
 		}
 	}
+}
+
+// sortByPlace is InPackOrder for more keys than there is memory for entries.
+func sortByPlace(index tables.Reader, keys []object.Key) error {
+	type placed struct {
+		key          object.Key
+		pack, offset uint32
+	}
+	all := make([]placed, 0, len(keys))
+	for some := range slices.Chunk(keys, 1<<15) {
+		locations, err := index.Locate(some...)
+		if err != nil {
+			return err
+		}
+		for i, at := range locations {
+			all = append(all, placed{some[i], binary.BigEndian.Uint32(at.Pack[:]), uint32(at.Offset)})
+		}
+	}
+	slices.SortFunc(all, func(a, b placed) int { return cmp.Or(cmp.Compare(a.pack, b.pack), cmp.Compare(a.offset, b.offset)) })
+	for i := range all {
+		keys[i] = all[i].key
+	}
+	return nil
 }
 
 // InPackOrder locates objects, and sorts them so that they are read in sequence.
@@ -74,10 +98,14 @@ type finder struct {
 	seen  map[object.Key]bool
 }
 
-func (f finder) clusterOf(first pack.Entry) (Cluster, error) {
+func (f finder) clusterOf(first object.Key) (Cluster, error) {
+	queue, err := InPackOrder(f.index, []object.Key{first})
+	if err != nil {
+		return Cluster{}, err
+	}
 	c := Cluster{Dead: map[object.ID]pack.Entry{}, twins: map[object.ID]object.ID{}}
-	f.seen[first.Key] = true
-	for queue := []pack.Entry{first}; len(queue) > 0; queue = queue[1:] {
+	f.seen[first] = true
+	for ; len(queue) > 0; queue = queue[1:] {
 		entry := queue[0]
 		if f.live.IsOnlyBase(entry.Key) {
 			c.Dead[entry.Key.ID] = entry

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/codec"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/tables"
@@ -20,10 +21,22 @@ type parcel struct {
 	storedSize int64
 }
 
-// family is the chunks of one size whose chains in the store end at one root.
+// family is the chunks of one size and type whose chains in the store end at one chunk, or at one cast of it.
 type family struct {
-	root object.ID
-	size int64
+	origin pack.Delta
+	size   int64
+}
+
+// familyOf also returns the first chunk of the chain that has the type of the last.
+func familyOf(chain []pack.Entry, size int64) (_ family, root object.Key) {
+	i := len(chain) - 1
+	for chain[i].IsDelta() && chain[i].Cast == codec.NoCast {
+		i--
+	}
+	if first := chain[i]; first.IsDelta() {
+		return family{first.Delta, size}, first.Key
+	}
+	return family{pack.Delta{Base: chain[i].Key.ID}, size}, chain[i].Key
 }
 
 // cargo decides how the objects that a remote lacks will travel.
@@ -80,16 +93,16 @@ func (c *cargo) load(key object.Key) error {
 	if err != nil {
 		return err
 	}
-	root, stored := chain[0].Key, chain[len(chain)-1].Location
+	stored := chain[len(chain)-1].Location
 	c.bytes += stored.Length
 	if key.Kind != object.KindChunk {
 		c.outlines = append(c.outlines, parcel{key: key, asStored: true, storedSize: stored.Length})
 		return nil
 	}
+	kin, root := familyOf(chain, size)
 	if err := c.load(root); err != nil {
 		return err
 	}
-	kin := family{root.ID, size}
 	base, known := c.heads[kin]
 	if !known {
 		if base, err = c.headAtRemote(root); err != nil {
@@ -125,7 +138,7 @@ func (c *cargo) headAtRemote(root object.Key) (object.ID, error) {
 		return object.ID{}, err
 	}
 	for i, key := range candidates {
-		if stored[i].IsZero() || key != root && !isPortable(stored[i]) { // it may have another size
+		if stored[i].IsZero() || key != root && stored[i].Cast != codec.NoCast {
 			continue
 		}
 		if there, err := c.canLeanOn(key); there || err != nil {

@@ -53,7 +53,7 @@ func (r *Repo) heldSlots(from, to int64) ([]int64, error) {
 	return holder.Held(from, to)
 }
 
-// LockToWrite prepares the store, and keeps gc away until release is called.
+// LockToWrite prepares the store, and keeps gc from deleting until release is called.
 func (r *Repo) LockToWrite() (release func(), err error) { return r.lockToChange(lock.Shared) }
 
 // LockToCollect prepares the store, and keeps away every other gc and reindex.
@@ -104,7 +104,7 @@ func (r *Repo) checkLockFile() error {
 	return nil
 }
 
-// WithoutGC runs fn, on a fresh index, while no gc does. It needs no write access.
+// WithoutGC runs fn, on a fresh index, while no gc deletes. It needs no write access.
 func (r *Repo) WithoutGC(fn func() error) error {
 	holder, err := r.slots.Acquire(r.ctx, gcSlot, lock.Shared)
 	if err != nil {

@@ -120,7 +120,9 @@ func (w *Writer) AddObject(entry pack.Entry, record uint64, children []object.ID
 			return err
 		}
 	}
-	return w.queueRow(entry.Key.Bytes(), func(tx *index.Tx) error { return offerCopy(tx, entry, replaces) })
+	// Readers see each transaction, so a base must come before the deltas on it.
+	order := append([]byte{entry.Depth}, entry.Key.Bytes()...)
+	return w.queueRow(order, func(tx *index.Tx) error { return offerCopy(tx, entry, replaces) })
 }
 
 func offerCopy(tx *index.Tx, entry pack.Entry, replaces Replaces) error {
@@ -139,6 +141,18 @@ func offerCopy(tx *index.Tx, entry pack.Entry, replaces Replaces) error {
 // UseCopy points the index at entry, whatever other copy it names.
 func (x *Index) UseCopy(entry pack.Entry) error {
 	return x.index.Update(func(tx *index.Tx) error { return tx.Put(objectTable, entry.Key.Bytes(), entry.Location.Encode()) })
+}
+
+// ForgetCopies drops the rows that name entries, whose pack is gone.
+func (x *Index) ForgetCopies(entries []pack.Entry) error {
+	w := x.Writer()
+	for _, entry := range entries {
+		row := index.Record{Key: entry.Key.Bytes(), Value: entry.Location.Encode()}
+		if err := w.queueRow(row.Key, func(tx *index.Tx) error { return deleteUnchanged(tx, objectTable, row) }); err != nil {
+			return err
+		}
+	}
+	return w.Flush()
 }
 
 // ForgetPacks drops the rows of every pack for which isGone holds. Others may be writing meanwhile.

@@ -20,3 +20,11 @@ func OneIn(n int) func() bool {
 		return !race || Soak() || (seen-1)%n == 0
 	}
 }
+
+// Count is usual, or few where Strides takes a sample.
+func Count(usual, few int) int {
+	if race && !Soak() {
+		return few
+	}
+	return usual
+}
