@@ -106,6 +106,19 @@ def test_keras(tensorfs, source, name, dtype):
     assert_costs_as_safetensors(tensorfs, source / name, {str(i): w for i, w in enumerate(model.get_weights())})
 
 
+def test_a_missing_shard_of_keras_is_named(tensorfs, source):
+    os.environ["KERAS_BACKEND"] = "torch"
+    import keras
+
+    model = keras.Sequential([keras.Input((500,)), *(keras.layers.Dense(500) for _ in range(3))])
+    model.save_weights(source / "m.weights.json", max_shard_size=0.001)
+    tensorfs.add(source, "whole")
+    (source / "m_00001.weights.h5").unlink()
+
+    with pytest.raises(AssertionError, match=r"m_00001\.weights\.h5 is missing"):
+        tensorfs.add(source, "part")
+
+
 @pytest.mark.parametrize("tar_format", [tarfile.PAX_FORMAT, tarfile.GNU_FORMAT, None])
 def test_archive(tensorfs, source, tmp_path, arrays, tar_format):
     inner, deep = tmp_path / "inner", "long " * 30

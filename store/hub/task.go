@@ -1,10 +1,11 @@
 package hub
 
 import (
-	"encoding/json"
 	"io"
 	"regexp"
 	"strings"
+
+	"tensorfs/store/internal/pyjson"
 )
 
 // maxDescription leaves room for a model card with pages of benchmark results.
@@ -75,7 +76,7 @@ func inferUse(configJSON []byte) (task, library string) {
 		Architectures []string `json:"architectures"`
 		ModelType     string   `json:"model_type"`
 	}
-	if json.Unmarshal(configJSON, &config) != nil || config.ModelType == "" {
+	if pyjson.Unmarshal(configJSON, &config) != nil || config.ModelType == "" {
 		return "", ""
 	}
 	for _, class := range config.Architectures {

@@ -2,6 +2,7 @@ package sets
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"maps"
 	"path"
@@ -16,9 +17,21 @@ import (
 	"tensorfs/store/internal/pyjson"
 )
 
-// isIndex also takes variants, such as model.safetensors.index.fp16.json.
+// isIndex also takes variants, such as model.safetensors.index.fp16.json, and Keras's model.weights.json.
 func isIndex(name string, _ []byte) bool {
-	return path.Ext(name) == ".json" && strings.Contains(path.Base(name), ".index.") && !isHidden(name)
+	isNamedSo := strings.Contains(path.Base(name), ".index.") || strings.HasSuffix(name, ".weights.json")
+	return path.Ext(name) == ".json" && isNamedSo && !isHidden(name)
+}
+
+// shardNames is one name, or in Keras a list of them.
+type shardNames []string
+
+func (s *shardNames) UnmarshalJSON(text []byte) error {
+	if text[0] == '[' {
+		return json.Unmarshal(text, (*[]string)(s))
+	}
+	*s = make(shardNames, 1)
+	return json.Unmarshal(text, &(*s)[0])
 }
 
 func parseIndex(_ format.Dir, name string, f format.File) ([]format.Part, error) {
@@ -47,7 +60,7 @@ func readIndex(name string, f format.File) (map[string][]string, error) {
 		return nil, err
 	}
 	var index struct {
-		Shards map[string]string `json:"weight_map"`
+		Shards map[string]shardNames `json:"weight_map"`
 	}
 	if err := pyjson.Unmarshal(text, &index); err != nil && !pyjson.Valid(text) {
 		return nil, format.Damaged(name, "is truncated or is not JSON (%v)", err)
@@ -56,11 +69,13 @@ func readIndex(name string, f format.File) (map[string][]string, error) {
 	}
 	shards := map[string][]string{}
 	for _, tensor := range slices.Sorted(maps.Keys(index.Shards)) {
-		shard, err := format.Sibling(name, index.Shards[tensor])
-		if err != nil {
-			return nil, err
+		for _, listed := range index.Shards[tensor] {
+			shard, err := format.Sibling(name, listed)
+			if err != nil {
+				return nil, err
+			}
+			shards[shard] = append(shards[shard], tensor)
 		}
-		shards[shard] = append(shards[shard], tensor)
 	}
 	return shards, nil
 }

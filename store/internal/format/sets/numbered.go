@@ -23,14 +23,17 @@ var schemes = []scheme{
 	// Hugging Face, llama.cpp and Keras. Without zeros before it, "3-of-10" may count epochs or folds.
 	{regexp.MustCompile(`(?:^|[-_.])(?P<number>0\d{1,5})[-_]of[-_](?P<total>\d{1,6})(?:\.[^.]+)?\.(?:safetensors|bin|pt|pth|ckpt|gguf|npz|h5|msgpack)$`), 1},
 	{regexp.MustCompile(`^(?:\w*_)?model-(?P<number>\d{1,6})-of-(?P<total>\d{1,6})\.(?:safetensors|bin)$`), 1},
-	// TensorFlow.
+	// TensorFlow.js and TensorFlow.
+	{regexp.MustCompile(`^group\d+-shard(?P<number>\d{1,6})of(?P<total>\d{1,6})(?:\.bin)?$`), 1},
 	{regexp.MustCompile(`\.data-(?P<number>\d{5})-of-(?P<total>\d{5})$`), 0},
 	// One file that was cut to fit an upload limit.
 	{regexp.MustCompile(`\.part(?P<number>\d{1,6})of(?P<total>\d{1,6})$`), 1},
-	// One file a rank: FSDP, Llama's own checkpoints, Megatron and DeepSpeed.
+	// One file a rank: FSDP, Llama's own checkpoints, Megatron, DeepSpeed, TensorRT-LLM and vLLM.
 	{regexp.MustCompile(`_world_size_(?P<total>\d{1,6})_rank_(?P<number>\d{1,6})\.pt$`), 0},
 	{regexp.MustCompile(`^consolidated\.(?P<number>\d\d)\.(?:pth|pt|safetensors)$`), 0},
 	{regexp.MustCompile(`^(?:bf16_)?(?:mp|zero_pp)_rank_(?P<number>\d{1,6})_\w+_states\.pt$`), 0},
+	{regexp.MustCompile(`^rank(?P<number>\d{1,6})\.engine$`), 0},
+	{regexp.MustCompile(`^model-rank-(?P<number>\d{1,6})-part-\d+\.safetensors$`), 0},
 }
 
 // series is what the names of one set have in common.

@@ -67,6 +67,7 @@ func TestFlawsOfSets(t *testing.T) {
 		"stale index":         {dir{index: listing, first: a, second: holding("b")}, "warn " + second + " lacks 1 tensor"},
 		"beside one file":     {dir{index: listing, first: a, "model.safetensors": a}, "warn " + second + " is missing"},
 		"index alone, beside": {dir{index: listing, "w.safetensors": a}, "warn " + first + " is missing"},
+		"Keras":               {dir{"m.weights.json": []byte(`{"weight_map": {"/a": "0.h5", "/b": ["0.h5", "1.h5"]}}`), "0.h5": nil}, "refuse 1.h5 is missing"},
 		"total is off":        {dir{index: []byte(`{"weight_map": {"a": "` + first + `"}}`), first: a}, ""},
 
 		"no index":          {dir{first: a, second: b}, ""},
@@ -77,6 +78,9 @@ func TestFlawsOfSets(t *testing.T) {
 		"zero to total":     {empty("m-00000-of-00002.bin", "m-00002-of-00002.bin"), "warn m-00001-of-00002.bin is missing"},
 		"GGUF":              {empty("m-00001-of-00003.gguf", "m-00003-of-00003.gguf"), "warn m-00002-of-00003.gguf is missing"},
 		"TensorFlow":        {empty("v.data-00001-of-00002"), "warn v.data-00000-of-00002 is missing"},
+		"TensorFlow.js":     {empty("group1-shard1of2.bin"), "warn group1-shard2of2.bin is missing"},
+		"TensorRT-LLM":      {empty("rank1.engine"), "warn rank0.engine is missing"},
+		"vLLM":              {dir{"model-rank-1-part-0.safetensors": a}, "warn model-rank-0-part-0.safetensors is missing"},
 		"FSDP":              {empty("model_world_size_2_rank_0.pt"), "warn model_world_size_2_rank_1.pt is missing"},
 		"Llama":             {empty("consolidated.00.pth", "consolidated.02.pth"), "warn consolidated.01.pth is missing"},
 		"DeepSpeed":         {empty("mp_rank_01_model_states.pt"), "warn mp_rank_00_model_states.pt is missing"},
