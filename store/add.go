@@ -16,7 +16,7 @@ type (
 	AddOptions = ingest.Options
 	// Added is the result of Add: the Version, and what storing it took.
 	Added = ingest.Added
-	// Imported is the result of AddHubCache: what was Added and what Skipped.
+	// Imported is the result of AddHubCache: what was Added, what Skipped, and Notices.
 	Imported = ingest.Imported
 	// PathError is the Err that AddEach or MoveEach had with one Path.
 	PathError = ingest.PathError
@@ -49,7 +49,8 @@ func (s *Store) AddEach(ctx context.Context, paths []string, options AddOptions)
 func IsHubCache(path string) bool { return hubcache.Is(path) }
 
 // AddHubCache adds each model repository of a Hugging Face cache under its own
-// name. Every revision becomes a version, and the one of refs/main is current.
+// name. Every revision becomes a version, and the one of refs/main is current,
+// unless it has only a part of a model that another revision has whole.
 // A revision keeps the files that an earlier import had of its commit.
 // options.Name is allowed only for a single repository.
 func (s *Store) AddHubCache(ctx context.Context, path string, options AddOptions) (Imported, error) {

@@ -99,6 +99,7 @@ func (a *app) reportImport(imported store.Imported, dryRun bool) error {
 }
 
 func printCacheAdded(imported store.Imported, dryRun bool) {
+	warnAll("", imported.Notices)
 	for _, added := range imported.Added {
 		printAdded(added, dryRun)
 	}

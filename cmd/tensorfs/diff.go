@@ -83,6 +83,7 @@ func (a *app) proveCache(ctx context.Context, s *store.Store, path string, optio
 	for _, revision := range proof.Revisions {
 		warnAll(revision.Name+": ", revision.Notices, revision.Doubts)
 	}
+	warnAll("", proof.Notices)
 	warnAll("not held: ", proof.Skipped)
 	if err := a.report(proof, func() { printCacheProof(proof, path) }); err != nil || proof.Held {
 		return err

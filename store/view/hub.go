@@ -40,7 +40,7 @@ func (m moment) hub(name string) *Node {
 
 // commitOf gives a version that came from elsewhere the start of its ID as a commit.
 func commitOf(version store.Version) string {
-	return cmp.Or(version.Commit, version.Snapshot.String()[:40])
+	return hubcache.SnapshotName(cmp.Or(version.Commit, version.Snapshot.String()[:40]), version.Refs)
 }
 
 // repository has files where a real cache has links into blobs/, as one on Windows does.
@@ -53,7 +53,10 @@ func (f *FS) repository(name string, model store.Model) *Node {
 				refs[ref] = commitOf(version)
 			}
 		}
-		refs["main"] = commitOf(model.Current())
+		// Where main leads to a part of the model, it does so here too, as in the cache that it came from.
+		if current := model.Current(); refs["main"] == "" || !slices.Contains(current.Refs, hubcache.KeptRef) {
+			refs["main"] = commitOf(current)
+		}
 		return []*Node{
 			refsDir("refs", model.Changed, refs),
 			fixedDir("snapshots", model.Changed, slices.Collect(maps.Values(revisions))),

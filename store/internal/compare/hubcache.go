@@ -4,13 +4,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"reflect"
 	"slices"
 
+	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/catalog"
+	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/hubcache"
+	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/original"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/source"
+	"tensorfs/store/internal/tree"
 )
 
 // CacheProof says whether a Hugging Face cache may be deleted.
@@ -21,6 +27,8 @@ type CacheProof struct {
 	Revisions []RevisionProof `json:"revisions"`
 	// Skipped says what else the cache has that the store does not.
 	Skipped []string `json:"skipped"`
+	// Notices name what else will not come back although Held may be set.
+	Notices []string `json:"notices"`
 }
 
 // RevisionProof is the proof of one revision. It lists no tensors.
@@ -43,17 +51,26 @@ func ProveHubCache(ctx context.Context, r *repo.Repo, path string, options Optio
 		if err := p.CheckApart(ctx, root); err != nil {
 			return err
 		}
-		cache, err := hubcache.Read(path)
+		cache, err := hubcache.Read(path, options.Exclude)
 		if err != nil {
 			return err
 		}
-		proof = CacheProof{Revisions: []RevisionProof{}, Skipped: append([]string{}, cache.Skipped...)}
+		proof = CacheProof{Revisions: []RevisionProof{}, Skipped: append([]string{}, cache.Skipped...), Notices: append([]string{}, cache.Notices...)}
 		for _, repository := range cache.Repositories {
 			if err := p.compareRepository(ctx, repository, &proof); err != nil {
 				return err
 			}
 		}
-		if now, err := hubcache.Read(path); err != nil {
+		for _, spare := range cache.Spares {
+			if proved, err := p.CompareSpare(ctx, spare); err != nil {
+				return err
+			} else if proved == nil {
+				proof.Skipped = append(proof.Skipped, spare.Unheld())
+			} else {
+				proof.Notices = append(proof.Notices, proved.Doubts()...)
+			}
+		}
+		if now, err := hubcache.Read(path, options.Exclude); err != nil {
 			return err
 		} else if !reflect.DeepEqual(now, cache) {
 			return source.Changed(path)
@@ -74,7 +91,7 @@ func (p *Prover) compareRepository(ctx context.Context, repository hubcache.Repo
 			return ctx.Err()
 		}
 		if err != nil {
-			proof.Skipped = append(proof.Skipped, fmt.Sprintf("%s at %s: %v", repository.Name, revision.Commit, err))
+			proof.Skipped = append(proof.Skipped, fmt.Sprintf("%s at %s: %v", repository.Name, filepath.Base(revision.Dir), err))
 			continue
 		}
 		proof.Revisions = append(proof.Revisions, RevisionProof{repository.Name, revision.Commit, one})
@@ -98,6 +115,56 @@ func (p *Prover) compareRevision(ctx context.Context, name string, revision hubc
 		}
 	}
 	return proof, nil
+}
+
+// CompareSpare proves that a blob is a copy of a file in one of the versions that have
+// been compared. It returns nil if it is not, and otherwise the blob under watch.
+func (p *Prover) CompareSpare(ctx context.Context, spare hubcache.Spare) (*original.Tree, error) {
+	if stored, _ := p.findFile(func(e object.Entry) bool { return e.Size == spare.Size }); stored == nil {
+		return nil, nil
+	}
+	watched, err := p.watcher.Watch(ctx, spare.Path, source.Options{})
+	if err != nil {
+		return nil, err
+	}
+	name := filepath.Base(spare.Path)
+	if watched.IsDir {
+		return nil, source.Changed(spare.Path)
+	}
+	id, err := watched.Hash(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	stored, i := p.findFile(func(e object.Entry) bool { return e.ID == id })
+	if stored == nil || watched.HasWriter(name) {
+		return nil, nil
+	}
+	if err := p.checkOnce(ctx, stored, i, func(int64) {}); errors.Is(err, blobs.ErrDamaged) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	p.spares = append(p.spares, watched)
+	return watched, nil
+}
+
+// findFile searches the versions that have been compared. It returns a nil listing if none has such a file.
+func (p *Prover) findFile(match func(object.Entry) bool) (*tree.Listing, int) {
+	for _, found := range p.findings {
+		if i := slices.IndexFunc(found.stored.Entries, func(e object.Entry) bool { return e.IsFile() && match(e) }); i >= 0 {
+			return found.stored, i
+		}
+	}
+	return nil, 0
+}
+
+// withoutLostBlobs drops the changes at those dangling links of a revision whose files an earlier import has stored.
+func withoutLostBlobs(changes []FileChange, stored *tree.Listing, watched *original.Tree) []FileChange {
+	return slices.DeleteFunc(changes, func(change FileChange) bool {
+		i, found := stored.Entries.Find(change.Path)
+		return found && stored.Entries[i].IsFile() &&
+			slices.ContainsFunc(watched.DeadLinks, func(link *format.Damage) bool { return link.Path == change.Path })
+	})
 }
 
 // ErrNoVersion occurs when a name has no version of a commit.

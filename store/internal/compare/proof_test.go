@@ -206,7 +206,7 @@ func TestProveAWholeCache(t *testing.T) {
 			if !c.held {
 				return
 			}
-			_, err := s.DiffHubCache(t.Context(), cache, store.DiffOptions{Progress: func(int64, int64) { Files{"late": nil}.WriteTo(t, cache) }})
+			_, err := s.DiffHubCache(t.Context(), cache, store.DiffOptions{Progress: func(int64, int64) { Files{"late": []byte("x")}.WriteTo(t, cache) }})
 			WantError(t, err, "changed while it was read")
 		})
 	}

@@ -27,6 +27,7 @@ type Prover struct {
 	watcher *original.Watcher
 
 	findings []Finding
+	spares   []*original.Tree
 	// sound has the stored files that have been read, as revisions share most of theirs.
 	sound map[string]bool
 }
@@ -50,6 +51,7 @@ type Finding struct {
 	Version  catalog.Version
 	Original *original.Tree
 
+	stored *tree.Listing
 	// differs is set if the two sides have other content, and damaged if the store's cannot be read.
 	differs, damaged bool
 }
@@ -81,8 +83,11 @@ func (p *Prover) Compare(ctx context.Context, version catalog.Version, path stri
 	if err != nil {
 		return Finding{}, err
 	}
-	found := Finding{Version: version, Original: watched, damaged: len(damage) > 0}
+	found := Finding{Version: version, Original: watched, stored: stored, damaged: len(damage) > 0}
 	found.Bytes, found.Tensors, found.Files = watched.Size(), []TensorChange{}, diffEntries(stored.Entries, entries)
+	if version.Commit != "" {
+		found.Files = withoutLostBlobs(found.Files, stored, watched)
+	}
 	found.differs = slices.ContainsFunc(found.Files, isLoss)
 	found.Files = append(found.Files, damage...)
 	for _, path := range watched.Paths() {
@@ -140,6 +145,11 @@ func (p *Prover) checkOnce(ctx context.Context, stored *tree.Listing, i int, adv
 
 // Recheck fails if a path has changed since it was compared, or a version has been removed.
 func (p *Prover) Recheck() error {
+	for _, spare := range p.spares {
+		if err := spare.Recheck(); err != nil {
+			return err
+		}
+	}
 	for _, found := range p.findings {
 		if err := found.Original.Recheck(); err != nil {
 			return err

@@ -1,227 +1,128 @@
-// Package hubcache reads the layout of a Hugging Face cache.
+// Package hubcache reads the layout of a Hugging Face cache, as every version
+// of huggingface_hub since 0.8 resolves it offline.
 package hubcache
 
 import (
-	"cmp"
-	"errors"
-	"io/fs"
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
-	"time"
-)
 
-const modelPrefix = "models--"
+	"tensorfs/store/internal/source"
+)
 
 // Cache is what a cache holds.
 type Cache struct {
 	Repositories []Repository
-	// Skipped names everything else that could matter to its owner.
+	// Spares are the blobs that no revision links to. In a cache that was
+	// copied with its links followed, each is a copy of a revision's file.
+	Spares []Spare
+	// Skipped names everything else that its owner could miss, each with a cure.
 	Skipped []string
+	// Notices name what was passed over and is no loss.
+	Notices []string
+}
 
+// reader reads one cache.
+type reader struct {
+	Cache
+	root    string
+	exclude source.Patterns
 	// linked has the real path of each file of a revision.
 	linked map[string]bool
-	// notes collects the Notes of the repository that is being read.
-	notes []string
-}
-
-// Repository is one model.
-type Repository struct {
-	Name, Dir string
-	// Revisions are oldest first, except that the one of refs/main is last.
-	Revisions []Revision
-	// Notes are the files that the client makes again by itself, refs included.
-	// A move deletes them with the last revision, without having stored them.
-	Notes []string
-}
-
-// Revision is a directory of one commit's files.
-type Revision struct {
-	Commit, Dir string
-	Refs        []string
-
-	fetched time.Time
-}
-
-// DirName returns the directory of a repository. It is not ok for a name that cannot be told from it.
-func DirName(name string) (dir string, ok bool) {
-	dir = modelPrefix + strings.ReplaceAll(name, "/", "--")
-	back, _ := NameOf(dir)
-	return dir, back == name && len(dir) <= 255
-}
-
-// NameOf reverses DirName.
-func NameOf(dir string) (name string, ok bool) {
-	name, ok = strings.CutPrefix(dir, modelPrefix)
-	return strings.ReplaceAll(name, "--", "/"), ok
-}
-
-var revisionDir = regexp.MustCompile(`/models--[^/]+/snapshots/([0-9a-f]{40})$`)
-
-// CommitOf returns the commit of a revision's absolute path, or "" for any other.
-func CommitOf(path string) string {
-	if match := revisionDir.FindStringSubmatch(path); match != nil {
-		return match[1]
-	}
-	return ""
-}
-
-func isRepository(path string) bool {
-	info, err := os.Stat(filepath.Join(path, "snapshots"))
-	return strings.HasPrefix(filepath.Base(path), modelPrefix) && err == nil && info.IsDir()
-}
-
-func holdsRepositories(path string) bool {
-	entries, _ := os.ReadDir(path)
-	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool {
-		return strings.HasPrefix(e.Name(), modelPrefix) && isRepository(filepath.Join(path, e.Name()))
-	})
-}
-
-// Is reports whether Read finds a repository at path.
-func Is(path string) bool {
-	path, err := filepath.Abs(path)
-	return err == nil && (isRepository(path) || holdsRepositories(path) || holdsRepositories(filepath.Join(path, "hub")))
+	// blobDirs are read last, as a revision may link into any of them.
+	blobDirs []string
 }
 
 // Read lists a cache, the directory that has one as "hub", or one repository.
-func Read(path string) (cache Cache, err error) {
-	if path, err = filepath.Abs(path); err != nil {
-		return cache, err
+// What a pattern of exclude matches is never Skipped, nor a Spare.
+func Read(path string, exclude []string) (_ Cache, err error) {
+	r := &reader{linked: map[string]bool{}}
+	if r.exclude, err = source.ParsePatterns(exclude); err != nil {
+		return Cache{}, err
 	}
-	if cache.linked = map[string]bool{}; isRepository(path) {
-		err = cache.readRepository(path)
-	} else if isEmptiedRepository(path) {
-		cache.skip(path, "has no snapshots")
-	} else {
-		err = cache.readDir(path, true)
+	if r.root, err = filepath.Abs(path); err != nil {
+		return Cache{}, err
 	}
-	return cache, err
+	if isRepository(r.root) || isEmptiedRepository(r.root) {
+		r.readRepository(r.root)
+	} else if err := r.readDir(r.root); err != nil {
+		return Cache{}, err
+	}
+	for _, dir := range r.blobDirs {
+		r.readBlobs(dir)
+	}
+	return r.Cache, nil
 }
 
-// bookkeeping is what the client makes again by itself.
-var bookkeeping = []string{".locks", "version.txt", "version_diffusers_cache.txt", "CACHEDIR.TAG", ".DS_Store", ".no_exist", "trees"}
+const storeApart = "to keep it, add it by itself under a name; then delete it, or pass it over with --exclude"
 
-func (c *Cache) readDir(path string, top bool) error {
-	entries, err := os.ReadDir(path)
+// skip reports what the store will not hold, unless the user has excluded it.
+func (r *reader) skip(path, cause, cure string) {
+	if !r.passesOver(path) {
+		r.Skipped = append(r.Skipped, path+" "+cause+": "+cure)
+	}
+}
+
+func (r *reader) skipUnreadable(path string, err error) {
+	r.skip(path, "cannot be read ("+err.Error()+")", "make it readable, or pass it over with --exclude")
+}
+
+// passesOver reports whether path, or a directory above it, is excluded. It notes that.
+func (r *reader) passesOver(path string) bool {
+	inside, _ := filepath.Rel(r.root, path)
+	for ; filepath.IsLocal(inside) && inside != "."; inside = filepath.Dir(inside) {
+		if r.exclude.Match(inside) {
+			r.Notices = append(r.Notices, path+" is excluded, and is not stored")
+			return true
+		}
+	}
+	return false
+}
+
+func (r *reader) readDir(dir string) error {
+	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return err
 	}
+	isHome := dir == r.root && isDir(filepath.Join(dir, "hub"))
 	for _, entry := range entries {
-		switch full := filepath.Join(path, entry.Name()); {
-		case slices.Contains(bookkeeping, entry.Name()):
-			c.passOver(full)
-		case entry.Name() == "blobs": // it is judged last, as repositories' own blobs link into it
-		case top && entry.Name() == "hub":
-			err = c.readDir(full, false)
-		case isRepository(full):
-			err = c.readRepository(full)
-		case strings.HasPrefix(entry.Name(), modelPrefix):
-			c.skip(full, "has no snapshots")
+		switch name, full := entry.Name(), filepath.Join(dir, entry.Name()); {
+		case isHome && name == "hub":
+			if err := r.readDir(full); err != nil {
+				return err
+			}
+		case isHome && isHomeLitter(full):
+		case name == "blobs" && isDir(full):
+			r.blobDirs = append(r.blobDirs, full)
+		case isRepository(full), isEmptiedRepository(full):
+			r.readRepository(full)
 		default:
-			c.skip(full, "is not a model repository")
-		}
-		if err != nil {
-			return err
+			cause, cure := describeStranger(full)
+			r.sift(full, cause, cure)
 		}
 	}
-	return c.noteBlobs(filepath.Join(path, "blobs"))
+	return nil
 }
 
-func (c *Cache) skip(path, why string) { c.Skipped = append(c.Skipped, path+" "+why) }
+// flatFile is the name of a download in the layout before 0.8: the hashes of its URL and its ETag.
+var flatFile = regexp.MustCompile(`^[0-9a-f]{64}(\.[0-9a-f]{64})?(\.h5)?$`)
 
-func (c *Cache) readRepository(path string) error {
-	refs, err := readRefs(filepath.Join(path, "refs"))
-	if err != nil {
-		return err
-	}
-	entries, err := os.ReadDir(filepath.Join(path, "snapshots"))
-	if err != nil {
-		return err
-	}
-	c.notes = nil
-	c.passOver(filepath.Join(path, "refs"))
-	var revisions []Revision
-	for _, entry := range entries {
-		dir := filepath.Join(path, "snapshots", entry.Name())
-		info, err := os.Stat(dir)
-		if err == nil && info.IsDir() && CommitOf(dir) != "" {
-			revisions = append(revisions, Revision{entry.Name(), dir, refs[entry.Name()], info.ModTime()})
-		} else if slices.Contains(bookkeeping, entry.Name()) {
-			c.passOver(dir)
-		} else {
-			c.skip(dir, "is not the directory of a commit")
+// describeStranger says what something beside the model repositories is, and what to do about it.
+func describeStranger(path string) (cause, cure string) {
+	switch name := filepath.Base(path); {
+	case name == "token" || name == "stored_tokens":
+		return "holds a login, which is never stored", "name the hub directory beside it instead, or pass it over with --exclude"
+	case holdsRepositories(path):
+		return "is another cache", "add it by itself; then delete it, or pass it over with --exclude"
+	case strings.HasPrefix(name, modelPrefix):
+		return "has no snapshots", storeApart
+	case flatFile.MatchString(name):
+		var about struct{ URL string }
+		if text, _ := readSmall(path + ".json"); json.Unmarshal([]byte(text), &about) == nil && about.URL != "" {
+			return "is a download of " + about.URL + " in the old flat layout, which names no commit", storeApart
 		}
 	}
-	slices.SortStableFunc(revisions, func(a, b Revision) int { return a.fetched.Compare(b.fetched) })
-	if i := slices.IndexFunc(revisions, func(r Revision) bool { return slices.Contains(r.Refs, "main") }); i >= 0 {
-		revisions = slices.Concat(revisions[:i], revisions[i+1:], revisions[i:i+1])
-	}
-	name, _ := NameOf(filepath.Base(path))
-	err = c.noteLeftovers(path)
-	c.Repositories = append(c.Repositories, Repository{Name: name, Dir: path, Revisions: revisions, Notes: c.notes})
-	return err
-}
-
-// readRefs returns the names of each commit.
-func readRefs(dir string) (map[string][]string, error) {
-	refs, files := map[string][]string{}, os.DirFS(dir)
-	err := fs.WalkDir(files, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() {
-			return err
-		}
-		text, err := fs.ReadFile(files, name)
-		commit := strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff"))
-		refs[commit] = append(refs[commit], name)
-		return err
-	})
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
-	}
-	return refs, err
-}
-
-// noteLeftovers lists what a repository holds outside its revisions.
-func (c *Cache) noteLeftovers(path string) error {
-	if err := filepath.WalkDir(filepath.Join(path, "snapshots"), func(file string, _ fs.DirEntry, err error) error {
-		if target, err := filepath.EvalSymlinks(file); err == nil {
-			c.linked[target] = true
-		}
-		return err
-	}); err != nil {
-		return err
-	}
-	entries, err := os.ReadDir(path)
-	for _, entry := range entries {
-		if slices.Contains(bookkeeping, entry.Name()) {
-			c.passOver(filepath.Join(path, entry.Name()))
-		} else if !slices.Contains([]string{"blobs", "refs", "snapshots"}, entry.Name()) {
-			c.skip(filepath.Join(path, entry.Name()), "belongs to no revision")
-		}
-	}
-	return cmp.Or(err, c.noteBlobs(filepath.Join(path, "blobs")))
-}
-
-func (c *Cache) noteBlobs(dir string) error {
-	err := filepath.WalkDir(dir, func(blob string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
-		}
-		if isBlobNote(entry) {
-			c.notes = append(c.notes, blob)
-			return nil
-		}
-		if target, _ := filepath.EvalSymlinks(blob); strings.HasSuffix(blob, ".incomplete") {
-			c.skip(blob, "is an unfinished download")
-		} else if !c.linked[target] {
-			c.skip(blob, "belongs to no revision")
-		}
-		return nil
-	})
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
+	return "is not a model repository", storeApart
 }

@@ -18,7 +18,7 @@ func FuzzRepository(f *testing.F) {
 		if !ok || os.Mkdir(root, 0o700) != nil {
 			return
 		}
-		cache, err := Read(modeltest.Files{"refs/main": ref, "snapshots/" + commit + "/f": nil}.WriteTo(t, root))
+		cache, err := Read(modeltest.Files{"refs/main": ref, "snapshots/" + commit + "/f": nil}.WriteTo(t, root), nil)
 		if err != nil || len(cache.Repositories) != 1 || cache.Repositories[0].Name != name || len(cache.Repositories[0].Revisions) != 1 {
 			t.Fatalf("%+v, %v", cache, err)
 		}
@@ -31,12 +31,12 @@ func TestOnlyTheClientsOwnFilesAreNotes(t *testing.T) {
 		"snapshots/" + commit + "/f": nil, "refs/main": []byte(commit), ".no_exist/" + commit + "/g": nil, "blobs/1.lock": nil,
 		"refs/diary": []byte("mine"), ".no_exist/diary": []byte("mine"), "blobs/diary.lock": []byte("mine"),
 	}.WriteTo(t, filepath.Join(t.TempDir(), "models--m"))
-	cache, err := Read(root)
+	cache, err := Read(root, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
 	notes := cache.Repositories[0].Notes
-	if len(notes) != 3 || strings.Contains(strings.Join(notes, " "), "diary") || strings.Count(strings.Join(cache.Skipped, " "), "diary") != 3 {
+	if len(notes) != 3 || strings.Contains(strings.Join(notes, " "), "diary") || strings.Count(strings.Join(cache.Skipped, " "), "diary") != 2 || len(cache.Spares) != 1 {
 		t.Errorf("notes: %q; skipped: %q", notes, cache.Skipped)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"tensorfs/store/internal/batch"
+	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/catalog"
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/hubcache"
@@ -86,7 +87,7 @@ func pathAdder(r *repo.Repo, shown catalog.Catalog, path string, options Options
 		}
 		return fmt.Errorf("%q came from %s: to replace it, or to choose another, give a name after the path", a.name, cmp.Or(was.Source, "elsewhere"))
 	}
-	a.place = func(before tables.History, version journal.Version) ([]journal.Version, error) {
+	a.place = func(before tables.History, version journal.Version, _ blobs.Loader) ([]journal.Version, error) {
 		err := a.checkReplacing(before)
 		if err != nil && version.Snapshot == before.Current().Snapshot {
 			return nil, nil // another process has just added the same from elsewhere
@@ -119,10 +120,12 @@ type adder struct {
 	path, name string
 	// commit is the upstream revision that path is part of, if it comes from a cache.
 	commit string
+	// excuse, if set, may take damage out of a report before that is judged.
+	excuse func(report *format.Report)
 	// mayReplace says why a name that the user has not spelt out must keep its current version.
 	mayReplace func(was journal.Version) error
-	// place returns the versions that the name gains.
-	place func(before tables.History, version journal.Version) ([]journal.Version, error)
+	// place returns the versions that the name gains. load also finds what is not yet committed.
+	place func(before tables.History, version journal.Version, load blobs.Loader) ([]journal.Version, error)
 	// rehearsal is nil, unless this is a dry run.
 	rehearsal *rehearsal
 
@@ -219,6 +222,9 @@ func (a *adder) examine(files *source.Tree) (Input, error) {
 		return Input{}, err
 	}
 	a.result.Notices = notices(files, report)
+	if a.excuse != nil {
+		a.excuse(report)
+	}
 	if err := a.judge(report.Damage...); err != nil {
 		return Input{}, err
 	}
@@ -253,7 +259,7 @@ func (a *adder) judge(damage ...*format.Damage) error {
 
 func (a *adder) commitVersion(b *batch.Batch, version journal.Version) error {
 	edit := func(before tables.History) (change journal.NameChange, err error) {
-		change.Add, err = a.place(before, version)
+		change.Add, err = a.place(before, version, b.Reader().Load)
 		a.result.Unchanged = before.After(change).SameSnapshots(before)
 		return change, err
 	}

@@ -3,22 +3,19 @@ package ingest
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"maps"
-	"path"
-	"reflect"
+	"io"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
-	"tensorfs/store/internal/blobs"
+	"github.com/zeebo/blake3"
+
 	"tensorfs/store/internal/catalog"
 	"tensorfs/store/internal/hubcache"
-	"tensorfs/store/internal/journal"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/repo"
-	"tensorfs/store/internal/tables"
-	"tensorfs/store/internal/tree"
 )
 
 // Imported is the result of adding a Hugging Face cache.
@@ -26,19 +23,22 @@ type Imported struct {
 	Added []Added `json:"added"`
 	// Skipped says what in the cache the store does not hold, and why.
 	Skipped []string `json:"skipped"`
+	// Notices name what was passed over and is no loss.
+	Notices []string `json:"notices"`
 }
 
 // AddHubCache adds each revision of each model repository in a Hugging Face cache.
 func AddHubCache(ctx context.Context, r *repo.Repo, shown catalog.Catalog, path string, options Options) (Imported, error) {
 	cache, err := ReadHubCache(path, options)
-	result := Imported{[]Added{}, append([]string{}, cache.Skipped...)}
+	result := Imported{[]Added{}, append([]string{}, cache.Skipped...), append([]string{}, cache.Notices...)}
 	if err != nil {
 		return result, err
 	}
+	held := contents{}
 	err = rehearseIf(options.DryRun, r, func(re *rehearsal) error {
 		for _, repository := range cache.Repositories {
 			for _, revision := range repository.Revisions {
-				a := revisionAdder(r, shown, cmp.Or(options.Name, repository.Name), revision, options)
+				a := newRevisionAdder(r, shown, cmp.Or(options.Name, repository.Name), revision, options)
 				a.rehearsal = re
 				added, err := a.run(ctx)
 				if ctx.Err() != nil {
@@ -46,150 +46,56 @@ func AddHubCache(ctx context.Context, r *repo.Repo, shown catalog.Catalog, path 
 				}
 				if err != nil {
 					cause := strings.ReplaceAll(err.Error(), "\n", "; ")
-					result.Skipped = append(result.Skipped, fmt.Sprintf("%s at %s: %s", a.name, revision.Commit, cause))
+					result.Skipped = append(result.Skipped, fmt.Sprintf("%s at %s: %s", a.name, filepath.Base(revision.Dir), cause))
 					continue
 				}
 				result.Added = append(result.Added, added)
+				held.add(a.stored)
 			}
 		}
 		return nil
 	})
+	for _, spare := range cache.Spares {
+		if ctx.Err() != nil {
+			return result, ctx.Err()
+		} else if !held.has(spare) {
+			result.Skipped = append(result.Skipped, spare.Unheld())
+		}
+	}
 	return result, err
 }
 
 // ReadHubCache lists a cache, and refuses a name for several models.
 func ReadHubCache(path string, options Options) (hubcache.Cache, error) {
-	cache, err := hubcache.Read(path)
+	cache, err := hubcache.Read(path, options.Exclude)
 	if err == nil && options.Name != "" && len(cache.Repositories) != 1 {
 		err = fmt.Errorf("%s is a Hugging Face cache, whose models keep their own names: leave out %q", path, options.Name)
 	}
 	return cache, err
 }
 
-// AddRevision adds one revision of a cache to a name.
-func AddRevision(ctx context.Context, r *repo.Repo, shown catalog.Catalog, name string, revision hubcache.Revision, options Options) (Added, error) {
-	return revisionAdder(r, shown, name, revision, options).runAlone(ctx)
-}
+// contents has the IDs of files by their size.
+type contents map[int64][]object.ID
 
-func revisionAdder(r *repo.Repo, shown catalog.Catalog, name string, revision hubcache.Revision, options Options) *adder {
-	a := &adder{repo: r, shown: shown, options: options, name: name, path: revision.Dir, commit: revision.Commit}
-	a.mayReplace = func(was journal.Version) error {
-		if was.Commit != "" {
-			return nil
-		}
-		return fmt.Errorf("the name came from %s: to replace it, add this repository's directory with a name", cmp.Or(was.Source, "elsewhere"))
-	}
-	a.place = func(before tables.History, version journal.Version) ([]journal.Version, error) {
-		if err := a.checkReplacing(before); err != nil {
-			return nil, err
-		}
-		version.Source, version.Commit, version.Refs = revision.Dir, revision.Commit, refsOf(before, revision)
-		others := withoutMovedRefs(before, version)
-		return append(others, placeRevision(before.After(journal.NameChange{Add: others}), version)...), nil
-	}
-	return a
-}
-
-// refsOf adds the refs that earlier imports gave a commit, as each cache has only those that it fetched.
-func refsOf(h tables.History, revision hubcache.Revision) []string {
-	// A pull does not take a moved ref off an older version, so the newest decides.
-	commits := map[string]string{}
-	for _, known := range h.Versions {
-		for _, ref := range known.Refs {
-			commits[ref] = known.Commit
-		}
-	}
-	maps.DeleteFunc(commits, func(_, commit string) bool { return commit != revision.Commit })
-	refs := slices.AppendSeq(slices.Clone(revision.Refs), maps.Keys(commits))
-	slices.Sort(refs)
-	return slices.Compact(refs)
-}
-
-// withoutMovedRefs returns the versions of other commits that lose a ref to version, without it.
-func withoutMovedRefs(h tables.History, version journal.Version) (changed []journal.Version) {
-	moved := func(ref string) bool { return slices.Contains(version.Refs, ref) }
-	for _, known := range h.Versions {
-		if known.Commit != version.Commit && slices.ContainsFunc(known.Refs, moved) {
-			known.Refs = slices.DeleteFunc(slices.Clone(known.Refs), moved)
-			changed = append(changed, known)
-		}
-	}
-	return changed
-}
-
-// placeRevision returns what to add so that a history has version, and shows it if it is main.
-func placeRevision(before tables.History, version journal.Version) []journal.Version {
-	isMain := slices.Contains(version.Refs, "main")
-	for i, known := range slices.Backward(before.Versions) {
-		isShown := i == len(before.Versions)-1
-		if known.Commit != version.Commit || known.Snapshot != version.Snapshot || isMain && !isShown {
-			continue
-		}
-		version.Counter, version.Time = known.Counter, known.Time
-		if reflect.DeepEqual(known, version) {
-			return nil
-		}
-		return []journal.Version{version}
-	}
-	version.Counter = before.NextCounter()
-	shown := before.Current()
-	if isMain || !slices.Contains(shown.Refs, "main") {
-		return []journal.Version{version}
-	}
-	// A revision that main has left behind must not show, even for a moment.
-	shown.Counter = version.Counter + 1
-	return []journal.Version{version, shown}
-}
-
-// listingOfCommit returns the newest tree that name has of an upstream commit, or nil.
-// A cache holds only some files of a commit, so those of an earlier import are kept.
-func listingOfCommit(r *repo.Repo, name, commit string) (*tree.Listing, error) {
-	if commit == "" {
-		return nil, nil
-	}
-	h, err := r.Latest.History(name)
-	if err != nil {
-		return nil, err
-	}
-	for _, version := range slices.Backward(h.Versions) {
-		if version.Commit != commit {
-			continue
-		}
-		listing, err := tree.LoadListing(r.Reader().Load, version.Layout)
-		if errors.Is(err, blobs.ErrDamaged) {
-			return nil, nil // the import may be what heals it
-		}
-		return listing, err
-	}
-	return nil, nil
-}
-
-// withEarlier returns a snapshot and its files' cuts, with those entries of earlier added that fit in.
-func withEarlier(earlier *tree.Listing, snapshot object.Snapshot, cuts []object.FileLayout) (object.Snapshot, []object.FileLayout) {
-	entries := map[string]object.Entry{".": {Type: object.Directory}}
-	cutOf := map[string]object.FileLayout{}
+func (c contents) add(snapshot object.Snapshot) {
 	for _, entry := range snapshot {
-		entries[entry.Path] = entry
 		if entry.IsFile() {
-			cutOf[entry.Path], cuts = cuts[0], cuts[1:]
+			c[entry.Size] = append(c[entry.Size], entry.ID)
 		}
 	}
-	for i, entry := range earlier.Entries {
-		if _, taken := entries[entry.Path]; taken || entries[path.Dir(entry.Path)].Type != object.Directory {
-			continue
-		}
-		entries[entry.Path] = entry
-		if entry.IsFile() {
-			cutOf[entry.Path] = *earlier.Cuts[i]
-		}
+}
+
+// has reports whether a spare blob is a copy of one of the files.
+func (c contents) has(spare hubcache.Spare) bool {
+	if len(c[spare.Size]) == 0 {
+		return false
 	}
-	delete(entries, ".")
-	snapshot, cuts = nil, nil
-	for _, name := range slices.Sorted(maps.Keys(entries)) {
-		snapshot = append(snapshot, entries[name])
-		if entries[name].IsFile() {
-			cuts = append(cuts, cutOf[name])
-		}
+	file, err := os.Open(spare.Path)
+	if err != nil {
+		return false
 	}
-	return snapshot, cuts
+	defer file.Close()
+	hash := blake3.New()
+	_, err = io.Copy(hash, file)
+	return err == nil && slices.Contains(c[spare.Size], object.ID(hash.Sum(nil)))
 }

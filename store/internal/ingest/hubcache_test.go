@@ -48,7 +48,7 @@ func TestHubCache(t *testing.T) {
 		t.Fatal(got)
 	}
 
-	Files{"datasets--x/f": nil, "blobs/ab/stray": nil, repository + "blobs/3.incomplete": nil, "models--cut/snapshots/" + main + "/m.safetensors": nil}.WriteTo(t, cache)
+	Files{"datasets--x/f": []byte("rows"), "blobs/ab/stray": []byte("lost"), repository + "blobs/3.incomplete": nil, "models--cut/snapshots/" + main + "/m.safetensors": nil}.WriteTo(t, cache)
 	skipped := strings.Join(Must(s.AddHubCache(t.Context(), cache, store.AddOptions{})).Skipped, "\n")
 	for _, want := range []string{"datasets--x is not a model", "stray belongs to no revision", "3.incomplete is an unfinished", "m.safetensors is truncated"} {
 		if !strings.Contains(skipped, want) {

@@ -58,3 +58,28 @@ func TestAFollowedDirectoryIsProvedAndStays(t *testing.T) {
 		t.Errorf("%q", moved.Notices)
 	}
 }
+
+func TestACopiedCacheIsProvedAndMovedWhole(t *testing.T) {
+	const repository = "hub/models--m/"
+	same := []byte("same")
+	s := start(t, Files{
+		shared: same, repository + "blobs/1": same, repository + "snapshots/local/f": same,
+		repository + "blobs/1.incomplete": []byte("sa"), repository + "refs/v1": []byte("local\n"), repository + "snapshots/Thumbs.db": same,
+		repository + "snapshots/" + commit + "/.DS_Store": same,
+	}, map[string]string{repository + "snapshots/main": "local", repository + "snapshots/local/lost": "../../blobs/2"})
+	held := func() bool { return Must(s.DiffHubCache(t.Context(), "hub", store.DiffOptions{})).Held }
+	if imported := Must(s.AddHubCache(t.Context(), "hub", store.AddOptions{})); len(imported.Skipped) > 0 || !held() {
+		t.Fatalf("%+v", imported)
+	}
+
+	// It has the size of a stored file, but other bytes.
+	Files{repository + "blobs/3": []byte("SAME")}.WriteTo(t, ".")
+	if imported := Must(s.AddHubCache(t.Context(), "hub", store.AddOptions{})); len(imported.Skipped) != 1 || held() {
+		t.Fatalf("%+v", imported)
+	}
+	if moved := Must(s.MoveHubCache(t.Context(), "hub", store.AddOptions{})); len(moved.Skipped) != 1 {
+		t.Errorf("%+v", moved)
+	}
+	wantLeft(t, repository+"blobs/3")
+	WantFiles(t, s, "m", Files{"f": same})
+}

@@ -30,7 +30,9 @@ type MovedCache struct {
 // cacheMover moves one cache.
 type cacheMover struct {
 	Mover
-	blobs  *blobLinks
+	blobs *blobLinks
+	// spares are those that the cache had at first.
+	spares []hubcache.Spare
 	result MovedCache
 }
 
@@ -42,7 +44,7 @@ func (m Mover) HubCache(ctx context.Context, path string) (MovedCache, error) {
 		return MovedCache{Imported: imported}, err
 	}
 	c := &cacheMover{Mover: m}
-	c.result.Added, c.result.Skipped = []ingest.Added{}, []string{}
+	c.result.Added, c.result.Skipped, c.result.Notices = []ingest.Added{}, []string{}, []string{}
 	err := c.run(ctx, path)
 	return c.result, err
 }
@@ -69,6 +71,7 @@ func (c *cacheMover) run(ctx context.Context, path string) error {
 	if c.blobs, err = surveyLinks(ctx, root); err != nil {
 		return err
 	}
+	c.spares = cache.Spares
 	var emptied []string
 	for _, repository := range cache.Repositories {
 		err := c.moveRepository(ctx, repository.Dir)
@@ -92,17 +95,20 @@ func (c *cacheMover) run(ctx context.Context, path string) error {
 
 // noteRest lists what the cache still has outside any revision.
 func (c *cacheMover) noteRest(path string) error {
-	rest, err := hubcache.Read(path)
+	rest, err := hubcache.Read(path, c.Options.Exclude)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	c.result.Skipped = append(c.result.Skipped, rest.Skipped...)
+	c.result.Skipped, c.result.Notices = append(c.result.Skipped, rest.Skipped...), append(c.result.Notices, rest.Notices...)
+	for _, spare := range rest.Spares {
+		c.result.Skipped = append(c.result.Skipped, spare.Unheld())
+	}
 	return err
 }
 
 // readRepository lists one repository as it is now, since those before it may have taken hours.
 func readRepository(dir string) (hubcache.Repository, error) {
-	cache, err := hubcache.Read(dir)
+	cache, err := hubcache.Read(dir, nil)
 	if err != nil {
 		return hubcache.Repository{}, err
 	}
@@ -127,20 +133,50 @@ func (c *cacheMover) moveRepository(ctx context.Context, dir string) error {
 	for _, revision := range repository.Revisions {
 		one, err := c.addRevision(ctx, repository, revision)
 		if err != nil {
-			return fmt.Errorf("at %s: %w", revision.Commit, err)
+			return fmt.Errorf("at %s: %w", filepath.Base(revision.Dir), err)
 		}
 		added, paths = append(added, &one), append(paths, revision.Dir)
 	}
-	err = c.prove(ctx, added, paths, func(trees []*original.Tree) error {
-		if err := c.checkStill(repository, trees); err != nil {
+	// Some notes can be told only while the revisions are there.
+	notes, err := notesOf(repository)
+	if err != nil {
+		return err
+	}
+	err = c.prove(ctx, added, paths, func(p *compare.Prover, trees []*original.Tree) error {
+		spares, err := c.proveSpares(ctx, p, dir)
+		if err == nil {
+			err = c.checkStill(repository, trees)
+		}
+		if err == nil {
+			err = p.Recheck()
+		}
+		if err != nil {
 			return notProved(dir, err)
 		}
-		return c.deleteRevisions(ctx, dir, trees, added)
+		return c.deleteRevisions(ctx, repository, trees, spares, added)
 	})
 	if err != nil {
 		return withCureForMark(err, dir)
 	}
-	return c.deleteNotes(ctx, dir)
+	return c.deleteNotes(ctx, dir, notes)
+}
+
+// proveSpares returns the repository's own and the shared blobs that are copies of its files.
+func (c *cacheMover) proveSpares(ctx context.Context, p *compare.Prover, dir string) (proved []original.Name, err error) {
+	for _, spare := range c.spares {
+		isOurs := isUnder(dir, spare.Path) || isUnder(filepath.Join(filepath.Dir(dir), "blobs"), spare.Path)
+		if _, err := os.Lstat(spare.Path); !isOurs || err != nil {
+			continue
+		}
+		watched, err := p.CompareSpare(ctx, spare)
+		if err != nil {
+			return nil, err
+		} else if watched != nil && len(watched.Doubts()) == 0 {
+			names, _ := watched.Names()
+			proved = append(proved, names...)
+		}
+	}
+	return proved, nil
 }
 
 // addRevision stores a revision, unless it is only what an earlier move has left of one.
@@ -183,18 +219,25 @@ func (c *cacheMover) checkStill(repository hubcache.Repository, trees []*origina
 	return nil
 }
 
-func (c *cacheMover) deleteRevisions(ctx context.Context, dir string, trees []*original.Tree, added []*ingest.Added) error {
+func (c *cacheMover) deleteRevisions(ctx context.Context, repository hubcache.Repository, trees []*original.Tree, spares []original.Name, added []*ingest.Added) error {
 	var own, targets []original.Name
 	var dirs []string
-	for _, t := range trees {
+	for i, t := range trees {
 		itsOwn, itsTargets := t.Names()
 		own, targets, dirs = append(own, itsOwn...), append(targets, itsTargets...), append(dirs, t.Directories()...)
+		// A revision may be only a link to another, such as snapshots/main.
+		if entry, err := nameOf(repository.Revisions[i].Dir); err != nil {
+			return err
+		} else if entry.IsLink() {
+			own = append(own, entry)
+		}
 	}
-	dir, err := source.RealPath(dir)
+	dir, err := source.RealPath(repository.Dir)
 	if err != nil {
 		return err
 	}
-	going := c.blobs.free(dir, own, targets)
+	// Spares go first: once the revisions have gone, nothing shows that they are copies.
+	going := slices.Concat(c.blobs.free(dir, nil, spares), c.blobs.free(dir, own, targets))
 	if len(added) > 0 {
 		noteTargetsThatStay(added[len(added)-1], slices.Concat(own, targets), going)
 	}
@@ -208,37 +251,6 @@ func (c *cacheMover) count(deleted original.Deleted, err error) error {
 	c.result.Deleted.Files += deleted.Files
 	c.result.Deleted.Bytes += deleted.Bytes
 	return err
-}
-
-// deleteNotes deletes a repository's refs and the like, once it has no snapshots that they could be about.
-func (c *cacheMover) deleteNotes(ctx context.Context, dir string) error {
-	repository, err := readRepository(dir)
-	if err != nil {
-		return err
-	}
-	resolved, err := source.RealPath(dir)
-	if err != nil {
-		return err
-	}
-	var notes []original.Name
-	for _, path := range repository.Notes {
-		parent, err := source.RealPath(filepath.Dir(path))
-		if err != nil {
-			return err
-		}
-		note, err := original.NameOf(filepath.Join(parent, filepath.Base(path)))
-		if err != nil {
-			return err
-		}
-		if isUnder(resolved, parent) {
-			notes = append(notes, note)
-		}
-	}
-	snapshots, err := os.ReadDir(filepath.Join(dir, "snapshots"))
-	if err != nil || slices.ContainsFunc(snapshots, func(e fs.DirEntry) bool { return !e.Type().IsRegular() }) {
-		return err
-	}
-	return c.count(c.Deleter.Delete(ctx, notes))
 }
 
 // pruneIfBare removes a repository that has only directories left. Any other

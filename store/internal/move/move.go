@@ -53,7 +53,7 @@ func (m Mover) Path(ctx context.Context, path string) (moved Moved, err error) {
 	if moved.Added, err = m.add(ctx, path); err != nil {
 		return moved, err
 	}
-	err = m.prove(ctx, []*ingest.Added{&moved.Added}, []string{path}, func(trees []*original.Tree) (err error) {
+	err = m.prove(ctx, []*ingest.Added{&moved.Added}, []string{path}, func(_ *compare.Prover, trees []*original.Tree) (err error) {
 		moved.Deleted, err = m.delete(ctx, trees[0], &moved.Added)
 		return err
 	})
@@ -127,7 +127,7 @@ func withCureForMark(err error, dir string) error {
 
 // prove calls then if each of paths is held by the version that was added of it.
 // gc waits, and the watch goes on, until then returns. Notices go to added.
-func (m Mover) prove(ctx context.Context, added []*ingest.Added, paths []string, then func([]*original.Tree) error) error {
+func (m Mover) prove(ctx context.Context, added []*ingest.Added, paths []string, then func(*compare.Prover, []*original.Tree) error) error {
 	var layouts []object.ID
 	for _, one := range added {
 		layouts = append(layouts, one.Layout)
@@ -156,7 +156,7 @@ func (m Mover) prove(ctx context.Context, added []*ingest.Added, paths []string,
 		if err := p.Recheck(); err != nil {
 			return notProved(paths[0], err)
 		}
-		return then(trees)
+		return then(p, trees)
 	})
 }
 

@@ -175,7 +175,7 @@ func (d Deleter) unlinkAll(names []Name, deleted *Deleted) error {
 		if done(); err != nil {
 			return &fs.PathError{Op: "remove", Path: name.Path, Err: err}
 		}
-		if deleted.Files++; !name.isLink() {
+		if deleted.Files++; !name.IsLink() {
 			deleted.Bytes += name.stamp.Size
 		}
 	}

@@ -28,7 +28,8 @@ func NameOf(path string) (Name, error) {
 	return Name{Path: path, stamp: stamp}, err
 }
 
-func (n Name) isLink() bool { return n.stamp.Mode&unix.S_IFMT == unix.S_IFLNK }
+// IsLink tells a link from a file.
+func (n Name) IsLink() bool { return n.stamp.Mode&unix.S_IFMT == unix.S_IFLNK }
 
 func (n Name) isDirectory() bool { return n.stamp.Mode&unix.S_IFMT == unix.S_IFDIR }
 
@@ -50,7 +51,7 @@ func Follow(path string) ([]Name, error) {
 		if err != nil {
 			return route, err
 		}
-		if route = append(route, name); !name.isLink() {
+		if route = append(route, name); !name.IsLink() {
 			for i := range route {
 				route[i].hops = len(route) - 1 - i
 			}

@@ -79,7 +79,7 @@ func (w *Watcher) watch(ctx context.Context, t *Tree, entry object.Entry) error 
 	path := t.Place(entry.Path)
 	if t.IsFollowed(entry.Path) {
 		route, err := Follow(path)
-		if err == nil && !route[0].isLink() {
+		if err == nil && !route[0].IsLink() {
 			return source.Changed(entry.Path)
 		}
 		t.routes[entry.Path] = route
@@ -90,7 +90,7 @@ func (w *Watcher) watch(ctx context.Context, t *Tree, entry object.Entry) error 
 	}
 	if entry.Type == object.Link {
 		name, err := NameOf(path)
-		if err == nil && !name.isLink() {
+		if err == nil && !name.IsLink() {
 			return source.Changed(entry.Path)
 		}
 		t.routes[entry.Path] = []Name{name}

@@ -82,3 +82,21 @@ func oddOneOut(files []string, parts map[string]format.Part) *format.Damage {
 	}
 	return nil
 }
+
+// WeightDirs goes by names alone. It returns each directory that has weights, and
+// whether some of those are whole: a file that stands alone, or a set without a gap.
+func WeightDirs(paths []string) (whole map[string]bool) {
+	inGappedSet := map[string]bool{}
+	for _, s := range numberedSets(paths, nil) {
+		for _, file := range s.files {
+			inGappedSet[file] = s.flaw != nil
+		}
+	}
+	whole = map[string]bool{}
+	for _, file := range paths {
+		if dir := path.Dir(file); IsWeights(file) && !IsTrainingState(file) {
+			whole[dir] = whole[dir] || !inGappedSet[file]
+		}
+	}
+	return whole
+}

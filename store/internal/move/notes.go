@@ -1,0 +1,59 @@
+package move
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"slices"
+
+	"tensorfs/store/internal/hubcache"
+	"tensorfs/store/internal/original"
+	"tensorfs/store/internal/source"
+)
+
+// nameOf notes what is at a path whose directories may be links.
+func nameOf(path string) (original.Name, error) {
+	parent, err := source.RealPath(filepath.Dir(path))
+	if err != nil {
+		return original.Name{}, err
+	}
+	return original.NameOf(filepath.Join(parent, filepath.Base(path)))
+}
+
+// notesOf returns those of a repository's notes that really lie in it.
+func notesOf(repository hubcache.Repository) ([]original.Name, error) {
+	dir, err := source.RealPath(repository.Dir)
+	if err != nil {
+		return nil, err
+	}
+	var notes []original.Name
+	for _, path := range repository.Notes {
+		if note, err := nameOf(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		} else if err == nil && isUnder(dir, note.Path) {
+			notes = append(notes, note)
+		}
+	}
+	return notes, nil
+}
+
+// deleteNotes deletes a repository's refs and the like, once it has no revision that they could be about.
+func (c *cacheMover) deleteNotes(ctx context.Context, dir string, earlier []original.Name) error {
+	repository, err := readRepository(dir)
+	if err != nil || len(repository.Revisions) > 0 {
+		return err
+	}
+	notes, err := notesOf(repository)
+	if err != nil {
+		return err
+	}
+	for _, note := range earlier {
+		if now, _ := original.NameOf(note.Path); now == note {
+			notes = append(notes, note)
+		}
+	}
+	going := pathsOf(notes)
+	notes = slices.DeleteFunc(notes, func(note original.Name) bool { return c.blobs.isNeeded(note.Path, going) })
+	return c.count(c.Deleter.Delete(ctx, notes))
+}
