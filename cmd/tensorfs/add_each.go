@@ -18,7 +18,7 @@ type addedEach struct {
 
 // addEach is `add --each`. A path that fails leaves the others be.
 func (a *app) addEach(ctx context.Context, s *store.Store, paths []string, options store.AddOptions, move bool) error {
-	result := addedEach{Imported: store.Imported{Added: []store.Added{}, Skipped: []string{}}}
+	result := addedEach{Imported: store.Imported{Added: []store.Added{}, Skipped: []string{}, Notices: []string{}}}
 	var finish func()
 	options.Progress, finish = progress("adding")
 	outcomes := nothingDeleted(s.AddEach(ctx, paths, options))

@@ -83,3 +83,16 @@ func TestACopiedCacheIsProvedAndMovedWhole(t *testing.T) {
 	wantLeft(t, repository+"blobs/3")
 	WantFiles(t, s, "m", Files{"f": same})
 }
+
+func TestRefsStayWithWhatTheyMayBeAbout(t *testing.T) {
+	far := strings.Repeat("b", 40)
+	s := start(t, Files{
+		"hub/models--far/refs/main": []byte(far), "hub/models--far/snapshots/" + commit + "/f": nil,
+		"hub/models--unlinked/refs/main": []byte(commit), "hub/models--unlinked/blobs/1": []byte("blob"),
+	}, map[string]string{"hub/models--far/snapshots/" + far: "/unmounted"})
+	Check(t, os.MkdirAll("hub/models--unlinked/snapshots/"+commit, 0o700))
+	if moved := Must(s.MoveHubCache(t.Context(), "hub", store.AddOptions{})); len(moved.Skipped) != 2 {
+		t.Errorf("%+v", moved)
+	}
+	wantLeft(t, "hub/models--far/refs/main", "hub/models--far/snapshots/"+far, "hub/models--unlinked/blobs/1", "hub/models--unlinked/refs/main")
+}

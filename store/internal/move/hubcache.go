@@ -158,7 +158,7 @@ func (c *cacheMover) moveRepository(ctx context.Context, dir string) error {
 	if err != nil {
 		return withCureForMark(err, dir)
 	}
-	return c.deleteNotes(ctx, dir, notes)
+	return c.deleteNotes(ctx, repository, notes)
 }
 
 // proveSpares returns the repository's own and the shared blobs that are copies of its files.

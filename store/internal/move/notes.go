@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"tensorfs/store/internal/hubcache"
 	"tensorfs/store/internal/original"
@@ -38,13 +39,19 @@ func notesOf(repository hubcache.Repository) ([]original.Name, error) {
 	return notes, nil
 }
 
-// deleteNotes deletes a repository's refs and the like, once it has no revision that they could be about.
-func (c *cacheMover) deleteNotes(ctx context.Context, dir string, earlier []original.Name) error {
-	repository, err := readRepository(dir)
-	if err != nil || len(repository.Revisions) > 0 {
+// deleteNotes deletes a repository's refs and the like, once it has nothing that they could be about.
+// was is the repository before its revisions went, and earlier the notes that it had then.
+func (c *cacheMover) deleteNotes(ctx context.Context, was hubcache.Repository, earlier []original.Name) error {
+	rest, err := hubcache.Read(was.Dir, nil)
+	if err != nil || len(rest.Repositories) == 0 {
 		return err
 	}
-	notes, err := notesOf(repository)
+	inSnapshots := func(skipped string) bool { return strings.HasPrefix(skipped, filepath.Join(was.Dir, "snapshots")) }
+	isUntouched := len(was.Revisions) == 0 && len(rest.Skipped)+len(rest.Spares) > 0
+	if len(rest.Repositories[0].Revisions) > 0 || slices.ContainsFunc(rest.Skipped, inSnapshots) || isUntouched {
+		return nil
+	}
+	notes, err := notesOf(rest.Repositories[0])
 	if err != nil {
 		return err
 	}
