@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import random
 import shutil
 from dataclasses import dataclass
@@ -87,7 +86,7 @@ def resolve(cache, name, revision, file):
             path = find()
         except LocalEntryNotFoundError:
             continue
-        if isinstance(path, str | Path) and os.path.isfile(path):
+        if isinstance(path, str | Path) and Path(path).is_file():
             found[name, revision, file, way] = Path(path).relative_to(cache), Path(path).read_bytes()
     return found
 
@@ -114,7 +113,9 @@ def share_blobs(cache, rng):
     for blob in sorted(cache.glob("models--*/blobs/*")):
         if (size := blob.stat().st_size) > 1000:
             xet_hash = hashlib.sha256(blob.read_bytes()).hexdigest()
-            assert publish_blob_to_shared_store(blob_path=str(blob), xet_hash=xet_hash, cache_dir=cache, expected_size=size)
+            assert publish_blob_to_shared_store(
+                blob_path=str(blob), xet_hash=xet_hash, cache_dir=cache, expected_size=size
+            )
 
 
 def write_refs(cache, rng):
@@ -146,6 +147,8 @@ def delete_a_small_blob(cache, rng):
 
 def copy_following_links(cache, rng):
     original = cache.rename(cache.with_name("original"))
+    # The lock of a deleted blob, without its dangling link, would look like an interrupted download.
+    shutil.rmtree(original / ".locks")
     shutil.copytree(original, cache, ignore=lambda at, names: [n for n in names if not Path(at, n).exists()])
     if rng.random() < 0.5:
         for blobs in cache.glob("models--*/blobs"):
@@ -210,9 +213,10 @@ def test_ctrl_c_leaves_the_whole_revision_current(tensorfs, upstream, tmp_path, 
         get(url, *arguments, **options)
 
     monkeypatch.setattr(file_download, "http_get", interrupt)
+    for file in FILES[: FILES.index(stop_at)]:
+        hub.hf_hub_download(name, file, cache_dir=cache, endpoint=upstream.url)
     with pytest.raises(KeyboardInterrupt):
-        for file in FILES:
-            hub.hf_hub_download(name, file, cache_dir=cache, endpoint=upstream.url)
+        hub.hf_hub_download(name, stop_at, cache_dir=cache, endpoint=upstream.url)
 
     tensorfs.run("add", cache)
     for file in FILES:

@@ -63,9 +63,20 @@ func wasInterrupted(repository string) bool {
 	for _, locks := range []string{dir, filepath.Join(filepath.Dir(repository), ".locks", filepath.Base(repository))} {
 		for f := range walk(locks) {
 			etag, isLock := strings.CutSuffix(filepath.Base(f.path), ".lock")
-			if isLock && f.err == nil && hashName.MatchString(etag) && !f.info.ModTime().Before(main.ModTime()) && leadsNowhere(filepath.Join(dir, etag)) {
+			isRecent := isLock && f.err == nil && hashName.MatchString(etag) && !f.info.ModTime().Before(main.ModTime())
+			if isRecent && leadsNowhere(filepath.Join(dir, etag)) && !wasFinished(repository, etag) {
 				return true
 			}
+		}
+	}
+	return false
+}
+
+// wasFinished reports whether a revision links to a blob, which must then have been deleted since.
+func wasFinished(repository, etag string) bool {
+	for f := range walk(filepath.Join(repository, "snapshots")) {
+		if text, _ := os.Readlink(f.path); filepath.Base(text) == etag {
+			return true
 		}
 	}
 	return false
