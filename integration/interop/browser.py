@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import pytest
-from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
+from playwright.sync_api import Browser, Dialog, Locator, Page, expect, sync_playwright
 
 from harness import REPOSITORY
 
@@ -39,12 +39,17 @@ def chromium() -> Iterator[Browser]:
 def visit(browser: Browser, origin: str, **options: Any) -> Iterator[Page]:
     """Yields a new tab. It must meet no script error, dialog or breach of policy, and ask only origin for anything."""
     faults: list[str] = []
+
+    def note_dialog(dialog: Dialog) -> None:
+        faults.append(dialog.message)
+        dialog.dismiss()
+
     options.setdefault("viewport", {"width": 1180, "height": 900})
     with browser.new_context(base_url=origin, **options) as context:
         context.set_default_timeout(PATIENCE_MS)
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(str(error)))
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss())[1])
+        page.on("dialog", note_dialog)
         page.on("console", lambda line: faults.append(line.text) if "Content Security Policy" in line.text else None)
         page.on("request", lambda request: None if request.url.startswith(origin) else faults.append(request.url))
         yield page
