@@ -17,7 +17,9 @@ func TestAWorkerHasALowerPriority(t *testing.T) {
 		var output strings.Builder
 		command := exec.Command("nice")
 		command.Stdout = &output
-		check(t, run(command))
+		ended := make(chan error)
+		go func() { ended <- run(command) }() // runMeekly keeps its goroutine's thread
+		check(t, <-ended)
 		return storetest.Must(strconv.Atoi(strings.TrimSpace(output.String())))
 	}
 	usual := niceness((*exec.Cmd).Run)
