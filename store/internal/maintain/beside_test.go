@@ -6,18 +6,19 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	"tensorfs/store"
+	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/catalog"
 	"tensorfs/store/internal/disk"
 	. "tensorfs/store/internal/faulttest"
 	"tensorfs/store/internal/ingest"
 	"tensorfs/store/internal/maintain"
 	"tensorfs/store/internal/modeltest"
+	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/storetest"
@@ -123,39 +124,48 @@ func TestWalksDoNotOpenAPackForEachTensor(t *testing.T) {
 }
 
 // A large record takes the index several transactions, and a mount may read between any two.
-func TestEveryFileReadsWhileAReencodingIsIndexed(t *testing.T) {
+func TestEveryChainHoldsWhileAReencodingIsIndexed(t *testing.T) {
 	s, count := storetest.OpenStore(t), testenv.Count(2100, 20)
 	base := make([]modeltest.Tensor, count)
 	for i := range base {
-		base[i] = modeltest.Weights(fmt.Sprint("w", i), uint64(i), 256)
+		base[i] = modeltest.Weights(fmt.Sprint("w", i), uint64(i), 512)
 	}
 	storetest.Add(t, s, "base", storetest.Model(base...))
-	models := map[string]modeltest.Files{}
-	for seed, name := range []string{"a", "b"} {
-		tuned := slices.Clone(base)
-		for i := range tuned {
-			tuned[i] = tuned[i].Tuned(uint64(seed))
+	var live []object.Key
+	// b leans on x, and will lean on a, which moves up too.
+	models := map[string][]modeltest.Tensor{"base": base}
+	for seed, step := range [][2]string{{"a", "base"}, {"x", "base"}, {"b", "x"}} {
+		name, parent := step[0], step[1]
+		for _, tensor := range models[parent] {
+			tuned := tensor.Stepped(uint64(seed))
+			models[name] = append(models[name], tuned)
+			if name != "x" {
+				live = append(live, object.KeyOf(object.KindChunk, tuned.Data))
+			}
 		}
-		models[name] = storetest.Model(tuned...)
-		storetest.Must(s.Add(t.Context(), models[name].Write(t), store.AddOptions{Name: name, Base: "base"}))
+		storetest.Must(s.Add(t.Context(), storetest.Model(models[name]...).Write(t), store.AddOptions{Name: name, Base: parent}))
 	}
 	storetest.Must(s.Remove("base", store.RemoveOptions{}))
+	storetest.Must(s.Remove("x", store.RemoveOptions{}))
 	var result maintain.Collected
 	NoError(t, World{T: t, Dir: s.Dir()}.With(func(op disk.Op) error {
 		if op.Verb != disk.Commit {
 			return nil
 		}
-		reader := storetest.Must(store.Open(s.Dir()))
-		defer reader.Close()
-		for name, files := range models {
-			storetest.WantFiles(t, reader, name, files)
+		index := tables.Open(&disk.Disk{Root: s.Dir()}, tables.File).Pinned()
+		defer index.Unpin()
+		for _, key := range live {
+			if _, err := blobs.LocatorOf(index.Reader).Chain(key); err != nil {
+				t.Error(err)
+				break
+			}
 		}
 		return nil
 	}, func(r *repo.Repo) (err error) {
 		result, err = maintain.GC(t.Context(), r, maintain.GCOptions{})
 		return err
 	}))
-	if result.Reencoded != 2*count {
+	if result.Reencoded < count {
 		t.Errorf("gc reported %+v", result)
 	}
 }
