@@ -28,8 +28,8 @@ type Remote interface {
 // from those of package remote. GCRemote needs one, and only in one does Push merge tables.
 type CollectableRemote interface {
 	Remote
-	// ListAfter calls visit, one call at a time, for each object whose name starts with prefix and comes after the name after.
-	ListAfter(ctx context.Context, prefix, after string, visit func(name string, size int64, modified time.Time)) error
+	// Scan calls visit, one call at a time, for each object whose name starts with prefix.
+	Scan(ctx context.Context, prefix string, visit func(name string, size int64, modified time.Time)) error
 	// Delete removes an object durably. It is no error if there is none.
 	Delete(ctx context.Context, name string) error
 }
@@ -45,6 +45,8 @@ type (
 	Superseded = replica.Superseded
 	// AttachOptions adjusts Attach: the CacheSize on disk, the catalogues to Push as they change, and a Log.
 	AttachOptions = replica.AttachOptions
+	// RemoteCatalogue counts a remote's Items under a Name such as @neuron, or @folder/PATH for an adopted folder.
+	RemoteCatalogue = upkeep.Catalogue
 	// RemoteGCOptions adjusts GCRemote: the Grace period, which is a day by default, DryRun and Progress.
 	RemoteGCOptions = upkeep.GCOptions
 	// RemoteCollected is the result of GCRemote: the bytes Freed, and those Waiting until Due.
@@ -84,14 +86,14 @@ func (s *Store) Attach(ctx context.Context, remote Remote, options AttachOptions
 // seconds. Without one, or while it is out of reach, it does nothing.
 func (s *Store) AskRemote() { s.upstream.Ask() }
 
-// RemoteModels returns a remote's models whose names start with prefix, in order.
+// ListRemote returns a remote's models whose names start with prefix, and all its catalogues, in order.
 // With an ErrDamaged, which means that some may be missing, it still returns the rest.
-func (s *Store) RemoteModels(ctx context.Context, remote Remote, prefix string) (models []Model, err error) {
-	histories, err := upkeep.List(ctx, s.repo.Until(ctx), remote, prefix)
-	for _, h := range histories {
+func (s *Store) ListRemote(ctx context.Context, remote Remote, prefix string) (models []Model, _ []RemoteCatalogue, err error) {
+	listing, err := upkeep.List(ctx, s.repo.Until(ctx), remote, prefix)
+	for _, h := range listing.Histories {
 		models = append(models, newModel(h))
 	}
-	return models, err
+	return models, listing.Catalogues, err
 }
 
 // RemoveRemote is Remove at a remote, which must have had UpgradeRemote. It
@@ -103,6 +105,12 @@ func (s *Store) RemoveRemote(ctx context.Context, remote Remote, ref string, opt
 // PruneRemote is to Prune what RemoveRemote is to Remove.
 func (s *Store) PruneRemote(ctx context.Context, remote Remote, prefix string, keep int, options RemoveOptions) ([]Version, error) {
 	return upkeep.Prune(ctx, s.repo.Until(ctx), remote, prefix, keep, options.DryRun)
+}
+
+// RemoveRemoteItems is RemoveRemote for the items of a catalogue, which ref names as ListRemote does.
+// "@folder" stands for all adopted folders.
+func (s *Store) RemoveRemoteItems(ctx context.Context, remote Remote, ref string, options RemoveOptions) ([]RemoteCatalogue, error) {
+	return upkeep.RemoveItems(ctx, s.repo.Until(ctx), remote, ref, options.DryRun)
 }
 
 // GCRemote frees what no name or catalogue item of a remote needs, beside any

@@ -46,7 +46,7 @@ func (a *app) ls() *cobra.Command {
 		order.sort(models)
 		return a.reportModels(models, prefix, "no models in "+s.Dir()+": `tensorfs add PATH` adds one")
 	})
-	at.addTo(command, "list the remote at `URL`, and not the store")
+	at.addTo(command, "list the remote at `URL`, and not the store; the PREFIX @ lists its catalogues")
 	return a.withJSON(command)
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -36,19 +37,60 @@ func (f *remoteFlag) use(ctx context.Context, body func(*remote.Bucket) error) e
 
 func (a *app) lsRemote(ctx context.Context, s *store.Store, bucket *remote.Bucket, prefix string, order *sortFlag[listedModel]) error {
 	limitMemory()
-	models, listErr := s.RemoteModels(ctx, bucket, prefix)
-	if listErr != nil && len(models) == 0 {
-		return listErr
+	models, catalogues, damage := s.ListRemote(ctx, bucket, prefix)
+	if damage != nil && !errors.Is(damage, store.ErrDamaged) {
+		return damage
+	}
+	if strings.HasPrefix(prefix, "@") {
+		return errors.Join(a.reportCatalogues(catalogues, prefix), damage)
 	}
 	rows := []listedModel{}
 	for _, model := range models {
 		rows = append(rows, listedOf(model))
 	}
 	order.sort(rows)
-	if err := a.reportModels(rows, prefix, "no models in "+bucket.String()+": `tensorfs push` adds some"); err != nil {
+	err := a.reportModels(rows, prefix, "no models in "+bucket.String()+": `tensorfs push` adds some")
+	if prefix == "" && len(catalogues) > 0 {
+		warn("`tensorfs ls --remote URL @` lists its catalogues and adopted folders")
+	}
+	return errors.Join(err, damage)
+}
+
+func (a *app) reportCatalogues(all []store.RemoteCatalogue, prefix string) error {
+	catalogues := []store.RemoteCatalogue{}
+	for _, c := range all {
+		if strings.HasPrefix(c.Name, prefix) {
+			catalogues = append(catalogues, c)
+		}
+	}
+	return a.report(catalogues, func() {
+		if len(catalogues) == 0 {
+			warn("no catalogue starts with " + prefix)
+			return
+		}
+		t := newTable("NAME", "ITEMS", "CHANGED")
+		for _, c := range catalogues {
+			t.row(c.Name, c.Items, when(c.Time))
+		}
+		t.flush()
+	})
+}
+
+const afterRemoteRemoval = "`tensorfs gc --remote URL` frees the space; `tensorfs push URL NAME` from a store that has it brings it back"
+
+func (a *app) rmRemoteItems(ctx context.Context, s *store.Store, bucket *remote.Bucket, ref string, options store.RemoveOptions) error {
+	removed, err := s.RemoveRemoteItems(ctx, bucket, ref, options)
+	if err != nil {
 		return err
 	}
-	return listErr
+	return a.report(removed, func() {
+		for _, c := range removed {
+			say("%s %s (%s)", removalVerb(options.DryRun), c.Name, count(c.Items, "item"))
+		}
+		if !options.DryRun {
+			warn(afterRemoteRemoval)
+		}
+	})
 }
 
 func (a *app) rmRemote(ctx context.Context, s *store.Store, bucket *remote.Bucket, ref string, keep int, options store.RemoveOptions) (err error) {
@@ -61,8 +103,7 @@ func (a *app) rmRemote(ctx context.Context, s *store.Store, bucket *remote.Bucke
 	if err != nil {
 		return err
 	}
-	const next = "`tensorfs gc --remote URL` frees the space; `tensorfs push URL NAME` from a store that has a version brings it back"
-	return a.report(append([]store.Version{}, removed...), func() { printRemoved(removed, options.DryRun, next) })
+	return a.report(append([]store.Version{}, removed...), func() { printRemoved(removed, options.DryRun, afterRemoteRemoval) })
 }
 
 func (a *app) gcRemote(ctx context.Context, bucket *remote.Bucket, grace time.Duration, dryRun bool) error {

@@ -24,13 +24,16 @@ Only gc frees the space. Until then, "tensorfs tag ID NAME" brings a version bac
 others by when they were last added to.
 
 With --remote, the store stays as it is. "tensorfs push URL" does not undo the
-removal, and "tensorfs push URL NAME" does.`,
+removal, and "tensorfs push URL NAME" does. There NAME may also be @neuron,
+@workload, @folder, or @folder/PATH for one adopted folder.`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(nameArg),
 	}
 	command.RunE = a.withStore(func(ctx context.Context, s *store.Store, args []string) (err error) {
 		var removed []store.Version
 		switch pruning := command.Flags().Changed("keep-last"); {
+		case at.isSet() && !pruning && strings.HasPrefix(args[0], "@"):
+			return at.use(ctx, func(bucket *remote.Bucket) error { return a.rmRemoteItems(ctx, s, bucket, args[0], options) })
 		case pruning != strings.HasSuffix(args[0], "/") || keep < 0:
 			return usagef("a PREFIX/ that ends in a slash goes with --keep-last N, where N is 0 or more")
 		case at.isSet():
@@ -52,11 +55,15 @@ removal, and "tensorfs push URL NAME" does.`,
 	return a.withJSON(command)
 }
 
-func printRemoved(removed []store.Version, dryRun bool, next string) {
-	verb := "removed"
+func removalVerb(dryRun bool) string {
 	if dryRun {
-		verb = "would remove"
+		return "would remove"
 	}
+	return "removed"
+}
+
+func printRemoved(removed []store.Version, dryRun bool, next string) {
+	verb := removalVerb(dryRun)
 	for _, version := range removed {
 		say("%s %s@%s", verb, version.Name, version.Snapshot)
 	}

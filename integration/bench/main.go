@@ -41,6 +41,7 @@ var sections = []section{
 	{"folder", measureFolder},
 	{"files", measureManyFiles},
 	{"remote", measureRemote},
+	{"growth", measureGrowth},
 	{"serve", measureServe},
 }
 

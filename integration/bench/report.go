@@ -32,8 +32,11 @@ func (b *bench) saved(section string) (r result, found bool) {
 
 // report prints every saved result and puts it in the manual. A section that has none stays as it is.
 func (b *bench) report(docs string) {
-	page := filepath.Join(docs, "performance.md")
 	for _, s := range sections {
+		page := filepath.Join(docs, "performance.md")
+		if s.name == "growth" {
+			page = filepath.Join(docs, "remotes.md")
+		}
 		r, found := b.saved(s.name)
 		if !found {
 			continue
@@ -55,7 +58,7 @@ func replaceBlock(page, name, block string) (string, error) {
 	before, rest, _ := strings.Cut(page, start)
 	_, after, found := strings.Cut(rest, end)
 	if !found {
-		return "", fmt.Errorf("performance.md has no place for the %s tables: add the lines %q and %q", name, start, end)
+		return "", fmt.Errorf("the manual has no place for the %s tables: add the lines %q and %q", name, start, end)
 	}
 	return before + start + "\n" + block + "\n" + end + after, nil
 }

@@ -10,7 +10,7 @@ from compare import assert_same_tree
 from harness import Tensorfs
 from minio import PREFIX, REGION, MinIO
 from seaweedfs import KEY, SECRET
-from test_remote import fail, mounted
+from test_remote import check_upkeep, fail, mounted
 
 pytestmark = pytest.mark.usefixtures("only_local_aws")
 
@@ -74,3 +74,7 @@ def test_mistakes_name_their_cure(server, url, machine, monkeypatch):
     assert "check the secret key" in fail(fs, "pull", url)
     monkeypatch.delenv("AWS_CA_BUNDLE")
     assert "AWS_CA_BUNDLE" in fail(fs, "pull", url)
+
+
+def test_upkeep(url, machine, source):
+    check_upkeep(url, machine, source)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import random
 import signal
 import socket
 import socketserver
@@ -82,6 +83,24 @@ def fail(fs, *arguments):
     done = subprocess.run([BINARY, "--store", fs.store, *arguments], capture_output=True, text=True, timeout=300)
     assert done.returncode == 1, done
     return done.stderr
+
+
+def check_upkeep(url, machine, source):
+    """Merges, removes and collects, which need a server's deletions and its objects' times."""
+    fs = machine("keeper")
+    for step in range(12):
+        (source / "noise").write_bytes(random.Random(step).randbytes(100_000))
+        fs.run("add", source, f"run/{step}")
+        fs.run("push", url)
+    fs.run("upgrade", "--remote", url)
+    fs.run("rm", "--remote", url, "run/", "--keep-last", "1")
+    assert fs.json("gc", "--remote", url)["deleted_packs"] == 0
+    assert fs.json("gc", "--remote", url, "--grace", "0")["freed_bytes"] > 11 * 100_000
+    assert fs.json("gc", "--remote", url)["waiting_bytes"] == 0
+    assert fs.json("verify", "--remote", url)["damage"] == []
+    assert [model["name"] for model in fs.json("ls", "--remote", url)] == ["run/11"]
+    with mounted(machine("lazy"), "--remote", url) as lazy:
+        assert_same_tree(lazy / "models/run/11", source)
 
 
 def remote_size(s3, prefix):
@@ -288,3 +307,7 @@ def test_a_compile_on_one_mount_is_a_hit_on_another(url, machine):
             assert time.monotonic() < deadline
             time.sleep(0.1)
         assert {path.name: path.read_bytes() for path in (b / entry).iterdir()} == files
+
+
+def test_upkeep(url, machine, source):
+    check_upkeep(url, machine, source)

@@ -25,7 +25,7 @@ func (d directory) fileOf(name string) (string, error) {
 }
 
 // list shows temporary files too. The store knows its own objects by their names.
-func (d directory) list(_ context.Context, prefix, after string, visit visitor) error {
+func (d directory) list(_ context.Context, prefix string, visit visitor) error {
 	top := path.Dir(prefix)
 	return fs.WalkDir(os.DirFS(string(d)), top, func(name string, entry fs.DirEntry, err error) error {
 		switch {
@@ -35,7 +35,7 @@ func (d directory) list(_ context.Context, prefix, after string, visit visitor) 
 			return err
 		case entry.IsDir() && (!strings.HasPrefix(name, prefix) || strings.HasSuffix(name, temporarySuffix)):
 			return fs.SkipDir
-		case entry.IsDir() || !strings.HasPrefix(name, prefix) || name <= after:
+		case entry.IsDir() || !strings.HasPrefix(name, prefix):
 			return nil
 		}
 		info, err := os.Stat(filepath.Join(string(d), name))

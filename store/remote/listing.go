@@ -15,14 +15,12 @@ import (
 const triesPerPage = 6
 
 // list asks only for prefixes that end in a slash, as directory buckets take no others.
-func (b *s3Bucket) list(ctx context.Context, prefix, after string, visit visitor) error {
+func (b *s3Bucket) list(ctx context.Context, prefix string, visit visitor) error {
 	wanted := b.prefix + prefix
 	dir := wanted[:strings.LastIndex(wanted, "/")+1]
 	input := &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: &dir, MaxKeys: aws.Int32(1000)}
 	if dir != wanted {
 		input.Delimiter = aws.String("/") // or all that is below dir would come
-	} else if after != "" && !b.isDirectoryBucket() { // their listings have no order
-		input.StartAfter = aws.String(b.prefix + after)
 	}
 	for tries := 1; ; tries = triesPerPage {
 		page, err := b.page(ctx, input, tries)
@@ -31,7 +29,7 @@ func (b *s3Bucket) list(ctx context.Context, prefix, after string, visit visitor
 		}
 		for _, object := range page.Contents {
 			name := strings.TrimPrefix(aws.ToString(object.Key), b.prefix)
-			if strings.HasPrefix(name, prefix) && name > after {
+			if strings.HasPrefix(name, prefix) {
 				visit(name, aws.ToInt64(object.Size), aws.ToTime(object.LastModified))
 			}
 		}
@@ -40,7 +38,7 @@ func (b *s3Bucket) list(ctx context.Context, prefix, after string, visit visitor
 			if !strings.HasPrefix(key, wanted) {
 				continue
 			}
-			if err := b.list(ctx, strings.TrimPrefix(key, b.prefix), after, visit); err != nil {
+			if err := b.list(ctx, strings.TrimPrefix(key, b.prefix), visit); err != nil {
 				return err
 			}
 		}

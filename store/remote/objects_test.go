@@ -51,21 +51,15 @@ func wantObjectsToWork(t *testing.T, at *remote.Bucket) {
 	want(t, "a cancelled write", at.Write(cancelled, "late", nil), context.Canceled)
 	want(t, "a cancelled delete", at.Delete(cancelled, "other"), context.Canceled)
 
-	want(t, "after a name", namesAfter(t, at, "packs/", "packs/2"), "packs/30 packs/4")
-	want(t, "after a name that is absent", namesAfter(t, at, "packs/", "packs/3"), "packs/30 packs/4")
-	want(t, "after an earlier prefix", namesAfter(t, at, "packs/3", "a"), "packs/30")
-	want(t, "after the last", namesAfter(t, at, "", "packs/4"), "")
-	want(t, "inside a folder", namesAfter(t, at, "for", "fort/a"), "fort/a/b")
-
 	for _, name := range []string{"packs/2", "packs/2", "absent", "packs", "fort/a/b"} {
 		check(t, at.Delete(ctx, name))
 	}
-	want(t, "objects at last", namesAfter(t, at, "", ""), "format other packs/1 packs/30 packs/4")
+	want(t, "objects at last", scanned(t, at, ""), "format other packs/1 packs/30 packs/4")
 }
 
-func namesAfter(t *testing.T, at *remote.Bucket, prefix, after string) string {
+func scanned(t *testing.T, at *remote.Bucket, prefix string) string {
 	var names []string
-	check(t, at.ListAfter(t.Context(), prefix, after, func(name string, _ int64, _ time.Time) { names = append(names, name) }))
+	check(t, at.Scan(t.Context(), prefix, func(name string, _ int64, _ time.Time) { names = append(names, name) }))
 	slices.Sort(names)
 	return strings.Join(names, " ")
 }
@@ -82,7 +76,7 @@ func TestListingsHaveTheServersTimes(t *testing.T) {
 	check(t, os.Chtimes(filepath.Join(dir, "x"), serverTime, serverTime))
 	for _, at := range []*remote.Bucket{inFiles, inS3} {
 		var listed time.Time
-		check(t, at.ListAfter(t.Context(), "", "", func(_ string, _ int64, modified time.Time) { listed = modified }))
+		check(t, at.Scan(t.Context(), "", func(_ string, _ int64, modified time.Time) { listed = modified }))
 		want(t, at.String(), listed.UTC(), serverTime)
 	}
 }

@@ -39,7 +39,7 @@ func TestDirectoryBucket(t *testing.T) {
 			return true
 		case r.Header.Get("X-Amz-S3session-Token") != "session":
 			return refuse(w, http.StatusForbidden, "AccessDenied")
-		case query.Has("list-type") && !strings.HasSuffix(query.Get("prefix"), "/"), query.Has("start-after"), r.Header.Get("Content-MD5") != "":
+		case query.Has("list-type") && !strings.HasSuffix(query.Get("prefix"), "/"), r.Header.Get("Content-MD5") != "":
 			return refuse(w, http.StatusBadRequest, "InvalidRequest")
 		}
 		return false
@@ -55,8 +55,8 @@ func TestListingsFetchOnlyWhatIsAskedFor(t *testing.T) {
 		s.objects[fmt.Sprint("p/packs/", i)] = nil
 	}
 	s.setRule(func(http.ResponseWriter, *http.Request) bool { requests++; return false })
-	want(t, "names", namesAfter(t, s.open(""), "format", ""), "")
-	want(t, "names", namesAfter(t, s.open(""), "packs/", "packs/7"), "packs/8 packs/9")
+	want(t, "names", scanned(t, s.open(""), "format"), "")
+	want(t, "names", scanned(t, s.open(""), "tables/"), "")
 	want(t, "requests", requests, 2)
 }
 

@@ -23,7 +23,7 @@ var _ store.CollectableRemote = (*Bucket)(nil)
 
 // backend is one kind of storage.
 type backend interface {
-	list(ctx context.Context, prefix, after string, visit visitor) error
+	list(ctx context.Context, prefix string, visit visitor) error
 	read(ctx context.Context, name string, p []byte, offset int64) error
 	write(ctx context.Context, name string, data []byte) error
 	remove(ctx context.Context, name string) error
@@ -65,16 +65,15 @@ func (b *Bucket) Close() error { return nil }
 // List implements store.Remote.
 func (b *Bucket) List(ctx context.Context, prefix string) (map[string]int64, error) {
 	sizes := map[string]int64{}
-	err := b.ListAfter(ctx, prefix, "", func(name string, size int64, _ time.Time) { sizes[name] = size })
+	err := b.Scan(ctx, prefix, func(name string, size int64, _ time.Time) { sizes[name] = size })
 	return sizes, err
 }
 
-// ListAfter calls visit for each object whose name starts with prefix and comes
-// after the name after in byte order. The calls come one at a time, in no
-// particular order. modified is when the object was last written, by the
-// server's clock, which may count only whole seconds.
-func (b *Bucket) ListAfter(ctx context.Context, prefix, after string, visit func(name string, size int64, modified time.Time)) error {
-	return b.backend.list(ctx, prefix, after, visit)
+// Scan calls visit for each object whose name starts with prefix. The calls come
+// one at a time, in no particular order. modified is when the object was last
+// written, by the server's clock, which may count only whole seconds.
+func (b *Bucket) Scan(ctx context.Context, prefix string, visit func(name string, size int64, modified time.Time)) error {
+	return b.backend.list(ctx, prefix, visit)
 }
 
 // ReadAt implements store.Remote.

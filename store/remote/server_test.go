@@ -137,7 +137,7 @@ func (s *server) list(w io.Writer, query url.Values) {
 		}
 	}
 	keys := slices.Sorted(maps.Keys(rows))
-	keys = slices.DeleteFunc(keys, func(key string) bool { return key <= max(query.Get("continuation-token"), query.Get("start-after")) })
+	keys = slices.DeleteFunc(keys, func(key string) bool { return key <= query.Get("continuation-token") })
 	fmt.Fprint(w, "<ListBucketResult>")
 	if len(keys) > 2 {
 		keys = keys[:2]

@@ -30,7 +30,7 @@ type Remote interface {
 // Collectable is a Remote from which objects can be deleted. Package store documents it.
 type Collectable interface {
 	Remote
-	ListAfter(ctx context.Context, prefix, after string, visit func(name string, size int64, modified time.Time)) error
+	Scan(ctx context.Context, prefix string, visit func(name string, size int64, modified time.Time)) error
 	Delete(ctx context.Context, name string) error
 }
 
@@ -162,20 +162,20 @@ type Stored struct {
 	Modified time.Time
 }
 
-// ListPacks returns all that lies among the packs, by name. The remote must be Collectable.
-func (c Client) ListPacks(ctx context.Context) (map[string]Stored, error) {
+// ListStored is ListAll with times. The remote must be Collectable.
+func (c Client) ListStored(ctx context.Context, prefix string) (map[string]Stored, error) {
 	listed := map[string]Stored{}
 	note := func(name string, size int64, modified time.Time) { listed[name] = Stored{size, modified} }
-	if err := retry(ctx, ShortRetry, func() error { return c.Remote.(Collectable).ListAfter(ctx, shipment.Packs, "", note) }); err != nil {
+	if err := retry(ctx, ShortRetry, func() error { return c.Remote.(Collectable).Scan(ctx, prefix, note) }); err != nil {
 		return nil, c.Failure(err)
 	}
 	return listed, nil
 }
 
-// CanDelete asks the remote to delete an object that never exists.
+// CanDelete asks the remote, once, to delete an object that never exists.
 func (c Client) CanDelete(ctx context.Context) bool {
-	_, isCollectable := c.Remote.(Collectable)
-	return isCollectable && c.Delete(ctx, []string{shipment.Bundles + "none"}) == nil
+	remote, isCollectable := c.Remote.(Collectable)
+	return isCollectable && remote.Delete(ctx, shipment.Bundles+"none") == nil
 }
 
 // Delete deletes objects in any order. The remote must be Collectable.

@@ -137,7 +137,8 @@ func (in *intake) applyTables() error {
 	return err
 }
 
-// finish applies records last, so that no name shows before its objects, and a poll goes on seeing news until then.
+// finish applies tables, then records, then bundles. So no name shows before its
+// objects, and a poll goes on seeing news until all is applied.
 func (in *intake) finish(s *Survey) error {
 	if err := in.applyTables(); err != nil {
 		return err
@@ -146,14 +147,14 @@ func (in *intake) finish(s *Survey) error {
 		return err
 	}
 	writer := in.index().Writer()
-	if err := in.noteBundles(writer, s); err != nil {
-		return err
-	}
 	slices.SortFunc(in.records, func(a, b pendingRecord) int { return cmp.Or(cmp.Compare(a.Time, b.Time), cmp.Compare(a.name, b.name)) })
 	for _, record := range in.records {
 		if err := writer.ApplyShipment(record.name, record.size, record.Record); err != nil {
 			return err
 		}
+	}
+	if err := in.noteBundles(writer, s); err != nil {
+		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(in.flaws)) {
 		s.Flaws = append(s.Flaws, Flaw{name, in.flaws[name].Error()})
@@ -205,7 +206,7 @@ func decodeRecord(name string, data []byte) (*shipment.Record, error) {
 			return nil, err
 		}
 	}
-	for _, item := range record.Items {
+	for _, item := range slices.Concat(record.Items, record.Removed) {
 		if err := tables.CheckItemKey(item.Kind, item.Key); err != nil {
 			return nil, err
 		}

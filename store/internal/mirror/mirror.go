@@ -10,6 +10,7 @@ import (
 
 	"tensorfs/store/internal/disk"
 	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/tables"
 )
@@ -40,7 +41,10 @@ type Mirror struct {
 	shunned  sync.Map
 	failures atomic.Int64
 
-	syncing sync.Mutex
+	// syncing has an element while a sync runs. That guards the rest.
+	syncing chan struct{}
+	// sought has the packs for whose objects a sync has looked elsewhere.
+	sought map[pack.Name]bool
 	// When the last sync began, the last that listed every record, and when the last failed.
 	synced, listedAll, failedAt time.Time
 	failure                     error
@@ -54,7 +58,7 @@ type position struct {
 }
 
 func newMirror(remote Remote) *Mirror {
-	m := &Mirror{Client: Client{remote}}
+	m := &Mirror{Client: Client{remote}, syncing: make(chan struct{}, 1), sought: map[pack.Name]bool{}}
 	m.Tables = tables.Following(func() (*tables.Index, error) { return m.index(), nil })
 	return m
 }

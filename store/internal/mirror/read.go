@@ -54,7 +54,7 @@ func (m *Mirror) AroundDamage(ctx context.Context, read func() error) error {
 		}
 		tried = append(tried, bad.Name)
 		m.shunned.Store(bad.Name, rank(m.failures.Add(1)))
-		_ = m.Poll(ctx) // the copies that are known may do
+		_ = m.seekReplacement(ctx, bad.Name) // the copies that are known may do
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/shipment"
 	"tensorfs/store/internal/tables"
 )
@@ -22,19 +23,40 @@ var errStale = errors.New("the remote has lost objects")
 
 // Sync brings the index up to date, and returns what it has found.
 func (m *Mirror) Sync(ctx context.Context) (*Survey, error) {
-	m.syncing.Lock()
-	defer m.syncing.Unlock()
+	defer m.takeTurn()()
 	start := time.Now()
 	s, err := m.catchUp(ctx)
 	return s, m.noteSync(start, err)
+}
+
+func (m *Mirror) takeTurn() (end func()) {
+	m.syncing <- struct{}{}
+	return func() { <-m.syncing }
+}
+
+// seekReplacement is Sync the first time that a pack fails, since its objects
+// may have moved without a record that a poll would see. After that it is Poll.
+func (m *Mirror) seekReplacement(ctx context.Context, failed pack.Name) error {
+	asked := time.Now()
+	defer m.takeTurn()()
+	if m.sought[failed] {
+		return m.poll(ctx, asked)
+	}
+	start := time.Now()
+	_, err := m.catchUp(ctx)
+	m.sought[failed] = err == nil
+	return m.noteSync(start, err)
 }
 
 // Poll is Sync if the latest records have news, and otherwise costs one listing.
 // Callers that wait together share a poll.
 func (m *Mirror) Poll(ctx context.Context) error {
 	asked := time.Now()
-	m.syncing.Lock()
-	defer m.syncing.Unlock()
+	defer m.takeTurn()()
+	return m.poll(ctx, asked)
+}
+
+func (m *Mirror) poll(ctx context.Context, asked time.Time) error {
 	if m.synced.After(asked) {
 		return nil
 	}

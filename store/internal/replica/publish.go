@@ -16,7 +16,7 @@ import (
 func (p *pusher) isNamed(name string) bool { return slices.Contains(p.options.Names, name) }
 
 // leaveOutUnwanted drops what no record will refer to, as gc would only delete it again.
-// Unless thorough, it also drops the items that the remote has.
+// Unless thorough, it also drops the items that the remote has, and brings none back.
 func (p *pusher) leaveOutUnwanted(thorough bool) error {
 	for i, ours := range p.chosen.models {
 		if p.isNamed(ours.Name) {
@@ -34,12 +34,29 @@ func (p *pusher) leaveOutUnwanted(thorough bool) error {
 		if err != nil {
 			return err
 		}
+		earliest, err := p.Tables.EarliestItem(item.Kind, item.Key)
+		if err != nil {
+			return err
+		}
+		if held.Kind == "" && item.Time.Unix() < earliest {
+			if !thorough || !p.isNamed(item.Catalogue()) {
+				p.noteRemoved(item.Catalogue())
+				continue
+			}
+			item.Time = time.Unix(earliest, 0)
+		}
 		if tables.Supersedes(item, held) || thorough && slices.Equal(item.Layouts, held.Layouts) {
 			items = append(items, item)
 		}
 	}
 	p.chosen.items = items
 	return nil
+}
+
+func (p *pusher) noteRemoved(catalogue string) {
+	if !slices.Contains(p.result.Removed, catalogue) {
+		p.result.Removed = append(p.result.Removed, catalogue)
+	}
 }
 
 // wantedVersions leaves out those that the remote has removed, or has cut in another way.
@@ -82,8 +99,8 @@ func (p *pusher) publish(ctx context.Context) error {
 		return nil
 	}
 	for now, isLast := time.Now().UnixNano(), false; !isLast; now++ {
-		record := &shipment.Record{Time: now, Names: names[:min(len(names), changesPerRecord)]}
-		record.Items = items[:min(len(items), changesPerRecord-len(record.Names))]
+		record := &shipment.Record{Time: now, Names: names[:min(len(names), shipment.MaxChanges)]}
+		record.Items = items[:min(len(items), shipment.MaxChanges-len(record.Names))]
 		names, items = names[len(record.Names):], items[len(record.Items):]
 		if isLast = len(names)+len(items) == 0; isLast {
 			if record.Claimed, err = p.unclaimedPacks(); err != nil {

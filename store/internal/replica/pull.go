@@ -83,7 +83,7 @@ func (p *puller) pullChosen(ctx context.Context, chosen selection) error {
 			return err
 		}
 	}
-	for items := range slices.Chunk(chosen.items, changesPerRecord) {
+	for items := range slices.Chunk(chosen.items, shipment.MaxChanges) {
 		err := p.pullItems(ctx, items)
 		if errors.Is(err, blobs.ErrDamaged) {
 			err = p.pullItemsSingly(ctx, items)

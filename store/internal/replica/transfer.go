@@ -18,9 +18,6 @@ import (
 	"tensorfs/store/internal/tables"
 )
 
-// changesPerRecord bounds a record, which a mirror applies in one transaction.
-const changesPerRecord = 500
-
 // link is a store and its mirror of a remote.
 type link struct {
 	*mirror.Mirror
@@ -52,7 +49,7 @@ type Transferred struct {
 	Changed []Superseded `json:"changed"`
 	// Behind lists the names of which, after a Push, the remote has a newer version.
 	Behind []Superseded `json:"behind"`
-	// Removed lists, as NAME@ID, the versions that a Push has left out because they were removed from the remote.
+	// Removed lists what a Push has left out because it was removed from the remote: NAME@ID, or @KIND for any items.
 	Removed []string `json:"removed,omitempty"`
 	// Problems say what is damaged or could not move. The rest did.
 	Problems []string `json:"problems"`

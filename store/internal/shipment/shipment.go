@@ -40,6 +40,8 @@ const (
 	FormatOfUpkeep = 2
 
 	formatPrefix = "tensorfs remote "
+	// MaxChanges bounds the names and items of a record, which a mirror applies in one transaction.
+	MaxChanges = 500
 	// MaxObject is the largest table, record or bundle that is read.
 	MaxObject = 256 << 20
 )
@@ -66,6 +68,8 @@ type Record struct {
 	Time  int64          `json:"time"`
 	Names []Name         `json:"names,omitempty"`
 	Items []journal.Item `json:"items,omitempty"`
+	// Removed are catalogue items, without their contents. Each takes away all that was set up to its Time.
+	Removed []journal.Item `json:"removed,omitempty"`
 	// Claimed are packs that finished work needs, so that gc need not wait to see what becomes of them.
 	Claimed []pack.Name `json:"claimed,omitempty"`
 	// Withdrawn are packs that no push may count on again, as they are damaged or gc will delete them.
@@ -127,6 +131,19 @@ func PackOf(table string) (name pack.Name, isTable bool) {
 	return name, err == nil && TableOf(name) == table
 }
 
+// PackAt reverses pack.Name.Path.
+func PackAt(path string) (name pack.Name, isPack bool) {
+	err := name.UnmarshalText([]byte(strings.TrimPrefix(path, Packs)))
+	return name, err == nil && name.Path() == path
+}
+
+// IsUnfinished reports whether name is that of an object which is being written to a directory: OBJECT.DIGITS.tmp.
+func IsUnfinished(name string) bool {
+	final, _, _ := strings.Cut(name, ".")
+	_, isPack := PackAt(final)
+	return strings.HasSuffix(name, ".tmp") && (isPack || IsTable(final) || IsRecord(final) || IsBundle(final))
+}
+
 // IsTable tells a table's name from any other.
 func IsTable(name string) bool {
 	_, isTable := PackOf(name)
@@ -153,7 +170,7 @@ func Decode(name string, data []byte) (*Record, error) {
 			}
 		}
 	}
-	for _, item := range record.Items {
+	for _, item := range slices.Concat(record.Items, record.Removed) {
 		if !isTime(item.Time) {
 			return nil, fmt.Errorf("the item %.200q is malformed", item.Key)
 		}

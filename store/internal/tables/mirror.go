@@ -26,6 +26,8 @@ var (
 	withdrawnTable = index.Bucket{Name: "withdrawn", Mirrored: true}
 	// turnTable maps a version that has ever been removed to its latest turn.
 	turnTable = index.Bucket{Name: "turns", Mirrored: true}
+	// earliestTable maps an item that has ever been removed to the earliest time at which one counts again.
+	earliestTable = index.Bucket{Name: "earliest", Mirrored: true}
 )
 
 // Seen returns each table and record under prefix that a mirror has applied,

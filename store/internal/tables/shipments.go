@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"tensorfs/index"
@@ -15,7 +16,8 @@ import (
 // ApplyShipment queues a remote's record, which has the given name and size there.
 // In whatever order mirrors apply records, and however often, they come to hold the same trees.
 func (w *Writer) ApplyShipment(name string, size int64, shipped *shipment.Record) error {
-	rows := 1 + rowsPerName*len(shipped.Names) + rowsPerItem*len(shipped.Items) + len(shipped.Claimed) + len(shipped.Withdrawn)
+	rows := 1 + rowsPerName*len(shipped.Names) + rowsPerItem*(len(shipped.Items)+len(shipped.Removed))
+	rows += len(shipped.Claimed) + len(shipped.Withdrawn)
 	return w.queue(rows, func(tx *index.Tx) error {
 		if err := markPacks(tx, shipped); err != nil {
 			return err
@@ -60,18 +62,46 @@ func applyShipment(tx *index.Tx, shipped *shipment.Record) error {
 		}
 	}
 	for i, item := range shipped.Items {
-		old, err := readItem(tx, itemKey(item.Kind, item.Key))
-		if err != nil {
+		if err := mergeItem(tx, item, record, i); err != nil {
 			return err
 		}
-		if !isLater(Item{Value: item.Value, Layouts: item.Layouts, Time: time.Unix(item.Time, 0)}, old) {
-			continue
-		}
-		if err := setItem(tx, item, record, i); err != nil {
+	}
+	for _, item := range shipped.Removed {
+		if err := mergeRemoval(tx, item, record); err != nil {
 			return err
 		}
 	}
 	return putJSON(tx, metaTable, stateKey, state)
+}
+
+// EarliestItem returns the Unix time before which a remote has removed all that was set under a key, or 0.
+func (r Reader) EarliestItem(kind, key string) (int64, error) {
+	return lookUp(r, func(tx *index.Tx) (int64, error) { return getJSON[int64](tx, earliestTable, itemKey(kind, key)) })
+}
+
+func mergeItem(tx *index.Tx, item journal.Item, record *journal.Record, position int) error {
+	key := itemKey(item.Kind, item.Key)
+	earliest, err := getJSON[int64](tx, earliestTable, key)
+	if err != nil || item.Time < earliest {
+		return err
+	}
+	old, err := readItem(tx, key)
+	if err != nil || !isLater(Item{Value: item.Value, Layouts: item.Layouts, Time: time.Unix(item.Time, 0)}, old) {
+		return err
+	}
+	return setItem(tx, item, record, position)
+}
+
+func mergeRemoval(tx *index.Tx, item journal.Item, record *journal.Record) error {
+	key := itemKey(item.Kind, item.Key)
+	if err := raiseTo(tx, earliestTable, key, item.Time+1); err != nil {
+		return err
+	}
+	old, err := readItem(tx, key)
+	if err != nil || old.Kind == "" || old.Time.Unix() > item.Time {
+		return err
+	}
+	return removeItem(tx, item, record.Number)
 }
 
 func turnKey(name string, v journal.Version) []byte {
@@ -169,4 +199,10 @@ func (h History) Find(like journal.Version) (journal.Version, bool) {
 		return h.Versions[i], true
 	}
 	return journal.Version{}, false
+}
+
+// Catalogue returns what users call the catalogue of an item: an @ and the first word of its kind.
+func (i Item) Catalogue() string {
+	word, _, _ := strings.Cut(strings.ReplaceAll(i.Kind, "/", "-"), "-")
+	return itemMark + word
 }

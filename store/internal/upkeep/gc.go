@@ -76,6 +76,9 @@ func (c *collector) run(ctx context.Context) error {
 	if err := c.withdraw(ctx, p); err != nil {
 		return err
 	}
+	if err := c.deleteLitter(ctx); err != nil {
+		return err
+	}
 	expired := c.expired(p.stock)
 	if c.options.DryRun {
 		c.count(p.stock, expired)
@@ -92,7 +95,7 @@ func (c *collector) run(ctx context.Context) error {
 		return err
 	}
 	maps.DeleteFunc(expired, func(name pack.Name, _ bool) bool { return needed[name] })
-	paths, tables := c.oldLitter(p.stock), []string{}
+	var paths, tables []string
 	for name := range expired {
 		paths, tables = append(paths, name.Path()), append(tables, shipment.TableOf(name))
 	}
@@ -100,6 +103,9 @@ func (c *collector) run(ctx context.Context) error {
 		return err
 	}
 	c.count(p.stock, expired)
+	if len(tables) == 0 && len(found.Unmerged()) <= 1 { // a merge leaves one record
+		return nil
+	}
 	return c.Merge(ctx, found, tables)
 }
 
@@ -124,7 +130,7 @@ func (c *collector) lookOnce(ctx context.Context) (*plan, *mirror.Survey, error)
 	if err := checkRecords(c.Mirror, found); err != nil {
 		return nil, nil, err
 	}
-	holders, err := holdersIn(c.Tables)
+	holders, err := allHolders(c.Tables)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -142,7 +148,7 @@ func (c *collector) lookOnce(ctx context.Context) (*plan, *mirror.Survey, error)
 	maps.Copy(c.outlines.broken, p.lost)
 	for _, h := range holders {
 		if err := c.outlines.damageOf(h); err != nil {
-			return nil, nil, c.Failure(fmt.Errorf("%s is not whole: %w", h.name, err))
+			return nil, nil, c.Failure(fmt.Errorf("%s is not whole: %w", h, err))
 		}
 	}
 	return p, found, nil
@@ -199,19 +205,28 @@ func (c *collector) expired(s *stock) map[pack.Name]bool {
 	return names
 }
 
-func (c *collector) oldLitter(s *stock) (paths []string) {
-	for path, stored := range s.litter {
-		if stored.Modified.Before(c.cutoff()) {
-			paths = append(paths, path)
+// deleteLitter deletes what killed writers have left in a directory.
+func (c *collector) deleteLitter(ctx context.Context) error {
+	var paths []string
+	for _, prefix := range []string{shipment.Packs, shipment.Tables, shipment.Records, shipment.Bundles} {
+		listed, err := c.ListStored(ctx, prefix)
+		if err != nil {
+			return err
+		}
+		for path, stored := range listed {
+			if shipment.IsUnfinished(path) && stored.Modified.Before(c.cutoff()) {
+				paths = append(paths, path)
+				c.result.Freed += stored.Size
+			}
 		}
 	}
-	return paths
+	if c.options.DryRun {
+		return nil
+	}
+	return c.Delete(ctx, paths)
 }
 
 func (c *collector) count(s *stock, deleted map[pack.Name]bool) {
-	for _, path := range c.oldLitter(s) {
-		c.result.Freed += s.litter[path].Size
-	}
 	for name, stocked := range s.packs {
 		if deleted[name] {
 			c.result.Deleted++

@@ -19,9 +19,6 @@ import (
 	"tensorfs/store/internal/tree"
 )
 
-// namesPerRecord bounds a record, which a mirror applies in one transaction.
-const namesPerRecord = 500
-
 // syncExisting is Sync of a remote that must exist.
 func syncExisting(ctx context.Context, m *mirror.Mirror) (*mirror.Survey, error) {
 	found, err := m.Sync(ctx)
@@ -58,20 +55,31 @@ func openSynced(ctx context.Context, r *repo.Repo, remote mirror.Remote) (m *mir
 	return m, found, err
 }
 
-// List returns the histories of a remote's names that start with prefix. If a
+// Listing is what a remote holds.
+type Listing struct {
+	Histories  []tables.History
+	Catalogues []Catalogue
+}
+
+// List returns a remote's names that start with prefix, and all its catalogues. If a
 // record is damaged it returns those that it can find, and an ErrDamaged.
-func List(ctx context.Context, r *repo.Repo, remote mirror.Remote, prefix string) (histories []tables.History, err error) {
+func List(ctx context.Context, r *repo.Repo, remote mirror.Remote, prefix string) (listing Listing, err error) {
 	m, found, err := openSynced(ctx, r, remote)
 	if err != nil {
-		return nil, err
+		return Listing{}, err
 	}
 	for h, err := range m.Tables.Histories(prefix) {
 		if err != nil {
-			return nil, err
+			return Listing{}, err
 		}
-		histories = append(histories, h)
+		listing.Histories = append(listing.Histories, h)
 	}
-	return histories, checkRecords(m, found)
+	items, err := allItems(m.Tables)
+	if err != nil {
+		return Listing{}, err
+	}
+	listing.Catalogues = cataloguesOf(items)
+	return listing, checkRecords(m, found)
 }
 
 // damage is an ErrDamaged in the words of a remote.
@@ -122,15 +130,20 @@ func catalogOf(m *mirror.Mirror) catalog.Catalog {
 	return catalog.Catalog{Names: catalog.NamesIn(m.Tables, m.State), Source: tree.NewShelf(m.Tables, nil, tree.Pace{})}
 }
 
-// chooser returns versions grouped by name.
-type chooser func(*mirror.Mirror) ([]catalog.Version, error)
-
-func remove(ctx context.Context, r *repo.Repo, remote mirror.Remote, ref string, dryRun bool, choose chooser) ([]catalog.Version, error) {
+func openToRemove(ctx context.Context, r *repo.Repo, remote mirror.Remote) (*mirror.Mirror, error) {
 	m, found, err := openSynced(ctx, r, remote)
 	if err != nil {
 		return nil, err
 	}
-	if err := needFormat(m, found, "rm"); err != nil {
+	return m, needFormat(m, found, "rm")
+}
+
+// chooser returns versions grouped by name.
+type chooser func(*mirror.Mirror) ([]catalog.Version, error)
+
+func remove(ctx context.Context, r *repo.Repo, remote mirror.Remote, ref string, dryRun bool, choose chooser) ([]catalog.Version, error) {
+	m, err := openToRemove(ctx, r, remote)
+	if err != nil {
 		return nil, err
 	}
 	versions, err := choose(m)
@@ -141,7 +154,7 @@ func remove(ctx context.Context, r *repo.Repo, remote mirror.Remote, ref string,
 	if err != nil {
 		return nil, err
 	}
-	for some := range slices.Chunk(names, namesPerRecord) {
+	for some := range slices.Chunk(names, shipment.MaxChanges) {
 		if _, _, err := m.Publish(ctx, &shipment.Record{Names: some}); err != nil {
 			return nil, err
 		}

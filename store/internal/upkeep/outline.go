@@ -1,50 +1,15 @@
 package upkeep
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"sync"
 
 	"tensorfs/store/internal/blobs"
-	"tensorfs/store/internal/catalog"
 	"tensorfs/store/internal/mirror"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
-	"tensorfs/store/internal/tables"
 )
-
-// holder is a version or a catalogue item, which keeps a tree alive.
-type holder struct {
-	name string
-	// Version has only a Layout and a Time for an item.
-	catalog.Version
-}
-
-func holderOf(version catalog.Version) holder { return holder{version.Ref(), version} }
-
-// holdersIn returns all holders, the newest first.
-func holdersIn(index tables.Reader) (holders []holder, err error) {
-	for h, err := range index.Histories("") {
-		if err != nil {
-			return nil, err
-		}
-		for _, version := range catalog.Versions(h) {
-			holders = append(holders, holderOf(version))
-		}
-	}
-	for item, err := range index.ItemsOfKinds("") {
-		if err != nil {
-			return nil, err
-		}
-		for _, layout := range item.Layouts {
-			holders = append(holders, holder{item.Kind + " " + item.Key, catalog.Version{Layout: layout, Time: item.Time}})
-		}
-	}
-	slices.SortStableFunc(holders, func(a, b holder) int { return cmp.Or(b.Time.Compare(a.Time), cmp.Compare(b.name, a.name)) })
-	return holders, nil
-}
 
 // outlines has what the layouts and spans of a remote refer to.
 type outlines struct {
@@ -52,19 +17,26 @@ type outlines struct {
 
 	noting   sync.Mutex
 	children map[object.Key][]object.Key
+	// totals has the files and bytes of each layout.
+	totals map[object.ID]total
 	// broken has the damage of each object of which no copy can be read.
 	broken map[object.Key]error
 }
 
+type total struct {
+	files int
+	bytes int64
+}
+
 func newOutlines(m *mirror.Mirror) *outlines {
-	return &outlines{mirror: m, children: map[object.Key][]object.Key{}, broken: map[object.Key]error{}}
+	return &outlines{mirror: m, children: map[object.Key][]object.Key{}, totals: map[object.ID]total{}, broken: map[object.Key]error{}}
 }
 
 // load reads the layouts and spans of holders, unless it has done so before.
 func (o *outlines) load(ctx context.Context, holders []holder) error {
 	layouts, spans := map[object.Key]bool{}, map[object.Key]bool{}
 	for _, h := range holders {
-		layouts[object.LayoutKey(h.Layout)] = true
+		layouts[object.LayoutKey(h.layout)] = true
 	}
 	if err := o.read(ctx, layouts); err != nil {
 		return err
@@ -106,39 +78,45 @@ func (o *outlines) read(ctx context.Context, keys map[object.Key]bool) error {
 
 // note takes the outcome of reading an object. It returns any error that is no damage.
 func (o *outlines) note(key object.Key, raw []byte, err error) error {
-	var children []object.Key
-	if err == nil {
-		children, err = childrenOf(key, raw)
-	}
 	o.noting.Lock()
 	defer o.noting.Unlock()
+	if err == nil {
+		err = o.parse(key, raw)
+	}
 	if errors.Is(err, blobs.ErrDamaged) {
 		o.broken[key] = err
 		return nil
 	}
-	o.children[key] = children
 	return err
 }
 
-func childrenOf(key object.Key, raw []byte) (children []object.Key, err error) {
+func (o *outlines) parse(key object.Key, raw []byte) error {
 	load := blobs.Loader(func(object.Key) ([]byte, error) { return raw, nil })
+	var children []object.Key
 	if key.Kind == object.KindSpan {
 		span, err := load.Span(key.ID)
+		if err != nil {
+			return err
+		}
 		for _, chunk := range span {
 			children = append(children, object.ChunkKey(chunk.ID))
 		}
-		return children, err
+		o.children[key] = children
+		return nil
 	}
 	layout, err := load.Layout(key.ID)
 	if err != nil {
-		return nil, err
+		return err
 	}
+	sum := total{files: len(layout.Files)}
 	for _, file := range layout.Files {
 		for _, span := range file.Spans {
 			children = append(children, object.SpanKey(span.ID))
+			sum.bytes += span.Size
 		}
 	}
-	return append(children, object.SnapshotKey(layout.Snapshot)), nil
+	o.children[key], o.totals[key.ID] = append(children, object.SnapshotKey(layout.Snapshot)), sum
+	return nil
 }
 
 // objectsOf returns each object of the holders' trees once, in the holders' order.
@@ -156,7 +134,7 @@ func (o *outlines) objectsOf(holders ...holder) (keys []object.Key) {
 		}
 	}
 	for _, h := range holders {
-		visit(object.LayoutKey(h.Layout))
+		visit(object.LayoutKey(h.layout))
 	}
 	return keys
 }

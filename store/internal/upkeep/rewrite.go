@@ -2,8 +2,10 @@ package upkeep
 
 import (
 	"context"
+	"errors"
 	"sync"
 
+	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/buffer"
 	"tensorfs/store/internal/mirror"
 	"tensorfs/store/internal/object"
@@ -46,10 +48,7 @@ func rewrite(ctx context.Context, m *mirror.Mirror, entries []pack.Entry, newBas
 
 func (r *rewriter) copyAll(ctx context.Context, entries []pack.Entry) error {
 	if err := r.mirror.ReadEntries(ctx, entries, func(entry pack.Entry, encoded []byte, damage error) error {
-		if damage != nil {
-			return damage
-		}
-		return r.copy(ctx, entry, encoded)
+		return r.copy(ctx, entry, encoded, damage)
 	}); err != nil {
 		return err
 	}
@@ -57,16 +56,24 @@ func (r *rewriter) copyAll(ctx context.Context, entries []pack.Entry) error {
 	return nil
 }
 
-// copy checks even what it copies as it is, since the old pack will go.
-func (r *rewriter) copy(ctx context.Context, entry pack.Entry, encoded []byte) error {
+// copy checks even what it copies as it is, since the old pack will go. In place of a damaged copy it takes any other.
+func (r *rewriter) copy(ctx context.Context, entry pack.Entry, encoded []byte, err error) error {
 	space := buffer.Borrow(0)
 	defer buffer.Return(space)
-	raw, err := r.mirror.Decode(ctx, *space, entry, encoded)
+	var raw []byte
+	if err == nil {
+		raw, err = r.mirror.Decode(ctx, *space, entry, encoded)
+	}
+	baseID, changes := r.newBases[entry.Key]
+	if errors.Is(err, blobs.ErrDamaged) {
+		raw, err = r.mirror.Load(ctx, *space, entry.Key)
+		changes = true
+	}
 	if err != nil {
 		return err
 	}
 	header := entry.Header
-	if baseID, changes := r.newBases[entry.Key]; changes {
+	if changes {
 		if header, encoded, err = r.recode(ctx, entry.Key, raw, baseID); err != nil {
 			return err
 		}

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"tensorfs/store/internal/mirror"
@@ -19,8 +18,6 @@ import (
 type stock struct {
 	index tables.Reader
 	packs map[pack.Name]*stockedPack
-	// litter is what killed writers have left among the packs of a directory.
-	litter map[string]mirror.Stored
 
 	// live has the objects of the newest trees first.
 	live []object.Key
@@ -40,17 +37,14 @@ func (p *stockedPack) isWhole() bool { return p.Size > 0 && p.stored.Size >= p.S
 
 // takeStock lists packs after the sync, since a push writes a pack before its table.
 func takeStock(ctx context.Context, m *mirror.Mirror, live []object.Key) (*stock, error) {
-	s := &stock{index: m.Tables, packs: map[pack.Name]*stockedPack{}, litter: map[string]mirror.Stored{}, live: live}
-	listed, err := m.ListPacks(ctx)
+	s := &stock{index: m.Tables, packs: map[pack.Name]*stockedPack{}, live: live}
+	listed, err := m.ListStored(ctx, shipment.Packs)
 	if err != nil {
 		return nil, err
 	}
 	for path, stored := range listed {
-		var name pack.Name
-		if name.UnmarshalText([]byte(strings.TrimPrefix(path, shipment.Packs))) == nil && name.Path() == path {
+		if name, isPack := shipment.PackAt(path); isPack {
 			s.packs[name] = &stockedPack{stored: stored}
-		} else if isTemporary(path) {
-			s.litter[path] = stored
 		}
 	}
 	if err := s.findCopies(); err != nil {
@@ -65,12 +59,6 @@ func takeStock(ctx context.Context, m *mirror.Mirror, live []object.Key) (*stock
 		s.copies[key] = s.rank(copies)
 	}
 	return s, nil
-}
-
-// isTemporary reports whether path is packs/NAME.SOMETHING.tmp.
-func isTemporary(path string) bool {
-	digits, _, _ := strings.Cut(strings.TrimPrefix(path, shipment.Packs), ".")
-	return new(pack.Name).UnmarshalText([]byte(digits)) == nil && strings.HasSuffix(path, ".tmp")
 }
 
 func (s *stock) findCopies() error {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"tensorfs/store/internal/blobs"
@@ -70,12 +71,12 @@ func (v *verifier) run(ctx context.Context, options maintain.VerifyOptions) erro
 	counted := map[object.ID]bool{}
 	for _, h := range holders {
 		if err := v.outlines.damageOf(h); err != nil {
-			v.result.Damage = append(v.result.Damage, maintain.Damage{Model: h.name, Cause: err.Error(), Cure: cure})
+			v.result.Damage = append(v.result.Damage, maintain.Damage{Model: h.model, File: h.file, Cause: err.Error(), Cure: cure})
 		}
-		if !counted[h.Layout] && h.Files > 0 {
-			counted[h.Layout] = true
-			v.result.Files += h.Files
-			v.result.Bytes += h.Size
+		if !counted[h.layout] {
+			counted[h.layout] = true
+			v.result.Files += v.outlines.totals[h.layout].files
+			v.result.Bytes += v.outlines.totals[h.layout].bytes
 		}
 	}
 	return nil
@@ -96,7 +97,11 @@ func (v *verifier) noteFlaws(ctx context.Context, found *mirror.Survey) {
 
 func (v *verifier) choose(ref string) ([]holder, error) {
 	if ref == "" {
-		return holdersIn(v.Tables)
+		return allHolders(v.Tables)
+	}
+	if strings.HasPrefix(ref, "@") {
+		items, err := itemsOf(v.Mirror, ref)
+		return holdersOfItems(items), err
 	}
 	version, err := catalogOf(v.Mirror).Resolve(ref)
 	return []holder{holderOf(version)}, orAbsent(v.Mirror, ref, err)

@@ -1,0 +1,49 @@
+package compat
+
+import (
+	"fmt"
+	"path/filepath"
+	"testing"
+
+	"tensorfs/integration/internal/harness"
+)
+
+func TestUpkeepOfARemoteOfTheFirstRelease(t *testing.T) {
+	release, dir, run := harness.ReleaseBinary(t, harness.FirstRelease), t.TempDir(), checkpoints(12)
+	url, old, s := "file://"+dir, harness.NewStore(t).Using(release), harness.NewStore(t)
+	objects := func(pattern string) int {
+		paths, err := filepath.Glob(filepath.Join(dir, pattern))
+		must(t, err)
+		return len(paths)
+	}
+	wantSteps := func(program string, first int) {
+		reader := harness.NewStore(t).Using(program)
+		reader.Run("pull", url)
+		m := reader.Mount()
+		for step := first; step < len(run); step++ {
+			run[step].Check(t, m.Path("models", fmt.Sprint("run/", step)))
+		}
+	}
+	for step, files := range run {
+		old.Run("add", files.Write(t, t.TempDir()), fmt.Sprint("run/", step))
+		old.Run("push", url)
+	}
+
+	s.Run("add", smallModel(4).Write(t, t.TempDir()), newName)
+	s.Run("push", url)
+	if objects("bundles/*") == 0 {
+		t.Fatal("the push has not merged")
+	}
+	wantSteps(release, 0)
+	wantSteps(harness.Binary, 0)
+
+	s.Run("upgrade", "--remote", url)
+	s.Run("rm", "--remote", url, "run/", "--keep-last", "2")
+	before := objects("packs/*")
+	s.Run("gc", "--remote", url, "--grace", "0")
+	if after := objects("packs/*"); after > before/3 {
+		t.Errorf("%d of %d packs are left", after, before)
+	}
+	s.Run("verify", "--remote", url)
+	wantSteps(harness.Binary, len(run)-2)
+}

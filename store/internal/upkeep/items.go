@@ -1,0 +1,99 @@
+package upkeep
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"time"
+
+	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/mirror"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/shipment"
+	"tensorfs/store/internal/stub"
+	"tensorfs/store/internal/tables"
+)
+
+// Catalogue sums up items of a remote.
+type Catalogue struct {
+	// Name is such as @neuron, or @folder/PATH for an adopted folder.
+	Name  string `json:"name"`
+	Items int    `json:"items"`
+	// Time is when the last of them was set.
+	Time time.Time `json:"time"`
+}
+
+// groupOf returns the Name of an item's Catalogue.
+func groupOf(item tables.Item) string {
+	if item.Kind == stub.FolderKind {
+		return item.Catalogue() + item.Key
+	}
+	if file := absorbedFile(item); file != nil {
+		return item.Catalogue() + file.Folder
+	}
+	return item.Catalogue()
+}
+
+func cataloguesOf(items []tables.Item) (catalogues []Catalogue) {
+	byName := map[string]Catalogue{}
+	for _, item := range items {
+		name := groupOf(item)
+		c := byName[name]
+		c.Name, c.Items = name, c.Items+1
+		if item.Time.After(c.Time) {
+			c.Time = item.Time
+		}
+		byName[name] = c
+	}
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		catalogues = append(catalogues, byName[name])
+	}
+	return catalogues
+}
+
+func allItems(index tables.Reader) (items []tables.Item, err error) {
+	for item, err := range index.ItemsOfKinds("") {
+		if err != nil {
+			return nil, err
+		}
+		items = append(items, item)
+	}
+	return items, nil
+}
+
+// itemsOf returns the items of a Catalogue, or for @folder those of all folders.
+func itemsOf(m *mirror.Mirror, ref string) ([]tables.Item, error) {
+	items, err := allItems(m.Tables)
+	if err != nil {
+		return nil, err
+	}
+	items = slices.DeleteFunc(items, func(item tables.Item) bool { return item.Catalogue() != ref && groupOf(item) != path.Clean(ref) })
+	if len(items) == 0 {
+		return nil, absent(fmt.Sprintf("%q is not in %v: `tensorfs ls --remote URL @` lists the catalogues", ref, m.Remote))
+	}
+	return items, nil
+}
+
+// RemoveItems removes from a remote the items of a Catalogue, or for @folder those of all folders.
+func RemoveItems(ctx context.Context, r *repo.Repo, remote mirror.Remote, ref string, dryRun bool) ([]Catalogue, error) {
+	m, err := openToRemove(ctx, r, remote)
+	if err != nil {
+		return nil, err
+	}
+	items, err := itemsOf(m, ref)
+	if err != nil || dryRun {
+		return cataloguesOf(items), err
+	}
+	for some := range slices.Chunk(items, shipment.MaxChanges) {
+		record := new(shipment.Record)
+		for _, item := range some {
+			record.Removed = append(record.Removed, journal.Item{Kind: item.Kind, Key: item.Key, Time: item.Time.Unix()})
+		}
+		if _, _, err := m.Publish(ctx, record); err != nil {
+			return nil, err
+		}
+	}
+	return cataloguesOf(items), nil
+}
