@@ -100,7 +100,11 @@ func printUsage(usage measured) {
 func printSavings(usage store.Usage) {
 	t := newTable()
 	share := func(label string, bytes int64) {
-		t.row(label, size(bytes), percent(max(bytes, 0), usage.Logical), bar(max(bytes, 0), 0, usage.Logical))
+		amount := size(bytes)
+		if bytes < 0 { // tiny tensors cost more to list than coding saves
+			amount = "-" + size(-bytes)
+		}
+		t.row(label, amount, percent(max(bytes, 0), usage.Logical), bar(max(bytes, 0), 0, usage.Logical))
 	}
 	share("as plain files", usage.Logical)
 	share("saved by dedup", usage.Saved.Dedup)
