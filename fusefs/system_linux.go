@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -79,7 +80,13 @@ func Unmount(dir string) error {
 	} else if !mounted {
 		return fmt.Errorf("%s %w", dir, ErrNotMounted)
 	}
-	return unmount(dir, isDead(dir))
+	// A program that has just ended, or one between fork and exec, keeps a mount busy for a moment.
+	for pause := 10 * time.Millisecond; ; pause *= 2 {
+		if err = unmount(dir, isDead(dir)); !errors.Is(err, ErrBusy) || pause > time.Second/2 {
+			return err
+		}
+		time.Sleep(pause)
+	}
 }
 
 func unmount(dir string, detach bool) error {

@@ -1,9 +1,7 @@
-import contextlib
 import gc
 import os
 import socket
 import subprocess
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,11 +20,6 @@ def tensorfs(tmp_path: Path) -> Iterator[Tensorfs]:
     fs.run("mount", fs.mount, "--daemon")
     yield fs
     gc.collect()  # A tensor that maps a file keeps the mount busy.
-    for _ in range(20):  # On a loaded machine, a reader that has just ended can keep it busy for a moment too.
-        with contextlib.suppress(AssertionError):
-            fs.run("unmount", fs.mount)
-            return
-        time.sleep(0.1)
     try:
         fs.run("unmount", fs.mount)
     except AssertionError:
