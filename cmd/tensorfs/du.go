@@ -25,9 +25,9 @@ func (a *app) du() *cobra.Command {
 		Long: `Show what each model costs, and what the store saves.
 
   SIZE       the current version as plain files
-  TAKES      its part of the store: what several models have is split evenly
   SHARED     disk space that it needs and others need too
   RM FREES   what rm and gc would give back
+  TAKES      its part of the store: what several models have is split evenly
 
 With a PREFIX it totals those names, and says what removing all of them would free.`,
 		Args:              cobra.MaximumNArgs(1),
@@ -80,15 +80,15 @@ func printUsage(usage measured) {
 	for _, folder := range usage.Folders {
 		largest = max(largest, folder.Shared+folder.Exclusive)
 	}
-	t := newTable("NAME", "SIZE", "VERSIONS", "TAKES", "SHARED", "RM FREES")
+	t := newTable("NAME", "SIZE", "VERSIONS", "SHARED", "RM FREES", "TAKES")
 	for _, m := range usage.Models {
-		t.row(m.Name, size(m.Size), m.Versions, size(m.Portion), size(m.Shared), size(m.Exclusive), bar(m.Exclusive, m.Shared, largest))
+		t.row(m.Name, size(m.Size), m.Versions, size(m.Shared), size(m.Exclusive), size(m.Portion), bar(m.Exclusive, m.Shared, largest))
 	}
 	for _, f := range usage.Folders {
-		t.row(f.Path, size(f.Size), "adopted", size(f.Portion), size(f.Shared), size(f.Exclusive), bar(f.Exclusive, f.Shared, largest))
+		t.row(f.Path, size(f.Size), "adopted", size(f.Shared), size(f.Exclusive), size(f.Portion), bar(f.Exclusive, f.Shared, largest))
 	}
 	if all := usage.Total; all != nil && all.Names > 1 {
-		t.row("all "+count(all.Names, "name"), size(all.Size), "", size(all.Portion), size(all.Shared), size(all.Exclusive))
+		t.row("all "+count(all.Names, "name"), size(all.Size), "", size(all.Shared), size(all.Exclusive), size(all.Portion))
 	}
 	t.flush()
 	if usage.Total == nil {

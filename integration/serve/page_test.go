@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"tensorfs/integration/internal/harness"
@@ -47,7 +48,7 @@ func TestThePageShowsNothingThatHasNoName(t *testing.T) {
 	id := add(s, "gone", harness.Files{"secret.txt": []byte("x")})
 	s.Run("rm", "gone")
 	srv := start(s)
-	for _, path := range []string{"/views/?model=" + id, "/views/?from=m&to=" + id, "/views/?model=m@1", "/views/page/../templates/parts.html"} {
+	for _, path := range []string{"/views/?model=" + id, "/views/?from=m&to=" + id, "/views/?model=m@1", "/views/?under=" + strings.Repeat("/", 20_000), "/views/page/../templates/parts.html"} {
 		if body := srv.get(path).is(404).body; bytes.Contains(body, []byte("secret")) {
 			t.Errorf("%s shows %s", path, body)
 		}

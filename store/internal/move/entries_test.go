@@ -96,3 +96,14 @@ func TestRefsStayWithWhatTheyMayBeAbout(t *testing.T) {
 	}
 	wantLeft(t, "hub/models--far/refs/main", "hub/models--far/snapshots/"+far, "hub/models--unlinked/blobs/1", "hub/models--unlinked/refs/main")
 }
+
+func TestEachDeletesNothingThatALaterPathLinksTo(t *testing.T) {
+	s := start(t, Files{"run/1/tokenizer": []byte("t"), "run/2/f": []byte("f")}, map[string]string{"run/2/tokenizer": "../1/tokenizer"})
+	for _, err := range s.MoveEach(t.Context(), []string{"run/1", "run/2"}, store.AddOptions{}) {
+		WantError(t, err, "nothing was moved: name run/2 before it")
+	}
+	for _, err := range s.MoveEach(t.Context(), []string{"run/2", "run/1"}, store.AddOptions{}) {
+		Check(t, err)
+	}
+	WantFiles(t, s, "run/2", Files{"f": []byte("f"), "tokenizer": []byte("t")})
+}

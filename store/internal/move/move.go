@@ -71,6 +71,9 @@ func (m Mover) Each(ctx context.Context, paths []string) iter.Seq2[Moved, error]
 			}
 		}
 	}
+	if err := checkCrossLinks(paths); err != nil {
+		return func(yield func(Moved, error) bool) { yield(Moved{}, err) }
+	}
 	return ingest.Each(paths, m.Options, func(path string, options ingest.Options) (Moved, error) {
 		one := m
 		one.Options = options

@@ -1,6 +1,7 @@
 package tables
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -38,7 +39,7 @@ func (f *Fold) changeName(change journal.NameChange, record uint64) {
 	count, highest, changed := len(h.Versions), h.Current().Counter, h.Times.Changed
 	h.apply(change)
 	if len(h.Versions) > count {
-		h.Record = record
+		h.Record = cmp.Or(change.AddedIn, record)
 	}
 	if highest > h.Current().Counter {
 		f.removed[change.Name] = max(f.removed[change.Name], highest)

@@ -43,6 +43,7 @@ func TestFoldGivesTheRowsOfSingleRecords(t *testing.T) {
 		changes := make([]journal.NameChange, 1+random.IntN(60))
 		for i := range changes {
 			change := journal.NameChange{Name: []string{"a", "b/1", "b/2"}[random.IntN(3)], Times: journal.Times{Changed: random.Int64N(100)}}
+			change.AddedIn = random.Uint64N(3)
 			for range random.IntN(4) {
 				change.Remove = append(change.Remove, object.ID{byte(random.IntN(3))})
 			}

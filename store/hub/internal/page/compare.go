@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"net/http"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -136,6 +137,11 @@ var numberedLayer = regexp.MustCompile(`^((?:.*?[./_])??\d+)[./]`)
 
 // layerOf returns a tensor's name up to its layer's number, or else without its last part.
 func layerOf(name string) string {
+	// The number of a directory such as text_encoder_2 counts only if the rest has none.
+	dir, rest := path.Split(name)
+	if match := numberedLayer.FindStringSubmatch(rest); match != nil {
+		return dir + match[1]
+	}
 	if match := numberedLayer.FindStringSubmatch(name); match != nil {
 		return match[1]
 	}

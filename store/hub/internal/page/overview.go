@@ -43,6 +43,8 @@ type folderRow struct {
 	store.Space
 }
 
+const longestName = 1024
+
 // crumb is one step from the overview down to a name.
 type crumb struct{ Label, Link string }
 
@@ -61,6 +63,9 @@ func trailTo(name string) (trail []crumb) {
 func (s *Site) overview(r *http.Request) (o overview, err error) {
 	query := r.URL.Query()
 	o.Under, o.Search, o.Sort = query.Get("under"), query.Get("q"), query.Get("sort")
+	if len(o.Under) > longestName { // its trail would grow with the square of that
+		return o, Mistake{http.StatusNotFound, "No name is that long."}
+	}
 	o.Trail = trailTo(o.Under)
 	if o.Figures, err = s.figures.read(r.Context(), patience); err != nil {
 		return o, err

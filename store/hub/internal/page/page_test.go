@@ -44,6 +44,7 @@ func TestTilesFillThePictureInProportion(t *testing.T) {
 
 func TestLayers(t *testing.T) {
 	for name, want := range map[string]string{
+		"text_encoder_2/layers.3.weight":          "text_encoder_2/layers.3",
 		"model.layers.12.mlp.experts.3.w1.weight": "model.layers.12",
 		"blk.0.attn_q.weight":                     "blk.0",
 		"params/Dense_3/kernel":                   "params/Dense_3",
