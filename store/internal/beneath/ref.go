@@ -52,7 +52,7 @@ func OpenAt(dir Ref, name string, flags int, mode uint32) (*os.File, error) {
 		fd, err := unix.Openat(int(dir), name, flags|unix.O_CLOEXEC, mode)
 		if err == nil {
 			return os.NewFile(uintptr(fd), name), nil
-		} else if err != unix.EINTR { //nolint:errorlint // it is a bare number
+		} else if err != unix.EINTR {
 			return nil, err
 		}
 	}

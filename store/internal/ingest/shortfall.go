@@ -64,7 +64,7 @@ func (d download) weightDirs(files []string) map[string]bool {
 	byName, whole := sets.WeightDirs(files), map[string]bool{}
 	for dir := range byName {
 		whole[dir] = !slices.ContainsFunc(d.missing, func(part *format.Damage) bool {
-			return path.Dir(part.Path) == dir && !(part.Mild && byName[dir])
+			return path.Dir(part.Path) == dir && (!part.Mild || !byName[dir])
 		})
 	}
 	return whole
