@@ -104,7 +104,7 @@ func (s *Store) RemoveRemote(ctx context.Context, remote Remote, ref string, opt
 
 // PruneRemote is to Prune what RemoveRemote is to Remove.
 func (s *Store) PruneRemote(ctx context.Context, remote Remote, prefix string, keep int, options RemoveOptions) ([]Version, error) {
-	return upkeep.Prune(ctx, s.repo.Until(ctx), remote, prefix, keep, options.DryRun)
+	return upkeep.Prune(ctx, remote, prefix, keep, options.DryRun)
 }
 
 // RemoveRemoteItems is RemoveRemote for the items of a catalogue, which ref names as ListRemote does.

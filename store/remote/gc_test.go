@@ -273,6 +273,33 @@ func TestGCCopiesFromASoundPack(t *testing.T) {
 	})
 }
 
+func TestGCDoesNotDeleteTheOnlySoundCopy(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		a, b, start := newMachine(t), newMachine(t), newBucket(t, 2)
+		a.add("m", model(sharedTensor))
+		b.add("m", model(sharedTensor))
+		a.push(start.pausing(remotetest.Write, shipment.Packs, func() { b.push(start) }))
+		want(t, "copies", start.copiesOf(sharedTensor), 2)
+		refusals := 0
+		for _, victim := range start.entriesOf(sharedTensor) {
+			at := bucket{start.Copy(), t}
+			at.scratchAt(victim.Location.Pack.Path(), victim.Location.Offset+victim.Location.Length/2)
+			at.gc()
+			time.Sleep(grace)
+			if _, err := at.tryGC(t.Context()); err != nil {
+				refusals++
+				wantText(t, err.Error(), "verify --remote URL")
+				wantText(t, fmt.Sprint(at.verify("").Damage), victim.Location.Pack.Path())
+				at.collect()
+			}
+			at.wantSound()
+			want(t, "copies at last", at.copiesOf(sharedTensor), 1)
+			restored(t, at).wantFiles("m", model(sharedTensor))
+		}
+		want(t, "gcs that would have kept the damaged copy", refusals, 1)
+	})
+}
+
 func TestGCDeletesOnlyOldLitterFromADirectory(t *testing.T) {
 	a, at := newMachine(t), newPlace(t)
 	a.add("m", note("text"))

@@ -11,6 +11,7 @@ import (
 
 	"tensorfs/store"
 	. "tensorfs/store/internal/modeltest"
+	"tensorfs/store/internal/remotetest"
 	"tensorfs/store/internal/shipment"
 	"tensorfs/store/internal/stub"
 	"tensorfs/store/view"
@@ -124,6 +125,58 @@ func TestRemovingACatalogue(t *testing.T) {
 		a.push(at)
 		restored(t, at).wantItem("neuron-cache", "k", "compiled again")
 		wantText(t, textOf(a.RemoveRemoteItems(t.Context(), at, "@", store.RemoveOptions{})), "ls --remote URL @")
+	})
+}
+
+func TestARemovalCoversAnEqualItemThatWasSetLater(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		a, b, at := newMachine(t), newMachine(t), newBucket(t, 2)
+		for _, m := range []machine{a, b} {
+			time.Sleep(time.Minute)
+			m.set("neuron-cache", "k", "compiled")
+			m.push(at)
+		}
+		must(a.RemoveRemoteItems(t.Context(), at, "@neuron", store.RemoveOptions{}))
+		want(t, "what a push leaves out", fmt.Sprint(b.push(at).Removed), "[@neuron]")
+		want(t, "catalogues", a.namesAt(at), "")
+
+		c := newMachine(t)
+		c.set("neuron-cache", "k", "compiled")
+		want(t, "items that were set right after the removal", c.push(at).Items, 1)
+	})
+}
+
+func TestEveryMachineKeepsTheSameLastNames(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		a, b, at := newMachine(t), newMachine(t), newBucket(t, 2)
+		a.add("run/early", note("early"))
+		b.add("run/late", note("late"))
+		a.push(at.pausing(remotetest.Write, shipment.Records, func() {
+			time.Sleep(time.Second)
+			b.push(at)
+			want(t, "names meanwhile", b.namesAt(at), "run/late")
+		}))
+		for _, m := range []machine{a, b, newMachine(t)} {
+			old := must(m.PruneRemote(t.Context(), at, "run/", 1, store.RemoveOptions{DryRun: true}))
+			want(t, "what --keep-last 1 removes", old[0].Name, "run/early")
+		}
+	})
+}
+
+func TestARemovalWhoseRecordIsDamagedMustBeRepeated(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		a, at := newMachine(t), newBucket(t, 2)
+		a.add("m", note("text"))
+		a.push(at)
+		time.Sleep(time.Hour)
+		a.removeAt(at, "m")
+		removal := at.objects(shipment.RecordsOf(time.Now()))[0]
+		at.scratch(removal)
+		wantText(t, fmt.Sprint(at.verify("").Damage), removal, "repeat the `tensorfs rm --remote`")
+		check(t, at.Delete(t.Context(), removal))
+		want(t, "names", a.namesAt(at), "m")
+		a.removeAt(at, "m")
+		want(t, "names after the cure", a.namesAt(at), "")
 	})
 }
 

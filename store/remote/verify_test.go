@@ -2,6 +2,7 @@ package remote_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"tensorfs/store"
@@ -33,6 +34,7 @@ func TestAPushReplacesWhatVerifyFinds(t *testing.T) {
 				damage := at.verify("").Damage
 				want(t, "findings", len(damage), 3)
 				wantText(t, fmt.Sprint(damage), victim, "base@", "tuned@", "push again from a store that has the data")
+				want(t, "whether the pack is to be deleted too", strings.Contains(damage[0].Cure, "delete those packs"), format == 1)
 
 				a.push(at)
 				at.wantSound()
@@ -40,6 +42,24 @@ func TestAPushReplacesWhatVerifyFinds(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestTheCureForOlderReleasesKeepsWhatElseThePackHolds(t *testing.T) {
+	a, b, at := newMachine(t), newMachine(t), newBucket(t, 1)
+	a.add("damaged", model(sharedTensor))
+	a.add("other", model(freshTensor))
+	a.push(at)
+	b.pull(at, "damaged")
+	victim := at.entriesOf(sharedTensor)[0].Location
+	want(t, "the pack of the other", at.entriesOf(freshTensor)[0].Location.Pack, victim.Pack)
+	at.scratchAt(victim.Pack.Path(), victim.Offset+victim.Length/2)
+	wantText(t, at.verify("").Damage[0].Cure, "pull everything, push again, and delete those packs")
+	b.push(at)
+	b.pull(at)
+	b.push(at)
+	check(t, at.Delete(t.Context(), victim.Pack.Path()))
+	at.wantSound()
+	want(t, "histories", restored(t, at).histories(), a.histories())
 }
 
 func TestVerifyCountsWhatItReads(t *testing.T) {

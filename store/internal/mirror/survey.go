@@ -30,10 +30,16 @@ type Survey struct {
 // Flaw is a damaged table, record or bundle.
 type Flaw struct{ Object, Cause string }
 
+// CureOfLostRecords makes up for records of which nobody knows what they said.
+const CureOfLostRecords = "push again from every store, and repeat `tensorfs rm --remote` for anything that has come back"
+
 // Cure says what a user can do about the flaw.
 func (f Flaw) Cure() string {
 	if shipment.IsBundle(f.Object) {
-		return "run `tensorfs verify --remote URL`, which saves what is sound in it, then delete it, and push again from every store"
+		return "run `tensorfs verify --remote URL`, which saves what is sound in it, then delete it, " + CureOfLostRecords
+	}
+	if shipment.IsRecord(f.Object) {
+		return "delete it, and push again from the store that wrote it, or repeat the `tensorfs rm --remote` that did"
 	}
 	return "delete it, and push again from the store that wrote it"
 }
@@ -77,7 +83,7 @@ func (m *Mirror) survey(ctx context.Context) (s *Survey, err error) {
 	if s.bundles, err = m.list(ctx, shipment.Bundles); err != nil {
 		return nil, err
 	}
-	if s.Format, err = m.readFormat(ctx); err != nil {
+	if s.Format, err = m.ReadFormat(ctx); err != nil {
 		return nil, err
 	}
 	m.format.Store(int64(s.Format))

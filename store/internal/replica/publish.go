@@ -59,12 +59,8 @@ func (p *pusher) noteRemoved(catalogue string) {
 	}
 }
 
-// wantedVersions leaves out those that the remote has removed, or has cut in another way.
+// wantedVersions leaves out those that the remote has removed.
 func (p *pusher) wantedVersions(ours tables.History) (wanted []journal.Version, err error) {
-	theirs, err := p.Tables.History(ours.Name)
-	if err != nil {
-		return nil, err
-	}
 	for _, version := range ours.Versions {
 		turn, err := p.Tables.Turn(ours.Name, version)
 		if err != nil {
@@ -72,7 +68,7 @@ func (p *pusher) wantedVersions(ours tables.History) (wanted []journal.Version, 
 		}
 		if turn.IsRemoval() {
 			p.result.Removed = append(p.result.Removed, catalog.NewVersion(ours.Name, version).Ref())
-		} else if held, found := theirs.Find(version); !found || held.Layout == version.Layout {
+		} else {
 			wanted = append(wanted, version)
 		}
 	}
@@ -148,6 +144,8 @@ func (p *pusher) newsOf(ours tables.History) (news []shipment.Name, err error) {
 		isNews := !turn.IsRemoval()
 		if held, found := theirs.Find(version); found {
 			version, isNews = tables.WithRefsOf(held, version)
+		} else if !p.sendsTree(ours.Name, version) {
+			continue
 		} else if isNews {
 			p.result.Versions++
 		}

@@ -39,6 +39,11 @@ type pusher struct {
 	chosen  selection
 	result  Transferred
 
+	// recut has the chosen versions that the remote has with another layout, and the objects of its trees.
+	recut map[versionKey][]object.Key
+	// unrepaired has those of them whose trees lack objects there.
+	unrepaired []versionKey
+
 	// needed has the remote's packs that the chosen trees lie in, and present those that are known to exist.
 	needed, present map[pack.Name]bool
 	// lost holds the damage that sending has found in the store.
@@ -53,6 +58,7 @@ type pusher struct {
 func (l link) push(ctx context.Context, options Options, thorough bool) (Transferred, error) {
 	p := &pusher{link: l, options: options, result: newTransferred(), present: map[pack.Name]bool{}, lost: map[object.Key]error{}}
 	err := l.local.WithoutGC(func() error { return p.run(ctx, thorough) })
+	p.reportUnrepaired()
 	return p.result, err
 }
 
@@ -62,7 +68,7 @@ func (p *pusher) run(ctx context.Context, thorough bool) (err error) {
 	}
 	p.chosen.noteLeftOut("push")
 	// What is damaged there counts as missing, and so is sent again.
-	found, err := p.Sync(ctx)
+	found, err := p.syncOrCreate(ctx)
 	if err != nil {
 		return err
 	}
@@ -70,13 +76,19 @@ func (p *pusher) run(ctx context.Context, thorough bool) (err error) {
 	if err := p.leaveOutUnwanted(thorough); err != nil {
 		return err
 	}
-	if err := p.prepareRemote(ctx, found.Format); err != nil {
+	if err := p.checkFormat(found.Format); err != nil {
+		return err
+	}
+	if err := p.findRecut(ctx); err != nil {
 		return err
 	}
 	if err := p.deliver(ctx); err != nil {
 		return err
 	}
 	if err := p.keepDelivered(ctx); err != nil {
+		return err
+	}
+	if err := p.checkFormatAgain(ctx); err != nil {
 		return err
 	}
 	if err := p.publish(ctx); err != nil {
@@ -95,16 +107,42 @@ func (p *pusher) run(ctx context.Context, thorough bool) (err error) {
 	return nil
 }
 
-// prepareRemote creates the remote if its format is 0. It never raises one.
-func (p *pusher) prepareRemote(ctx context.Context, format int) error {
-	needed := shipment.FormatOfNewRemotes
+func (p *pusher) neededFormat() int {
 	if p.chosen.hasAdopted() {
-		needed = stub.Format
+		return stub.Format
 	}
+	return shipment.FormatOfNewRemotes
+}
+
+// syncOrCreate creates the remote if it has no format. It never raises one.
+func (p *pusher) syncOrCreate(ctx context.Context) (*mirror.Survey, error) {
+	found, err := p.Sync(ctx)
+	if err != nil || found.Format > 0 {
+		return found, err
+	}
+	if found.Format, err = p.Create(ctx, found, p.neededFormat()); err != nil || found.Format < shipment.FormatOfUpkeep {
+		return found, err
+	}
+	return p.Sync(ctx) // the first has passed over what only bundles hold
+}
+
+// checkFormatAgain notices if another first push has written a lower format over that of this one.
+func (p *pusher) checkFormatAgain(ctx context.Context) error {
+	if p.neededFormat() == shipment.FormatOfNewRemotes {
+		return nil
+	}
+	format, err := p.ReadFormat(ctx)
+	if err != nil {
+		return err
+	}
+	return p.checkFormat(format)
+}
+
+func (p *pusher) checkFormat(format int) error {
 	if format == 0 {
-		return p.Create(ctx, needed)
+		return p.NoRemote()
 	}
-	if format < needed {
+	if format < p.neededFormat() {
 		return fmt.Errorf("older versions of tensorfs would show absorbed files from %v to everyone: "+
 			"run `tensorfs upgrade --remote URL`, or push to a new remote", p.Remote)
 	}
@@ -178,6 +216,9 @@ func (p *pusher) findCargo() (*cargo, error) {
 	}); err != nil {
 		return nil, err
 	}
+	if err := p.findUnrepaired(c); err != nil {
+		return nil, err
+	}
 	return c, c.loadAll()
 }
 
@@ -200,7 +241,7 @@ func (p *pusher) visitChosen(visit visitor) (failure error) {
 	}
 	for i, h := range p.chosen.models {
 		p.chosen.models[i].Versions = slices.DeleteFunc(h.Versions, func(v journal.Version) bool {
-			return isDamaged(catalog.NewVersion(h.Name, v).Ref(), v.Layout)
+			return p.sendsTree(h.Name, v) && isDamaged(catalog.NewVersion(h.Name, v).Ref(), v.Layout)
 		})
 	}
 	p.chosen.items = slices.DeleteFunc(p.chosen.items, func(item tables.Item) bool {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/buffer"
 	"tensorfs/store/internal/mirror"
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/progress"
@@ -95,6 +96,9 @@ func (c *collector) run(ctx context.Context) error {
 		return err
 	}
 	maps.DeleteFunc(expired, func(name pack.Name, _ bool) bool { return needed[name] })
+	if err := c.checkSurvivors(ctx, p, expired); err != nil {
+		return err
+	}
 	var paths, tables []string
 	for name := range expired {
 		paths, tables = append(paths, name.Path()), append(tables, shipment.TableOf(name))
@@ -107,6 +111,23 @@ func (c *collector) run(ctx context.Context) error {
 		return nil
 	}
 	return c.Merge(ctx, found, tables)
+}
+
+// checkSurvivors reads the copies that take the place of those in expired packs. One may have rotted since it was written.
+func (c *collector) checkSurvivors(ctx context.Context, p *plan, expired map[pack.Name]bool) error {
+	entries, err := p.survivors(expired)
+	if err != nil {
+		return err
+	}
+	return c.ReadEntries(ctx, entries, func(entry pack.Entry, encoded []byte, damage error) error {
+		if damage != nil {
+			return damage
+		}
+		space := buffer.Borrow(0)
+		defer buffer.Return(space)
+		_, err := c.Decode(ctx, *space, entry, encoded)
+		return err
+	})
 }
 
 // look reads all records, and accounts for every object that they keep alive.

@@ -78,22 +78,28 @@ func itemsOf(m *mirror.Mirror, ref string) ([]tables.Item, error) {
 
 // RemoveItems removes from a remote the items of a Catalogue, or for @folder those of all folders.
 func RemoveItems(ctx context.Context, r *repo.Repo, remote mirror.Remote, ref string, dryRun bool) ([]Catalogue, error) {
-	m, err := openToRemove(ctx, r, remote)
+	m, found, err := openSynced(ctx, r, remote)
 	if err != nil {
+		return nil, err
+	}
+	if err := needFormat(m, found, "rm"); err != nil {
 		return nil, err
 	}
 	items, err := itemsOf(m, ref)
 	if err != nil || dryRun {
 		return cataloguesOf(items), err
 	}
+	// A store may have set the same contents later than the remote knows, so the removal reaches up to now.
+	now := time.Now().Unix()
 	for some := range slices.Chunk(items, shipment.MaxChanges) {
 		record := new(shipment.Record)
 		for _, item := range some {
-			record.Removed = append(record.Removed, journal.Item{Kind: item.Kind, Key: item.Key, Time: item.Time.Unix()})
+			record.Removed = append(record.Removed, journal.Item{Kind: item.Kind, Key: item.Key, Time: max(item.Time.Unix(), now)})
 		}
 		if _, _, err := m.Publish(ctx, record); err != nil {
 			return nil, err
 		}
 	}
+	time.Sleep(min(time.Until(time.Unix(now+1, 0)), time.Second)) // times are in seconds, and what is set next must count as new
 	return cataloguesOf(items), nil
 }

@@ -100,16 +100,25 @@ func checkRecords(m *mirror.Mirror, found *mirror.Survey) error {
 
 // Remove removes from a remote every version of NAME, or one with NAME@ID, and returns them.
 func Remove(ctx context.Context, r *repo.Repo, remote mirror.Remote, ref string, dryRun bool) ([]catalog.Version, error) {
-	return remove(ctx, r, remote, ref, dryRun, func(m *mirror.Mirror) ([]catalog.Version, error) {
-		return naming.VersionsOf(catalogOf(m), ref)
-	})
+	m, found, err := openSynced(ctx, r, remote)
+	if err != nil {
+		return nil, err
+	}
+	return remove(ctx, m, found, ref, dryRun, func() ([]catalog.Version, error) { return naming.VersionsOf(catalogOf(m), ref) })
 }
 
 // Prune removes from a remote the names under prefix, except the last keep.
-func Prune(ctx context.Context, r *repo.Repo, remote mirror.Remote, prefix string, keep int, dryRun bool) ([]catalog.Version, error) {
-	return remove(ctx, r, remote, prefix, dryRun, func(m *mirror.Mirror) ([]catalog.Version, error) {
-		return naming.AllButLast(m.Tables, prefix, keep)
-	})
+func Prune(ctx context.Context, remote mirror.Remote, prefix string, keep int, dryRun bool) ([]catalog.Version, error) {
+	// A new mirror applies records in the order of their times, and a store's in that in which it met them.
+	m, err := mirror.InMemory(remote)
+	if err != nil {
+		return nil, err
+	}
+	found, err := syncExisting(ctx, m)
+	if err != nil {
+		return nil, err
+	}
+	return remove(ctx, m, found, prefix, dryRun, func() ([]catalog.Version, error) { return naming.AllButLast(m.Tables, prefix, keep) })
 }
 
 type absent string
@@ -130,23 +139,14 @@ func catalogOf(m *mirror.Mirror) catalog.Catalog {
 	return catalog.Catalog{Names: catalog.NamesIn(m.Tables, m.State), Source: tree.NewShelf(m.Tables, nil, tree.Pace{})}
 }
 
-func openToRemove(ctx context.Context, r *repo.Repo, remote mirror.Remote) (*mirror.Mirror, error) {
-	m, found, err := openSynced(ctx, r, remote)
-	if err != nil {
-		return nil, err
-	}
-	return m, needFormat(m, found, "rm")
-}
-
 // chooser returns versions grouped by name.
-type chooser func(*mirror.Mirror) ([]catalog.Version, error)
+type chooser func() ([]catalog.Version, error)
 
-func remove(ctx context.Context, r *repo.Repo, remote mirror.Remote, ref string, dryRun bool, choose chooser) ([]catalog.Version, error) {
-	m, err := openToRemove(ctx, r, remote)
-	if err != nil {
+func remove(ctx context.Context, m *mirror.Mirror, found *mirror.Survey, ref string, dryRun bool, choose chooser) ([]catalog.Version, error) {
+	if err := needFormat(m, found, "rm"); err != nil {
 		return nil, err
 	}
-	versions, err := choose(m)
+	versions, err := choose()
 	if err != nil || dryRun {
 		return versions, orAbsent(m, ref, err)
 	}

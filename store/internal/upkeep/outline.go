@@ -32,6 +32,15 @@ func newOutlines(m *mirror.Mirror) *outlines {
 	return &outlines{mirror: m, children: map[object.Key][]object.Key{}, totals: map[object.ID]total{}, broken: map[object.Key]error{}}
 }
 
+// ObjectsOf returns the objects of a tree at a remote. It leaves out what only a damaged one refers to.
+func ObjectsOf(ctx context.Context, m *mirror.Mirror, layout object.ID) ([]object.Key, error) {
+	o, h := newOutlines(m), holder{layout: layout}
+	if err := o.load(ctx, []holder{h}); err != nil {
+		return nil, err
+	}
+	return o.objectsOf(h), nil
+}
+
 // load reads the layouts and spans of holders, unless it has done so before.
 func (o *outlines) load(ctx context.Context, holders []holder) error {
 	layouts, spans := map[object.Key]bool{}, map[object.Key]bool{}

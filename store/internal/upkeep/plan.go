@@ -154,15 +154,46 @@ func (p *plan) neededPacks() (map[pack.Name]bool, error) {
 		if !changes && !p.isWithdrawn(kept) && (!kept.IsDelta() || !p.isWithdrawn(p.kept[object.ChunkKey(kept.Base)])) {
 			continue
 		}
-		for _, at := range p.copies[key] {
-			bases, err := p.basesOf(at.Base)
-			if err != nil {
-				return nil, err
-			}
-			for _, holding := range append(bases, at) {
-				needed[holding.Pack] = true
-			}
+		packs, err := p.packsBehind(p.copies[key])
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range packs {
+			needed[name] = true
 		}
 	}
 	return needed, nil
+}
+
+// packsBehind returns the packs of copies, and those of their bases.
+func (s *stock) packsBehind(copies []pack.Location) (packs []pack.Name, err error) {
+	for _, at := range copies {
+		packs = append(packs, at.Pack)
+		if !at.IsDelta() {
+			continue
+		}
+		bases, err := s.basesOf(at.Base)
+		if err != nil {
+			return nil, err
+		}
+		for _, base := range bases {
+			packs = append(packs, base.Pack)
+		}
+	}
+	return packs, nil
+}
+
+// survivors returns the kept copies of the objects that lose another copy with the given packs.
+func (p *plan) survivors(going map[pack.Name]bool) (entries []pack.Entry, err error) {
+	for key, kept := range p.kept {
+		others := slices.DeleteFunc(slices.Clone(p.copies[key]), func(at pack.Location) bool { return at == kept })
+		packs, err := p.packsBehind(others)
+		if err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(packs, func(name pack.Name) bool { return going[name] }) {
+			entries = append(entries, pack.NewEntry(key, kept))
+		}
+	}
+	return entries, nil
 }
