@@ -50,6 +50,7 @@ func (h *file) dataset(name string, messages []message) {
 
 func readShape(c *cursor, t *format.Tensor) {
 	const null = 2
+	c.file.require(len(t.Shape) == 0) // a dataset has one dataspace
 	version, rank := c.number(1), c.number(1)
 	c.skip(1)
 	if version == 1 {
@@ -57,7 +58,7 @@ func readShape(c *cursor, t *format.Tensor) {
 	} else if c.number(1) == null {
 		t.Shape = []int64{0}
 	}
-	c.file.require(version <= 2 && rank <= format.MaxRank)
+	c.file.require(version <= 2 && uint64(len(t.Shape))+rank <= format.MaxRank)
 	for range rank {
 		t.Shape = append(t.Shape, int64(c.number(8)))
 	}

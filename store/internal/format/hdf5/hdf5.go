@@ -71,8 +71,7 @@ func (h *file) superblock() (root, end uint64) {
 
 // object adds a dataset, or the datasets in a group.
 func (h *file) object(name string, address uint64, depth int) {
-	h.require(depth <= format.MaxNesting && len(h.part.Tensors) <= format.MaxTensors)
-	h.spend(uint64(len(name)))
+	h.require(depth <= format.MaxNesting)
 	if h.entered[address] || h.err != nil {
 		return
 	}
@@ -86,6 +85,10 @@ func (h *file) object(name string, address uint64, depth int) {
 	h.entered[address] = true // a group may hold a link to itself
 	for _, child := range h.links(messages) {
 		childName := path.Join(name, child.name)
+		h.spend(uint64(len(childName)))
+		if h.require(len(h.part.Tensors) <= format.MaxTensors); h.err != nil {
+			return
+		}
 		if child.external {
 			h.part.Tensors = append(h.part.Tensors, format.Tensor{Name: childName, DType: "unknown", Encoding: format.Absent, Note: "lies in another file"})
 		} else {
