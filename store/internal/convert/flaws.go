@@ -2,6 +2,7 @@ package convert
 
 import (
 	"errors"
+	"path"
 	"slices"
 
 	"tensorfs/store"
@@ -52,6 +53,9 @@ func (w *weights) setAsideFlawed(flaws []*format.Damage) error {
 	for _, flaw := range flaws {
 		inSet := func(file weightFile) bool { return slices.Contains(flaw.Set, file.Path) }
 		if !slices.ContainsFunc(w.files, inSet) {
+			if first == nil && w.hasLost(flaw) {
+				first = errors.New(flaw.Finding())
+			}
 			continue
 		}
 		if flaw.Doubtful {
@@ -69,6 +73,16 @@ func (w *weights) setAsideFlawed(flaws []*format.Damage) error {
 		return first
 	}
 	return nil
+}
+
+// hasLost reports whether a flawed set of which no part can be read belongs to this directory.
+func (w *weights) hasLost(flaw *format.Damage) bool {
+	for _, shards := range w.listed {
+		if slices.Contains(shards, flaw.Path) {
+			return true
+		}
+	}
+	return flaw.Missing && len(flaw.Set) == 0 && path.Dir(flaw.Path) == w.dir
 }
 
 // checkSplits refuses merged weights that come from a flawed set of GGUF files.

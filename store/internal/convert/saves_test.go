@@ -86,6 +86,20 @@ func TestNoViewShowsAPartAsTheWhole(t *testing.T) {
 	}
 }
 
+func TestASideFileIsNotTakenForALostModel(t *testing.T) {
+	side, index := Safetensors(Weights("p", 1, 100)), []byte(`{"weight_map": {"a": "1.bin"}}`)
+	for want, shard := range map[string]Files{"1.bin is missing": nil, "1.bin cannot be read": {"1.bin": []byte("<html>")}} {
+		tree, files := NewFS(t), merged(Files{"pytorch_model.bin.index.json": index, "mm_projector.safetensors": side}, shard)
+		if got := must(tree.Available(Add(t, tree, "part", files.Write(t)), view.TVM)); got.Mounted || got.Exportable || !strings.HasPrefix(got.Notes[0], want) {
+			t.Errorf("%s: %+v", want, got)
+		}
+		files["model.safetensors"] = Safetensors(Weights("a", 2, 100))
+		if got := must(tree.Available(Add(t, tree, "whole", files.Write(t)), view.TVM)); !got.Mounted {
+			t.Errorf("%s, beside a whole model: %+v", want, got)
+		}
+	}
+}
+
 func TestAManifestKeepsPythonsNumbers(t *testing.T) {
 	tree, files := NewFS(t), TVM(Weights("w", 1, 10))
 	files["ndarray-cache.json"] = []byte(strings.Replace(string(files["ndarray-cache.json"]), "40.0", "NaN", 1))

@@ -122,7 +122,9 @@ func indexedSet(index string, shards map[string][]string, paths []string, parts 
 		})
 		return s
 	}
-	if s.flaw = oddOneOut(s.files, parts); s.flaw == nil {
+	if !slices.ContainsFunc(s.files, func(file string) bool { return parts[file].Format != "" }) {
+		s.flaw = unreadable(s.files[0], "as weights, and nor can anything else that "+index+" lists")
+	} else if s.flaw = oddOneOut(s.files, parts); s.flaw == nil {
 		s.flaw = lostTensors(index, shards, parts)
 	}
 	return s

@@ -70,17 +70,22 @@ func oddOneOut(files []string, parts map[string]format.Part) *format.Damage {
 		return nil
 	}
 	for _, file := range files {
-		if ext := path.Ext(file); parts[file].Format == "" {
-			flaw := format.Damaged(file, "cannot be read as %s, as the other parts of its set can", parts[files[read]].Format)
-			// The other formats have valid files that are beyond their parsers.
-			flaw.Mild = ext != safetensors.Extension && ext != ".gguf"
-			if flaw.Mild {
-				flaw.Cure = "if it does not load, " + format.Refetch
-			}
-			return flaw
+		if parts[file].Format == "" {
+			return unreadable(file, "as "+parts[files[read]].Format+", as the other parts of its set can")
 		}
 	}
 	return nil
+}
+
+// unreadable reports a part that is of no known format.
+func unreadable(file, how string) *format.Damage {
+	flaw, ext := format.Damaged(file, "cannot be read %s", how), path.Ext(file)
+	// The other formats have valid files that are beyond their parsers.
+	flaw.Mild = ext != safetensors.Extension && ext != ".gguf"
+	if flaw.Mild {
+		flaw.Cure = "if it does not load, " + format.Refetch
+	}
+	return flaw
 }
 
 // WeightDirs goes by names alone. It returns each directory that has weights, and

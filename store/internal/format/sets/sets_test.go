@@ -52,27 +52,31 @@ func verdict(t *testing.T, dir formattest.Dir) string {
 func TestFlawsOfSets(t *testing.T) {
 	a, b := holding("a"), holding("b", "c")
 	listing := fmt.Appendf(nil, `{"metadata": {"loss": NaN, "best": -Infinity}, "weight_map": {"a": %q, "b": %q, "c": %[2]q}}`, first, second)
+	page := []byte("<html>Forbidden</html>")
 	type dir = formattest.Dir
 	for name, c := range map[string]struct {
 		files dir
 		want  string
 	}{
-		"whole":               {dir{index: listing, first: a, second: b}, ""},
-		"swapped, which load": {dir{index: listing, first: b, second: a}, ""},
-		"missing":             {dir{index: listing, first: a}, "refuse " + second + " is missing (" + index},
-		"all missing":         {dir{index: listing}, "refuse " + first + " is missing (" + index + " lists it), along with 1 more part"},
-		"cut":                 {dir{index: listing, first: a, second: b[:len(b)-1]}, "refuse " + second + " is truncated"},
-		"error page":          {dir{index: listing, first: a, second: []byte("<html>Forbidden</html>")}, "refuse " + second + " cannot be read"},
-		"one part twice":      {dir{index: listing, first: a, second: a}, "refuse " + second + " is the wrong part"},
-		"stale index":         {dir{index: listing, first: a, second: holding("b")}, "warn " + second + " lacks 1 tensor"},
-		"beside one file":     {dir{index: listing, first: a, "model.safetensors": a}, "warn " + second + " is missing"},
-		"index alone, beside": {dir{index: listing, "w.safetensors": a}, "warn " + first + " is missing"},
-		"Keras":               {dir{"m.weights.json": []byte(`{"weight_map": {"/a": "0.h5", "/b": ["0.h5", "1.h5"]}}`), "0.h5": nil}, "refuse 1.h5 is missing"},
-		"total is off":        {dir{index: []byte(`{"weight_map": {"a": "` + first + `"}}`), first: a}, ""},
+		"whole":                {dir{index: listing, first: a, second: b}, ""},
+		"swapped, which load":  {dir{index: listing, first: b, second: a}, ""},
+		"missing":              {dir{index: listing, first: a}, "refuse " + second + " is missing (" + index},
+		"all missing":          {dir{index: listing}, "refuse " + first + " is missing (" + index + " lists it), along with 1 more part"},
+		"cut":                  {dir{index: listing, first: a, second: b[:len(b)-1]}, "refuse " + second + " is truncated"},
+		"error page":           {dir{index: listing, first: a, second: page}, "refuse " + second + " cannot be read"},
+		"only error pages":     {dir{index: listing, first: page, second: page}, "refuse " + first + " cannot be read"},
+		"only pages, as .bin":  {dir{"m.bin.index.json": []byte(`{"weight_map": {"a": "1.bin"}}`), "1.bin": page}, "warn 1.bin cannot be read"},
+		"its only part is cut": {dir{index: []byte(`{"weight_map": {"a": "1.safetensors"}}`), "1.safetensors": a[:len(a)-1]}, "refuse 1.safetensors is truncated"},
+		"one part twice":       {dir{index: listing, first: a, second: a}, "refuse " + second + " is the wrong part"},
+		"stale index":          {dir{index: listing, first: a, second: holding("b")}, "warn " + second + " lacks 1 tensor"},
+		"beside one file":      {dir{index: listing, first: a, "model.safetensors": a}, "warn " + second + " is missing"},
+		"index alone, beside":  {dir{index: listing, "w.safetensors": a}, "warn " + first + " is missing"},
+		"Keras":                {dir{"m.weights.json": []byte(`{"weight_map": {"/a": "0.h5", "/b": ["0.h5", "1.h5"]}}`), "0.h5": nil}, "refuse 1.h5 is missing"},
+		"total is off":         {dir{index: []byte(`{"weight_map": {"a": "` + first + `"}}`), first: a}, ""},
 
 		"no index":          {dir{first: a, second: b}, ""},
 		"no index, missing": {dir{second: b}, "warn " + first + " is missing"},
-		"no index, page":    {dir{first: a, second: []byte("<html>Forbidden</html>")}, "warn " + second + " cannot be read"},
+		"no index, page":    {dir{first: a, second: page}, "warn " + second + " cannot be read"},
 		"variant":           {dir{"u/m-00001-of-00002.fp16.safetensors": a}, "warn u/m-00002-of-00002.fp16.safetensors is missing"},
 		"from zero":         {empty("m-00000-of-00002.bin", "m-00001-of-00002.bin"), ""},
 		"zero to total":     {empty("m-00000-of-00002.bin", "m-00002-of-00002.bin"), "warn m-00001-of-00002.bin is missing"},
