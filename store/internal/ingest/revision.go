@@ -3,6 +3,7 @@ package ingest
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -73,7 +74,11 @@ func (a *revisionAdder) placeRevision(before tables.History, version journal.Ver
 	if a.stored, err = load.Snapshot(version.Snapshot); err != nil {
 		return nil, err
 	}
-	short := a.weigh(before.Current(), load)
+	d := a.asDownload()
+	if err := a.checkHalfCopy(d, before, load); err != nil {
+		return nil, err
+	}
+	short := a.weigh(d, before.Current(), load)
 	revision := a.revision
 	if short == interrupted {
 		revision.Refs = slices.DeleteFunc(slices.Clone(revision.Refs), func(ref string) bool { return ref == mainRef })
@@ -83,8 +88,8 @@ func (a *revisionAdder) placeRevision(before tables.History, version journal.Ver
 	return append(others, versionsToAdd(before.After(journal.NameChange{Add: others}), version, short == noShortfall)...), nil
 }
 
-// weigh holds the stored revision against the version that is shown, and tells the user what it lacks.
-func (a *revisionAdder) weigh(shown journal.Version, load blobs.Loader) shortfall {
+// asDownload finds the parts that the stored revision lacks, and tells the user of them.
+func (a *revisionAdder) asDownload() download {
 	d := download{snapshot: a.stored, interrupted: a.revision.Interrupted}
 	for _, part := range a.missing {
 		if _, heldAlready := a.stored.Find(part.Path); heldAlready {
@@ -94,6 +99,31 @@ func (a *revisionAdder) weigh(shown journal.Version, load blobs.Loader) shortfal
 			a.notice(fmt.Sprintf("%s at %s is a partial download: %s", a.name, filepath.Base(a.path), part.Finding()))
 		}
 	}
+	return d
+}
+
+var errHalfCopy = errors.New("it is only a part of what an earlier import has of this directory: finish copying it, or store it as it is with --force")
+
+// checkHalfCopy guards a directory that was made by hand, as each import of one replaces the last.
+func (a *revisionAdder) checkHalfCopy(d download, before tables.History, load blobs.Loader) error {
+	if !a.revision.IsHandMade() || a.options.Force {
+		return nil
+	}
+	for _, known := range slices.Backward(before.Versions) {
+		if known.Commit != a.revision.Commit {
+			continue
+		}
+		earlier, _ := load.Snapshot(known.Snapshot) // a damaged version is not worth keeping
+		if d.isHalfCopyOf(earlier) {
+			return errHalfCopy
+		}
+		break
+	}
+	return nil
+}
+
+// weigh holds the stored revision against the version that is shown.
+func (a *revisionAdder) weigh(d download, shown journal.Version, load blobs.Loader) shortfall {
 	if shown.Commit == "" || shown.Commit == a.revision.Commit {
 		return noShortfall
 	}

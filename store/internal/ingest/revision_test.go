@@ -49,6 +49,8 @@ func TestAPartOfAModelDisplacesNoWholeOne(t *testing.T) {
 		"a begun blob":          {config, Files{"models--m/blobs/1.incomplete": nil}, older, older},
 		"a lock without a blob": {config, Files{"models--m/blobs/1": nil, ".locks/models--m/" + etag + ".lock": nil}, older, older},
 		"all but a small file":  {Files{"model.safetensors": weights, "unet/model.safetensors": weights}, Files{"models--m/blobs/1.0123abcd.incomplete": nil}, older, older},
+		"a component's weights": {Files{"unet/model.safetensors": weights, "new.json": nil}, Files{"models--m/blobs/1.incomplete": nil}, older, older},
+		"a side file's weights": {Files{"unet/model.safetensors": weights, "mmproj.safetensors": weights}, Files{"models--m/blobs/1.incomplete": nil}, older, older},
 		"one shard of two":      {Files{"model.safetensors.index.json": index, "model-00001-of-00002.safetensors": weights}, nil, older, older},
 		"only the config":       {config, nil, older, newer},
 		"only the index":        {Files{"model.safetensors.index.json": index}, nil, older, newer},
@@ -115,6 +117,26 @@ func TestACacheMadeByHand(t *testing.T) {
 		if got := readHub(other, path); got != want {
 			t.Errorf("%s is %q", path, got)
 		}
+	}
+}
+
+func TestAHalfCopiedDirectoryNeedsForce(t *testing.T) {
+	for _, lost := range [][]string{{"model.safetensors"}, {"model.safetensors", "unet/model.safetensors"}} {
+		t.Chdir(t.TempDir())
+		s, half := OpenStore(t), maps.Clone(whole)
+		fetch(t, "main", whole)
+		importCache(t, s)
+		for _, file := range lost {
+			delete(half, file)
+			Check(t, os.Remove(repository+"snapshots/main/"+file))
+		}
+		wantPhrases(t, importCache(t, s).Skipped, "--force")
+		WantFiles(t, s, "m", whole)
+		Must(s.AddHubCache(t.Context(), "hub", store.AddOptions{Force: true}))
+		if skipped := importCache(t, s).Skipped; len(skipped) > 0 {
+			t.Error(skipped)
+		}
+		WantFiles(t, s, "m", half)
 	}
 }
 

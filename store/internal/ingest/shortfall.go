@@ -46,17 +46,28 @@ func (d download) shortOf(shown object.Snapshot) shortfall {
 		_, isComponent := d.snapshot.Find(dir)
 		lacksWeights = lacksWeights || !hasWeights || isComponent
 	}
-	isSubset := len(has) < len(had) && !slices.ContainsFunc(has, func(file string) bool {
-		_, found := shown.Find(file)
-		return !found
-	})
 	switch {
-	case d.interrupted && (lacksWeights || isSubset), len(has) == 0 && len(had) > 0:
+	case d.interrupted && (lacksWeights || d.lacksWeightFileOf(shown) || d.isSubsetOf(shown)), len(has) == 0 && len(had) > 0:
 		return interrupted
 	case lacksWeights:
 		return partial
 	}
 	return noShortfall
+}
+
+// isHalfCopyOf reports whether a directory that was made by hand is only a part of what it was.
+func (d download) isHalfCopyOf(earlier object.Snapshot) bool {
+	return d.shortOf(earlier) != noShortfall || d.isSubsetOf(earlier) && d.lacksWeightFileOf(earlier)
+}
+
+func (d download) isSubsetOf(other object.Snapshot) bool {
+	return len(filesOnlyIn(d.snapshot, other)) == 0 && len(filesOnlyIn(other, d.snapshot)) > 0
+}
+
+func (d download) lacksWeightFileOf(other object.Snapshot) bool {
+	return slices.ContainsFunc(filesOnlyIn(other, d.snapshot), func(file string) bool {
+		return sets.IsWeights(file) && !sets.IsTrainingState(file)
+	})
 }
 
 // weightDirs is sets.WeightDirs, but a manifest knows better than the names.
@@ -68,6 +79,13 @@ func (d download) weightDirs(files []string) map[string]bool {
 		})
 	}
 	return whole
+}
+
+func filesOnlyIn(snapshot, other object.Snapshot) []string {
+	return slices.DeleteFunc(filesOf(snapshot), func(file string) bool {
+		_, found := other.Find(file)
+		return found
+	})
 }
 
 func filesOf(snapshot object.Snapshot) (paths []string) {
