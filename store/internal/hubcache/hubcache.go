@@ -22,6 +22,8 @@ type Cache struct {
 	Skipped []string
 	// Notices name what was passed over and is no loss.
 	Notices []string
+	// Excluded are the directories of the repositories and revisions that a pattern has left out.
+	Excluded []string
 }
 
 // reader reads one cache.
@@ -36,18 +38,24 @@ type reader struct {
 }
 
 // Read lists a cache, the directory that has one as "hub", or one repository.
-// What a pattern of exclude matches is never Skipped, nor a Spare.
-func Read(path string, exclude []string) (_ Cache, err error) {
+// What a pattern of exclude matches is no repository, revision or Spare, and is never Skipped.
+func Read(path string, exclude []string) (Cache, error) { return ReadPart(path, path, exclude) }
+
+// ReadPart is Read for one directory of the cache at root, from which the patterns count.
+func ReadPart(root, path string, exclude []string) (_ Cache, err error) {
 	r := &reader{linked: map[string]bool{}}
 	if r.exclude, err = source.ParsePatterns(exclude); err != nil {
 		return Cache{}, err
 	}
-	if r.root, err = filepath.Abs(path); err != nil {
+	if r.root, err = filepath.Abs(root); err != nil {
 		return Cache{}, err
 	}
-	if isRepository(r.root) || isEmptiedRepository(r.root) {
-		r.readRepository(r.root)
-	} else if err := r.readDir(r.root); err != nil {
+	if path, err = filepath.Abs(path); err != nil {
+		return Cache{}, err
+	}
+	if isRepository(path) || isEmptiedRepository(path) {
+		r.readRepository(path)
+	} else if err := r.readDir(path); err != nil {
 		return Cache{}, err
 	}
 	for _, dir := range r.blobDirs {

@@ -38,6 +38,10 @@ func (r Revision) IsHandMade() bool { return !hashName.MatchString(filepath.Base
 const noRevision = "belongs to no revision"
 
 func (r *reader) readRepository(dir string) {
+	if r.passesOver(dir) {
+		r.leaveOut(dir)
+		return
+	}
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		r.skipUnreadable(dir, err)
@@ -72,7 +76,10 @@ func (r *reader) readSnapshots(repository *Repository) {
 		name, dir := entry.Name(), filepath.Join(snapshots, entry.Name())
 		info, err := os.Stat(dir)
 		isRevision := err == nil && info.IsDir() && utf8.ValidString(name) && name[0] != '.' && !desktopDir.MatchString(name)
-		if isRevision && r.noteFiles(dir) {
+		if isRevision && r.passesOver(dir) {
+			r.leaveOut(dir)
+			continue
+		} else if isRevision && r.noteFiles(dir) {
 			repository.Revisions = append(repository.Revisions, Revision{commitFor(name), dir, refsTo(name, refs), interrupted, info.ModTime()})
 			continue
 		} else if isRevision {
@@ -96,6 +103,12 @@ func (r Revision) rank() int {
 		return 0
 	}
 	return 1
+}
+
+// leaveOut notes what an excluded repository or revision links to, so that its blobs are no spares.
+func (r *reader) leaveOut(dir string) {
+	r.Excluded = append(r.Excluded, dir)
+	r.noteFiles(dir)
 }
 
 // noteFiles notes what a revision links to, and reports whether it has anything but litter.

@@ -107,3 +107,67 @@ func TestEachDeletesNothingThatALaterPathLinksTo(t *testing.T) {
 	}
 	WantFiles(t, s, "run/2", Files{"f": []byte("f"), "tokenizer": []byte("t")})
 }
+
+func TestAnExcludedRepositoryStaysWhole(t *testing.T) {
+	s, exclude := startCache(t, "models--a", "models--keep"), []string{"models--keep"}
+	for range 2 { // the second time, only the excluded one links to the shared blob
+		if moved := Must(s.MoveHubCache(t.Context(), "hub", store.AddOptions{Exclude: exclude})); len(moved.Skipped) > 0 || len(moved.Notices) != 1 {
+			t.Errorf("%+v", moved)
+		}
+	}
+	wantWhole(t, "models--keep")
+	if _, err := s.Resolve("keep"); err == nil {
+		t.Error("it was imported")
+	}
+	if _, err := os.Stat("hub/models--a"); err == nil {
+		t.Errorf("left %q", left())
+	}
+}
+
+func TestADamagedRevisionCanBeExcluded(t *testing.T) {
+	bad := strings.Repeat("b", 40)
+	revision := "hub/models--a/snapshots/" + bad
+	for _, pattern := range []string{bad, "models--a/snapshots/" + bad} {
+		s, options := startCache(t, "models--a"), store.AddOptions{Exclude: []string{pattern}}
+		Files{"m.safetensors": nil}.WriteTo(t, revision)
+		Check(t, os.Symlink("../../blobs/1", revision+"/own"))
+		if imported := Must(s.AddHubCache(t.Context(), "hub", options)); len(imported.Skipped) > 0 || len(imported.Added) != 1 {
+			t.Errorf("%+v", imported)
+		}
+		if proof := Must(s.DiffHubCache(t.Context(), "hub", store.DiffOptions{Exclude: options.Exclude})); !proof.Held {
+			t.Errorf("%+v", proof)
+		}
+		if moved := Must(s.MoveHubCache(t.Context(), "hub", options)); len(moved.Skipped) > 0 {
+			t.Errorf("%+v", moved)
+		}
+		wantLeft(t, "hub/blobs/.huggingface-shared-blobs", "hub/models--a/.no_exist/"+commit+"/x", "hub/models--a/blobs/1",
+			"hub/models--a/refs/main", revision+"/m.safetensors", revision+"/own")
+	}
+}
+
+func TestAnExcludedRevisionDoesNotGoThroughALink(t *testing.T) {
+	s := startCache(t, "models--a")
+	Check(t, os.Symlink(commit, "hub/models--a/snapshots/local"))
+	moved := Must(s.MoveHubCache(t.Context(), "hub", store.AddOptions{Exclude: []string{commit}}))
+	if len(moved.Skipped) != 1 || !strings.Contains(moved.Skipped[0], "exclude both") {
+		t.Errorf("%+v", moved)
+	}
+	wantWhole(t, "models--a")
+}
+
+func TestWhatALinkHoldsBackIsNamed(t *testing.T) {
+	for link, target := range map[string]string{"hub/models--alias": "models--a", "hub/models--a/latest": "snapshots/" + commit} {
+		s := startCache(t, "models--a")
+		Check(t, os.Symlink(target, link))
+		moved := Must(s.MoveHubCache(t.Context(), "hub", store.AddOptions{}))
+		if len(moved.Skipped) == 0 || !strings.Contains(moved.Skipped[0], link+" needs it: delete that link") {
+			t.Errorf("%+v", moved)
+		}
+		wantWhole(t, "models--a")
+		Check(t, os.Remove(link))
+		if moved := Must(s.MoveHubCache(t.Context(), "hub", store.AddOptions{})); len(moved.Skipped) > 0 {
+			t.Errorf("%+v", moved)
+		}
+		wantLeft(t, "hub/blobs/.huggingface-shared-blobs")
+	}
+}

@@ -30,9 +30,10 @@ type MovedCache struct {
 // cacheMover moves one cache.
 type cacheMover struct {
 	Mover
+	path  string
 	blobs *blobLinks
-	// spares are those that the cache had at first.
-	spares []hubcache.Spare
+	// first is what the cache had before anything was moved.
+	first  hubcache.Cache
 	result MovedCache
 }
 
@@ -43,14 +44,14 @@ func (m Mover) HubCache(ctx context.Context, path string) (MovedCache, error) {
 		imported, err := ingest.AddHubCache(ctx, m.Repo, m.Shown, path, m.Options)
 		return MovedCache{Imported: imported}, err
 	}
-	c := &cacheMover{Mover: m}
+	c := &cacheMover{Mover: m, path: path}
 	c.result.Added, c.result.Skipped, c.result.Notices = []ingest.Added{}, []string{}, []string{}
-	err := c.run(ctx, path)
+	err := c.run(ctx)
 	return c.result, err
 }
 
-func (c *cacheMover) run(ctx context.Context, path string) error {
-	root, err := source.RealPath(path)
+func (c *cacheMover) run(ctx context.Context) error {
+	root, err := source.RealPath(c.path)
 	if err != nil {
 		return err
 	}
@@ -61,19 +62,17 @@ func (c *cacheMover) run(ctx context.Context, path string) error {
 	if err := extent.CheckApart(ctx, root); err != nil {
 		return err
 	}
-	if err := c.prepare(ctx, path); err != nil {
+	if err := c.prepare(ctx, c.path); err != nil {
 		return err
 	}
-	cache, err := ingest.ReadHubCache(path, c.Options)
-	if err != nil {
+	if c.first, err = ingest.ReadHubCache(c.path, c.Options); err != nil {
 		return err
 	}
 	if c.blobs, err = surveyLinks(ctx, root); err != nil {
 		return err
 	}
-	c.spares = cache.Spares
 	var emptied []string
-	for _, repository := range cache.Repositories {
+	for _, repository := range c.first.Repositories {
 		err := c.moveRepository(ctx, repository.Dir)
 		if ctx.Err() != nil {
 			return ctx.Err()
@@ -85,17 +84,18 @@ func (c *cacheMover) run(ctx context.Context, path string) error {
 		}
 		emptied = append(emptied, repository.Dir)
 	}
-	for _, dir := range slices.Concat(emptied, hubcache.Shells(path)) {
+	for _, dir := range slices.Concat(emptied, hubcache.Shells(c.path)) {
 		if err := c.pruneIfBare(dir); err != nil {
 			return err
 		}
 	}
-	return c.noteRest(path)
+	return c.noteRest(emptied)
 }
 
-// noteRest lists what the cache still has outside any revision.
-func (c *cacheMover) noteRest(path string) error {
-	rest, err := hubcache.Read(path, c.Options.Exclude)
+// noteRest lists what the cache still has outside any revision, and the
+// revisions that are left in the repositories that were moved without an error.
+func (c *cacheMover) noteRest(moved []string) error {
+	rest, err := hubcache.Read(c.path, c.Options.Exclude)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -103,12 +103,27 @@ func (c *cacheMover) noteRest(path string) error {
 	for _, spare := range rest.Spares {
 		c.result.Skipped = append(c.result.Skipped, spare.Unheld())
 	}
+	for _, repository := range rest.Repositories {
+		for _, revision := range repository.Revisions {
+			if slices.Contains(moved, repository.Dir) && !c.isEmptied(revision.Dir) {
+				c.result.Skipped = append(c.result.Skipped, c.whyLeft(revision.Dir))
+			}
+		}
+	}
 	return err
 }
 
+func (c *cacheMover) whyLeft(revision string) string {
+	dir, _ := source.RealPath(revision) // no link needs what has gone
+	if link := c.blobs.neededBy(dir, nil); link != "" {
+		return revision + " stays, as the link " + link + " needs it: delete that link, and move again"
+	}
+	return revision + " still has files: delete any link in the cache that leads to them, and move again"
+}
+
 // readRepository lists one repository as it is now, since those before it may have taken hours.
-func readRepository(dir string) (hubcache.Repository, error) {
-	cache, err := hubcache.Read(dir, nil)
+func (c *cacheMover) readRepository(dir string) (hubcache.Repository, error) {
+	cache, err := hubcache.ReadPart(c.path, dir, c.Options.Exclude)
 	if err != nil {
 		return hubcache.Repository{}, err
 	}
@@ -119,7 +134,7 @@ func readRepository(dir string) (hubcache.Repository, error) {
 }
 
 func (c *cacheMover) moveRepository(ctx context.Context, dir string) error {
-	repository, err := readRepository(dir)
+	repository, err := c.readRepository(dir)
 	if err != nil {
 		return err
 	}
@@ -163,7 +178,7 @@ func (c *cacheMover) moveRepository(ctx context.Context, dir string) error {
 
 // proveSpares returns the repository's own and the shared blobs that are copies of its files.
 func (c *cacheMover) proveSpares(ctx context.Context, p *compare.Prover, dir string) (proved []original.Name, err error) {
-	for _, spare := range c.spares {
+	for _, spare := range c.first.Spares {
 		isOurs := isUnder(dir, spare.Path) || isUnder(filepath.Join(filepath.Dir(dir), "blobs"), spare.Path)
 		if _, err := os.Lstat(spare.Path); !isOurs || err != nil {
 			continue
@@ -190,9 +205,9 @@ func (c *cacheMover) addRevision(ctx context.Context, repository hubcache.Reposi
 	return ingest.AddRevision(ctx, c.Repo, c.Shown, name, revision, c.Options)
 }
 
-// checkStill fails if the repository is in use beyond its revisions' files, or lies outside the cache.
+// checkStill fails if the repository is in use beyond its revisions' files, or lies where nothing may be deleted.
 func (c *cacheMover) checkStill(repository hubcache.Repository, trees []*original.Tree) error {
-	now, err := readRepository(repository.Dir)
+	now, err := c.readRepository(repository.Dir)
 	if err != nil {
 		return err
 	}
@@ -210,10 +225,25 @@ func (c *cacheMover) checkStill(repository hubcache.Repository, trees []*origina
 		dirs = append(dirs, t.Dir())
 	}
 	for _, dir := range dirs {
-		if resolved, err := source.RealPath(dir); err != nil {
+		if err := c.checkPlace(dir); err != nil {
 			return err
-		} else if !isUnder(c.blobs.root, resolved) {
-			return fmt.Errorf("a link leads to %s, which lies outside the cache: move it from there", resolved)
+		}
+	}
+	return nil
+}
+
+// checkPlace fails if links make dir a part of something outside the cache, or of something excluded.
+func (c *cacheMover) checkPlace(dir string) error {
+	resolved, err := source.RealPath(dir)
+	if err != nil {
+		return err
+	}
+	if !isUnder(c.blobs.root, resolved) {
+		return fmt.Errorf("a link leads to %s, which lies outside the cache: move it from there", resolved)
+	}
+	for _, excluded := range c.first.Excluded {
+		if kept, err := source.RealPath(excluded); err == nil && isUnder(kept, resolved) {
+			return fmt.Errorf("a link joins it to %s, which is excluded: exclude both, or delete the link", excluded)
 		}
 	}
 	return nil

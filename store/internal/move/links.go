@@ -62,8 +62,18 @@ func (b *blobLinks) free(repository string, own, targets []original.Name) []orig
 			b.noteManifest(target.Path)
 		}
 	}
-	going := pathsOf(names)
-	return slices.DeleteFunc(names, func(name original.Name) bool { return b.isNeeded(name.Path, going) })
+	return b.unneeded(names)
+}
+
+// unneeded drops the names that a link needs. A link among those stays, and so needs its own target.
+func (b *blobLinks) unneeded(names []original.Name) []original.Name {
+	for {
+		going, before := pathsOf(names), len(names)
+		names = slices.DeleteFunc(names, func(name original.Name) bool { return b.neededBy(name.Path, going) != "" })
+		if len(names) == before {
+			return names
+		}
+	}
 }
 
 // noteManifest learns of the links that downloads have made to a shared blob since the survey.
@@ -75,19 +85,19 @@ func (b *blobLinks) noteManifest(blob string) {
 	}
 }
 
-// isNeeded reports whether a link that stays leads to path, or to a directory above it.
-func (b *blobLinks) isNeeded(path string, going map[string]bool) bool {
+// neededBy returns a link that stays and leads to path or to a directory above it, or else "".
+func (b *blobLinks) neededBy(path string, going map[string]bool) string {
 	for ; path != b.root && isUnder(b.root, path); path = filepath.Dir(path) {
 		for _, link := range b.users[path] {
 			if going[link] {
 				continue
 			}
 			if _, err := os.Lstat(link); err == nil {
-				return true
+				return link
 			}
 		}
 	}
-	return false
+	return ""
 }
 
 var sharedBlob = regexp.MustCompile(`/blobs/[0-9a-f]{2}/[0-9a-f]{64}$`)

@@ -60,7 +60,5 @@ func (c *cacheMover) deleteNotes(ctx context.Context, was hubcache.Repository, e
 			notes = append(notes, note)
 		}
 	}
-	going := pathsOf(notes)
-	notes = slices.DeleteFunc(notes, func(note original.Name) bool { return c.blobs.isNeeded(note.Path, going) })
-	return c.count(c.Deleter.Delete(ctx, notes))
+	return c.count(c.Deleter.Delete(ctx, c.blobs.unneeded(notes)))
 }
