@@ -92,7 +92,7 @@ def resolve(cache, name, revision, file):
 
 
 def resolve_all(cache, upstream):
-    found = {}
+    found: dict[tuple[str, str, str, str], tuple[Path, bytes]] = {}
     for name in NAMES:
         for revision in ["main", "stable", "refs/pr/1", "local", *upstream.commits[name]]:
             for file in FILES:
