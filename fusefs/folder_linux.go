@@ -34,22 +34,63 @@ func MountFolder(f *folder.Folder, options Options) (*Server, error) {
 		return nil, err
 	}
 	mounting.Name, mounting.FsName = typeName, folderSource
-	mounting.AllowOther, mounting.DirectMount = options.AllowOther, os.Geteuid() == 0
+	mounting.AllowOther = options.AllowOther
 	mounting.MaxWrite, mounting.MaxBackground, mounting.DisableSplice = 1<<20, 32, true
 	mounting.Logger = slog.NewLogLogger(log.Handler(), slog.LevelWarn)
 	syscall.Umask(0)
-	server, err := fuse.NewServer(files, f.Path(), &mounting)
-	if err == nil {
-		go server.Serve()
-		if err = server.WaitMount(); err != nil {
-			err = errors.Join(err, server.Unmount())
-		}
+	mount := mountOnPath
+	if os.Geteuid() == 0 {
+		mount = mountOnAnchor
 	}
+	server, err := mount(f, files, mounting)
 	if err != nil {
-		return nil, fmt.Errorf("cannot mount on %s (%w): %s", f.Path(), err, mountCure)
+		return nil, err
 	}
 	raiseReadahead(f.Path(), false)
 	return &Server{dir: f.Path(), server: server}, nil
+}
+
+// mountOnAnchor is root's way, as whoever could put a link at the folder's path could have root mount anywhere.
+func mountOnAnchor(f *folder.Folder, files fuse.RawFileSystem, mounting fuse.MountOptions) (*fuse.Server, error) {
+	mounting.DirectMountStrict = true // to fusermount the anchor would mean something else
+	server, err := fuse.NewServer(files, f.Anchor(), &mounting)
+	if err != nil {
+		return nil, cannotMount(f, err)
+	}
+	// The kernel's first request has been answered. WaitMount would look beneath the mount, and fail.
+	go server.Serve()
+	if err := checkInPlace(f); err != nil {
+		return nil, errors.Join(err, server.Unmount())
+	}
+	return server, nil
+}
+
+// mountOnPath goes through fusermount, which mounts only where this user may write.
+func mountOnPath(f *folder.Folder, files fuse.RawFileSystem, mounting fuse.MountOptions) (*fuse.Server, error) {
+	if err := checkInPlace(f); err != nil {
+		return nil, err
+	}
+	server, err := fuse.NewServer(files, f.Path(), &mounting)
+	if err != nil {
+		return nil, cannotMount(f, err)
+	}
+	go server.Serve()
+	if err := server.WaitMount(); err != nil {
+		return nil, cannotMount(f, errors.Join(err, server.Unmount()))
+	}
+	return server, nil
+}
+
+func checkInPlace(f *folder.Folder) error {
+	now, err := os.Readlink(f.Anchor())
+	if err == nil && now != f.Path() {
+		return fmt.Errorf("%s has just been moved to %s: move it back, or adopt it there", f.Path(), now)
+	}
+	return err
+}
+
+func cannotMount(f *folder.Folder, cause error) error {
+	return fmt.Errorf("cannot mount on %s (%w): %s", f.Path(), cause, mountCure)
 }
 
 // Mounted is a tensorfs mount, of any store and user.

@@ -54,10 +54,11 @@ A folder keeps the settings that it has been given. release undoes it all.`,
 	flags.DurationVar(&options.Settle, "settle", 2*time.Minute, "absorb a new file once it has not changed for `DURATION`")
 	flags.BoolVar(&options.AllowOther, "allow-other", os.Geteuid() == 0, "let in other users and containers, as far as the modes do")
 	flags.BoolVar(&options.noService, "no-service", false, "do not install the service that mounts DIR after a reboot")
-	flags.BoolVar(&options.foreground, "foreground", false, "serve in this process, until Ctrl-C or unmount")
+	flags.BoolVar(&options.foreground, "foreground", false, "serve in this process, until Ctrl-C or unmount, and install no service")
 	flags.BoolVar(&options.dropMissing, "drop-missing", false, "free, for good, the files that status lists as missing")
 	flags.BoolVar(&options.restoreMissing, "restore-missing", false, "put the files that status lists as missing back at their paths")
 	command.MarkFlagsMutuallyExclusive("dry-run", "drop-missing", "restore-missing")
+	command.MarkFlagsMutuallyExclusive("foreground", "drop-missing")
 	command.RunE = a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
 		adopted, err := folder.Find(s, args[0])
 		known := err == nil
@@ -128,7 +129,7 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 	// The service is installed once the mount answers, as the first round may take hours and be cut short.
 	tellOfService := func() {}
 	defer func() { tellOfService() }()
-	whenMounted := func() { tellOfService = ensureService(ctx, s, dir, options.noService) }
+	whenMounted := func() { tellOfService = ensureService(ctx, s, dir, options.noService || options.foreground) }
 	mounted, err := isServed(dir)
 	switch {
 	case err != nil:

@@ -132,7 +132,7 @@ func mountFolder(ctx context.Context, s *store.Store, dir string, options folder
 		return f, server, os.Chdir("/") // so as not to keep another file system busy
 	}
 	f.Close()
-	if status, statusErr := folder.StatusOf(ctx, s, dir); !wasKnown && statusErr == nil && status.Absorbed == 0 {
+	if status, statusErr := folder.StatusOf(ctx, s, dir); !wasKnown && statusErr == nil && status.Path == dir && status.Absorbed == 0 {
 		_, _ = folder.Release(ctx, s, dir, folder.ReleaseOptions{}) // leaves it as it was found
 	}
 	return nil, nil, err

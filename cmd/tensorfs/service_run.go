@@ -162,6 +162,9 @@ func findToRemount(s *store.Store, dir string) (folder.Adopted, error) {
 	if err != nil {
 		return adopted, err
 	}
+	if adopted.Path != dir {
+		return adopted, fmt.Errorf("%s has become a link to %s: put the directory back", dir, adopted.Path)
+	}
 	if adopted.Released {
 		return adopted, fmt.Errorf("%s is being released", dir)
 	}

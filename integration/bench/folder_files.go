@@ -18,7 +18,7 @@ const directories, filesInEach = 100, 1_000
 func absorb(args []string) {
 	s := must(store.Open(args[0]))
 	defer s.Close()
-	f := must(folder.Adopt(context.Background(), s, args[1], folder.Options{}))
+	f := must(folder.Adopt(context.Background(), s, must(filepath.EvalSymlinks(args[1])), folder.Options{}))
 	defer f.Close()
 	check(f.Absorb(context.Background(), nil))
 	if status := must(folder.StatusOf(context.Background(), s, args[1])); status.Absorbed != status.Files {

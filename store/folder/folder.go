@@ -20,7 +20,7 @@ type (
 	Settings = adopt.Settings
 	// Options adjusts Adopt. Beside the Settings it has RestoreMissing, a Log, and
 	// Worker: the command line of a program that calls [Work]. With one, each file
-	// is stored by a process of low priority.
+	// is stored by a process of its own, which for Tend has a low priority.
 	Options = adopt.Options
 )
 
@@ -32,6 +32,7 @@ type Folder struct {
 
 // Adopt opens the directory at path, which must not be mounted over, and records
 // it with its settings. It absorbs nothing yet. If it refuses, nothing has changed.
+// path must be absolute and free of links, as is the one that [Find] returns.
 func Adopt(ctx context.Context, s *store.Store, path string, options Options) (*Folder, error) {
 	r, err := adopt.OpenStore(s.Dir())
 	if err != nil {
@@ -47,6 +48,10 @@ func Adopt(ctx context.Context, s *store.Store, path string, options Options) (*
 
 // Path returns the folder's real path.
 func (f *Folder) Path() string { return f.inner.Path() }
+
+// Anchor is for package fusefs. It returns a path by which this process reaches
+// the real directory, wherever that has been moved.
+func (f *Folder) Anchor() string { return f.inner.Anchor() }
 
 // Absorb absorbs every file that can be, settled or not. It must not run beside Tend, or beside itself.
 func (f *Folder) Absorb(ctx context.Context, report store.Progress) error {

@@ -70,6 +70,7 @@ func (f *Folder) Absorb(ctx context.Context, report progress.Func) error {
 }
 
 // round absorbs the files that are due, and returns when the next one will be, or zero.
+// With hurry someone is waiting: all files are due, and are stored at the usual priority.
 func (f *Folder) round(ctx context.Context, hurry bool, report progress.Func) (next time.Time, err error) {
 	s, err := f.sweep(ctx)
 	if err != nil || s.settings.Released {
@@ -96,7 +97,7 @@ func (f *Folder) round(ctx context.Context, hurry bool, report progress.Func) (n
 				report(done+read/2, total)
 			}
 		}, 2*c.Size)
-		err := f.absorb(ctx, c.Entry, advance)
+		err := f.absorb(ctx, c.Entry, hurry, advance)
 		if done += c.Size; ctx.Err() != nil {
 			return next, ctx.Err()
 		} else if err != nil {
@@ -159,7 +160,7 @@ func (f *Folder) forgetSetbacks(s *survey) {
 }
 
 // absorb stores a file, proves that, and exchanges it with a stub.
-func (f *Folder) absorb(ctx context.Context, e beneath.Entry, advance func(int64)) error {
+func (f *Folder) absorb(ctx context.Context, e beneath.Entry, hurry bool, advance func(int64)) error {
 	// An inode's number and birth tell it from its successor only if the clock has ticked in between.
 	const tick = 20 * time.Millisecond
 	time.Sleep(min(tick, time.Until(time.Unix(0, e.ID.Born).Add(tick))))
@@ -172,7 +173,7 @@ func (f *Folder) absorb(ctx context.Context, e beneath.Entry, advance func(int64
 	defer f.end()
 	staged, done := f.stage(beneath.Old)
 	defer done()
-	err = f.runJob(ctx, job{f.repo.Dir(), staged, record}, lease, advance)
+	err = f.runJob(ctx, job{Store: f.repo.Dir(), Staged: staged, Record: record, Background: !hurry}, lease, advance)
 	if !lease.Intact() {
 		return errChanged
 	} else if disk.IsFull(err) {

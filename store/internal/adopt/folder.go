@@ -29,7 +29,7 @@ type Options struct {
 	// RestoreMissing gives each Missing file a stub again, if its path is free.
 	RestoreMissing bool
 	// Worker is the command line of a program that calls Work. Each file is then
-	// stored by a process of low priority, rather than by this one.
+	// stored by a process of its own, which for Tend has a low priority.
 	Worker []string
 	// Log defaults to slog.Default().
 	Log *slog.Logger
@@ -83,7 +83,7 @@ type Folder struct {
 	written, removed chan struct{}
 }
 
-// Adopt opens the directory at path, which must not be mounted over, and records
+// Adopt opens the directory at a real path, which must not be mounted over, and records
 // it with its settings. It absorbs nothing yet. If it refuses, nothing has changed.
 // The Folder takes r over. hook, which may be nil, sees each step that changes the directory.
 func Adopt(ctx context.Context, r *repo.Repo, path string, options Options, hook disk.Hook) (*Folder, error) {
@@ -119,12 +119,8 @@ func OpenStore(dir string) (*repo.Repo, error) {
 	return repo.Open(dir, nil)
 }
 
-// open changes nothing.
+// open takes a real path, and changes nothing.
 func open(r *repo.Repo, path string, log *slog.Logger, hook disk.Hook) (*Folder, error) {
-	path, err := source.RealPath(path)
-	if err != nil {
-		return nil, err
-	}
 	dir, err := beneath.Open(path)
 	if err != nil {
 		return nil, err
@@ -208,6 +204,9 @@ func (f *Folder) claim(ctx context.Context) error {
 
 // Path returns the folder's real path.
 func (f *Folder) Path() string { return f.path }
+
+// Anchor returns a path by which this process reaches the real directory, wherever that has been moved.
+func (f *Folder) Anchor() string { return beneath.RefOf(f.dir.Root).Path() }
 
 // Close lets another process have the folder. No method may be running.
 func (f *Folder) Close() {

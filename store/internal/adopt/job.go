@@ -36,6 +36,8 @@ import (
 type job struct {
 	Store, Staged string
 	Record        *stub.Record
+	// Background lowers the worker's priority.
+	Background bool
 }
 
 // message is a line of a worker's output. The last has Proved or Error.
@@ -137,7 +139,13 @@ func (f *Folder) runJob(ctx context.Context, j job, lease *writers.Lease, advanc
 	ended := make(chan error, 1)
 	go func() {
 		defer writeEnd.Close()
-		ended <- runMeekly(worker)
+		if j.Background {
+			ended <- runMeekly(worker)
+			return
+		}
+		runtime.LockOSThread() // Pdeathsig goes by the thread
+		defer runtime.UnlockOSThread()
+		ended <- worker.Run()
 	}()
 	var last message
 	for lines := json.NewDecoder(output); ; advance(last.Read) {
@@ -159,7 +167,7 @@ func (f *Folder) runJob(ctx context.Context, j job, lease *writers.Lease, advanc
 	return nil
 }
 
-// niceness is how much lower a worker's priority is.
+// niceness is how much lower the priority is in the background. It leaves a ninth of the usual weight.
 const niceness = 10
 
 // runMeekly lowers the priority of its own thread, which the command inherits.
@@ -182,10 +190,6 @@ func runMeekly(command *exec.Cmd) error {
 
 // Work is the body of the program that Options.Worker names. It does one job, and reports on stdout.
 func Work(ctx context.Context) error {
-	// Where the scheduler groups processes by session, their own niceness counts only within that.
-	if session, _ := unix.Getsid(0); session == os.Getpid() {
-		_ = os.WriteFile("/proc/self/autogroup", []byte(strconv.Itoa(niceness)), 0) // many kernels lack it
-	}
 	output := json.NewEncoder(os.Stdout)
 	err := work(ctx, func(size int64) { _ = output.Encode(message{Read: size}) })
 	if err != nil {
@@ -198,6 +202,10 @@ func work(ctx context.Context, advance func(int64)) error {
 	var j job
 	if err := json.NewDecoder(os.Stdin).Decode(&j); err != nil {
 		return err
+	}
+	// Where the scheduler groups processes by session, their own niceness counts only within that, so the two do not add up.
+	if session, _ := unix.Getsid(0); j.Background && session == os.Getpid() {
+		_ = os.WriteFile("/proc/self/autogroup", []byte(strconv.Itoa(niceness)), 0) // many kernels lack it
 	}
 	r, err := repo.Open(j.Store, nil)
 	if err != nil {

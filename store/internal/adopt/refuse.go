@@ -120,11 +120,6 @@ func (f *Folder) checkFileSystem() error {
 	case root.ID.Born == 0:
 		return errors.New("its file system does not record when files are created, so inode numbers could not be kept apart")
 	}
-	ref, err := f.dir.Resolve(".")
-	if err != nil {
-		return fmt.Errorf("openat2 fails (%w): adopting needs Linux 5.6", err)
-	}
-	ref.Close()
 	return nil
 }
 

@@ -68,7 +68,7 @@ func Release(ctx context.Context, r *repo.Repo, path string, options ReleaseOpti
 	}
 	f, err := open(r, path, nil, hook)
 	if errors.Is(err, fs.ErrNotExist) {
-		err = (&Folder{path: path, repo: r}).forget(ctx, e, options.DropMissing, &result)
+		err = (&Folder{path: path, repo: r}).forgetGone(ctx, e, options.DropMissing, &result)
 		return result, err
 	} else if err != nil {
 		return result, err
@@ -112,26 +112,68 @@ func (f *Folder) release(ctx context.Context, e entry, options ReleaseOptions, r
 	advance := progress.Counter(options.Progress, total)
 	for _, a := range stubs {
 		err := f.giveBack(ctx, a, advance)
-		if blobs.IsLost(err) || errors.Is(err, blobs.ErrNotFound) {
-			result.Problems = append(result.Problems, Note{string(a.Path), a.Size, err.Error() + ": run `tensorfs verify --repair`, or remove it"})
+		if errors.Is(err, blobs.ErrDamaged) || errors.Is(err, blobs.ErrNotFound) {
+			result.Problems = append(result.Problems, Note{string(a.Path), a.Size, adviceOnDamage(err)})
 			continue
 		} else if err != nil {
 			return fmt.Errorf("cannot bring back %s: %w", a.FullPath(), err)
 		}
 		result.Files, result.Bytes = result.Files+1, result.Bytes+a.Size
 	}
-	if err := f.reclaim(ctx); errors.Is(err, blobs.ErrDamaged) {
-		f.log.Warn(err.Error()) // the plain files are worth more than the space
-	} else if err != nil {
+	if err := f.reclaimDespiteDamage(ctx); err != nil || len(result.Problems) > 0 {
 		return err
 	}
-	if len(result.Problems) > 0 {
+	s, err := f.sweep(ctx)
+	if err != nil {
+		return err
+	}
+	if result.Problems = s.stubsLeft(); len(result.Problems) > 0 {
 		return nil
 	}
-	if err := f.finish(ctx); err != nil {
+	if err := f.finish(s); err != nil {
 		return err
 	}
-	return f.forget(ctx, e, options.DropMissing, result)
+	return f.forget(ctx, e, s, options.DropMissing, result)
+}
+
+func adviceOnDamage(err error) string {
+	if errors.Is(err, blobs.ErrDamaged) && !blobs.IsLost(err) {
+		return err.Error() + ": release again once the store can be read, or run `tensorfs verify --repair`"
+	}
+	return err.Error() + ": run `tensorfs verify --repair`, or remove it"
+}
+
+// reclaimDespiteDamage only logs the damage or unreadable pack that stops gc, as the plain files are worth more than the space.
+func (f *Folder) reclaimDespiteDamage(ctx context.Context) error {
+	err := f.reclaim(ctx)
+	failed, onFile := errors.AsType[*fs.PathError](err)
+	if errors.Is(err, blobs.ErrDamaged) || onFile && failed.Op == "read" {
+		f.log.Warn(err.Error())
+		return nil
+	}
+	return err
+}
+
+// stubsLeft names the stubs that a release has not met, and those that may lie where it cannot look.
+func (s *survey) stubsLeft() []Note {
+	const moved = "it was moved or copied during the release: release again"
+	left, named := []Note{}, map[string]bool{}
+	for _, e := range s.misrecorded {
+		text, _ := e.Stub()
+		named[keyOf(text, e.ID)] = true
+		left = append(left, Note{Path: e.Path, Reason: moved})
+	}
+	for key, seen := range s.records {
+		switch {
+		case named[key]:
+		case seen.inFolder:
+			left = append(left, Note{seen.path, seen.size, moved})
+		case !seen.staged && !s.isMissing(seen):
+			left = append(left, Note{seen.path, seen.size, "its directory cannot be read: have it opened to this user, and release again"})
+		}
+	}
+	slices.SortFunc(left, func(a, b Note) int { return cmp.Compare(a.Path, b.Path) })
+	return left
 }
 
 // listStubs puts the newest first, as those are the deltas that keep the content of older ones alive.
@@ -158,7 +200,7 @@ func (f *Folder) listStubs(ctx context.Context, result *Released) (stubs []*abso
 func (f *Folder) giveBack(ctx context.Context, a *absorbed, advance func(int64)) error {
 	const margin = 128 << 20 // for gc to rewrite packs in
 	if free, err := beneath.RefOf(f.dir.Root).Free(); err == nil && free < roomFor(a.Record)+margin && f.hasStaged() {
-		if err := f.reclaim(ctx); err != nil {
+		if err := f.reclaimDespiteDamage(ctx); err != nil {
 			return err
 		}
 	}
@@ -173,11 +215,7 @@ func (f *Folder) giveBack(ctx context.Context, a *absorbed, advance func(int64))
 }
 
 // finish removes the last traces from a folder that has no stubs.
-func (f *Folder) finish(ctx context.Context) error {
-	s, err := f.sweep(ctx)
-	if err != nil {
-		return err
-	}
+func (f *Folder) finish(s *survey) error {
 	for _, link := range s.escaped {
 		if err := f.relink(link, stub.Unescape(link.Target)); err != nil {
 			return err
@@ -194,17 +232,31 @@ func (f *Folder) finish(ctx context.Context) error {
 	return f.dir.SyncAll()
 }
 
-// forget removes the folder from the store, unless that keeps files of it.
-func (f *Folder) forget(ctx context.Context, e entry, dropMissing bool, result *Released) error {
+// forgetGone is the release of a folder whose directory does not exist, so that all its files are missing.
+func (f *Folder) forgetGone(ctx context.Context, e entry, dropMissing bool, result *Released) error {
 	records, err := f.listRecords()
 	if err != nil {
 		return err
 	}
-	if dropMissing {
-		if err := drop(ctx, f.repo, slices.Collect(maps.Keys(records))); err != nil {
-			return err
+	return f.forget(ctx, e, &survey{records: records}, dropMissing, result)
+}
+
+// forget removes the folder from the store, unless that keeps files of it. It drops only what s has found missing.
+func (f *Folder) forget(ctx context.Context, e entry, s *survey, dropMissing bool, result *Released) error {
+	records, err := f.listRecords()
+	if err != nil {
+		return err
+	}
+	var dropped []string
+	for key := range records {
+		if seen := s.records[key]; dropMissing && seen != nil && s.isMissing(seen) {
+			dropped = append(dropped, key)
 		}
-	} else if result.Missing = len(records); result.Missing > 0 {
+	}
+	if err := drop(ctx, f.repo, dropped); err != nil {
+		return err
+	}
+	if result.Missing = len(records) - len(dropped); result.Missing > 0 {
 		e.Released = true
 		return writeEntry(f.repo, f.path, e)
 	}
@@ -271,7 +323,7 @@ func (f *Folder) exclusive(files []*sighting) (size int64, err error) {
 	err = f.repo.WithoutGC(func() error {
 		walk := f.repo.NewWalk()
 		visit := func(layout object.ID) error {
-			if err := walk.Visit(object.LayoutKey(layout)); !blobs.IsLost(err) {
+			if err := walk.Visit(object.LayoutKey(layout)); !errors.Is(err, blobs.ErrDamaged) {
 				return err
 			}
 			return nil

@@ -4,6 +4,7 @@ package beneath
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -29,13 +30,28 @@ type Dir struct {
 	intent *os.File
 }
 
-// Open opens the directory at path, which must not be mounted over yet.
-func Open(path string) (*Dir, error) {
-	root, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return nil, err
+// Open opens the directory at a real path, which must not be mounted over yet.
+// It follows no link, as one could have been put there since the path was resolved.
+func Open(name string) (*Dir, error) {
+	if !path.IsAbs(name) || name != path.Clean(name) {
+		return nil, fmt.Errorf("%s is not a clean, absolute path", name)
 	}
-	return Inherit(root, nil)
+	fd, err := unix.Openat2(unix.AT_FDCWD, name, &unix.OpenHow{
+		Flags:   unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC,
+		Resolve: unix.RESOLVE_NO_SYMLINKS,
+	})
+	switch {
+	case errors.Is(err, unix.ELOOP):
+		if _, err := os.Stat(name); err != nil {
+			return nil, err
+		}
+		return nil, fmt.Errorf("%s now leads through a symbolic link: name the directory itself", name)
+	case errors.Is(err, unix.ENOSYS):
+		return nil, fmt.Errorf("openat2 fails (%w): adopting needs Linux 5.6", err)
+	case err != nil:
+		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
+	}
+	return Inherit(os.NewFile(uintptr(fd), name), nil)
 }
 
 // Inherit takes over the descriptors of another process's Dir.

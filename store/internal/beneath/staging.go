@@ -210,7 +210,11 @@ func (d *Dir) Remove(name string) error {
 }
 
 // Rescue moves a staged file to the top of the folder, and returns its name there.
+// Only its owner may then read it, as its directory may have been what kept others out.
 func (d *Dir) Rescue(name string) (string, error) {
+	if err := unix.Fchmodat(int(d.Staging.Fd()), name, 0o600, 0); err != nil {
+		return "", err
+	}
 	rescued := "tensorfs-recovered-" + strings.TrimPrefix(name, Old)
 	return rescued, d.do(disk.Rename, name, func() error {
 		return unix.Renameat2(int(d.Staging.Fd()), name, int(d.Root.Fd()), rescued, unix.RENAME_NOREPLACE)

@@ -1,0 +1,147 @@
+//go:build linux
+
+package adopt
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"tensorfs/store/internal/beneath"
+	"tensorfs/store/internal/maintain"
+	"tensorfs/store/internal/modeltest"
+	"tensorfs/store/internal/storetest"
+)
+
+func (x fixture) wantPlain(name string, want []byte) {
+	x.T.Helper()
+	if got, err := os.ReadFile(x.path(name)); !slices.Equal(got, want) {
+		x.T.Errorf("%s reads as %s (error: %v), want %s", name, digest(got), err, digest(want))
+	}
+}
+
+// wantLeft checks that a release has left one stub, and that the next brings it back.
+func (x fixture) wantLeft(result Released, name, reason string, want []byte) {
+	x.T.Helper()
+	if len(result.Problems) != 1 || result.Problems[0].Path != name || !strings.Contains(result.Problems[0].Reason, reason) {
+		x.T.Errorf("the release gives %+v", result)
+	}
+	x.GC(maintain.GCOptions{})
+	storetest.Must(x.release(hooks{}, ReleaseOptions{}))
+	x.wantPlain(name, want)
+}
+
+func (x fixture) packs() []string { return storetest.Must(filepath.Glob(x.Path("packs/*"))) }
+
+func TestAReleaseKeepsAStubThatTurnsUpMeanwhile(t *testing.T) {
+	for _, c := range []struct {
+		how, name string
+		bring     func(from, to string) error
+	}{
+		{"moved back", tuned, os.Rename},
+		{"moved elsewhere", "elsewhere", os.Rename},
+		{"copied", "copy", func(from, to string) error { return os.Symlink(storetest.Must(os.Readlink(from)), to) }},
+	} {
+		t.Run(c.how, func(t *testing.T) {
+			x := newAbsorbed(t)
+			away := x.dir + ".away"
+			check(t, os.Rename(x.path(tuned), away))
+			bring := sync.OnceFunc(func() { check(t, c.bring(away, x.path(c.name))) })
+			result := storetest.Must(x.release(hooks{}, ReleaseOptions{DropMissing: true, Progress: func(int64, int64) { bring() }}))
+			x.wantLeft(result, c.name, "release again", originals[tuned])
+		})
+	}
+}
+
+func TestAReleaseKeepsAStubInADirectoryThatItCannotRead(t *testing.T) {
+	if !isRoot() {
+		t.Skip("this test needs root")
+	}
+	x := newAbsorbed(t)
+	check(t, errors.Join(os.Chown(x.path("new"), 1234, 1234), os.Chmod(x.path("new"), 0o700)))
+	var result Released
+	ended := make(chan error)
+	go func() {
+		runtime.LockOSThread() // the thread gives up root's way past modes, and ends with the goroutine
+		header, sets := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
+		err := unix.Capget(&header, &sets[0])
+		sets[0].Effective &^= 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_DAC_READ_SEARCH
+		if err = errors.Join(err, unix.Capset(&header, &sets[0])); err == nil {
+			result, err = x.release(hooks{}, ReleaseOptions{DropMissing: true})
+		}
+		ended <- err
+	}()
+	check(t, <-ended)
+	x.wantLeft(result, tuned, "cannot be read", originals[tuned])
+}
+
+func TestDamageToAModelDoesNotStopAReleaseWithLittleRoom(t *testing.T) {
+	x := newFixture(t)
+	x.dir = filepath.Join(storetest.Must(filepath.EvalSymlinks(newLoopDisk(t).dir)), "folder")
+	x.fill()
+	x.with(x.absorbAll)
+	ours := x.packs()
+	x.Run("add other m")
+	x.DropParity()
+	for _, name := range x.packs() {
+		if !slices.Contains(ours, name) {
+			check(t, os.Remove(name))
+		}
+	}
+	if result := storetest.Must(x.release(hooks{}, ReleaseOptions{})); len(result.Problems) > 0 {
+		t.Errorf("the release gives %+v", result)
+	}
+	x.wantPlain(base, originals[base])
+	x.wantPlain(tuned, originals[tuned])
+}
+
+func TestAnUnreadablePackHoldsUpOnlyItsOwnFile(t *testing.T) {
+	x := newAbsorbed(t)
+	older := x.packs()
+	newest := modeltest.Safetensors(modeltest.Weights("other", 9, 5000))
+	modeltest.Files{"newest": newest}.WriteTo(t, x.dir)
+	x.with(x.absorbAll)
+	added := slices.DeleteFunc(x.packs(), func(name string) bool { return slices.Contains(older, name) })
+	// A directory opens as a pack does, and fails each read.
+	aside := t.TempDir()
+	for _, name := range added {
+		check(t, errors.Join(os.Rename(name, filepath.Join(aside, filepath.Base(name))), os.Mkdir(name, 0o700)))
+	}
+	result, err := x.release(hooks{}, ReleaseOptions{})
+	check(t, err)
+	x.wantPlain(base, originals[base])
+	x.wantPlain(tuned, originals[tuned])
+	for _, name := range added {
+		check(t, errors.Join(os.Remove(name), os.Rename(filepath.Join(aside, filepath.Base(name)), name)))
+	}
+	x.wantLeft(result, "newest", "once the store can be read", newest)
+}
+
+func TestARescuedFileIsForItsOwnerAlone(t *testing.T) {
+	x := newAbsorbed(t)
+	displaced := x.path(Reserved + "/" + beneath.Old + "X")
+	check(t, errors.Join(os.WriteFile(displaced, []byte("secret"), 0o600), os.Chmod(displaced, 0o666)))
+	x.with(func(*Folder) {})
+	x.wantPlain("tensorfs-recovered-X", []byte("secret"))
+	if mode := storetest.Must(os.Stat(x.path("tensorfs-recovered-X"))).Mode(); mode != 0o600 {
+		t.Errorf("its mode is %v", mode)
+	}
+}
+
+func TestNoLinkIsFollowedToAFolder(t *testing.T) {
+	x := newFixture(t)
+	check(t, errors.Join(os.Symlink(x.dir, x.dir+".link"), os.Symlink("nothing", x.dir+".dangling")))
+	for path, want := range map[string]string{".link": "symbolic link", ".link/old": "symbolic link", ".dangling": "no such file"} {
+		err := fixture{x.World, x.dir + path}.try(hooks{}, func(*Folder) error { return nil })
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("adopting %s gives %v", path, err)
+		}
+	}
+}
