@@ -58,6 +58,8 @@ func TestANearlyFullDiskCanBeAdoptedAndReleased(t *testing.T) {
 			files[fmt.Sprint(seed)] = harness.Safetensors(map[string][]byte{"w": harness.Weights(seed, size)})
 		}
 		d.write(files)
+		// The oldest file brings the header that all share, so its pack cannot go without room to rewrite it.
+		must(t, unix.Utimes(d.path("0"), make([]unix.Timeval, 2)))
 		fillUp(t, disk+"/filler", size*3/2)
 		mentions(t, d.adopt("--settle=1h"), "8 of 8 files absorbed")
 		if free := freeOn(t, disk); free < 3*size {

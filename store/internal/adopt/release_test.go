@@ -145,3 +145,17 @@ func TestNoLinkIsFollowedToAFolder(t *testing.T) {
 		}
 	}
 }
+
+// A release on a full disk needs the space of one file for the next.
+func TestADeletedPackIsNotKeptOpen(t *testing.T) {
+	x := newAbsorbed(t)
+	x.with(func(f *Folder) {
+		x.wantContent(f, tuned, originals[tuned])
+		check(t, errors.Join(remove(f, tuned), f.reclaim(t.Context())))
+		for _, fd := range storetest.Must(filepath.Glob("/proc/self/fd/*")) {
+			if name, _ := os.Readlink(fd); strings.HasPrefix(name, x.Path("packs")) && strings.HasSuffix(name, "(deleted)") {
+				t.Errorf("%s is open", name)
+			}
+		}
+	})
+}

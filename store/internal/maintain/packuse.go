@@ -123,6 +123,7 @@ func (c *collector) deletePack(name pack.Name) error {
 	if err := pack.Remove(c.repo.Disk, name); err != nil {
 		return err
 	}
+	c.repo.ClosePacks()
 	err = c.repo.Index().ForgetCopies(contents.Entries)
 	if errors.Is(err, tables.ErrUnwritable) { // the last sweep tries again, with more room
 		return nil

@@ -127,6 +127,9 @@ func (r *Repo) Close() {
 	r.packs.Close()
 }
 
+// ClosePacks closes the packs that are kept open between reads, as a deleted one keeps its space until then.
+func (r *Repo) ClosePacks() { r.packs.Close() }
+
 // NewCached reads objects while gc may move them.
 func (r *Repo) NewCached() *blobs.Cached {
 	return blobs.NewCached(r.Disk, r.packs, r.Indexed, r.Refresh)
