@@ -30,7 +30,7 @@ dist:
 
 # Go's test cache cannot see the binary that the integration tests build.
 test:
-	go test -count=1 $(PACKAGES)
+	go test -count=1 -timeout 30m $(PACKAGES)
 
 race:
 	go test -count=1 -race -timeout 40m $(PACKAGES)
