@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"path/filepath"
+	"slices"
 
 	"tensorfs/store/internal/catalog"
 	"tensorfs/store/internal/hubcache"
@@ -43,16 +44,14 @@ func AddEach(ctx context.Context, r *repo.Repo, shown catalog.Catalog, paths []s
 }
 
 // Each yields what add makes of each path, given options that name it PARENT/DIR.
-// The steps of a run go in the order of their numbers, which gives the smallest deltas.
 func Each[T any](paths []string, options Options, add func(path string, options Options) (T, error)) iter.Seq2[T, error] {
 	options.withParent = true
 	return func(yield func(T, error) bool) {
-		paths, err := distinct(paths, options)
+		paths, err := distinct(InOrderOfAdding(paths), options)
 		if err != nil {
 			yield(*new(T), err)
 			return
 		}
-		naming.SortSteps(paths, filepath.Clean)
 		for _, path := range paths {
 			result, err := add(path, options)
 			if err != nil {
@@ -63,6 +62,13 @@ func Each[T any](paths []string, options Options, add func(path string, options 
 			}
 		}
 	}
+}
+
+// InOrderOfAdding puts the steps of a run in the order of their numbers, which gives the smallest deltas.
+func InOrderOfAdding(paths []string) []string {
+	paths = slices.Clone(paths)
+	naming.SortSteps(paths, filepath.Clean)
+	return paths
 }
 
 // distinct drops repeated paths, and refuses a list whose paths cannot each get a name of their own.

@@ -5,10 +5,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"tensorfs/store/internal/ingest"
 )
 
 // checkCrossLinks refuses a link that leads into an earlier one of paths, as it would dangle when its turn came.
 func checkCrossLinks(paths []string) error {
+	paths = ingest.InOrderOfAdding(paths)
 	earlier := map[string]string{}
 	for _, path := range paths {
 		err := filepath.WalkDir(path, func(link string, entry fs.DirEntry, err error) error {
@@ -16,7 +19,7 @@ func checkCrossLinks(paths []string) error {
 				return nil // the path's own move reports what it cannot read
 			}
 			if other := leadsInto(link, earlier); other != "" {
-				return fmt.Errorf("%s links into %s, which would be deleted first; nothing was moved: name %s before it", link, other, path)
+				return fmt.Errorf("%s links into %s, which would be deleted first; nothing was moved: leave %[2]s out, and move it afterwards", link, other)
 			}
 			return nil
 		})

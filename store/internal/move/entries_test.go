@@ -99,11 +99,16 @@ func TestRefsStayWithWhatTheyMayBeAbout(t *testing.T) {
 
 func TestEachDeletesNothingThatALaterPathLinksTo(t *testing.T) {
 	s := start(t, Files{"run/1/tokenizer": []byte("t"), "run/2/f": []byte("f")}, map[string]string{"run/2/tokenizer": "../1/tokenizer"})
-	for _, err := range s.MoveEach(t.Context(), []string{"run/1", "run/2"}, store.AddOptions{}) {
-		WantError(t, err, "nothing was moved: name run/2 before it")
+	for _, paths := range [][]string{{"run/1", "run/2"}, {"run/2", "run/1"}} {
+		for _, err := range s.MoveEach(t.Context(), paths, store.AddOptions{}) {
+			WantError(t, err, "nothing was moved: leave run/1 out, and move it afterwards")
+		}
 	}
-	for _, err := range s.MoveEach(t.Context(), []string{"run/2", "run/1"}, store.AddOptions{}) {
-		Check(t, err)
+	wantLeft(t, "run/1/tokenizer", "run/2/f", "run/2/tokenizer")
+	for _, path := range []string{"run/2", "run/1"} {
+		for _, err := range s.MoveEach(t.Context(), []string{path}, store.AddOptions{}) {
+			Check(t, err)
+		}
 	}
 	WantFiles(t, s, "run/2", Files{"f": []byte("f"), "tokenizer": []byte("t")})
 }
