@@ -93,11 +93,9 @@ func TestWaitingCommandSaysForWhomAndEndsOnOneSignal(t *testing.T) {
 func TestStoppedCommandHoldsUpNoMount(t *testing.T) {
 	s := harness.NewStore(t)
 	add(s, "m", model(1))
-	add(s, "gone", model(2))
-	s.Run("rm", "gone")
 	m := s.Mount()
 
-	// gc gets as far as the index, with the other two locks in its hands.
+	// gc rewrites a pack, and gets as far as the index with the commit lock in its hands.
 	add(s, "shares", harness.Files{"own": harness.Weights(3, 1<<16), "kept": harness.Weights(4, 1<<16)})
 	add(s, "kept", harness.Files{"kept": harness.Weights(4, 1<<16)})
 	s.Run("rm", "shares")
