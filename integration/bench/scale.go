@@ -70,7 +70,36 @@ func measureScale(b *bench) result {
 	for _, row := range t.Rows {
 		targets = append(targets, atMost(row+", in ten times the store", t.at(row, label(large))/t.at(row, label(small)), 2, "×"))
 	}
-	return result{[]*table{t}, targets}
+	costs := b.wholeStore(stores[large], model)
+	var peak float64
+	for _, row := range costs.Rows {
+		peak = max(peak, costs.at(row, peakColumn))
+	}
+	return result{[]*table{t, costs}, append(targets, atMost("peak RSS", peak, memoryGoalMiB, " MiB"))}
+}
+
+// wholeStore runs an add, and then once each the commands that go through all of a store.
+func (b *bench) wholeStore(store, model string) *table {
+	t := newTable("a million chunks")
+	note := func(row string, c cost) {
+		t.add(row, "seconds", c.seconds)
+		t.add(row, peakColumn, c.peakMiB)
+	}
+	writeSmallModel(model)
+	note("add", run(b.onStore(store, "add", model, "last")))
+	for _, verb := range []string{"du", "gc", "verify"} {
+		note(verb, run(b.onStore(store, verb)))
+	}
+	note("mount, read by tar", b.readByTar(store))
+	return t
+}
+
+// readByTar gives the time to read every model through a new mount, and the daemon's memory.
+func (b *bench) readByTar(store string) cost {
+	m := b.mount(root, func(at string) *exec.Cmd { return b.onStore(store, "mount", at) })
+	defer m.stop()
+	read := run(b.command("sh", "-c", `tar -C "$0" -cf - models | wc -c`, m.dir))
+	return cost{seconds: read.seconds, peakMiB: m.stop().peakMiB}
 }
 
 func (b *bench) timeToFirstRead(store, name string) float64 {

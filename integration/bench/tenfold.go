@@ -87,10 +87,7 @@ func (b *bench) eachCommand(dir string, note func(row string, c cost)) {
 		command(verb, verb)
 	}
 	command("related", "related", "tensors")
-	m := b.mount(root, func(at string) *exec.Cmd { return on("store", "mount", at) })
-	defer m.stop()
-	read := run(b.command("sh", "-c", `tar -C "$0" -cf - models | wc -c`, m.dir))
-	note("mount, read by tar", cost{seconds: read.seconds, peakMiB: m.stop().peakMiB})
+	note("mount, read by tar", b.readByTar(filepath.Join(dir, "store")))
 	command("push", "push", remote)
 	note("pull", run(on("other", "pull", remote)))
 	command("rm of many names", "rm", "moved/", "--keep-last", "1")

@@ -27,9 +27,12 @@ type meter struct {
 
 	census  *Census
 	objects []metered
-	at      map[object.Key]int32
+	at      map[shortID]int32
 	bases   map[int32]leaning
 }
+
+// shortID is the start of an object's ID. It tells objects apart well enough for figures, in far less memory.
+type shortID [12]byte
 
 type metered struct {
 	// The needers of a chunk are its users, and those of the deltas that lean on it.
@@ -54,7 +57,7 @@ func Measure(ctx context.Context, r *repo.Repo) (*Census, error) { return newMet
 
 func newMeter(r *repo.Repo) *meter {
 	usage := Usage{Models: []ModelUsage{}, Folders: []FolderUsage{}, Damage: []string{}}
-	return &meter{repo: r, census: &Census{Usage: usage, sets: newHolderSets()}, at: map[object.Key]int32{}, bases: map[int32]leaning{}}
+	return &meter{repo: r, census: &Census{Usage: usage, sets: newHolderSets()}, at: map[shortID]int32{}, bases: map[int32]leaning{}}
 }
 
 func (m *meter) measure(ctx context.Context) (*Census, error) {
@@ -76,10 +79,11 @@ func (m *meter) measure(ctx context.Context) (*Census, error) {
 
 // indexOf returns the place of an object in objects, which it may be the first to ask for.
 func (m *meter) indexOf(key object.Key) int32 {
-	i, known := m.at[key]
+	id := shortID(key.ID[:])
+	i, known := m.at[id]
 	if !known {
 		i = int32(len(m.objects))
-		m.at[key] = i
+		m.at[id] = i
 		m.objects = append(m.objects, metered{isChunk: key.Kind == object.KindChunk})
 	}
 	return i
