@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -29,21 +30,20 @@ func atEachStep(t *testing.T, interrupt func(x fixture, f *Folder) (verify func(
 		check(t, os.RemoveAll(x.Dir))
 		x.fill()
 		check(t, os.Remove(x.path(tuned)))
-		var absorbing *Folder
+		// What interrupts passes through the hook too, in a goroutine of its own.
+		var absorbing atomic.Pointer[Folder]
+		var steps atomic.Int64
 		var verify func()
-		left := n
 		hook := func(disk.Op) error {
-			if absorbing != nil {
-				if left--; left == 0 {
-					verify = interrupt(x, absorbing)
-				}
+			if f := absorbing.Load(); f != nil && steps.Add(1) == int64(n) {
+				verify = interrupt(x, f)
 			}
 			return nil
 		}
 		check(t, x.try(hooks{inFolder: hook}, func(f *Folder) error {
-			absorbing = f
+			absorbing.Store(f)
 			err := f.Absorb(t.Context(), nil)
-			absorbing = nil
+			absorbing.Store(nil)
 			if struck = verify != nil; struck {
 				verify()
 			}
