@@ -42,7 +42,7 @@ type fleet struct {
 
 func TestFourStoresPushPullRemoveAndCollect(t *testing.T) {
 	seeds, steps := 2, 20
-	if testenv.Soak() {
+	if testenv.Longest() {
 		seeds, steps = 40, 50
 	}
 	for seed, stride := 0, testenv.Strides(); seed < seeds; seed += stride() {

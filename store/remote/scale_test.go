@@ -16,7 +16,7 @@ import (
 
 func TestFirstContactTakesFewRequests(t *testing.T) {
 	packs, most := 1000, 15
-	if testenv.Soak() {
+	if testenv.Longest() {
 		packs, most = 100_000, 200
 	}
 	at := bucket{remotetest.New(1000), t}

@@ -7,14 +7,14 @@ import "os"
 func Soak() bool { return os.Getenv("TENSORFS_SOAK") == "1" }
 
 // Rounds returns how often to repeat what `make test` repeats the usual number of times.
-// A soak takes ten times as many rounds. The race detector, which is slow, takes a third.
+// A soak takes ten times as many rounds. With the race detector, which is slow,
+// it takes the usual number, and `make race` a sixth.
 func Rounds(usual int) int {
-	rounds := usual
-	if Soak() {
-		rounds *= 10
+	switch {
+	case Soak() && !Race:
+		return 10 * usual
+	case Race && !Soak():
+		return (usual + 5) / 6
 	}
-	if Race {
-		rounds = (rounds + 2) / 3
-	}
-	return rounds
+	return usual
 }

@@ -150,7 +150,7 @@ func (s scenario) expect(x fixture, before looks, synced, mountFirst bool, when 
 func steps(mean int) func() int {
 	random := rand.New(rand.NewPCG(1, 1))
 	return func() int {
-		if testenv.Soak() {
+		if testenv.Longest() {
 			return 1
 		}
 		return 1 + random.IntN(2*mean)

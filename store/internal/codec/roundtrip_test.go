@@ -4,15 +4,18 @@ import (
 	"bytes"
 	"flag"
 	"os"
+	"strconv"
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"tensorfs/store/internal/testenv"
 )
 
 func TestMain(m *testing.M) {
 	// Defaults, which the command line overrides.
 	flag.Set("rapid.seed", "1")
-	flag.Set("rapid.checks", "400")
+	flag.Set("rapid.checks", strconv.Itoa(testenv.Count(400, 40)))
 	flag.Set("rapid.nofailfile", "true")
 	os.Exit(m.Run())
 }

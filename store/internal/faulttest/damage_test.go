@@ -36,7 +36,7 @@ var exhaustive = flag.Bool("exhaustive", false, "try thirty times as many injuri
 // sample returns a seeded choice of items: n of them in a soak run.
 func sample[T any](items []T, n int) []T {
 	if !testenv.Soak() {
-		n = max(8, n/5)
+		n = max(testenv.Count(8, 3), n/testenv.Count(5, 20))
 	}
 	if *exhaustive {
 		n *= 30

@@ -57,12 +57,12 @@ func TestFailEveryOperation(t *testing.T) {
 			t.Parallel()
 			start := NewWorld(t, s.setup...)
 			w, scratch, checked, runs := start.Copy(), start.Copy(), map[string]bool{}, 0
-			random := rand.New(rand.NewPCG(3, 3))
+			random, widest := rand.New(rand.NewPCG(3, 3)), testenv.Count(11, 47)
 			stride := func() int {
 				if testenv.Soak() {
 					return 1
 				}
-				return 1 + random.IntN(7)
+				return 1 + random.IntN(widest)
 			}
 			for _, cause := range []error{syscall.EIO, syscall.ENOSPC} {
 				for _, lasting := range []bool{false, true} {

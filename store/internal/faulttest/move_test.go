@@ -104,10 +104,10 @@ func (m moving) expect(w World, root, when string) {
 }
 
 func strideOf(random *rand.Rand, most int) int {
-	if testenv.Soak() {
+	if testenv.Longest() {
 		return 1
 	}
-	return 1 + random.IntN(most)
+	return 1 + random.IntN(most*testenv.Count(1, 3))
 }
 
 func TestFailEveryOperationOfAMove(t *testing.T) {

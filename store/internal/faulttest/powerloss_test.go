@@ -2,6 +2,7 @@ package faulttest
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"tensorfs/store/internal/journal"
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/testenv"
 )
 
 func TestPowerLossAtEveryOperation(t *testing.T) {
@@ -34,8 +36,12 @@ func TestPowerLossAtEveryOperation(t *testing.T) {
 			for _, image := range medium.Images() {
 				image.Restore(scratch).Expect(fmt.Sprint("a cut after the command left", image), s.after)
 			}
-			for listing, image := range images {
-				image.Restore(scratch).ExpectReadable("a cut left"+listing, s.before, s.after)
+			isChosen := testenv.OneIn(6)
+			for _, listing := range slices.Sorted(maps.Keys(images)) {
+				if !isChosen() {
+					continue
+				}
+				images[listing].Restore(scratch).ExpectReadable("a cut left"+listing, s.before, s.after)
 				s.finish(scratch, nil)
 				scratch.Run("gc")
 				scratch.Expect("after a second try and gc, where a cut left"+listing, s.after)

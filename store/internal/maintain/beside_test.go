@@ -57,7 +57,7 @@ func TestAnAddAtEveryStepOfAGC(t *testing.T) {
 		t.Run(c.tree+" beside "+c.holds, func(t *testing.T) {
 			t.Parallel()
 			start, stride, additions := NewWorld(t, c.setup...), int64(testenv.Count(17, 31)), 0
-			if testenv.Soak() {
+			if testenv.Longest() {
 				stride = 1
 			}
 			w := start.Copy()

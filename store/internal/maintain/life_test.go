@@ -180,7 +180,7 @@ func TestARunThatKeepsItsLastThreeSteps(t *testing.T) {
 
 func TestRandomAddsRemovalsAndGCs(t *testing.T) {
 	seeds := uint64(testenv.Count(4, 1))
-	if testenv.Soak() {
+	if testenv.Longest() {
 		seeds = 40
 	}
 	for seed := range seeds {

@@ -39,7 +39,7 @@ func TestTwoFaultsInEveryPackLoseNothing(t *testing.T) {
 	start := NewWorld(t, Mixed...)
 	sound := start.FilesOfPacks()
 	rounds := 6
-	if testenv.Soak() {
+	if testenv.Longest() {
 		rounds = 200
 	}
 	w := start.Copy()

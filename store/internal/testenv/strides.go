@@ -21,10 +21,13 @@ func OneIn(n int) func() bool {
 	}
 }
 
-// Count is usual, or few where Strides takes a sample.
-func Count(usual, few int) int {
+// Count is usual, or quicker where Strides takes a sample.
+func Count(usual, quicker int) int {
 	if race && !Soak() {
-		return few
+		return quicker
 	}
 	return usual
 }
+
+// Longest is Soak for a test that would take an hour with the race detector, and so stays a sample there.
+func Longest() bool { return Soak() && !race }

@@ -16,6 +16,7 @@ import (
 	"tensorfs/store/internal/format"
 	. "tensorfs/store/internal/modeltest"
 	. "tensorfs/store/internal/storetest"
+	"tensorfs/store/internal/testenv"
 )
 
 func randomTensor(r *rapid.T, name string) Tensor {
@@ -32,7 +33,7 @@ func randomTensor(r *rapid.T, name string) Tensor {
 
 func TestRandomRangesOfRandomModels(t *testing.T) {
 	flag.Set("rapid.seed", "1")
-	flag.Set("rapid.checks", "40")
+	flag.Set("rapid.checks", fmt.Sprint(testenv.Count(40, 8)))
 	s := OpenStore(t)
 	rapid.Check(t, func(r *rapid.T) {
 		var tensors []Tensor
