@@ -13,8 +13,9 @@ VENV_READY := $(VENV)/ready-$(call checksum,$(CONDA_PINS) $(PIP_PINS))
 # integration/compat has a target of its own.
 PACKAGES = $(filter-out tensorfs/integration/compat,$(shell go list ./...))
 
-# Without this, every process that has the race detector sleeps for a second as it ends.
-export GORACE += atexit_sleep_ms=0
+# Without these, a process that has the race detector sleeps for a second as it ends,
+# and spends half its time on mapping memory anew for each large buffer.
+export GORACE += atexit_sleep_ms=0 clear_shadow_mmap_threshold=16777216
 
 .PHONY: build dist test race compat purego example cross lint lint-go lint-python interop bench venv
 .PHONY: soak soak-go soak-kills soak-race soak-interop

@@ -50,7 +50,7 @@ func TestGCWithdrawsAndDeletesOnlyAfterTheGracePeriod(t *testing.T) {
 		}
 		planned, first := dryRun(), at.gc()
 		want(t, "packs withdrawn, and deleted", fmt.Sprint(planned.Withdrawn, first.Withdrawn, first.Deleted), "2 2 0")
-		want(t, "when they are due", first.Due.Sub(time.Now()), grace)
+		want(t, "when they are due", time.Until(first.Due), grace)
 		time.Sleep(grace - time.Second)
 		want(t, "a gc just before", at.gc(), store.RemoteCollected{Waiting: first.Waiting, Due: first.Due})
 		want(t, "dead copies", at.copiesOf(deadTensor), 1)

@@ -16,7 +16,7 @@ var pool = sync.Pool{New: func() any { return new([]byte) }}
 // Borrow returns a buffer of the given length, with any content.
 func Borrow(size int) *[]byte {
 	buffer := pool.Get().(*[]byte)
-	if cap(*buffer) < size {
+	if cap(*buffer) < max(size, capacity) {
 		*buffer = make([]byte, max(size, capacity))
 	}
 	*buffer = (*buffer)[:size]
