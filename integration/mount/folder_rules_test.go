@@ -219,3 +219,22 @@ func TestReleaseLeavesABusyFolderMounted(t *testing.T) {
 	refused(t, d.try("release", d.dir), "is busy")
 	d.reads(d.path("blob"), blob(1))
 }
+
+// The owner of such a file may set its attributes, but not read them.
+func TestAttributesOfAWriteOnlyFileChange(t *testing.T) {
+	eachAdopter(t, func(t *testing.T, d *adoption) {
+		d.write(harness.Files{"f": blob(1)})
+		d.adopt("--settle=1h")
+		path := d.path("f")
+		d.do(func() {
+			must(t, errors.Join(
+				unix.Setxattr(path, "user.changed", []byte{1}, 0), os.Chmod(path, 0o200),
+				unix.Setxattr(path, "user.changed", []byte{2}, 0), unix.Setxattr(path, "user.new", []byte{3}, 0),
+			))
+			equal(t, "the mode", stat(t, path).Mode&0o777, 0o200)
+			must(t, os.Chmod(path, 0o600))
+			equal(t, "the attributes", xattrsOf(path), "map[user.changed:02 user.new:03]")
+		})
+		equal(t, "f is a stub", d.isStub("f"), true)
+	})
+}

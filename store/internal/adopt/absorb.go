@@ -212,7 +212,7 @@ func (f *Folder) begin(e beneath.Entry, cancel func()) (*writers.Lease, *stub.Re
 		return nil, nil, errInUse
 	}
 	record := &stub.Record{Folder: f.path, Path: []byte(e.Path), Attr: e.Attr}
-	if record.Xattrs, err = ref.Xattrs(nil); err != nil {
+	if record.Xattrs, err = ref.Xattrs(); err != nil {
 		return nil, nil, err
 	}
 	// What cannot be put back must not be taken.
@@ -306,7 +306,7 @@ func (f *Folder) displace(e beneath.Entry, staged string, lease *writers.Lease) 
 			return "", err
 		}
 		// A ctime is too coarse to show every change of these.
-		if now, err := file.Xattrs(nil); err != nil || !slices.EqualFunc(now, a.Xattrs, sameXattr) {
+		if now, err := file.Xattrs(); err != nil || !slices.EqualFunc(now, a.Xattrs, sameXattr) {
 			return "", errChanged
 		}
 		return e.Path, nil

@@ -74,7 +74,7 @@ func (f *Folder) tryOut(was *stub.Record, change func(path string) error) (*stub
 	}
 	now := *was
 	now.Mode, now.UID, now.GID, now.Atime, now.Mtime = info.Mode, info.UID, info.GID, info.Atime, info.Mtime
-	now.Xattrs, err = ref.Xattrs(was.Xattrs)
+	now.Xattrs, err = ref.XattrsDespite(info.Mode)
 	return &now, err
 }
 

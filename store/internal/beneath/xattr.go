@@ -18,9 +18,26 @@ const (
 	DefaultACL = "system.posix_acl_default"
 )
 
-// Xattrs reads all extended attributes, in the file system's order. One that
-// the inode's mode keeps this user from reading is taken from known.
-func (r Ref) Xattrs(known []stub.Xattr) (xattrs []stub.Xattr, err error) {
+// Xattrs reads all extended attributes, in the file system's order.
+func (r Ref) Xattrs() ([]stub.Xattr, error) { return r.readXattrs(unix.Getxattr) }
+
+// XattrsDespite is Xattrs for a file that nobody else can see, whose mode may keep its owner from reading.
+func (r Ref) XattrsDespite(mode uint32) ([]stub.Xattr, error) {
+	return r.readXattrs(func(path, name string, dest []byte) (int, error) {
+		size, err := unix.Getxattr(path, name, dest)
+		if !errors.Is(err, unix.EACCES) {
+			return size, err
+		}
+		if err := unix.Chmod(path, mode&0o7777|unix.S_IRUSR); err != nil {
+			return 0, err
+		}
+		size, err = unix.Getxattr(path, name, dest)
+		// The mode is part of an ACL, which may be read next.
+		return size, errors.Join(err, unix.Chmod(path, mode&0o7777))
+	})
+}
+
+func (r Ref) readXattrs(get func(path, name string, dest []byte) (int, error)) (xattrs []stub.Xattr, err error) {
 	buffer := make([]byte, 64<<10) // the most that Linux returns
 	size, err := unix.Listxattr(r.Path(), buffer)
 	if errors.Is(err, unix.ENOTSUP) {
@@ -29,17 +46,11 @@ func (r Ref) Xattrs(known []stub.Xattr) (xattrs []stub.Xattr, err error) {
 		return nil, err
 	}
 	for name := range strings.FieldsFuncSeq(string(buffer[:size]), func(r rune) bool { return r == 0 }) {
-		size, err := unix.Getxattr(r.Path(), name, buffer)
-		value := append([]byte{}, buffer[:max(size, 0)]...)
-		for _, x := range known {
-			if errors.Is(err, unix.EACCES) && string(x.Name) == name {
-				value, err = x.Value, nil
-			}
-		}
+		size, err := get(r.Path(), name, buffer)
 		if err != nil {
 			return nil, err
 		}
-		xattrs = append(xattrs, stub.Xattr{Name: []byte(name), Value: value})
+		xattrs = append(xattrs, stub.Xattr{Name: []byte(name), Value: append([]byte{}, buffer[:size]...)})
 	}
 	return xattrs, nil
 }
