@@ -8,20 +8,48 @@ import (
 	"tensorfs/store/internal/object"
 )
 
-// One capacity for all chunks, encoded or not, lets any buffer serve any.
-const capacity = object.ChunkSize + object.ChunkSize/64
+const (
+	// Any chunk fits a large buffer, encoded or not.
+	large = object.ChunkSize + object.ChunkSize/64
+	// Hundreds of small chunks may be under way at once.
+	small = 64 << 10
+)
 
-var pool = sync.Pool{New: func() any { return new([]byte) }}
+var (
+	largeOnes = sync.Pool{New: func() any { return new(make([]byte, large)) }}
+	smallOnes = sync.Pool{New: func() any { return new(make([]byte, small)) }}
+)
 
-// Borrow returns a buffer of the given length, with any content.
+// Borrow returns a buffer of the given length, with any content. An empty one has room for any chunk.
 func Borrow(size int) *[]byte {
+	pool := &largeOnes
+	if 0 < size && size <= small {
+		pool = &smallOnes
+	}
 	buffer := pool.Get().(*[]byte)
-	if cap(*buffer) < max(size, capacity) {
-		*buffer = make([]byte, max(size, capacity))
+	if cap(*buffer) < size {
+		*buffer = make([]byte, size)
 	}
 	*buffer = (*buffer)[:size]
 	return buffer
 }
 
 // Return ends the use of a buffer.
-func Return(buffer *[]byte) { pool.Put(buffer) }
+func Return(buffer *[]byte) {
+	if cap(*buffer) >= large {
+		largeOnes.Put(buffer)
+	} else if cap(*buffer) == small {
+		smallOnes.Put(buffer)
+	}
+}
+
+// Shrink exchanges a buffer for a small one with the same bytes, if they fit.
+func Shrink(buffer *[]byte) *[]byte {
+	if len(*buffer) > small {
+		return buffer
+	}
+	defer Return(buffer)
+	smaller := Borrow(len(*buffer))
+	copy(*smaller, *buffer)
+	return smaller
+}

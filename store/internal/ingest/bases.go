@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"tensorfs/store/internal/batch"
 	"tensorfs/store/internal/blobs"
@@ -37,9 +38,35 @@ func saltWith(keys []uint64, hint codec.Hint, size int64) []uint64 {
 	return keys
 }
 
-// mayBeCastOf reports whether the tensor with the given keys is like this one, in another type.
-func (s sketches) mayBeCastOf(other []uint64) bool {
-	return slices.ContainsFunc(slices.Concat(s.casts...), func(key uint64) bool { return slices.Contains(other, key) })
+// queuedSketches counts the keys of the tensors that a stream has begun and not yet stored.
+type queuedSketches struct {
+	mu     sync.Mutex
+	counts map[uint64]int
+}
+
+func (q *queuedSketches) add(keys []uint64) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, key := range keys {
+		q.counts[key]++
+	}
+}
+
+func (q *queuedSketches) remove(keys []uint64) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, key := range keys {
+		if q.counts[key]--; q.counts[key] == 0 {
+			delete(q.counts, key)
+		}
+	}
+}
+
+// mayHaveOriginalOf reports whether one of the tensors is like a new one, in another type.
+func (q *queuedSketches) mayHaveOriginalOf(t sketches) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return slices.ContainsFunc(slices.Concat(t.casts...), func(key uint64) bool { return q.counts[key] > 0 })
 }
 
 // baseFinder pairs each new tensor with a held one that is likely to be similar.

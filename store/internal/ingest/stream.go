@@ -59,6 +59,7 @@ type Input struct {
 // Store puts all of input into a batch. The version that it returns has no counter yet.
 func Store(ctx context.Context, b *batch.Batch, input Input) (journal.Version, error) {
 	s := &stream{Input: input, batch: b, bases: newBaseFinder(b, input.Base), queue: ordered.New(ctx), whole: blake3.New()}
+	s.queued.counts = map[uint64]int{}
 	snapshot := slices.Clone(input.Entries)
 	var err error
 	for i := 0; i < len(snapshot) && err == nil; i++ {
@@ -103,8 +104,7 @@ type stream struct {
 	bases   *baseFinder
 	queue   *ordered.Queue
 	chunker *chunker.Chunker
-	// recent has the sketches of the tensors that may still be in the queue.
-	recent [][]uint64
+	queued  queuedSketches
 
 	// The rest belongs to the queue's finishing steps.
 	cuts   []object.FileLayout
@@ -180,7 +180,7 @@ func (s *stream) gap(r *io.SectionReader) error {
 			return err
 		}
 		*space = chunk.Data
-		if err := s.chunk(space, codec.Bytes, nothingSimilar); err != nil {
+		if err := s.chunk(buffer.Shrink(space), codec.Bytes, nothingSimilar); err != nil {
 			return err
 		}
 		if count%maxGapChunks != 0 {
@@ -243,8 +243,8 @@ func readChunk(f io.ReaderAt, t format.Tensor, i int) (*[]byte, error) {
 
 // awaitOriginal lets the queue finish if a new tensor may be a cast of one that is still in it.
 func (s *stream) awaitOriginal(of sketches) error {
-	inQueue := slices.ContainsFunc(s.recent, of.mayBeCastOf)
-	s.recent = append(s.recent[max(0, len(s.recent)-s.queue.Capacity()):], of.own)
+	inQueue := s.queued.mayHaveOriginalOf(of)
+	s.queued.add(of.own)
 	if !inQueue {
 		return nil
 	}
@@ -259,7 +259,7 @@ func (s *stream) chunk(space *[]byte, hint codec.Hint, findSimilar func() (pack.
 		piece.ID, err = s.batch.PutChunk(raw, hint, findSimilar)
 		return err
 	}
-	return s.queue.Go(put, func() error {
+	return s.queue.Add(piece.Size, put, func() error {
 		defer buffer.Return(space)
 		s.whole.Write(raw)
 		if s.md5 != nil {
@@ -279,6 +279,7 @@ func (s *stream) chunk(space *[]byte, hint codec.Hint, findSimilar func() (pack.
 
 func (s *stream) endSpan(sketch []uint64) error {
 	return s.queue.Then(func() error {
+		defer s.queued.remove(sketch)
 		if len(s.span) == 0 {
 			return nil
 		}

@@ -73,17 +73,17 @@ func (c Checker) queueSpans(queue *ordered.Queue, spans []object.Piece, use func
 			return err
 		}
 		for _, chunk := range chunks {
-			space := buffer.Borrow(0)
+			space := buffer.Borrow(int(min(chunk.Size, object.ChunkSize)))
 			var raw []byte
 			read := func() (err error) {
-				raw, err = c.reader.LoadChecked(*space, object.ChunkKey(chunk.ID))
+				raw, err = c.reader.LoadChecked((*space)[:0], object.ChunkKey(chunk.ID))
 				return err
 			}
 			finish := func() error {
 				defer buffer.Return(space)
 				return use(raw)
 			}
-			if err := queue.Go(read, finish); err != nil {
+			if err := queue.Add(chunk.Size, read, finish); err != nil {
 				return err
 			}
 		}
