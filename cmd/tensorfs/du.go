@@ -40,6 +40,7 @@ With a PREFIX it totals those names, and says what removing all of them would fr
 		"time":  func(m store.ModelUsage) int64 { return m.Time.Unix() },
 	})
 	command.RunE = a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
+		limitMemory()
 		census, err := s.Measure(ctx)
 		if err != nil {
 			return err

@@ -25,6 +25,7 @@ them. Other machines may push, pull and mount meanwhile.`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, _ []string) error {
+			limitMemory()
 			if at.isSet() {
 				return at.use(ctx, func(bucket *remote.Bucket) error { return a.gcRemote(ctx, bucket, grace, options.DryRun) })
 			}

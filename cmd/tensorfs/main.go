@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -88,6 +89,13 @@ func run() int {
 }
 
 func isFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
+
+// limitMemory has the collector work harder rather than let a large heap double.
+func limitMemory() {
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(192 << 20)
+	}
+}
 
 // withStore makes the body of a command. Ctrl-C ends its context and its waits for locks, and a second one the process.
 func (a *app) withStore(body func(ctx context.Context, s *store.Store, args []string) error) func(*cobra.Command, []string) error {

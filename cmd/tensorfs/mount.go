@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -106,13 +105,6 @@ func (o mountOptions) attach(ctx context.Context, s *store.Store) (_ *store.Stor
 	}
 	s, err = s.Attach(ctx, bucket, options)
 	return s, func() { _ = s.Close() }, err
-}
-
-// limitMemory has the collector work harder rather than let many readers double the heap.
-func limitMemory() {
-	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(192 << 20)
-	}
 }
 
 func prepareToServe() {

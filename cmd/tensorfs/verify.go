@@ -27,6 +27,7 @@ what is damaged there.`,
 		Args:              cobra.MaximumNArgs(2),
 		ValidArgsFunction: a.complete(nameArg),
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
+			limitMemory()
 			url := at.url
 			if last := len(args) - 1; repair && url == "" && last >= 0 && strings.Contains(args[last], "://") {
 				url, args = args[last], args[:last] // no name has two slashes together

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"slices"
 
+	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/journal"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
@@ -48,7 +49,8 @@ func (l *liveSet) addRecord(number uint64) error {
 	}
 	for _, layout := range record.Layouts() {
 		err := l.Visit(object.LayoutKey(layout))
-		if err != nil && !slices.ContainsFunc(l.broken, func(hold brokenHold) bool { return hold.Layout == layout }) {
+		isKnown := errors.Is(err, blobs.ErrDamaged) && slices.ContainsFunc(l.broken, func(hold brokenHold) bool { return hold.Layout == layout })
+		if err != nil && !isKnown {
 			return err
 		}
 	}

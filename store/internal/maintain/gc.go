@@ -222,6 +222,7 @@ func (c *collector) freeInRounds(ctx context.Context) error {
 }
 
 func (c *collector) walk(ctx context.Context) (err error) {
+	c.live = nil // or two walks would be in memory at once
 	if c.live, err = findLive(ctx, c.repo); err != nil || !c.keepRemoved {
 		return err
 	}

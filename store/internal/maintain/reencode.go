@@ -136,7 +136,9 @@ func (c *collector) reencodeAll(ctx context.Context, clusters []rebase.Cluster, 
 			case putErr != nil || !blobs.IsLost(err):
 				return err
 			}
-			c.passedOver[cluster.ID()] = err != nil
+			if err != nil {
+				c.passedOver[cluster.ID()] = true
+			}
 			return nil
 		})
 	}

@@ -85,7 +85,7 @@ func mendIndex(ctx context.Context, r *repo.Repo, result *Repaired) error {
 	return err
 }
 
-// withStaging runs work, which may write in the directory staging, while no gc does.
+// withStaging runs work, which may write in the directory staging, while no gc deletes.
 func withStaging(r *repo.Repo, work func(staging string) error) error {
 	release, err := r.LockToWrite()
 	if err != nil {
