@@ -18,6 +18,7 @@ import (
 // Checker reads a store's trees from the device, past every cache, and checks
 // all that it reads. Its user keeps gc away.
 type Checker struct {
+	repo   *repo.Repo
 	reader blobs.Reader
 }
 
@@ -32,7 +33,7 @@ func NewChecker(r *repo.Repo) Checker {
 func CheckerThrough(r *repo.Repo, scrubber *pack.Scrubber) Checker {
 	reader := r.Reader()
 	reader.Scrubber = scrubber
-	return Checker{reader}
+	return Checker{r, reader}
 }
 
 func (c Checker) load(key object.Key) ([]byte, error) { return c.reader.LoadChecked(nil, key) }
@@ -48,6 +49,9 @@ func (c Checker) Check(ctx context.Context, l *Listing, i int, advance func(int6
 
 // Copy is Check, and also writes the file to w.
 func (c Checker) Copy(ctx context.Context, w io.Writer, l *Listing, i int, advance func(int64)) error {
+	index := c.repo.Pinned()
+	defer index.Unpin()
+	c.reader.Locate = blobs.LocatorOf(index.Reader)
 	whole := blake3.New()
 	queue := ordered.New(ctx)
 	err := c.queueSpans(queue, l.Cuts[i].Spans, func(raw []byte) error {
