@@ -18,6 +18,11 @@ func init() {
 
 // newFolder returns a directory whose weights the store may or may not hold, and the command that adopts it.
 func (w *world) newFolder() (dir string, files harness.Files, adopt []string) {
+	// Freeing a folder's space may take along the warm copy of a removed model, so none is left to chance.
+	if collected := planGC(w).after; !collected.equal(w.now) {
+		w.store.Run("gc")
+		w.now = collected
+	}
 	files = harness.Files{"config.json": []byte("{}")}
 	for _, name := range []string{"first", "second/weights"} {
 		files[name] = w.originals[w.random.IntN(len(w.originals))].files[weightsFile]
