@@ -19,7 +19,9 @@ type File struct {
 	shelf   *Shelf
 	spans   *object.Pieces
 	streams streams
-	release func()
+	// locating is held while objects are looked up ahead.
+	locating sync.Mutex
+	release  func()
 }
 
 // newFile reads spans, which the caller keeps from gc until release is called.

@@ -67,25 +67,43 @@ func (f *File) decodeAhead(start, end int64, load chunkcache.Loader) bool {
 		return false
 	}
 	from, to, streaming := f.streams.observe(start, end, f.shelf.pace.Ahead)
-	if from < to && from < f.Size() {
-		f.locateSpans(from, to)
-	}
-	for chunk, err := range f.chunks(from, to) {
-		if err != nil {
-			break // the read that gets there reports it
-		}
-		if !f.shelf.objects.IsLocated(object.ChunkKey(chunk.ID)) {
-			f.locateChunks(chunk.start)
-		}
-		if chunk.start >= from && chunk.Size > codec.FrameSize {
-			f.shelf.chunks.Prefetch(chunk.Piece, load)
-		}
+	if to = min(to, f.Size()); from < to {
+		f.locateAhead(from, to)
+		f.prefetch(from, to, load)
 	}
 	return streaming
 }
 
-// together is how many objects are looked up at once, because a transaction costs far more than a lookup.
-const together = 512
+// prefetch starts on the large chunks that begin in a range. The read that gets there reports any error.
+func (f *File) prefetch(from, to int64, load chunkcache.Loader) {
+	for i := f.spans.Find(from); i < len(f.spans.List) && f.spans.Starts[i] < to; i++ {
+		if f.spans.List[i].Size <= codec.FrameSize {
+			continue
+		}
+		for chunk, err := range f.chunks(max(from, f.spans.Starts[i]), min(to, f.spans.Starts[i+1])) {
+			if err == nil && chunk.start >= from && chunk.Size > codec.FrameSize {
+				f.shelf.chunks.Prefetch(chunk.Piece, load)
+			}
+		}
+	}
+}
+
+// together is how many objects are looked up at once, because they share a transaction and the index's pages.
+const together = 2048
+
+// locateAhead looks up what a range needs and more, unless another reader is at it and would find the same.
+func (f *File) locateAhead(from, to int64) {
+	if !f.locating.TryLock() {
+		return
+	}
+	defer f.locating.Unlock()
+	f.locateSpans(from, to)
+	for chunk, err := range f.chunks(from, to) {
+		if err == nil && !f.shelf.objects.IsLocated(object.ChunkKey(chunk.ID)) {
+			f.locateChunks(chunk.start)
+		}
+	}
+}
 
 // locateSpans looks up the spans of a range and those that follow, unless that has been done.
 func (f *File) locateSpans(from, to int64) {
