@@ -47,7 +47,6 @@ func TestFourStoresPushPullRemoveAndCollect(t *testing.T) {
 	}
 	for seed, stride := 0, testenv.Strides(); seed < seeds; seed += stride() {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			t.Parallel()
 			inFakeTime(t, func(t *testing.T) { runFleet(t, uint64(seed), steps) })
 		})
 	}

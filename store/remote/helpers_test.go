@@ -59,6 +59,7 @@ func textOf[T any](_ T, err error) string {
 }
 
 // inFakeTime empties every sync.Pool around the bubble, as pooled zstd coders have channels.
+// For the same reason, its tests cannot run in parallel.
 func inFakeTime(t *testing.T, test func(*testing.T)) {
 	emptyPools := func() { runtime.GC(); runtime.GC() }
 	emptyPools()
