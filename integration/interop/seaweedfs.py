@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -92,6 +93,11 @@ class SeaweedFS:
             return bool(self.rclone("cat", f":s3:{BUCKET}/probe"))
         except (OSError, AssertionError):
             return False
+
+    def freeze(self) -> None:
+        """Returns once every thread has stopped. Until the signal has been taken, the server still answers."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
 
     def kill(self) -> None:
         self.process.kill()

@@ -273,7 +273,7 @@ def test_server_stops_and_comes_back(s3, url, machine, family, how):
         assert_same_tree(mount / "models/base", family / "base")
         cached, other = (mount / "models" / name / weights for name in ("base", "tuned"))
         other.stat()
-        s3.process.send_signal(signal.SIGSTOP) if how == "frozen" else s3.kill()
+        s3.freeze() if how == "frozen" else s3.kill()
         try:
             with cached.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

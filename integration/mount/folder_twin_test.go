@@ -60,7 +60,8 @@ func runTwins(d *adoption, seed uint64, actors ...*account) {
 	defer w.closeFiles()
 	d.adopt()
 	w.compare()
-	for round := range harness.Rounds(12) {
+	// A short sample goes on until it has met an absorbed file.
+	for round := 0; round < harness.Rounds(12) || len(w.onStubs) == 0 && round < 12; round++ {
 		for range 25 {
 			w.operate()
 		}
