@@ -2,7 +2,8 @@
 
 usage: load.py WARM_UP_FILE USER_ID
 
-Reads one path a line. Answers each with the seconds it took to get all its tensors into memory of their own.
+Prints "ready", then reads one path a line.
+Answers each with the seconds it took to get all its tensors into memory of their own.
 """
 
 import os
@@ -23,8 +24,9 @@ def load(path: str) -> float:
 
 if __name__ == "__main__":
     load(sys.argv[1])
-    # Only now, since the user may be unable to read Python's modules.
+    # Only now, since the user may be unable to read that file, or Python's modules.
     os.setgid(int(sys.argv[2]))
     os.setuid(int(sys.argv[2]))
+    print("ready", flush=True)
     for line in sys.stdin:
         print(load(line.rstrip("\n")), flush=True)

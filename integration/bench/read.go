@@ -180,7 +180,7 @@ func (b *bench) startLoader(as account, warmUp string) *loader {
 	process.Stderr = os.Stderr
 	l := &loader{process, must(process.StdinPipe()), must(process.StdoutPipe())}
 	check(process.Start())
-	l.load(warmUp) // waits for the import
+	must(fmt.Fscanf(l.seconds, "ready\n"))
 	return l
 }
 
