@@ -100,7 +100,8 @@ func measureChains(b *bench) result {
 // coldSpeeds puts models in one store, and returns how fast each is read from it.
 func (b *bench) coldSpeeds(models ...string) (speeds []float64) {
 	store, t := b.fill(b.ours(), models...), newTable("")
-	for range b.runs {
+	// A read takes a tenth of a second, and the slowest of nine noisy medians would be too low.
+	for range 5 * b.runs {
 		for i, model := range models {
 			b.cold(subject{keeper: b.ours(), repository: store, model: model}, func(path string, _ *mount) {
 				seconds, _ := b.probe(root, "read", path)
