@@ -46,8 +46,8 @@ func TestListingsOutlastDamageToTheIndex(t *testing.T) {
 	if testenv.Soak() {
 		flips = 100
 	}
-	stride := testenv.Strides()
-	for page := 0; page < len(sound); page += 4096 * (1 + stride()/4) { // there are too few pages for whole strides
+	// Every page: a listing needs few of them, and which those are differs from run to run.
+	for page := 0; page < len(sound); page += 4096 {
 		for i := range 1 + flips {
 			hurt := bytes.Clone(sound)
 			if i == 0 {
