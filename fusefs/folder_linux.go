@@ -9,8 +9,10 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sync/singleflight"
 
 	"tensorfs/store/folder"
 )
@@ -22,8 +24,8 @@ const folderSource = typeName + "-folder"
 func CheckFUSE(options Options) error { return checkFUSE(options) }
 
 // MountFolder mounts an adopted folder over its own directory, and returns once
-// it answers. Of options it takes AllowOther and Log. The process's umask becomes 0,
-// as new files get that of whoever makes them. f must stay open until Wait has returned.
+// it answers. Of options it takes AllowOther and Log, and it is always Dedicated. The process's umask
+// becomes 0, as new files get that of whoever makes them. f must stay open until Wait has returned.
 func MountFolder(f *folder.Folder, options Options) (*Server, error) {
 	if err := checkFUSE(options); err != nil {
 		return nil, err
@@ -57,7 +59,6 @@ func mountOnAnchor(f *folder.Folder, files fuse.RawFileSystem, mounting fuse.Mou
 	if err != nil {
 		return nil, cannotMount(f, err)
 	}
-	// The kernel's first request has been answered. WaitMount would look beneath the mount, and fail.
 	go server.Serve()
 	if err := checkInPlace(f); err != nil {
 		return nil, errors.Join(err, server.Unmount())
@@ -75,9 +76,6 @@ func mountOnPath(f *folder.Folder, files fuse.RawFileSystem, mounting fuse.Mount
 		return nil, cannotMount(f, err)
 	}
 	go server.Serve()
-	if err := server.WaitMount(); err != nil {
-		return nil, cannotMount(f, errors.Join(err, server.Unmount()))
-	}
 	return server, nil
 }
 
@@ -112,8 +110,21 @@ func Mounts() ([]Mounted, error) {
 		dir := unescape.Replace(fields[1])
 		mounts = slices.DeleteFunc(mounts, func(m Mounted) bool { return m.Dir == dir }) // it is covered
 		if fields[2] == "fuse."+typeName {
-			mounts = append(mounts, Mounted{dir, fields[0] == folderSource, isDead(dir)})
+			mounts = append(mounts, Mounted{dir, fields[0] == folderSource, isFoundDead(dir)})
 		}
 	}
 	return mounts, err
+}
+
+// probes has one question at a time out to each mount, as each blocks a thread.
+var probes singleflight.Group
+
+// isFoundDead gives up on a mount whose process is stopped or busy. A dead one fails at once.
+func isFoundDead(dir string) bool {
+	select {
+	case answer := <-probes.DoChan(dir, func() (any, error) { return isDead(dir), nil }):
+		return answer.Val == true
+	case <-time.After(2 * time.Second):
+		return false
+	}
 }

@@ -5,6 +5,8 @@
 // store, and a mount shows a change the moment that it is committed.
 //
 // A process must not map files of its own mount: the Go runtime can deadlock.
+// It had better not use that mount at all. If it is killed while it waits for
+// its own answer, it cannot end, and the mount hangs until `umount -f`.
 package fusefs
 
 import (
@@ -42,6 +44,9 @@ type Options struct {
 	VerifyOnOpen bool
 	// ShortReadahead has the kernel read less ahead, for a store whose bytes come from a remote.
 	ShortReadahead bool
+	// Dedicated promises that this process opens no file in the mount. Without it
+	// Mount opens one itself, which keeps the Go runtime from deadlocking on the later ones.
+	Dedicated bool
 	// Log gets a line for each failed operation. It defaults to slog.Default().
 	Log *slog.Logger
 }
@@ -83,7 +88,7 @@ func Mount(tree *view.FS, dir string, options Options) (*Server, error) {
 	options.Log = cmp.Or(options.Log, slog.Default())
 	m := &mount{Options: options, tree: tree, owner: *fuse.CurrentOwner()}
 	m.layerPath, m.layer = tree.Writable(options.Log)
-	server, err := gofs.Mount(dir, &dirNode{mount: m}, &gofs.Options{
+	server, err := m.serve(dir, &gofs.Options{
 		RootStableAttr: &gofs.StableAttr{Ino: 1},
 		MountOptions: fuse.MountOptions{
 			Name: typeName, FsName: typeName,
@@ -104,6 +109,18 @@ func Mount(tree *view.FS, dir string, options Options) (*Server, error) {
 	}
 	raiseReadahead(dir, options.ShortReadahead)
 	return &Server{dir, server, m.layer}, nil
+}
+
+func (m *mount) serve(dir string, options *gofs.Options) (*fuse.Server, error) {
+	server, err := fuse.NewServer(gofs.NewNodeFS(&dirNode{mount: m}, options), dir, &options.MountOptions)
+	if err != nil {
+		return nil, err
+	}
+	go server.Serve()
+	if m.Dedicated {
+		return server, nil // the kernel's first request has been answered
+	}
+	return server, server.WaitMount()
 }
 
 // prepareDir returns the real path of an empty directory.
@@ -162,7 +179,7 @@ func (s *Server) Wait() {
 
 // Unmount ends the mount, or fails with ErrBusy.
 func (s *Server) Unmount() error {
-	if err := Unmount(s.dir); err != nil {
+	if err := endMount(s.dir, false); err != nil {
 		return err
 	}
 	s.Wait()

@@ -70,7 +70,9 @@ func clearDead(dir string) error {
 }
 
 // Unmount ends the mount on dir, whichever process serves it or has died serving it.
-func Unmount(dir string) error {
+func Unmount(dir string) error { return endMount(dir, true) }
+
+func endMount(dir string, mayBeDead bool) error {
 	dir, err := realPath(dir)
 	if err != nil {
 		return err
@@ -82,7 +84,7 @@ func Unmount(dir string) error {
 	}
 	// A program that has just ended, or one between fork and exec, keeps a mount busy for a moment.
 	for pause := 10 * time.Millisecond; ; pause *= 2 {
-		if err = unmount(dir, isDead(dir)); !errors.Is(err, ErrBusy) || pause > time.Second/2 {
+		if err = unmount(dir, mayBeDead && isDead(dir)); !errors.Is(err, ErrBusy) || pause > time.Second/2 {
 			return err
 		}
 		time.Sleep(pause)
@@ -119,8 +121,9 @@ func raiseReadahead(dir string, short bool) {
 	if short {
 		kibibytes = "1024"
 	}
-	var stat unix.Stat_t
-	if unix.Stat(dir, &stat) == nil {
-		_ = os.WriteFile(fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", unix.Major(stat.Dev), unix.Minor(stat.Dev)), []byte(kibibytes), 0)
+	// With this flag the kernel answers by itself, and does not ask this process.
+	var stat unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, dir, unix.AT_STATX_DONT_SYNC, 0, &stat) == nil {
+		_ = os.WriteFile(fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", stat.Dev_major, stat.Dev_minor), []byte(kibibytes), 0)
 	}
 }

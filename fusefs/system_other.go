@@ -10,6 +10,7 @@ var errUnsupported = errors.New("mounting needs Linux; " + mountCure)
 
 func checkFUSE(Options) error     { return errUnsupported }
 func clearDead(string) error      { return errUnsupported }
+func endMount(string, bool) error { return errUnsupported }
 func unmount(string, bool) error  { return errUnsupported }
 func raiseReadahead(string, bool) {}
 

@@ -121,6 +121,7 @@ func serveMount(ctx context.Context, s *store.Store, dir string, options mountOp
 	prepareToServe()
 	options.Log = startLog("mount", dir)
 	options.ShortReadahead = options.remote != ""
+	options.Dedicated = true
 	if options.push {
 		defer delayUnmount(dir)()
 	}
