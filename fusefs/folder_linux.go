@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -24,8 +25,9 @@ const folderSource = typeName + "-folder"
 func CheckFUSE(options Options) error { return checkFUSE(options) }
 
 // MountFolder mounts an adopted folder over its own directory, and returns once
-// it answers. Of options it takes AllowOther and Log, and it is always Dedicated. The process's umask
-// becomes 0, as new files get that of whoever makes them. f must stay open until Wait has returned.
+// it answers. Of options it takes AllowOther and Log. The process's umask becomes 0,
+// as new files get that of whoever makes them. f must stay open until Wait has returned.
+// This process must open no file in the mount.
 func MountFolder(f *folder.Folder, options Options) (*Server, error) {
 	if err := checkFUSE(options); err != nil {
 		return nil, err
@@ -49,7 +51,7 @@ func MountFolder(f *folder.Folder, options Options) (*Server, error) {
 		return nil, err
 	}
 	raiseReadahead(f.Path(), false)
-	return &Server{dir: f.Path(), server: server}, nil
+	return newServer(f.Path(), server, nil), nil
 }
 
 // mountOnAnchor is root's way, as whoever could put a link at the folder's path could have root mount anywhere.
@@ -60,10 +62,23 @@ func mountOnAnchor(f *folder.Folder, files fuse.RawFileSystem, mounting fuse.Mou
 		return nil, cannotMount(f, err)
 	}
 	go server.Serve()
+	hideDeviceFromChildren()
 	if err := checkInPlace(f); err != nil {
 		return nil, errors.Join(err, server.Unmount())
 	}
 	return server, nil
+}
+
+// hideDeviceFromChildren does what go-fuse omits in a direct mount. A worker
+// that had the device open would keep a killed daemon's mount hanging.
+func hideDeviceFromChildren() {
+	entries, _ := os.ReadDir("/proc/self/fd") // the anchor lies there too, so it can be read
+	for _, entry := range entries {
+		if target, _ := os.Readlink("/proc/self/fd/" + entry.Name()); target == "/dev/fuse" {
+			fd, _ := strconv.Atoi(entry.Name())
+			syscall.CloseOnExec(fd)
+		}
+	}
 }
 
 // mountOnPath goes through fusermount, which mounts only where this user may write.
@@ -119,7 +134,7 @@ func Mounts() ([]Mounted, error) {
 // probes has one question at a time out to each mount, as each blocks a thread.
 var probes singleflight.Group
 
-// isFoundDead gives up on a mount whose process is stopped or busy. A dead one fails at once.
+// isFoundDead gives up on a mount whose process is stopped. A dead one fails at once.
 func isFoundDead(dir string) bool {
 	select {
 	case answer := <-probes.DoChan(dir, func() (any, error) { return isDead(dir), nil }):

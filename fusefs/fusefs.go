@@ -18,6 +18,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	gofs "github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -44,8 +45,8 @@ type Options struct {
 	VerifyOnOpen bool
 	// ShortReadahead has the kernel read less ahead, for a store whose bytes come from a remote.
 	ShortReadahead bool
-	// Dedicated promises that this process opens no file in the mount. Without it
-	// Mount opens one itself, which keeps the Go runtime from deadlocking on the later ones.
+	// Dedicated promises that this process opens no file in the mount, so that it can always be killed.
+	// Without it Mount opens one itself, which keeps the Go runtime from deadlocking on later ones.
 	Dedicated bool
 	// Log gets a line for each failed operation. It defaults to slog.Default().
 	Log *slog.Logger
@@ -56,6 +57,17 @@ type Server struct {
 	dir    string
 	server *fuse.Server
 	layer  layer
+	// ended is set once the kernel has closed the connection.
+	ended atomic.Bool
+}
+
+func newServer(dir string, server *fuse.Server, layer layer) *Server {
+	s := &Server{dir: dir, server: server, layer: layer}
+	go func() {
+		server.Wait()
+		s.ended.Store(true)
+	}()
+	return s
 }
 
 // mount is what all nodes share.
@@ -108,7 +120,7 @@ func Mount(tree *view.FS, dir string, options Options) (*Server, error) {
 		return nil, fmt.Errorf("cannot mount on %s (%w): %s", dir, err, mountCure)
 	}
 	raiseReadahead(dir, options.ShortReadahead)
-	return &Server{dir, server, m.layer}, nil
+	return newServer(dir, server, m.layer), nil
 }
 
 func (m *mount) serve(dir string, options *gofs.Options) (*fuse.Server, error) {
@@ -179,7 +191,7 @@ func (s *Server) Wait() {
 
 // Unmount ends the mount, or fails with ErrBusy.
 func (s *Server) Unmount() error {
-	if err := endMount(s.dir, false); err != nil {
+	if err := endMount(s.dir, func(string) bool { return s.ended.Load() }); err != nil {
 		return err
 	}
 	s.Wait()

@@ -70,9 +70,9 @@ func clearDead(dir string) error {
 }
 
 // Unmount ends the mount on dir, whichever process serves it or has died serving it.
-func Unmount(dir string) error { return endMount(dir, true) }
+func Unmount(dir string) error { return endMount(dir, isDead) }
 
-func endMount(dir string, mayBeDead bool) error {
+func endMount(dir string, isDead func(dir string) bool) error {
 	dir, err := realPath(dir)
 	if err != nil {
 		return err
@@ -84,7 +84,7 @@ func endMount(dir string, mayBeDead bool) error {
 	}
 	// A program that has just ended, or one between fork and exec, keeps a mount busy for a moment.
 	for pause := 10 * time.Millisecond; ; pause *= 2 {
-		if err = unmount(dir, mayBeDead && isDead(dir)); !errors.Is(err, ErrBusy) || pause > time.Second/2 {
+		if err = unmount(dir, isDead(dir)); !errors.Is(err, ErrBusy) || pause > time.Second/2 {
 			return err
 		}
 		time.Sleep(pause)

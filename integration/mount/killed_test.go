@@ -3,8 +3,11 @@
 package mount
 
 import (
+	"fmt"
 	"math/rand/v2"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -12,7 +15,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"tensorfs/fusefs"
 	"tensorfs/integration/internal/harness"
+	"tensorfs/store"
+	"tensorfs/store/view"
 )
 
 // A daemon that is killed while it waits for its own mount cannot end. It is most likely to ask
@@ -25,6 +31,7 @@ func TestAKilledDaemonAlwaysEnds(t *testing.T) {
 			t.Cleanup(func() { d.try("unmount", dir) })
 			for round := range harness.Rounds(20) {
 				daemon := d.command(harness.Binary, append(args, "--allow-other")...)
+				daemon.SysProcAttr.Setpgid = true
 				must(t, daemon.Start())
 				waitForMount(t, dir)
 				if round%2 == 1 {
@@ -57,10 +64,48 @@ func waitForMount(t *testing.T, dir string) {
 
 func killAndWait(t *testing.T, daemon *exec.Cmd, dir string) {
 	rescue := time.AfterFunc(20*time.Second, func() { _ = unix.Unmount(dir, unix.MNT_FORCE) })
-	end(daemon)
+	// The whole group, as a fusermount3 that was left running could end the next mount.
+	must(t, unix.Kill(-daemon.Process.Pid, unix.SIGKILL))
+	_ = daemon.Wait()
 	if !rescue.Stop() {
 		t.Fatalf("%v outlived SIGKILL, until its mount was forced to end", daemon.Args[1:])
 	}
+}
+
+func TestWorkersDoNotInheritTheDevice(t *testing.T) {
+	eachAdopter(t, func(t *testing.T, d *adoption) {
+		d.adopt()
+		links, err := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", d.daemon.Pid))
+		must(t, err)
+		var closedOnExec []bool
+		for _, link := range links {
+			if target, _ := os.Readlink(link); target == "/dev/fuse" {
+				var position, flags int
+				info := read(t, strings.Replace(link, "/fd/", "/fdinfo/", 1))
+				_, err := fmt.Sscanf(string(info), "pos: %d\nflags: %o", &position, &flags)
+				must(t, err)
+				closedOnExec = append(closedOnExec, flags&unix.O_CLOEXEC != 0)
+			}
+		}
+		equal(t, "closed on exec", fmt.Sprint(closedOnExec), "[true]")
+	})
+}
+
+func TestAServerClearsAnAbortedMountThatIsInUse(t *testing.T) {
+	harness.NeedRoot(t)
+	harness.NeedFUSE(t)
+	s, err := store.Open(t.TempDir())
+	must(t, err)
+	defer s.Close()
+	dir := t.TempDir()
+	server, err := fusefs.Mount(view.New(s), dir, fusefs.Options{})
+	must(t, err)
+	user, err := unix.Open(dir, unix.O_PATH|unix.O_CLOEXEC, 0)
+	must(t, err)
+	defer unix.Close(user)
+	equal(t, "a forced unmount", unix.Unmount(dir, unix.MNT_FORCE), error(unix.EBUSY))
+	must(t, server.Unmount())
+	equal(t, "still mounted", strings.Contains(string(read(t, "/proc/self/mounts")), dir), false)
 }
 
 func TestAStoppedMountHoldsUpNoOtherFolder(t *testing.T) {
