@@ -54,7 +54,7 @@ func waitForMount(t *testing.T, dir string) {
 	table, err := unix.Open("/proc/self/mounts", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	must(t, err)
 	defer unix.Close(table)
-	for start := time.Now(); !strings.Contains(string(read(t, "/proc/self/mounts")), " "+dir+" "); {
+	for start := time.Now(); !isMounted(t, dir); {
 		if time.Since(start) > time.Minute {
 			t.Fatal("nothing is mounted on ", dir)
 		}
@@ -105,7 +105,7 @@ func TestAServerClearsAnAbortedMountThatIsInUse(t *testing.T) {
 	defer unix.Close(user)
 	equal(t, "a forced unmount", unix.Unmount(dir, unix.MNT_FORCE), error(unix.EBUSY))
 	must(t, server.Unmount())
-	equal(t, "still mounted", strings.Contains(string(read(t, "/proc/self/mounts")), dir), false)
+	equal(t, "still mounted", isMounted(t, dir), false)
 }
 
 func TestAStoppedMountHoldsUpNoOtherFolder(t *testing.T) {
