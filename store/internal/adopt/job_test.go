@@ -29,15 +29,18 @@ func TestMain(m *testing.M) {
 
 func ownNiceness() int { return 20 - storetest.Must(unix.Getpriority(unix.PRIO_PROCESS, os.Getpid())) }
 
-// sessionNiceness is "" where the kernel does not group by session.
+// autogroup is missing where the kernel does not group by session. It is there, but empty,
+// for a process that is still in the session of init, as this test may be and a worker never is.
+const autogroup = "/proc/self/autogroup"
+
 func sessionNiceness() string {
-	group, _ := os.ReadFile("/proc/self/autogroup")
+	group, _ := os.ReadFile(autogroup)
 	_, niceness, _ := strings.Cut(strings.TrimSpace(string(group)), " nice ")
 	return niceness
 }
 
 func priorityOf(own int, session string) string {
-	if sessionNiceness() == "" {
+	if _, err := os.Stat(autogroup); err != nil {
 		session = "none"
 	}
 	return fmt.Sprintf("niceness %d, in a session with %s", own, session)
