@@ -102,7 +102,7 @@ func TestAnyTwoFaultsAreCorrected(t *testing.T) {
 		count := len(sound.sectors())
 		for i := range count {
 			for j := range i {
-				if size == StripeSize && !testenv.Soak() && random.IntN(500) > 0 && (i < dataSectors || random.IntN(20) > 0) {
+				if size == StripeSize && !testenv.Longest() && random.IntN(500) > 0 && (i < dataSectors || random.IntN(20) > 0) {
 					continue
 				}
 				if got, outcome := sound.withFaults(random, i, j).correct(); !bytes.Equal(got, data) || outcome.Lost || outcome.Faults == 0 {
