@@ -19,12 +19,13 @@ type Cached struct {
 	index     tables.Reader
 	refresh   func() (tables.State, error)
 	locations *lru.Cache[object.Key, pack.Location]
+	stretches *stretches
 }
 
 // NewCached reads the copies that index names. refresh brings index up to date.
 func NewCached(d *disk.Disk, files *disk.OpenFiles, index tables.Reader, refresh func() (tables.State, error)) *Cached {
 	locations, _ := lru.New[object.Key, pack.Location](16384) // it fails only for a size below 1
-	return &Cached{d, files, index, refresh, locations}
+	return &Cached{d, files, index, refresh, locations, newStretches(d)}
 }
 
 // Load is a Loader.
@@ -44,7 +45,7 @@ func (c *Cached) ReadFrames(dst []byte, chunk object.Piece, first int, once bool
 // read runs attempt, and again with fresh lookups if it fails: gc may have
 // moved an object, or an add healed it.
 func (c *Cached) read(attempt func(Reader) error) error {
-	err := attempt(Reader{Disk: c.disk, Files: c.files, Locate: c.locate})
+	err := attempt(Reader{Disk: c.disk, Files: c.files, Locate: c.locate, stretches: c.stretches})
 	for tried := ^uint64(0); errors.Is(err, ErrDamaged); {
 		state, refreshErr := c.refresh()
 		if refreshErr != nil || state.Applied == tried {
@@ -73,14 +74,15 @@ func (c *Cached) locateAfresh(key object.Key) (Place, error) {
 	return c.locate(key)
 }
 
-// IsLocated reports whether reading key would need no lookup.
-func (c *Cached) IsLocated(key object.Key) bool { return c.locations.Contains(key) }
-
 // LocateAhead looks up objects and their bases together. The read that needs one reports any error.
-func (c *Cached) LocateAhead(keys []object.Key) {
+// With once, small ones that lie side by side will be read together too, past the page cache.
+func (c *Cached) LocateAhead(keys []object.Key, once bool) {
 	for range MaxDepth + 1 {
-		keys = slices.DeleteFunc(keys, c.IsLocated)
+		keys = slices.DeleteFunc(keys, c.locations.Contains)
 		found, _ := c.index.Locate(keys...)
+		if once {
+			c.stretches.expect(found)
+		}
 		var bases []object.Key
 		for i, location := range found {
 			if location.IsZero() {

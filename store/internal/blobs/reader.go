@@ -25,6 +25,8 @@ type Reader struct {
 	Scrubber *pack.Scrubber
 	// Unwritten loads the objects that a dry run has put nowhere.
 	Unwritten BaseLoader
+	// stretches, if set, may have an object's bytes already.
+	stretches *stretches
 }
 
 // NewReader reads the copies that index names.

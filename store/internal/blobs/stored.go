@@ -29,6 +29,9 @@ func (r Reader) withPack(key object.Key, at Place, read func(io.ReaderAt) error)
 
 // readStored fills p from an object's encoding, unchecked.
 func (r Reader) readStored(key object.Key, at Place, p []byte, offset int) error {
+	if r.stretches != nil && r.Scrubber == nil && r.stretches.copyTo(p, at.Location, offset) {
+		return nil
+	}
 	return r.withPack(key, at, func(file io.ReaderAt) error {
 		_, err := file.ReadAt(p, at.Offset+int64(offset))
 		return err

@@ -51,11 +51,6 @@ func (l *lazyObjects) ReadFrames(dst []byte, chunk object.Piece, first int, _ bo
 // Lease has nothing to do: no gc of this store touches the remote.
 func (*lazyObjects) Lease(object.Key) (func(), error) { return func() {}, nil }
 
-// IsLocated spares LocateAhead, as a lookup costs nothing beside a request.
-func (*lazyObjects) IsLocated(object.Key) bool { return true }
-
-func (*lazyObjects) LocateAhead([]object.Key) {}
-
 func (l *lazyObjects) loadAnyCopy(dst []byte, key object.Key) (raw []byte, err error) {
 	err = l.AroundDamage(l.ctx, func() error {
 		raw, err = l.load(dst, key, l.Locate)

@@ -19,22 +19,17 @@ type File struct {
 	shelf   *Shelf
 	spans   *object.Pieces
 	streams streams
-	// locating is held while objects are looked up ahead.
-	locating sync.Mutex
-	release  func()
+	regions func() regions
+	// background is held while objects are looked up ahead of a stream.
+	background sync.Mutex
+	release    func()
 }
 
 // newFile reads spans, which the caller keeps from gc until release is called.
 func (s *Shelf) newFile(spans []object.Piece, release func()) *File {
-	return &File{shelf: s, spans: object.NewPieces(spans), release: sync.OnceFunc(release)}
-}
-
-func (s *Shelf) loadChunk(dst []byte, chunk object.Piece) error {
-	return s.objects.ReadFrames(dst, chunk, 0, false)
-}
-
-func (s *Shelf) loadChunkOnce(dst []byte, chunk object.Piece) error {
-	return s.objects.ReadFrames(dst, chunk, 0, true)
+	f := &File{shelf: s, spans: object.NewPieces(spans), release: sync.OnceFunc(release)}
+	f.regions = sync.OnceValue(func() regions { return regionsOf(f.spans) })
+	return f
 }
 
 // Size returns the file's length.
@@ -42,13 +37,15 @@ func (f *File) Size() int64 { return f.spans.Size() }
 
 // Close lets gc have what only this file kept.
 func (f *File) Close() error {
+	f.background.Lock()
+	defer f.background.Unlock()
 	f.release()
 	return nil
 }
 
 // ReadAt implements io.ReaderAt.
 func (f *File) ReadAt(p []byte, offset int64) (n int, err error) {
-	return f.read(p, offset, f.shelf.loadChunk, func(at int, loan chunkcache.Loan) { loan.MoveTo(p[at:]) })
+	return f.read(p, offset, false, func(at int, loan chunkcache.Loan) { loan.MoveTo(p[at:]) })
 }
 
 // LendAt returns len(p) bytes as parts, which lie in p or in the cache and are valid until done is called.
@@ -56,7 +53,7 @@ func (f *File) LendAt(p []byte, offset int64) (parts [][]byte, done func(), err 
 	const smallestPart = 16 << 10 // keeps the parts of a reply within what writev takes
 	var loans []chunkcache.Loan
 	given := 0
-	_, err = f.read(p, offset, f.shelf.loadChunkOnce, func(at int, loan chunkcache.Loan) {
+	_, err = f.read(p, offset, true, func(at int, loan chunkcache.Loan) {
 		if len(loan.Data) < smallestPart {
 			loan.MoveTo(p[at:])
 			return
@@ -78,13 +75,16 @@ func (f *File) LendAt(p []byte, offset int64) (parts [][]byte, done func(), err 
 }
 
 // read fills p, except where it hands cached bytes to take instead.
-func (f *File) read(p []byte, offset int64, load chunkcache.Loader, take func(at int, loan chunkcache.Loan)) (n int, err error) {
+// once says that the caller keeps what it gets, and will not ask again.
+func (f *File) read(p []byte, offset int64, once bool, take func(at int, loan chunkcache.Loan)) (n int, err error) {
 	if offset < 0 {
 		return 0, fs.ErrInvalid
 	}
 	end := offset + min(int64(len(p)), f.Size()-offset)
-	keepRest := f.decodeAhead(offset, end, load) || f.shelf.pace.WholeChunks
-	for chunk, err := range f.chunks(offset, end) {
+	load := func(dst []byte, chunk object.Piece) error { return f.shelf.objects.ReadFrames(dst, chunk, 0, once) }
+	streaming := f.decodeAhead(offset, end, load)
+	keepRest := streaming || f.shelf.pace.WholeChunks
+	for chunk, err := range f.locatedChunks(offset, end, streaming, once) {
 		if err != nil {
 			return n, err
 		}

@@ -21,11 +21,13 @@ type Pace struct {
 // without decoding ahead one core would work while the reader waits.
 var localPace = Pace{Ahead: int64(min(16, 6+runtime.GOMAXPROCS(0))) * object.ChunkSize}
 
+const maxStreams = 16
+
 // streams recognises sequential reads, also where several threads share a file
 // and the kernel's requests arrive a little out of order.
 type streams struct {
 	mu     sync.Mutex
-	recent [16]stream
+	recent [maxStreams]stream
 	next   int
 }
 
@@ -68,7 +70,6 @@ func (f *File) decodeAhead(start, end int64, load chunkcache.Loader) bool {
 	}
 	from, to, streaming := f.streams.observe(start, end, f.shelf.pace.Ahead)
 	if to = min(to, f.Size()); from < to {
-		f.locateAhead(from, to)
 		f.prefetch(from, to, load)
 	}
 	return streaming
@@ -86,50 +87,4 @@ func (f *File) prefetch(from, to int64, load chunkcache.Loader) {
 			}
 		}
 	}
-}
-
-// together is how many objects are looked up at once, because they share a transaction and the index's pages.
-const together = 2048
-
-// locateAhead looks up what a range needs and more, unless another reader is at it and would find the same.
-func (f *File) locateAhead(from, to int64) {
-	if !f.locating.TryLock() {
-		return
-	}
-	defer f.locating.Unlock()
-	f.locateSpans(from, to)
-	for chunk, err := range f.chunks(from, to) {
-		if err == nil && !f.shelf.objects.IsLocated(object.ChunkKey(chunk.ID)) {
-			f.locateChunks(chunk.start)
-		}
-	}
-}
-
-// locateSpans looks up the spans of a range and those that follow, unless that has been done.
-func (f *File) locateSpans(from, to int64) {
-	first, last := f.spans.Find(from), f.spans.Find(min(to, f.Size())-1)
-	if f.shelf.objects.IsLocated(object.SpanKey(f.spans.List[last].ID)) {
-		return
-	}
-	var keys []object.Key
-	for _, span := range f.spans.List[first:min(last+together, len(f.spans.List))] {
-		keys = append(keys, object.SpanKey(span.ID))
-	}
-	f.shelf.objects.LocateAhead(keys)
-}
-
-// locateChunks looks up the next chunks, but reads no span that lies far ahead.
-func (f *File) locateChunks(offset int64) {
-	to := min(f.Size(), offset+32*object.ChunkSize)
-	f.locateSpans(offset, min(to, f.spans.Starts[min(f.spans.Find(offset)+together, len(f.spans.List))]))
-	var keys []object.Key
-	for chunk, err := range f.chunks(offset, to) {
-		if err != nil {
-			break
-		}
-		if keys = append(keys, object.ChunkKey(chunk.ID)); len(keys) == together {
-			break
-		}
-	}
-	f.shelf.objects.LocateAhead(keys)
 }

@@ -25,10 +25,6 @@ type Objects interface {
 	ReadFrames(dst []byte, chunk object.Piece, first int, once bool) error
 	// Lease keeps a layout or span, and all under it, until release is called.
 	Lease(key object.Key) (release func(), err error)
-	// IsLocated reports whether reading key needs no lookup. If it does,
-	// LocateAhead is told which objects will follow.
-	IsLocated(key object.Key) bool
-	LocateAhead(keys []object.Key)
 }
 
 // Shelf is the Source of one store or one remote. It caches what it has decoded.
@@ -36,6 +32,9 @@ type Shelf struct {
 	index   tables.Reader
 	objects Objects
 	pace    Pace
+	// locateAhead, if set, is told which objects will be read next.
+	// A remote has no use for it, as a lookup costs nothing beside a request.
+	locateAhead func(keys []object.Key, once bool)
 
 	chunks *chunkcache.Cache
 	spans  *lru.Cache[object.ID, *object.Pieces]
@@ -45,13 +44,16 @@ type Shelf struct {
 
 // NewShelf reads from objects what index lists.
 func NewShelf(index tables.Reader, objects Objects, pace Pace) *Shelf {
-	spans, _ := lru.New[object.ID, *object.Pieces](4096) // it fails only for a size below 1
+	spans, _ := lru.New[object.ID, *object.Pieces](8 * regionSpans) // it fails only for a size below 1
 	return &Shelf{index: index, objects: objects, pace: pace, chunks: chunkcache.New(48), spans: spans, trees: newTreeCache(treeBudget)}
 }
 
 // Local returns a new shelf of a store's own content.
 func Local(r *repo.Repo) *Shelf {
-	return NewShelf(r.Latest, localObjects{r.NewCached(), r}, localPace)
+	objects := localObjects{r.NewCached(), r}
+	shelf := NewShelf(r.Latest, objects, localPace)
+	shelf.locateAhead = objects.LocateAhead
+	return shelf
 }
 
 type localObjects struct {
