@@ -169,7 +169,7 @@ func protectFound(ctx context.Context, found *verifier, staging string, report p
 	return nil
 }
 
-// Protect gives parity to the packs that layouts need and that have none, as those of format 1 do not.
+// Protect gives parity to the packs that layouts need and that have none: those of format 1, and any that have lost it.
 func Protect(ctx context.Context, r *repo.Repo, layouts ...object.ID) error {
 	return withStaging(r, func(staging string) error {
 		needed := map[pack.Name]bool{}
@@ -181,7 +181,7 @@ func Protect(ctx context.Context, r *repo.Repo, layouts ...object.ID) error {
 			}
 		}
 		for name := range needed {
-			has, err := r.Disk.Exists(name.ParityPath())
+			has, err := pack.HasParity(r.Disk, name)
 			if err == nil && !has {
 				err = protectPack(ctx, r, staging, name, func(object.Key) bool { return true })
 			}

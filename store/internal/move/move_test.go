@@ -219,14 +219,27 @@ func TestWhatOthersNeedStays(t *testing.T) {
 	})
 }
 
-func TestOldPacksGetParityBeforeTheOriginalGoes(t *testing.T) {
-	s := start(t, Files{"m/f": []byte("data")}, nil)
-	Must(s.Add(t.Context(), "m", store.AddOptions{}))
-	Check(t, os.RemoveAll(s.Dir()+"/"+pack.ParityDir))
-	Must(s.Move(t.Context(), "m", store.AddOptions{}))
-	wantLeft(t)
-	for _, path := range Must(filepath.Glob(s.Dir() + "/packs/*")) {
-		Check(t, os.WriteFile(path, make([]byte, Must(os.Stat(path)).Size()), 0))
+func TestPacksGetParityBeforeTheOriginalGoes(t *testing.T) {
+	for name, lose := range map[string]func(path string) error{
+		"missing": os.Remove,
+		"empty":   func(path string) error { return os.Truncate(path, 0) },
+		"cut":     func(path string) error { return os.Truncate(path, 100) },
+		"wiped":   wipe,
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := start(t, Files{"m/f": []byte("data")}, nil)
+			Must(s.Add(t.Context(), "m", store.AddOptions{}))
+			for _, path := range Must(filepath.Glob(s.Dir() + "/" + pack.ParityDir + "/*")) {
+				Check(t, lose(path))
+			}
+			Must(s.Move(t.Context(), "m", store.AddOptions{}))
+			wantLeft(t)
+			for _, path := range Must(filepath.Glob(s.Dir() + "/packs/*")) {
+				Check(t, wipe(path))
+			}
+			WantFiles(t, s, "m", Text("data"))
+		})
 	}
-	WantFiles(t, s, "m", Text("data"))
 }
+
+func wipe(path string) error { return os.WriteFile(path, make([]byte, Must(os.Stat(path)).Size()), 0) }

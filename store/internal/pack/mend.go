@@ -17,6 +17,21 @@ const ParityDir = "parity"
 // ParityPath is the place in a store of the pack's parity, if it has any.
 func (n Name) ParityPath() string { return ParityDir + "/" + n.String() }
 
+// HasParity is false if the pack's parity is missing, cut, wiped or another pack's. It does not read the pack.
+func HasParity(d *disk.Disk, name Name) (bool, error) {
+	size, err := d.SizeOf(name.Path())
+	if err != nil {
+		return false, err
+	}
+	records, err := readSectors(d, name.ParityPath(), 0, int(parity.Size(size)))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	return parity.AreSealed(records.bytes, name, size), nil
+}
+
 // Remove deletes a pack and its parity.
 func Remove(d *disk.Disk, name Name) error {
 	if err := d.Remove(name.Path()); err != nil {

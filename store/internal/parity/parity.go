@@ -102,6 +102,20 @@ func (r record) isSealed(at Place) bool {
 	return le.Uint32(r[sealOffset:]) == r.rightSeal(at) && r.length() <= StripeSize
 }
 
+// AreSealed reports whether records has each stripe's own record, for a file of the given name and size.
+// It looks only at their first sectors.
+func AreSealed(records []byte, file [16]byte, size int64) bool {
+	if int64(len(records)) < Size(size) {
+		return false
+	}
+	for stripe := range Stripes(size) {
+		if !record(records[stripe*RecordSize:]).isSealed(Place{file, stripe}) {
+			return false
+		}
+	}
+	return true
+}
+
 // RecordOf returns the record of a stripe that holds data.
 func RecordOf(at Place, data []byte) []byte {
 	r := make(record, RecordSize)

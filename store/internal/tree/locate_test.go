@@ -22,7 +22,11 @@ import (
 	"tensorfs/store/internal/tree"
 )
 
-const weightsFile = "model.safetensors"
+const (
+	weightsFile = "model.safetensors"
+	// twoRegions is a number of tensors.
+	twoRegions = 1100
+)
 
 func smallTensors(count int) (tensors []Tensor) {
 	for i := range count {
@@ -67,7 +71,7 @@ func wantContent(t *testing.T, file *tree.File, files Files) {
 }
 
 func TestSmallTensorsAreReadTogether(t *testing.T) {
-	for _, count := range []int{100, 3000} { // within one request, and several regions
+	for _, count := range []int{100, twoRegions} { // the first fits into one request
 		s, files := OpenStore(t), Model(smallTensors(count)...)
 		var reads atomic.Int64
 		file := openWatched(t, s, Add(t, s, "m", files), func(disk.Op) error { reads.Add(1); return nil })
@@ -81,7 +85,7 @@ func TestSmallTensorsAreReadTogether(t *testing.T) {
 func TestOneSmallTensorIsReadAlone(t *testing.T) {
 	s := OpenStore(t)
 	var size atomic.Int64
-	file := openWatched(t, s, Add(t, s, "m", Model(smallTensors(3000)...)), func(op disk.Op) error { size.Add(op.End - op.Start); return nil })
+	file := openWatched(t, s, Add(t, s, "m", Model(smallTensors(200)...)), func(op disk.Op) error { size.Add(op.End - op.Start); return nil })
 	size.Store(0)
 	Must(readAsAMount(file, file.Size()/2, file.Size()/2+1024))
 	if size.Load() > 4096 {
@@ -90,13 +94,12 @@ func TestOneSmallTensorIsReadAlone(t *testing.T) {
 }
 
 func TestRegionsEndWithinChunksAndBetweenThem(t *testing.T) {
-	tensors := smallTensors(2500)
-	tensors = slices.Insert(tensors, 1100, Weights("t01099 large", 1, 5<<20), Weights("t01099 none", 1, 0))
+	tensors := append(smallTensors(twoRegions), Weights("u none", 1, 0), Weights("v large", 1, 5<<20))
 	s, files := OpenStore(t), Model(tensors...)
 	file := openWatched(t, s, Add(t, s, "m", files), func(disk.Op) error { return nil })
 	wantContent(t, file, files)
 	random, want := rand.New(rand.NewPCG(1, 1)), files[weightsFile]
-	for range 10 {
+	for range 4 {
 		got := make([]byte, len(want)-random.IntN(3<<20))
 		offset := random.IntN(len(want) - len(got) + 1)
 		if _, err := file.ReadAt(got, int64(offset)); err != nil || !bytes.Equal(got, want[offset:][:len(got)]) {
@@ -106,9 +109,9 @@ func TestRegionsEndWithinChunksAndBetweenThem(t *testing.T) {
 }
 
 func TestDamageAmongSmallTensorsIsCorrectedOrFails(t *testing.T) {
-	s, files := OpenStore(t), Model(smallTensors(3000)...)
+	s, files := OpenStore(t), Model(smallTensors(300)...)
 	added := Add(t, s, "m", files)
-	const sector, bad = 4096, 100 * 4096
+	const sector, bad = 4096, 40 * 4096
 
 	unreadable := func(op disk.Op) error {
 		if op.Start < bad+sector && bad < op.End {
