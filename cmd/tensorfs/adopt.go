@@ -60,6 +60,9 @@ A folder keeps the settings that it has been given. release undoes it all.`,
 	command.MarkFlagsMutuallyExclusive("dry-run", "drop-missing", "restore-missing")
 	command.MarkFlagsMutuallyExclusive("foreground", "drop-missing")
 	command.RunE = a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
+		if err := awaitMount(ctx, args[0]); err != nil {
+			return err
+		}
 		adopted, err := folder.Find(s, args[0])
 		known := err == nil
 		if !known && !errors.Is(err, folder.ErrNotAdopted) {

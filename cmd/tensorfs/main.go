@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"runtime/debug"
 	"syscall"
 
@@ -41,7 +42,16 @@ type app struct {
 	started bool
 }
 
-func main() { os.Exit(run()) }
+// Only during init is a goroutine sure to be on the first thread.
+func init() { runtime.LockOSThread() }
+
+// main keeps the first thread idle. The kernel hands it the signals, which it
+// could not take while it was waiting for a mount that does not answer.
+func main() {
+	code := make(chan int)
+	go func() { code <- run() }()
+	os.Exit(<-code)
+}
 
 func (a *app) root() *cobra.Command {
 	root := &cobra.Command{

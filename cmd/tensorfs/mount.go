@@ -57,6 +57,9 @@ func (a *app) mount() *cobra.Command {
 			if isDaemon() {
 				return serveMount(ctx, s, args[0], options, reportToParent)
 			}
+			if err := awaitMount(ctx, args[0]); err != nil {
+				return err
+			}
 			for _, path := range paths {
 				if err := a.addPath(ctx, s, path, store.AddOptions{}); err != nil {
 					return err

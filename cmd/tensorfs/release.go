@@ -25,6 +25,9 @@ It checks for room first and needs no FUSE. If it is interrupted, run it again.`
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(pathArg),
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
+			if err := awaitMount(ctx, args[0]); err != nil {
+				return err
+			}
 			adopted, err := folder.Find(s, args[0])
 			if err != nil && !errors.Is(err, folder.ErrNotAdopted) {
 				return err

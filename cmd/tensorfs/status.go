@@ -73,6 +73,9 @@ func overviewOf(ctx context.Context, s *store.Store) (o overview, err error) {
 	}
 	o.Folders = []folder.Status{}
 	for _, adopted := range folders {
+		if err := awaitMount(ctx, adopted.Path); err != nil {
+			return o, err
+		}
 		status, err := folder.StatusOf(ctx, s, adopted.Path)
 		if ctx.Err() != nil {
 			return o, ctx.Err()

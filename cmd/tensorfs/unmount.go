@@ -17,8 +17,11 @@ func (a *app) unmount() *cobra.Command {
 		Short:             "End a mount, or clear one whose process has died",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(pathArg),
-		RunE: func(_ *cobra.Command, args []string) error {
+		RunE: func(command *cobra.Command, args []string) error {
 			a.started = true
+			if err := awaitMount(command.Context(), args[0]); err != nil {
+				return err
+			}
 			err := fusefs.Unmount(args[0])
 			if errors.Is(err, fusefs.ErrNotMounted) && forgetMount(args[0]) {
 				warn("the service will no longer try to mount " + args[0])

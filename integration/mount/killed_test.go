@@ -117,3 +117,28 @@ func TestAStoppedMountHoldsUpNoOtherFolder(t *testing.T) {
 	d.adopt()
 	equal(t, "the files that are absorbed", d.status().Absorbed, 1)
 }
+
+func TestACommandThatMeetsAStoppedMountSaysSoAndEndsOnOneSignal(t *testing.T) {
+	d := rootsAdoption(t)
+	daemon := d.command(harness.Binary, "adopt", d.dir, "--foreground")
+	must(t, daemon.Start())
+	t.Cleanup(func() {
+		end(daemon)
+		d.try("unmount", d.dir)
+	})
+	waitForMount(t, d.dir)
+	stat(t, d.dir)
+	must(t, daemon.Process.Signal(syscall.SIGSTOP))
+	must(t, unix.Waitid(unix.P_PID, daemon.Process.Pid, nil, unix.WSTOPPED, nil))
+	var started []waiting
+	for _, args := range [][]string{{"status"}, {"adopt", d.dir}, {"release", d.dir}, {"mount", d.dir}, {"unmount", d.dir}} {
+		started = append(started, startCommand(t, d.command(harness.Binary, args...)))
+	}
+	for _, w := range started {
+		mentions(t, w.line(), "waiting for the mount at "+d.dir)
+		must(t, w.Process.Signal(syscall.SIGINT))
+		if w.Wait() == nil {
+			t.Errorf("%q has succeeded", w.Args[1:])
+		}
+	}
+}

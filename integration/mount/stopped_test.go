@@ -40,7 +40,10 @@ type waiting struct {
 }
 
 func startWaiting(t *testing.T, s *harness.Store, args ...string) waiting {
-	command := s.Command(args...)
+	return startCommand(t, s.Command(args...))
+}
+
+func startCommand(t *testing.T, command *exec.Cmd) waiting {
 	stderr, err := command.StderrPipe()
 	must(t, err)
 	must(t, command.Start())
