@@ -48,6 +48,7 @@ var sections = []section{
 // children are jobs that need a process of their own, started with [bench.child].
 var children = map[string]func(args []string){
 	"probe": probe, "limit": serveFromMemory, "tenfold": fillTenfold, "populate": populate, "save": save, "absorb": absorb,
+	"touch": touchFreeMemory,
 }
 
 // bench is what every section gets.

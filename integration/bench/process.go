@@ -173,6 +173,16 @@ func evict(dir string) {
 	})
 }
 
+// touchFreeMemory uses and frees more memory than a read will need. The host of a virtual machine may take
+// free pages back within seconds, and whichever program came to them first would pay for their return.
+// It runs in a child, as programs started from here inherit this process's peak RSS.
+func touchFreeMemory([]string) {
+	memory := must(unix.Mmap(-1, 0, 1<<30, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))
+	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // it is the large blocks that the host takes
+	check(unix.Madvise(memory, unix.MADV_POPULATE_WRITE))
+	check(unix.Munmap(memory))
+}
+
 func median(values []float64) float64 {
 	sorted := slices.Sorted(slices.Values(values))
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2

@@ -60,6 +60,7 @@ func (b *bench) subjects() []subject {
 // the page cache, and returns what the daemon cost. Plain files have no mount.
 func (b *bench) cold(s subject, use func(path string, m *mount)) cost {
 	evict(s.repository)
+	run(b.child("touch"))
 	name := filepath.Base(s.model)
 	if s.serve == nil {
 		use(filepath.Join(s.repository, name, weightsFile), nil)
