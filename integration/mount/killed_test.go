@@ -136,7 +136,7 @@ func TestACommandThatMeetsAStoppedMountSaysSoAndEndsOnOneSignal(t *testing.T) {
 	}
 	for _, w := range started {
 		mentions(t, w.line(), "waiting for the mount at "+d.dir)
-		must(t, w.Process.Signal(syscall.SIGINT))
+		must(t, w.Process.Signal(syscall.SIGTERM))
 		if w.Wait() == nil {
 			t.Errorf("%q has succeeded", w.Args[1:])
 		}

@@ -2,6 +2,7 @@ package blobs
 
 import (
 	"errors"
+	"maps"
 	"slices"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -75,14 +76,10 @@ func (c *Cached) locateAfresh(key object.Key) (Place, error) {
 }
 
 // LocateAhead looks up objects and their bases together. The read that needs one reports any error.
-// With once, small ones that lie side by side will be read together too, past the page cache.
-func (c *Cached) LocateAhead(keys []object.Key, once bool) {
+func (c *Cached) LocateAhead(keys []object.Key) {
 	for range MaxDepth + 1 {
 		keys = slices.DeleteFunc(keys, c.locations.Contains)
 		found, _ := c.index.Locate(keys...)
-		if once {
-			c.stretches.expect(found)
-		}
 		var bases []object.Key
 		for i, location := range found {
 			if location.IsZero() {
@@ -93,4 +90,21 @@ func (c *Cached) LocateAhead(keys []object.Key, once bool) {
 		}
 		keys = bases
 	}
+}
+
+// ReadTogether says that some small objects, which have been located, will be read soon and only
+// once. Where they or their bases lie side by side, one read will get them all, past the page cache.
+func (c *Cached) ReadTogether(keys []object.Key) {
+	wanted := map[pack.Location]bool{}
+	for range MaxDepth + 1 {
+		var bases []object.Key
+		for _, key := range keys {
+			if location, found := c.locations.Peek(key); found && location.Length <= SmallRead {
+				wanted[location] = true
+				bases = append(bases, BasesOf(location.Delta)...)
+			}
+		}
+		keys = bases
+	}
+	c.stretches.expect(maps.Keys(wanted))
 }

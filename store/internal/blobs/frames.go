@@ -10,8 +10,8 @@ import (
 	"tensorfs/store/internal/pack"
 )
 
-// smallRead is the most for which the kernel's readahead saves more than its copy costs.
-const smallRead = 64 << 10
+// SmallRead is the most for which the kernel's readahead saves more than its copy costs.
+const SmallRead = 64 << 10
 
 // ReadFrames fills dst with whole frames of a chunk, from frame first on.
 // Each is checked against its CRC. With once, a large read passes by the page cache.
@@ -46,7 +46,7 @@ func (r Reader) readFrames(dst []byte, chunk object.Piece, first int, once bool)
 	if int64(len(dst)) < chunk.Size {
 		have = min(have, codec.TableBound(int(chunk.Size)))
 	}
-	if once && have > smallRead && r.Scrubber == nil {
+	if once && have > SmallRead && r.Scrubber == nil {
 		encoded, err = r.readStoredOnce(key, at, *space)
 	} else {
 		err = r.readStored(key, at, encoded[:have], 0)

@@ -1,6 +1,7 @@
 package blobs
 
 import (
+	"iter"
 	"sync"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -38,16 +39,17 @@ func newStretches(d *disk.Disk) *stretches {
 	return &stretches{d, wanted}
 }
 
-// expect notes where objects lie that will be read soon. A stretch is read when the first of its objects is.
-func (s *stretches) expect(locations []pack.Location) {
+// expect starts to read the stretches that have many of the locations.
+func (s *stretches) expect(locations iter.Seq[pack.Location]) {
 	counts := map[stretch]int{}
-	for _, at := range locations {
-		if at.IsZero() || at.Length > smallRead {
+	for at := range locations {
+		key := stretchOf(at)
+		if counts[key]++; counts[key] != fewestInStretch {
 			continue
 		}
-		key := stretchOf(at)
-		if counts[key]++; counts[key] == fewestInStretch {
-			s.wanted.ContainsOrAdd(key, sync.OnceValue(func() []byte { return s.read(key) }))
+		read := sync.OnceValue(func() []byte { return s.read(key) })
+		if found, _ := s.wanted.ContainsOrAdd(key, read); !found {
+			go read()
 		}
 	}
 }
@@ -63,7 +65,7 @@ func (s *stretches) read(key stretch) []byte {
 	if err != nil || packSize <= key.start {
 		return nil
 	}
-	size := int(min(stretchSize+smallRead, packSize-key.start))
+	size := int(min(stretchSize+SmallRead, packSize-key.start))
 	data, err := file.ReadOnce(make([]byte, size+disk.Slack), key.start, size)
 	if err != nil {
 		return nil

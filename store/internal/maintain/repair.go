@@ -181,7 +181,7 @@ func Protect(ctx context.Context, r *repo.Repo, layouts ...object.ID) error {
 			}
 		}
 		for name := range needed {
-			has, err := pack.HasParity(r.Disk, name)
+			has, err := pack.HasParity(ctx, r.Disk, name)
 			if err == nil && !has {
 				err = protectPack(ctx, r, staging, name, func(object.Key) bool { return true })
 			}

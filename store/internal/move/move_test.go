@@ -242,4 +242,17 @@ func TestPacksGetParityBeforeTheOriginalGoes(t *testing.T) {
 	}
 }
 
+func TestABadSectorInParityKeepsTheOriginal(t *testing.T) {
+	s := start(t, Files{"m/f": []byte("data")}, nil)
+	Must(s.Add(t.Context(), "m", store.AddOptions{}))
+	for _, path := range Must(filepath.Glob(s.Dir() + "/" + pack.ParityDir + "/*")) {
+		records := Must(os.ReadFile(path))
+		records[0] ^= 1
+		Check(t, os.WriteFile(path, records, 0))
+	}
+	_, err := s.Move(t.Context(), "m", store.AddOptions{})
+	WantError(t, err, "--repair")
+	wantLeft(t, "m/f")
+}
+
 func wipe(path string) error { return os.WriteFile(path, make([]byte, Must(os.Stat(path)).Size()), 0) }

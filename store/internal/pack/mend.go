@@ -1,6 +1,7 @@
 package pack
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"log/slog"
@@ -17,8 +18,9 @@ const ParityDir = "parity"
 // ParityPath is the place in a store of the pack's parity, if it has any.
 func (n Name) ParityPath() string { return ParityDir + "/" + n.String() }
 
-// HasParity is false if the pack's parity is missing, cut, wiped or another pack's. It does not read the pack.
-func HasParity(d *disk.Disk, name Name) (bool, error) {
+// HasParity is false if the pack's parity is missing, or in part cut off, wiped or another pack's.
+// Faults that it can correct in itself do not count. Usually the pack need not be read.
+func HasParity(ctx context.Context, d *disk.Disk, name Name) (bool, error) {
 	size, err := d.SizeOf(name.Path())
 	if err != nil {
 		return false, err
@@ -29,7 +31,18 @@ func HasParity(d *disk.Disk, name Name) (bool, error) {
 	} else if err != nil {
 		return false, err
 	}
-	return parity.AreSealed(records.bytes, name, size), nil
+	if parity.AreSealed(records.bytes, name, size) {
+		return true, nil
+	}
+	scrubber := NewScrubber(d)
+	if err := scrubber.Scrub(ctx, name); err != nil {
+		return false, err
+	}
+	if scrubber.Found()[name].Unprotected == 0 {
+		return true, nil
+	}
+	slog.Warn(name.ParityPath() + " is damaged, and no longer protects its pack: `tensorfs verify` checks the whole store")
+	return false, nil
 }
 
 // Remove deletes a pack and its parity.

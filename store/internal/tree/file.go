@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"iter"
 	"sync"
+	"sync/atomic"
 
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/buffer"
@@ -20,9 +21,9 @@ type File struct {
 	spans   *object.Pieces
 	streams streams
 	regions func() regions
-	// background is held while objects are looked up ahead of a stream.
-	background sync.Mutex
-	release    func()
+	// closed ends the lookups that run ahead of a stream.
+	closed  atomic.Bool
+	release func()
 }
 
 // newFile reads spans, which the caller keeps from gc until release is called.
@@ -37,8 +38,7 @@ func (f *File) Size() int64 { return f.spans.Size() }
 
 // Close lets gc have what only this file kept.
 func (f *File) Close() error {
-	f.background.Lock()
-	defer f.background.Unlock()
+	f.closed.Store(true)
 	f.release()
 	return nil
 }

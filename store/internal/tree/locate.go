@@ -7,6 +7,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/object"
 )
 
@@ -41,10 +42,9 @@ func (r regions) find(offset int64) int {
 	return next - 1
 }
 
-// locatedChunks is chunks, with the lookups made together. A stream gets those
-// of whole regions, and any other read only its own.
+// locatedChunks is chunks, with the lookups made together. A stream also gets those of whole regions.
 func (f *File) locatedChunks(from, to int64, streaming, once bool) iter.Seq2[placedChunk, error] {
-	if f.shelf.locateAhead == nil {
+	if f.shelf.packs == nil {
 		return f.chunks(from, to)
 	}
 	return func(yield func(placedChunk, error) bool) {
@@ -55,9 +55,8 @@ func (f *File) locatedChunks(from, to int64, streaming, once bool) iter.Seq2[pla
 			if streaming {
 				f.locateRegion(region, once)
 				f.locateInBackground(region+1, once)
-			} else {
-				f.locate(start, end, once)
 			}
+			f.locate(start, end, false) // many streams can push each other's regions out of the caches
 			// The last chunk may reach into the next region.
 			for chunk, err := range f.chunks(start, end) {
 				if !yield(chunk, err) || err != nil {
@@ -77,29 +76,36 @@ func (f *File) locateRegion(region int, once bool) {
 	located.Do(func() { f.locate(regions.starts[region], regions.starts[region+1], once) })
 }
 
-// locateInBackground does nothing while it is busy with another region: a later read will call again.
 func (f *File) locateInBackground(region int, once bool) {
-	regions := f.regions()
-	if region+1 == len(regions.starts) || regions.located.Contains(region) || !f.background.TryLock() {
-		return
+	if regions := f.regions(); region+1 < len(regions.starts) && !regions.located.Contains(region) {
+		go f.locateRegion(region, once)
 	}
-	go func() {
-		defer f.background.Unlock()
-		f.locateRegion(region, once)
-	}()
 }
 
 // locate looks up the spans and chunks of a range. The read that needs one reports any error.
-func (f *File) locate(from, to int64, once bool) {
-	var spans, chunks []object.Key
-	for _, span := range f.spans.List[f.spans.Find(from) : f.spans.Find(to-1)+1] {
-		spans = append(spans, object.SpanKey(span.ID))
-	}
-	f.shelf.locateAhead(spans, once)
+// With together, those of small tensors will be read from their packs in stretches.
+func (f *File) locate(from, to int64, together bool) {
+	f.locatePieces(f.spans.List[f.spans.Find(from):f.spans.Find(to-1)+1], object.SpanKey, together)
+	var chunks []object.Piece
 	for chunk, err := range f.chunks(from, to) {
+		if f.closed.Load() {
+			return
+		}
 		if err == nil {
-			chunks = append(chunks, object.ChunkKey(chunk.ID))
+			chunks = append(chunks, chunk.Piece)
 		}
 	}
-	f.shelf.locateAhead(chunks, once)
+	f.locatePieces(chunks, object.ChunkKey, together)
+}
+
+func (f *File) locatePieces(pieces []object.Piece, keyOf func(object.ID) object.Key, together bool) {
+	var all, small []object.Key
+	for _, piece := range pieces {
+		all = append(all, keyOf(piece.ID))
+		if together && piece.Size <= blobs.SmallRead {
+			small = append(small, keyOf(piece.ID))
+		}
+	}
+	f.shelf.packs.LocateAhead(all)
+	f.shelf.packs.ReadTogether(small)
 }

@@ -4,12 +4,13 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -22,15 +23,11 @@ import (
 	"tensorfs/store/internal/tree"
 )
 
-const (
-	weightsFile = "model.safetensors"
-	// twoRegions is a number of tensors.
-	twoRegions = 1100
-)
+const weightsFile = "model.safetensors"
 
-func smallTensors(count int) (tensors []Tensor) {
+func tensorsOf(count, elements int) (tensors []Tensor) {
 	for i := range count {
-		tensors = append(tensors, Weights(fmt.Sprintf("t%05d", i), uint64(i), 256))
+		tensors = append(tensors, Weights(fmt.Sprintf("t%05d", i), uint64(i), elements))
 	}
 	return tensors
 }
@@ -70,31 +67,45 @@ func wantContent(t *testing.T, file *tree.File, files Files) {
 	}
 }
 
-func TestSmallTensorsAreReadTogether(t *testing.T) {
-	for _, count := range []int{100, twoRegions} { // the first fits into one request
-		s, files := OpenStore(t), Model(smallTensors(count)...)
-		var reads atomic.Int64
-		file := openWatched(t, s, Add(t, s, "m", files), func(disk.Op) error { reads.Add(1); return nil })
-		reads.Store(0)
-		if wantContent(t, file, files); reads.Load() > 10 {
-			t.Errorf("%d tensors took %d reads", count, reads.Load())
-		}
+// countReads reads a range of a new store's only model, and returns what that took of the packs.
+func countReads(t *testing.T, tensors []Tensor, from, to int64) (reads, size, stored int64) {
+	s, files := OpenStore(t), Model(tensors...)
+	var mu sync.Mutex
+	added := Add(t, s, "m", files)
+	file := openWatched(t, s, added, func(op disk.Op) error {
+		mu.Lock()
+		defer mu.Unlock()
+		reads, size = reads+1, size+op.End-op.Start
+		return nil
+	})
+	reads, size, to = 0, 0, min(to, file.Size())
+	if got := Must(readAsAMount(file, from, to)); !bytes.Equal(got, files[weightsFile][from:to]) {
+		t.Error("these are not the file's bytes")
+	}
+	return reads, size, added.Stored
+}
+
+func TestAStreamReadsSmallTensorsTogether(t *testing.T) {
+	// It takes the first request to tell a stream, and that has the header and a few tensors.
+	if reads, _, _ := countReads(t, tensorsOf(300, 4096), 0, math.MaxInt64); reads > 30 {
+		t.Errorf("300 tensors took %d reads", reads)
 	}
 }
 
-func TestOneSmallTensorIsReadAlone(t *testing.T) {
-	s := OpenStore(t)
-	var size atomic.Int64
-	file := openWatched(t, s, Add(t, s, "m", Model(smallTensors(200)...)), func(op disk.Op) error { size.Add(op.End - op.Start); return nil })
-	size.Store(0)
-	Must(readAsAMount(file, file.Size()/2, file.Size()/2+1024))
-	if size.Load() > 4096 {
-		t.Errorf("1 KiB took reads of %d bytes", size.Load())
+func TestAStreamReadsLargerTensorsOnlyOnce(t *testing.T) {
+	if _, size, stored := countReads(t, tensorsOf(40, 24<<10), 0, math.MaxInt64); size > stored*3/2 {
+		t.Errorf("%d stored bytes took reads of %d", stored, size)
+	}
+}
+
+func TestAReadAtRandomTakesOnlyItsOwnTensors(t *testing.T) {
+	if _, size, _ := countReads(t, tensorsOf(200, 64), 32<<10, 36<<10); size > 8<<10 {
+		t.Errorf("4 KiB took reads of %d bytes", size)
 	}
 }
 
 func TestRegionsEndWithinChunksAndBetweenThem(t *testing.T) {
-	tensors := append(smallTensors(twoRegions), Weights("u none", 1, 0), Weights("v large", 1, 5<<20))
+	tensors := append(tensorsOf(1100, 256), Weights("u none", 1, 0), Weights("v large", 1, 5<<20))
 	s, files := OpenStore(t), Model(tensors...)
 	file := openWatched(t, s, Add(t, s, "m", files), func(disk.Op) error { return nil })
 	wantContent(t, file, files)
@@ -109,9 +120,9 @@ func TestRegionsEndWithinChunksAndBetweenThem(t *testing.T) {
 }
 
 func TestDamageAmongSmallTensorsIsCorrectedOrFails(t *testing.T) {
-	s, files := OpenStore(t), Model(smallTensors(300)...)
+	s, files := OpenStore(t), Model(tensorsOf(100, 4096)...)
 	added := Add(t, s, "m", files)
-	const sector, bad = 4096, 40 * 4096
+	const sector, bad = 4096, 200 * 4096
 
 	unreadable := func(op disk.Op) error {
 		if op.Start < bad+sector && bad < op.End {

@@ -32,9 +32,8 @@ type Shelf struct {
 	index   tables.Reader
 	objects Objects
 	pace    Pace
-	// locateAhead, if set, is told which objects will be read next.
-	// A remote has no use for it, as a lookup costs nothing beside a request.
-	locateAhead func(keys []object.Key, once bool)
+	// packs is told which objects will be read next. It is nil for a remote, where a lookup costs nothing beside a request.
+	packs *blobs.Cached
 
 	chunks *chunkcache.Cache
 	spans  *lru.Cache[object.ID, *object.Pieces]
@@ -52,7 +51,7 @@ func NewShelf(index tables.Reader, objects Objects, pace Pace) *Shelf {
 func Local(r *repo.Repo) *Shelf {
 	objects := localObjects{r.NewCached(), r}
 	shelf := NewShelf(r.Latest, objects, localPace)
-	shelf.locateAhead = objects.LocateAhead
+	shelf.packs = objects.Cached
 	return shelf
 }
 
