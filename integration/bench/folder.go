@@ -134,7 +134,6 @@ func measureLoads(b *bench) *table {
 			for _, column := range []string{coldRead, coldMmap, safetensorsLoad} {
 				for _, way := range ways {
 					evict(a.store)
-					run(b.child("touch"))
 					m := way.mount()
 					t.add(a.label(way.row), column, size/timers[column](filepath.Join(m.dir, way.path, weightsFile)))
 					m.stop()
