@@ -221,10 +221,11 @@ func TestWhatOthersNeedStays(t *testing.T) {
 
 func TestPacksGetParityBeforeTheOriginalGoes(t *testing.T) {
 	for name, lose := range map[string]func(path string) error{
-		"missing": os.Remove,
-		"empty":   func(path string) error { return os.Truncate(path, 0) },
-		"cut":     func(path string) error { return os.Truncate(path, 100) },
-		"wiped":   wipe,
+		"missing":                      os.Remove,
+		"no directory, as in format 1": func(path string) error { return os.RemoveAll(filepath.Dir(path)) },
+		"empty":                        func(path string) error { return os.Truncate(path, 0) },
+		"cut":                          func(path string) error { return os.Truncate(path, 100) },
+		"wiped":                        wipe,
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := start(t, Files{"m/f": []byte("data")}, nil)
