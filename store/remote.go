@@ -96,8 +96,8 @@ func (s *Store) ListRemote(ctx context.Context, remote Remote, prefix string) (m
 	return models, listing.Catalogues, err
 }
 
-// RemoveRemote is Remove at a remote, which must have had UpgradeRemote. It
-// changes no store. A Push that spells out the name brings its versions back.
+// RemoveRemote is Remove at a remote. It changes no store.
+// A Push that spells out the name brings its versions back.
 func (s *Store) RemoveRemote(ctx context.Context, remote Remote, ref string, options RemoveOptions) ([]Version, error) {
 	return upkeep.Remove(ctx, s.repo.Until(ctx), remote, ref, options.DryRun)
 }
@@ -115,7 +115,7 @@ func (s *Store) RemoveRemoteItems(ctx context.Context, remote Remote, ref string
 
 // GCRemote frees what no name or catalogue item of a remote needs, beside any
 // number of pushes, pulls, mounts and other GCRemotes. One call withdraws a pack,
-// and one after the grace period deletes it. The remote must have had UpgradeRemote.
+// and one after the grace period deletes it.
 func GCRemote(ctx context.Context, remote CollectableRemote, options RemoteGCOptions) (RemoteCollected, error) {
 	return upkeep.GC(ctx, remote, options)
 }
@@ -127,9 +127,9 @@ func VerifyRemote(ctx context.Context, remote Remote, options VerifyOptions) (Ve
 }
 
 // UpgradeRemote raises a remote to the latest format, after which older versions
-// of tensorfs refuse it. A push never does that. It returns the formats before and after.
+// of tensorfs refuse it. So does the first write. It returns the formats before and after.
 func UpgradeRemote(ctx context.Context, remote Remote) (from, to int, err error) {
-	from, err = mirror.Raise(ctx, remote)
+	from, err = mirror.Upgrade(ctx, remote)
 	return from, shipment.LatestFormat, err
 }
 

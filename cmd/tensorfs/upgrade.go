@@ -22,8 +22,7 @@ func (a *app) upgrade() *cobra.Command {
 		Long: `Raise the store, or a remote, to the latest format. Older versions of tensorfs
 then refuse it, and there is no way back.
 
-A store is also raised by the first write that needs it. A remote is raised only
-by this command, so run it once every machine that uses the remote has upgraded.`,
+The first write does the same, with a notice.`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}

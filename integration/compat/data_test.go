@@ -84,23 +84,19 @@ func (f *fixture) testRemovedVersion(t *testing.T) {
 
 func (f *fixture) testRemote(t *testing.T) {
 	url := "file://" + f.remoteDir
-	check := func(program string) *harness.Store {
-		f.checkMount(t, harness.NewStore(t).Using(program).Mount("--remote", url))
-		s := harness.NewStore(t).Using(program)
+	check := func() *harness.Store {
+		f.checkMount(t, harness.NewStore(t).Mount("--remote", url))
+		s := harness.NewStore(t)
 		s.Run("pull", url)
 		f.checkStore(t, s)
 		return s
 	}
-	s, later := check(harness.Binary), llama(2)
+	s, later := check(), llama(2)
 	s.Run("add", later.Write(t, t.TempDir()), newName)
 	s.Run("push", url)
-	// A remote is shared with machines that have not upgraded.
-	for _, program := range []string{harness.Binary, f.release} {
-		t.Log("after a push, with", program)
-		dir := filepath.Join(t.TempDir(), "out")
-		check(program).Run("export", newName, dir)
-		later.Check(t, dir)
-	}
+	dir := filepath.Join(t.TempDir(), "out")
+	check().Run("export", newName, dir)
+	later.Check(t, dir)
 }
 
 // checkStore reads all that the release stored, in every way that there is.

@@ -101,28 +101,3 @@ func TestTheFirstReleaseCannotHarmARaisedStore(t *testing.T) {
 	}
 }
 
-func TestOnlyUpgradeRaisesARemote(t *testing.T) {
-	s, url := harness.NewStore(t), "file://"+t.TempDir()
-	old := harness.NewStore(t).Using(harness.ReleaseBinary(t, harness.FirstRelease))
-	run := checkpoints(8)
-	for step, files := range run {
-		s.Run("add", files.Write(t, t.TempDir()), fmt.Sprint("run/", step))
-	}
-	s.Run("push", url)
-	old.Run("pull", url)
-	m := old.Mount()
-	for step, files := range run {
-		files.Check(t, m.Path("models", fmt.Sprint("run/", step)))
-	}
-
-	var raised struct{ From, To int }
-	if s.JSON(&raised, "upgrade", "--remote", url); raised.From != 1 || raised.To != 2 {
-		t.Errorf("upgrade gives %+v", raised)
-	}
-	if result := old.Try("pull", url); !strings.Contains(result.Stderr, "upgrade tensorfs") {
-		t.Errorf("the release opens the remote: %+v", result)
-	}
-	fresh := harness.NewStore(t)
-	fresh.Run("pull", url)
-	run[7].Check(t, fresh.Mount().Path("models", "run/7"))
-}

@@ -3,6 +3,7 @@ package compat
 import (
 	"fmt"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"tensorfs/integration/internal/harness"
@@ -16,8 +17,8 @@ func TestUpkeepOfARemoteOfTheFirstRelease(t *testing.T) {
 		must(t, err)
 		return len(paths)
 	}
-	wantSteps := func(program string, first int) {
-		reader := harness.NewStore(t).Using(program)
+	wantSteps := func(first int) {
+		reader := harness.NewStore(t)
 		reader.Run("pull", url)
 		m := reader.Mount()
 		for step := first; step < len(run); step++ {
@@ -30,14 +31,14 @@ func TestUpkeepOfARemoteOfTheFirstRelease(t *testing.T) {
 	}
 
 	s.Run("add", smallModel(4).Write(t, t.TempDir()), newName)
-	s.Run("push", url)
+	if result := s.Try("push", url); result.Code != 0 || !strings.Contains(result.Stderr, "from remote format 1 to 3") {
+		t.Fatalf("push: %+v", result)
+	}
 	if objects("bundles/*") == 0 {
 		t.Fatal("the push has not merged")
 	}
-	wantSteps(release, 0)
-	wantSteps(harness.Binary, 0)
+	wantSteps(0)
 
-	s.Run("upgrade", "--remote", url)
 	s.Run("rm", "--remote", url, "run/", "--keep-last", "2")
 	before := objects("packs/*")
 	s.Run("gc", "--remote", url, "--grace", "0")
@@ -45,5 +46,5 @@ func TestUpkeepOfARemoteOfTheFirstRelease(t *testing.T) {
 		t.Errorf("%d of %d packs are left", after, before)
 	}
 	s.Run("verify", "--remote", url)
-	wantSteps(harness.Binary, len(run)-2)
+	wantSteps(len(run)-2)
 }

@@ -92,7 +92,6 @@ def check_upkeep(url, machine, source):
         (source / "noise").write_bytes(random.Random(step).randbytes(100_000))
         fs.run("add", source, f"run/{step}")
         fs.run("push", url)
-    fs.run("upgrade", "--remote", url)
     fs.run("rm", "--remote", url, "run/", "--keep-last", "1")
     assert fs.json("gc", "--remote", url)["deleted_packs"] == 0
     assert fs.json("gc", "--remote", url, "--grace", "0")["freed_bytes"] > 11 * 100_000

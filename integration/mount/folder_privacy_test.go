@@ -99,8 +99,6 @@ func TestAdoptingPublishesNothing(t *testing.T) {
 	}
 
 	// What was pushed on request is not shown by a mount of that remote either.
-	refused(t, d.try("push", remote, "@folder"), "older versions", "tensorfs upgrade --remote")
-	d.run("upgrade", "--remote", remote)
 	d.run("push", remote, "@folder")
 	lazy, _ := newAccount(t, root).mount("--remote", remote)
 	absent(t, lazy+"/objects/"+file)

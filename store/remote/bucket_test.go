@@ -26,10 +26,10 @@ type bucket struct {
 	t *testing.T
 }
 
-// newBucket returns a remote of the given format that holds nothing.
-func newBucket(t *testing.T, format int) bucket {
+// newBucket returns a remote that holds nothing.
+func newBucket(t *testing.T) bucket {
 	b := bucket{remotetest.New(1000), t}
-	check(t, b.Write(t.Context(), shipment.FormatFile, shipment.Format(format)))
+	check(t, b.Write(t.Context(), shipment.FormatFile, shipment.Format(shipment.LatestFormat)))
 	return b
 }
 

@@ -57,7 +57,7 @@ func runFleet(t *testing.T, seed uint64, steps int) {
 		t: t, at: bucket{remotetest.New(8), t}, contents: map[store.ID]Files{},
 		pushed: map[string]time.Time{}, removed: map[string]time.Time{}, tally: map[string]int{},
 	}
-	check(t, f.at.Write(t.Context(), shipment.FormatFile, shipment.Format(2)))
+	check(t, f.at.Write(t.Context(), shipment.FormatFile, shipment.Format(shipment.LatestFormat)))
 	var running sync.WaitGroup
 	for i := range uint64(4) {
 		m, random := newMachine(t), rand.New(rand.NewPCG(seed, i))
@@ -256,7 +256,7 @@ func (f *fleet) checkTheEnd() {
 			f.t.Errorf("%s was pushed, and is gone", ref)
 		}
 	}
-	fresh := newBucket(f.t, 2)
+	fresh := newBucket(f.t)
 	all.push(fresh)
 	size, freshSize := f.at.size(""), fresh.size("")
 	f.t.Logf("%d versions take %d bytes, and %d in a fresh push", len(refs), size, freshSize)

@@ -1,7 +1,6 @@
 package remote_test
 
 import (
-	"sync/atomic"
 	"testing"
 
 	"tensorfs/store"
@@ -14,59 +13,41 @@ func (b bucket) format() int {
 }
 
 func TestAPushRestoresTheFormatThatWasDeleted(t *testing.T) {
-	for _, c := range []struct {
-		what   string
-		format int
-		do     func(a machine, at bucket)
-	}{
-		{"bundles in format 1", 1, func(a machine, at bucket) { a.pushMany(at) }},
-		{"bundles", 2, func(_ machine, at bucket) { at.gc() }},
-		{"a removal", 2, func(a machine, at bucket) { a.removeAt(at, "m") }},
-		{"a removal in a bundle", 2, func(a machine, at bucket) { a.removeAt(at, "m"); at.gc() }},
-		{"a removed item", 2, func(a machine, at bucket) {
-			must(a.RemoveRemoteItems(a.t.Context(), at, "@workload", store.RemoveOptions{}))
-		}},
-		{"a folder", 2, func(a machine, at bucket) { a.absorb("/data", "x.npy", sharedTensor); a.push(at, "@folder") }},
-	} {
-		t.Run(c.what, func(t *testing.T) {
-			inFakeTime(t, func(t *testing.T) {
-				a, b, at := newMachine(t), newMachine(t), newBucket(t, c.format)
-				b.add("other", note("other"))
-				b.push(at)
-				a.add("m", note("text"))
-				a.set("workload", "k", "item")
-				a.push(at)
-				c.do(a, at)
-				before := b.namesAt(at)
-				check(t, at.Delete(t.Context(), shipment.FormatFile))
-				want(t, "bytes sent", a.push(at).Bytes, 0)
-				want(t, "format", at.format(), c.format)
-				want(t, "names", newMachine(t).namesAt(at), before)
-			})
-		})
-	}
-}
-
-func TestAFirstPushDoesNotLowerTheFormatOfAnother(t *testing.T) {
-	a, b, at := newMachine(t), newMachine(t), bucket{remotetest.New(1000), t}
-	a.add("m", note("text"))
-	b.absorb("/data", "x.npy", sharedTensor)
-	var looked atomic.Bool
-	a.push(at.through(func(_, name string, do func() error) error {
-		err := do()
-		if name == shipment.FormatFile && !looked.Swap(true) {
-			b.push(at, "@folder")
-		}
-		return err
-	}))
-	want(t, "format", at.format(), 2)
-	want(t, "names", a.namesAt(at), "m @folder/data")
-}
-
-func TestFoldersAreNotPublishedOnceTheFormatHasBeenLowered(t *testing.T) {
 	a, at := newMachine(t), bucket{remotetest.New(1000), t}
-	a.absorb("/data", "x.npy", sharedTensor)
-	lower := func() { check(t, at.Write(t.Context(), shipment.FormatFile, shipment.Format(1))) }
-	wantText(t, textOf(a.tryPush(at.pausing(remotetest.Write, shipment.Packs, lower), "@folder")), "tensorfs upgrade --remote URL")
-	want(t, "records", len(at.objects(shipment.Records)), 0)
+	a.pushMany(at)
+	want(t, "the format of a new remote", at.format(), shipment.LatestFormat)
+	a.removeAt(at, "m0")
+	at.gc()
+	before := a.namesAt(at)
+	check(t, at.Delete(t.Context(), shipment.FormatFile))
+	want(t, "bytes sent", a.push(at).Bytes, 0)
+	want(t, "format", at.format(), shipment.LatestFormat)
+	want(t, "names", newMachine(t).namesAt(at), before)
+}
+
+func TestTheFirstWriteRaisesARemote(t *testing.T) {
+	for what, write := range map[string]func(a machine, at bucket){
+		"push":    func(a machine, at bucket) { a.add("new", note("new")); a.push(at) },
+		"rm":      func(a machine, at bucket) { a.removeAt(at, "m") },
+		"gc":      func(_ machine, at bucket) { at.gc() },
+		"upgrade": func(_ machine, at bucket) { _, _, _ = store.UpgradeRemote(t.Context(), at) },
+	} {
+		for old := 1; old < shipment.LatestFormat; old++ {
+			a, at := newMachine(t), newBucket(t)
+			a.add("m", note("text"))
+			a.push(at)
+			check(t, at.Write(t.Context(), shipment.FormatFile, shipment.Format(old)))
+			a.push(at)
+			restored(t, at)
+			at.wantSound()
+			want(t, "the format while nothing is written", at.format(), old)
+			write(a, at.through(func(verb, name string, do func() error) error {
+				if verb == remotetest.Write && name != shipment.FormatFile && at.format() == old {
+					t.Errorf("%s wrote %s into format %d", what, name, old)
+				}
+				return do()
+			}))
+			want(t, "the format after "+what, at.format(), shipment.LatestFormat)
+		}
+	}
 }

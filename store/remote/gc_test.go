@@ -26,7 +26,7 @@ var (
 
 // withRemoved returns a remote from which the only model, of sharedTensor and deadTensor, has been removed.
 func withRemoved(t *testing.T) bucket {
-	a, at := newMachine(t), newBucket(t, 2)
+	a, at := newMachine(t), newBucket(t)
 	a.add("removed", model(sharedTensor, deadTensor))
 	a.push(at)
 	a.removeAt(at, "removed")
@@ -69,7 +69,7 @@ func TestGCWithdrawsAndDeletesOnlyAfterTheGracePeriod(t *testing.T) {
 
 func TestARemovedBaseReallyLeaves(t *testing.T) {
 	inFakeTime(t, func(t *testing.T) {
-		a, at, base := newMachine(t), newBucket(t, 2), Weights("w", 1, mebibyte/8)
+		a, at, base := newMachine(t), newBucket(t), Weights("w", 1, mebibyte/8)
 		a.add("base", model(base))
 		for i := range uint64(3) {
 			a.add(fmt.Sprint("tuned", i), model(base.Tuned(i)))
@@ -275,7 +275,7 @@ func TestGCCopiesFromASoundPack(t *testing.T) {
 
 func TestGCDoesNotDeleteTheOnlySoundCopy(t *testing.T) {
 	inFakeTime(t, func(t *testing.T) {
-		a, b, start := newMachine(t), newMachine(t), newBucket(t, 2)
+		a, b, start := newMachine(t), newMachine(t), newBucket(t)
 		a.add("m", model(sharedTensor))
 		b.add("m", model(sharedTensor))
 		a.push(start.pausing(remotetest.Write, shipment.Packs, func() { b.push(start) }))
@@ -304,8 +304,6 @@ func TestGCDeletesOnlyOldLitterFromADirectory(t *testing.T) {
 	a, at := newMachine(t), newPlace(t)
 	a.add("m", note("text"))
 	a.push(at)
-	_, _, err := store.UpgradeRemote(t.Context(), at)
-	check(t, err)
 	isKept := map[string]bool{filepath.Join(at.dir, "packs/notes.tmp"): true, filepath.Join(at.dir, "README"): true}
 	for _, pattern := range []string{"packs/*", "tables/*", "records/*/*"} {
 		isKept[glob(at.dir, pattern)[0]+".1f.tmp"] = false

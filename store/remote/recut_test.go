@@ -34,7 +34,7 @@ func (b bucket) recut(name string) string {
 
 func TestRefsReachAVersionWithAnotherLayout(t *testing.T) {
 	inFakeTime(t, func(t *testing.T) {
-		a, at, commit := newMachine(t), newBucket(t, 2), strings.Repeat("a", 40)
+		a, at, commit := newMachine(t), newBucket(t), strings.Repeat("a", 40)
 		addRef := func(ref string) {
 			cache := Files{"models--m/snapshots/" + commit + "/f": []byte("f"), "models--m/refs/" + ref: []byte(commit)}
 			must(a.AddHubCache(t.Context(), cache.Write(t), store.AddOptions{}))
@@ -55,7 +55,7 @@ func TestRefsReachAVersionWithAnotherLayout(t *testing.T) {
 }
 
 func TestAPushSaysWhenAnotherLayoutKeepsItFromRepairing(t *testing.T) {
-	a, at := newMachine(t), newBucket(t, 2)
+	a, at := newMachine(t), newBucket(t)
 	ref := "m@" + a.add("m", model(sharedTensor)).Short()
 	a.push(at)
 	layoutPack := at.recut("m")

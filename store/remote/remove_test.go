@@ -18,7 +18,7 @@ import (
 )
 
 func TestListingNeedsNoStoreAndNoRightToWrite(t *testing.T) {
-	a, b, at := newMachine(t), newMachine(t), newBucket(t, 1)
+	a, b, at := newMachine(t), newMachine(t), newBucket(t)
 	a.add("org/m", note("1"))
 	a.add("org/m", note("2"))
 	a.add("other", note("3"))
@@ -33,23 +33,9 @@ func TestListingNeedsNoStoreAndNoRightToWrite(t *testing.T) {
 	want(t, "whether there is still no store", errors.Is(err, fs.ErrNotExist), true)
 }
 
-func TestOnlyAnUpgradedRemoteLosesAnything(t *testing.T) {
-	a, at := newMachine(t), newBucket(t, 1)
-	a.add("m", note("text"))
-	a.push(at)
-	const cure = "tensorfs upgrade --remote URL"
-	wantText(t, textOf(a.RemoveRemote(t.Context(), at, "m", store.RemoveOptions{})), cure)
-	wantText(t, textOf(a.RemoveRemoteItems(t.Context(), at, "@neuron", store.RemoveOptions{})), cure)
-	wantText(t, textOf(at.tryGC(t.Context())), cure)
-	_, _, err := store.UpgradeRemote(t.Context(), at)
-	check(t, err)
-	a.removeAt(at, "m")
-	want(t, "names", a.namesAt(at), "")
-}
-
 func TestOnlyAPushByNameUndoesARemoval(t *testing.T) {
 	inFakeTime(t, func(t *testing.T) {
-		a, b, at, files := newMachine(t), newMachine(t), newBucket(t, 2), model(Weights("w", 1, 1000))
+		a, b, at, files := newMachine(t), newMachine(t), newBucket(t), model(Weights("w", 1, 1000))
 		id := a.add("org/m", files)
 		a.push(at)
 		mounted := view.New(newMachine(t).attach(at, store.AttachOptions{}).Store)
@@ -78,7 +64,7 @@ func TestOnlyAPushByNameUndoesARemoval(t *testing.T) {
 }
 
 func TestRemovingSomeVersions(t *testing.T) {
-	a, at := newMachine(t), newBucket(t, 2)
+	a, at := newMachine(t), newBucket(t)
 	a.add("m", note("old"))
 	newest := a.add("m", note("new"))
 	for _, step := range []string{"200", "1000", "30"} {
@@ -101,7 +87,7 @@ func TestRemovingSomeVersions(t *testing.T) {
 
 func TestRemovingACatalogue(t *testing.T) {
 	inFakeTime(t, func(t *testing.T) {
-		a, at := newMachine(t), newBucket(t, 2)
+		a, at := newMachine(t), newBucket(t)
 		a.set("neuron-cache", "k", "compiled")
 		a.set("workload", "k", "kept")
 		a.push(at)
@@ -130,7 +116,7 @@ func TestRemovingACatalogue(t *testing.T) {
 
 func TestARemovalCoversAnEqualItemThatWasSetLater(t *testing.T) {
 	inFakeTime(t, func(t *testing.T) {
-		a, b, at := newMachine(t), newMachine(t), newBucket(t, 2)
+		a, b, at := newMachine(t), newMachine(t), newBucket(t)
 		for _, m := range []machine{a, b} {
 			time.Sleep(time.Minute)
 			m.set("neuron-cache", "k", "compiled")
@@ -148,7 +134,7 @@ func TestARemovalCoversAnEqualItemThatWasSetLater(t *testing.T) {
 
 func TestEveryMachineKeepsTheSameLastNames(t *testing.T) {
 	inFakeTime(t, func(t *testing.T) {
-		a, b, at := newMachine(t), newMachine(t), newBucket(t, 2)
+		a, b, at := newMachine(t), newMachine(t), newBucket(t)
 		a.add("run/early", note("early"))
 		b.add("run/late", note("late"))
 		a.push(at.pausing(remotetest.Write, shipment.Records, func() {
@@ -165,7 +151,7 @@ func TestEveryMachineKeepsTheSameLastNames(t *testing.T) {
 
 func TestARemovalWhoseRecordIsDamagedMustBeRepeated(t *testing.T) {
 	inFakeTime(t, func(t *testing.T) {
-		a, at := newMachine(t), newBucket(t, 2)
+		a, at := newMachine(t), newBucket(t)
 		a.add("m", note("text"))
 		a.push(at)
 		time.Sleep(time.Hour)
@@ -196,7 +182,7 @@ func (m machine) absorb(folder, path string, content Tensor) {
 
 func TestUpkeepOfAdoptedFolders(t *testing.T) {
 	inFakeTime(t, func(t *testing.T) {
-		a, at, kept, removed := newMachine(t), newBucket(t, 2), Weights("w", 1, 20000), Weights("w", 2, 20000)
+		a, at, kept, removed := newMachine(t), newBucket(t), Weights("w", 1, 20000), Weights("w", 2, 20000)
 		a.absorb("/data", "old.npy", removed)
 		a.absorb("/data2", "sub/kept.npy", kept)
 		a.push(at, "@folder")
@@ -218,7 +204,7 @@ func TestUpkeepOfAdoptedFolders(t *testing.T) {
 }
 
 func TestRefsThatComeLaterTravel(t *testing.T) {
-	a, b, at, commit := newMachine(t), newMachine(t), newBucket(t, 1), strings.Repeat("a", 40)
+	a, b, at, commit := newMachine(t), newMachine(t), newBucket(t), strings.Repeat("a", 40)
 	for _, step := range []struct {
 		adder     machine
 		ref, want string

@@ -21,18 +21,12 @@ func TestFirstContactTakesFewRequests(t *testing.T) {
 	}
 	at := bucket{remotetest.New(1000), t}
 	check(t, at.Fill(t.Context(), packs))
-	var b machine
-	for format := 1; format <= 2; format++ {
-		if format == 2 {
-			check(t, at.Upgrade(t.Context()))
-		}
-		b = newMachine(t)
-		b.add("m", note("text"))
-		at.TakeCounts()
-		want(t, "models", len(strings.Fields(b.namesAt(at))), packs/remotetest.PacksPerModel)
-		if requests := at.TakeCounts().Requests; requests > most {
-			t.Errorf("format %d took %d requests", format, requests)
-		}
+	b := newMachine(t)
+	b.add("m", note("text"))
+	at.TakeCounts()
+	want(t, "models", len(strings.Fields(b.namesAt(at))), packs/remotetest.PacksPerModel)
+	if requests := at.TakeCounts().Requests; requests > most {
+		t.Errorf("it took %d requests", requests)
 	}
 	bundles := len(at.objects(shipment.Bundles))
 	at.TakeCounts()
@@ -53,7 +47,7 @@ func (m machine) pushMany(at store.Remote) {
 
 func TestPushesMerge(t *testing.T) {
 	inFakeTime(t, func(t *testing.T) {
-		a, at := newMachine(t), newBucket(t, 2)
+		a, at := newMachine(t), newBucket(t)
 		lazy := newMachine(t).attach(at, store.AttachOptions{})
 		a.pushMany(at)
 		want(t, "bundles", len(at.objects(shipment.Bundles)), 1)
@@ -66,15 +60,8 @@ func TestPushesMerge(t *testing.T) {
 	})
 }
 
-func TestFormat1KeepsAllThatOlderReleasesRead(t *testing.T) {
-	a, at := newMachine(t), newBucket(t, 1)
-	a.pushMany(at)
-	want(t, "bundles", len(at.objects(shipment.Bundles)), 1)
-	want(t, "tables and records", fmt.Sprint(len(at.objects(shipment.Tables)), len(at.objects(shipment.Records))), "24 12")
-}
-
 func TestPushesWorkWhereTheyCannotDelete(t *testing.T) {
-	a, at := newMachine(t), newBucket(t, 2)
+	a, at := newMachine(t), newBucket(t)
 	a.pushMany(at.through(func(verb, _ string, do func() error) error {
 		if verb == remotetest.Delete {
 			return fs.ErrPermission
@@ -88,7 +75,7 @@ func TestPushesWorkWhereTheyCannotDelete(t *testing.T) {
 }
 
 func TestAMergeDuringFirstContactHidesNothing(t *testing.T) {
-	a, start := newMachine(t), newBucket(t, 2)
+	a, start := newMachine(t), newBucket(t)
 	a.add("m", note("text"))
 	a.push(start)
 	for _, verb := range []string{remotetest.List, remotetest.Read} {
@@ -102,25 +89,23 @@ func TestAMergeDuringFirstContactHidesNothing(t *testing.T) {
 }
 
 func TestDeletingAndPushingAgainCuresAMergedRemote(t *testing.T) {
-	for format := 1; format <= 2; format++ {
-		a, start := newMachine(t), newBucket(t, format)
-		a.pushMany(start)
-		for _, prefix := range []string{shipment.Packs, shipment.Bundles} {
-			at := bucket{start.Copy(), t}
-			a.pull(at)
-			victim := at.largest(prefix)
-			at.scratch(victim)
-			wantText(t, fmt.Sprint(must(newMachine(t).tryPull(at)).Problems), "damaged", "delete")
-			check(t, at.Delete(t.Context(), victim))
-			a.push(at)
-			want(t, "histories", restored(t, at).histories(), a.histories())
-			at.wantSound()
-		}
+	a, start := newMachine(t), newBucket(t)
+	a.pushMany(start)
+	for _, prefix := range []string{shipment.Packs, shipment.Bundles} {
+		at := bucket{start.Copy(), t}
+		a.pull(at)
+		victim := at.largest(prefix)
+		at.scratch(victim)
+		wantText(t, fmt.Sprint(must(newMachine(t).tryPull(at)).Problems), "damaged", "delete")
+		check(t, at.Delete(t.Context(), victim))
+		a.push(at)
+		want(t, "histories", restored(t, at).histories(), a.histories())
+		at.wantSound()
 	}
 }
 
 func TestVerifySavesWhatIsSoundInABundle(t *testing.T) {
-	a, at := newMachine(t), newBucket(t, 2)
+	a, at := newMachine(t), newBucket(t)
 	a.pushMany(at)
 	victim := at.largest(shipment.Bundles)
 	at.scratch(victim)

@@ -2,7 +2,6 @@ package remote_test
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 
 	"tensorfs/store"
@@ -21,49 +20,28 @@ func TestAPushReplacesWhatVerifyFinds(t *testing.T) {
 		"missing":   func(at bucket, name string) { check(t, at.Delete(t.Context(), name)) },
 	}
 	for how, harm := range harms {
-		for format := 1; format <= 2; format++ {
-			t.Run(fmt.Sprint(how, format), func(t *testing.T) {
-				a, at := machine{a.Store, t}, newBucket(t, format)
-				a.push(at, "whole")
-				a.push(at)
-				at.readOnly().wantSound()
-				victim := at.largest(shipment.Packs)
-				harm(at, victim)
-				want(t, "damage in another model", len(at.verify("whole").Damage), 0)
-				wantText(t, fmt.Sprint(at.readOnly().verify("").Damage), victim, "delete the damaged packs")
-				damage := at.verify("").Damage
-				want(t, "findings", len(damage), 3)
-				wantText(t, fmt.Sprint(damage), victim, "base@", "tuned@", "push again from a store that has the data")
-				want(t, "whether the pack is to be deleted too", strings.Contains(damage[0].Cure, "delete those packs"), format == 1)
+		t.Run(how, func(t *testing.T) {
+			a, at := machine{a.Store, t}, newBucket(t)
+			a.push(at, "whole")
+			a.push(at)
+			at.readOnly().wantSound()
+			victim := at.largest(shipment.Packs)
+			harm(at, victim)
+			want(t, "damage in another model", len(at.verify("whole").Damage), 0)
+			wantText(t, fmt.Sprint(at.readOnly().verify("").Damage), victim, "delete the damaged packs")
+			damage := at.verify("").Damage
+			want(t, "findings", len(damage), 3)
+			wantText(t, fmt.Sprint(damage), victim, "base@", "tuned@", "push again from a store that has the data")
 
-				a.push(at)
-				at.wantSound()
-				restored(t, at).wantFiles("tuned", model(x.Tuned(1)))
-			})
-		}
+			a.push(at)
+			at.wantSound()
+			restored(t, at).wantFiles("tuned", model(x.Tuned(1)))
+		})
 	}
 }
 
-func TestTheCureForOlderReleasesKeepsWhatElseThePackHolds(t *testing.T) {
-	a, b, at := newMachine(t), newMachine(t), newBucket(t, 1)
-	a.add("damaged", model(sharedTensor))
-	a.add("other", model(freshTensor))
-	a.push(at)
-	b.pull(at, "damaged")
-	victim := at.entriesOf(sharedTensor)[0].Location
-	want(t, "the pack of the other", at.entriesOf(freshTensor)[0].Location.Pack, victim.Pack)
-	at.scratchAt(victim.Pack.Path(), victim.Offset+victim.Length/2)
-	wantText(t, at.verify("").Damage[0].Cure, "pull everything, push again, and delete those packs")
-	b.push(at)
-	b.pull(at)
-	b.push(at)
-	check(t, at.Delete(t.Context(), victim.Pack.Path()))
-	at.wantSound()
-	want(t, "histories", restored(t, at).histories(), a.histories())
-}
-
 func TestVerifyCountsWhatItReads(t *testing.T) {
-	a, at := newMachine(t), newBucket(t, 1)
+	a, at := newMachine(t), newBucket(t)
 	a.add("m", model(sharedTensor))
 	a.add("other", note("text"))
 	a.push(at)

@@ -145,7 +145,7 @@ func (c Client) put(ctx context.Context, name string, data []byte) error {
 }
 
 // Publish writes a record, and returns its name and size. One without a time gets the present.
-func (c Client) Publish(ctx context.Context, record *shipment.Record) (name string, size int64, err error) {
+func (m *Mirror) Publish(ctx context.Context, record *shipment.Record) (name string, size int64, err error) {
 	if record.Time == 0 {
 		record.Time = time.Now().UnixNano()
 	}
@@ -153,7 +153,7 @@ func (c Client) Publish(ctx context.Context, record *shipment.Record) (name stri
 	if err != nil {
 		return "", 0, err
 	}
-	return name, int64(len(data)), c.put(ctx, name, data)
+	return name, int64(len(data)), m.write(ctx, name, data)
 }
 
 // Stored is an object in a listing.
@@ -179,7 +179,13 @@ func (c Client) CanDelete(ctx context.Context) bool {
 }
 
 // Delete deletes objects in any order. The remote must be Collectable.
-func (c Client) Delete(ctx context.Context, names []string) error {
+func (m *Mirror) Delete(ctx context.Context, names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	if err := m.Raise(ctx); err != nil {
+		return err
+	}
 	requests, ctx := errgroup.WithContext(ctx)
 	requests.SetLimit(parallelRequests)
 	for _, name := range names {
@@ -187,8 +193,8 @@ func (c Client) Delete(ctx context.Context, names []string) error {
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			if err := retry(ctx, LongRetry, func() error { return c.Remote.(Collectable).Delete(ctx, name) }); err != nil {
-				return c.Failure(fmt.Errorf("%s: %w", name, err))
+			if err := retry(ctx, LongRetry, func() error { return m.Remote.(Collectable).Delete(ctx, name) }); err != nil {
+				return m.Failure(fmt.Errorf("%s: %w", name, err))
 			}
 			return nil
 		})

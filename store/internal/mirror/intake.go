@@ -45,10 +45,7 @@ func newIntake(m *Mirror) *intake {
 
 // read takes what it can from bundles, and the rest from loose objects.
 func (in *intake) read(ctx context.Context, s *Survey) error {
-	isWanted := func(name string) bool {
-		_, isLoose := s.loose[name]
-		return s.applied[name] == 0 && !in.taken[name] && (isLoose || s.bundlesCount())
-	}
+	isWanted := func(name string) bool { return s.applied[name] == 0 && !in.taken[name] }
 	maps.Copy(s.members, in.bundles)
 	bundles := slices.DeleteFunc(slices.Sorted(maps.Keys(s.bundles)), func(bundle string) bool {
 		members, known := s.members[bundle]

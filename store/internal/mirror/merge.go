@@ -19,12 +19,8 @@ const (
 
 // Unmerged returns the sound tables and records that a merge has yet to deal with.
 func (s *Survey) Unmerged() (names []string) {
-	var bundled map[string]bool
-	if !s.bundlesCount() {
-		bundled = s.bundled()
-	}
 	for name := range s.loose {
-		if !bundled[name] && !s.isFlawed(name) {
+		if !s.isFlawed(name) {
 			names = append(names, name)
 		}
 	}
@@ -67,7 +63,7 @@ func (g *merger) run(ctx context.Context, dropped []string) error {
 	var unread []string
 	for _, name := range slices.Concat(loose, dropped) {
 		if _, isLoose := g.survey.loose[name]; isLoose && g.done[name] {
-			g.spend(name)
+			g.spent = append(g.spent, name)
 		} else if isLoose {
 			unread = append(unread, name)
 		}
@@ -77,7 +73,7 @@ func (g *merger) run(ctx context.Context, dropped []string) error {
 			return nil
 		}
 		g.building.Add(name, data)
-		g.spend(name)
+		g.spent = append(g.spent, name)
 		return g.flushIfFull(ctx)
 	}); err != nil {
 		return err
@@ -96,7 +92,7 @@ func (g *merger) chooseBundles(loose []string) (chosen []string) {
 	// A bundle is read again before a loose copy of one of its members is deleted.
 	isConcerned := func(member string) bool {
 		_, isLoose := s.loose[member]
-		return g.done[member] || isLoose && s.bundlesCount()
+		return g.done[member] || isLoose
 	}
 	bySize := func(a, b string) int { return cmp.Or(cmp.Compare(s.bundles[a], s.bundles[b]), cmp.Compare(a, b)) }
 	for _, name := range slices.SortedFunc(maps.Keys(s.bundles), bySize) {
@@ -124,14 +120,8 @@ func (g *merger) copyBundle(ctx context.Context, name string, data []byte) error
 			g.building.Add(member.Name, member.Content)
 		}
 	}
-	g.spend(name)
+	g.spent = append(g.spent, name)
 	return g.flushIfFull(ctx)
-}
-
-func (g *merger) spend(name string) {
-	if shipment.IsBundle(name) || g.survey.bundlesCount() {
-		g.spent = append(g.spent, name)
-	}
 }
 
 func (g *merger) flushIfFull(ctx context.Context) error {
@@ -144,7 +134,7 @@ func (g *merger) flushIfFull(ctx context.Context) error {
 func (g *merger) flush(ctx context.Context) error {
 	if g.building.Size() > 0 {
 		name, data := g.building.Encode()
-		if err := g.put(ctx, name, data); err != nil {
+		if err := g.write(ctx, name, data); err != nil {
 			return err
 		}
 		// Mounts watch only the loose records, and may not have seen those that go.
@@ -174,5 +164,5 @@ func (m *Mirror) Salvage(ctx context.Context, s *Survey, damaged string) error {
 		bundle.Add(member.Name, member.Content)
 	}
 	name, data := bundle.Encode()
-	return m.put(ctx, name, data)
+	return m.write(ctx, name, data)
 }

@@ -35,7 +35,8 @@ type Mirror struct {
 	dir     string
 	current atomic.Pointer[position]
 	// format is the remote's at the last look, or 0 if nothing had been pushed.
-	format atomic.Int64
+	format  atomic.Int64
+	raising sync.Mutex
 
 	// shunned maps each pack in which a read has met damage to the count of failures then.
 	shunned  sync.Map

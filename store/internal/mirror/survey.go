@@ -14,8 +14,6 @@ var errChanging = errors.New("other machines keep merging its tables: try again"
 
 // Survey is what a sync has found at a remote.
 type Survey struct {
-	// Format is 0 if nothing has been pushed there.
-	Format int
 	// Flaws are the objects that the sync has passed over, or partly so.
 	Flaws []Flaw
 
@@ -53,10 +51,6 @@ func (s *Survey) isFlawed(name string) bool {
 	return slices.ContainsFunc(s.Flaws, func(f Flaw) bool { return f.Object == name })
 }
 
-// bundlesCount reports whether a bundle can take the place of its members. In
-// format 1 it is only a faster way to read them, as older releases pass it by.
-func (s *Survey) bundlesCount() bool { return s.Format >= shipment.FormatOfUpkeep }
-
 // survey reads what is applied before it lists, so that whatever another
 // process applies meanwhile does not look lost.
 func (m *Mirror) survey(ctx context.Context) (s *Survey, err error) {
@@ -83,12 +77,13 @@ func (m *Mirror) survey(ctx context.Context) (s *Survey, err error) {
 	if s.bundles, err = m.list(ctx, shipment.Bundles); err != nil {
 		return nil, err
 	}
-	if s.Format, err = m.ReadFormat(ctx); err != nil {
+	format, err := m.ReadFormat(ctx)
+	if err != nil {
 		return nil, err
 	}
-	m.format.Store(int64(s.Format))
+	m.format.Store(int64(format))
 	// A listing is no snapshot, and may miss what a merge moves while it runs.
-	if s.bundlesCount() && !maps.Equal(bundlesBefore, s.bundles) {
+	if !maps.Equal(bundlesBefore, s.bundles) {
 		return nil, m.Failure(errChanging)
 	}
 	return s, nil
@@ -107,10 +102,7 @@ func (s *Survey) bundled() map[string]bool {
 
 // lost returns the tables and records that the index has, and the remote no longer does.
 func (s *Survey) lost() (names []string) {
-	var bundled map[string]bool
-	if s.bundlesCount() {
-		bundled = s.bundled()
-	}
+	bundled := s.bundled()
 	for name := range s.applied {
 		if _, isLoose := s.loose[name]; !isLoose && !bundled[name] {
 			names = append(names, name)

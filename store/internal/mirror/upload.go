@@ -23,7 +23,7 @@ type Uploader struct {
 	Sent  int64
 	Packs []pack.Name
 
-	client  Client
+	mirror  *Mirror
 	ctx     context.Context
 	uploads *errgroup.Group
 	// spare has the buffers that no pack is using, and so bounds the uploads under way.
@@ -37,8 +37,8 @@ type Uploader struct {
 }
 
 // NewUploader expects about the given number of bytes. It must be waited for.
-func (c Client) NewUploader(ctx context.Context, expected int64) *Uploader {
-	u := &Uploader{client: c, spare: make(chan []byte, parallelUploads+1), listed: make(chan struct{})}
+func (m *Mirror) NewUploader(ctx context.Context, expected int64) *Uploader {
+	u := &Uploader{mirror: m, spare: make(chan []byte, parallelUploads+1), listed: make(chan struct{})}
 	u.bufferSize = int(min(expected+1<<16, remotePackSize+2*object.ChunkSize))
 	u.uploads, u.ctx = errgroup.WithContext(ctx)
 	close(u.listed)
@@ -80,7 +80,7 @@ func (u *Uploader) Flush() {
 	u.Packs = append(u.Packs, built.Name)
 	u.uploads.Go(func() error {
 		defer func() { u.spare <- built.Data }()
-		if err := u.client.put(u.ctx, built.Name.Path(), built.Data); err != nil {
+		if err := u.mirror.write(u.ctx, built.Name.Path(), built.Data); err != nil {
 			return err
 		}
 		select {
@@ -88,7 +88,7 @@ func (u *Uploader) Flush() {
 			return u.ctx.Err()
 		case <-previous:
 		}
-		if err := u.client.put(u.ctx, shipment.TableOf(built.Name), built.Table); err != nil {
+		if err := u.mirror.write(u.ctx, shipment.TableOf(built.Name), built.Table); err != nil {
 			return err
 		}
 		close(listed)

@@ -24,19 +24,16 @@ const (
 	merges = 10
 )
 
-// Fill makes a remote of format 1 with the tables and records of so many packs, merged as pushes
+// Fill makes a remote with the tables and records of so many packs, merged as pushes
 // would. The packs themselves have one byte an object, so its models can be listed but not read.
 func (b Bucket) Fill(ctx context.Context, packs int) error {
-	if err := b.Write(ctx, shipment.FormatFile, shipment.Format(shipment.FormatOfNewRemotes)); err != nil {
-		return err
-	}
 	m, err := mirror.InMemory(b)
 	if err != nil {
 		return err
 	}
 	random, models := rand.NewChaCha8([32]byte{}), packs/PacksPerModel
 	for i := range models {
-		if err := b.addModel(ctx, fmt.Sprintf("simulated/model-%d", i), random); err != nil {
+		if err := b.addModel(ctx, m, fmt.Sprintf("simulated/model-%d", i), random); err != nil {
 			return err
 		}
 		if (models-1-i)%max(1, models/merges) == 0 {
@@ -48,18 +45,6 @@ func (b Bucket) Fill(ctx context.Context, packs int) error {
 	return nil
 }
 
-// Upgrade raises a remote's format, and merges as the next push would.
-func (b Bucket) Upgrade(ctx context.Context) error {
-	if _, err := mirror.Raise(ctx, b); err != nil {
-		return err
-	}
-	m, err := mirror.InMemory(b)
-	if err != nil {
-		return err
-	}
-	return merge(ctx, m)
-}
-
 func merge(ctx context.Context, m *mirror.Mirror) error {
 	found, err := m.Sync(ctx)
 	if err != nil {
@@ -68,7 +53,7 @@ func merge(ctx context.Context, m *mirror.Mirror) error {
 	return m.Merge(ctx, found, nil)
 }
 
-func (b Bucket) addModel(ctx context.Context, name string, random *rand.ChaCha8) error {
+func (b Bucket) addModel(ctx context.Context, m *mirror.Mirror, name string, random *rand.ChaCha8) error {
 	newID := func() (id object.ID) {
 		_, _ = random.Read(id[:]) // it cannot fail
 		return id
@@ -88,6 +73,6 @@ func (b Bucket) addModel(ctx context.Context, name string, random *rand.ChaCha8)
 		}
 		record.Claimed = append(record.Claimed, built.Name)
 	}
-	_, _, err := mirror.Client{Remote: b}.Publish(ctx, record)
+	_, _, err := m.Publish(ctx, record)
 	return err
 }

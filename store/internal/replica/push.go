@@ -13,8 +13,6 @@ import (
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/repo"
-	"tensorfs/store/internal/shipment"
-	"tensorfs/store/internal/stub"
 	"tensorfs/store/internal/tables"
 )
 
@@ -68,15 +66,15 @@ func (p *pusher) run(ctx context.Context, thorough bool) (err error) {
 	}
 	p.chosen.noteLeftOut("push")
 	// What is damaged there counts as missing, and so is sent again.
-	found, err := p.syncOrCreate(ctx)
+	found, err := p.Sync(ctx)
+	if err == nil && !p.Exists() {
+		err = p.Raise(ctx)
+	}
 	if err != nil {
 		return err
 	}
 	unmerged := len(found.Unmerged())
 	if err := p.leaveOutUnwanted(thorough); err != nil {
-		return err
-	}
-	if err := p.checkFormat(found.Format); err != nil {
 		return err
 	}
 	if err := p.findRecut(ctx); err != nil {
@@ -86,9 +84,6 @@ func (p *pusher) run(ctx context.Context, thorough bool) (err error) {
 		return err
 	}
 	if err := p.keepDelivered(ctx); err != nil {
-		return err
-	}
-	if err := p.checkFormatAgain(ctx); err != nil {
 		return err
 	}
 	if err := p.publish(ctx); err != nil {
@@ -103,48 +98,6 @@ func (p *pusher) run(ctx context.Context, thorough bool) (err error) {
 	}
 	if unmerged+p.uploaded+len(p.records) >= mirror.LooseLimit {
 		p.merge(ctx)
-	}
-	return nil
-}
-
-func (p *pusher) neededFormat() int {
-	if p.chosen.hasAdopted() {
-		return stub.Format
-	}
-	return shipment.FormatOfNewRemotes
-}
-
-// syncOrCreate creates the remote if it has no format. It never raises one.
-func (p *pusher) syncOrCreate(ctx context.Context) (*mirror.Survey, error) {
-	found, err := p.Sync(ctx)
-	if err != nil || found.Format > 0 {
-		return found, err
-	}
-	if found.Format, err = p.Create(ctx, found, p.neededFormat()); err != nil || found.Format < shipment.FormatOfUpkeep {
-		return found, err
-	}
-	return p.Sync(ctx) // the first has passed over what only bundles hold
-}
-
-// checkFormatAgain notices if another first push has written a lower format over that of this one.
-func (p *pusher) checkFormatAgain(ctx context.Context) error {
-	if p.neededFormat() == shipment.FormatOfNewRemotes {
-		return nil
-	}
-	format, err := p.ReadFormat(ctx)
-	if err != nil {
-		return err
-	}
-	return p.checkFormat(format)
-}
-
-func (p *pusher) checkFormat(format int) error {
-	if format == 0 {
-		return p.NoRemote()
-	}
-	if format < p.neededFormat() {
-		return fmt.Errorf("older versions of tensorfs would show absorbed files from %v to everyone: "+
-			"run `tensorfs upgrade --remote URL`, or push to a new remote", p.Remote)
 	}
 	return nil
 }

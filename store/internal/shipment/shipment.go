@@ -32,12 +32,8 @@ const (
 )
 
 const (
-	// LatestFormat is the highest remote format that this program knows.
-	LatestFormat = 2
-	// FormatOfNewRemotes is one that every release can share.
-	FormatOfNewRemotes = 1
-	// FormatOfUpkeep is the first in which versions are removed, and packs, tables and records deleted.
-	FormatOfUpkeep = 2
+	// LatestFormat is the remote format that this program writes. It reads all earlier ones.
+	LatestFormat = 3
 
 	formatPrefix = "tensorfs remote "
 	// MaxChanges bounds the names and items of a record, which a mirror applies in one transaction.

@@ -145,9 +145,6 @@ func (c *collector) lookOnce(ctx context.Context) (*plan, *mirror.Survey, error)
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := needFormat(c.Mirror, found, "gc"); err != nil {
-		return nil, nil, err
-	}
 	if err := checkRecords(c.Mirror, found); err != nil {
 		return nil, nil, err
 	}

@@ -78,11 +78,8 @@ func itemsOf(m *mirror.Mirror, ref string) ([]tables.Item, error) {
 
 // RemoveItems removes from a remote the items of a Catalogue, or for @folder those of all folders.
 func RemoveItems(ctx context.Context, r *repo.Repo, remote mirror.Remote, ref string, dryRun bool) ([]Catalogue, error) {
-	m, found, err := openSynced(ctx, r, remote)
+	m, _, err := openSynced(ctx, r, remote)
 	if err != nil {
-		return nil, err
-	}
-	if err := needFormat(m, found, "rm"); err != nil {
 		return nil, err
 	}
 	items, err := itemsOf(m, ref)

@@ -28,15 +28,6 @@ func syncExisting(ctx context.Context, m *mirror.Mirror) (*mirror.Survey, error)
 	return found, err
 }
 
-// needFormat refuses to take from a remote what older releases would go on counting on.
-func needFormat(m *mirror.Mirror, found *mirror.Survey, command string) error {
-	if found.Format >= shipment.FormatOfUpkeep {
-		return nil
-	}
-	return fmt.Errorf("%v has format %d, which older versions of tensorfs may share, and they know nothing of %s: "+
-		"run `tensorfs upgrade --remote URL` once all its machines have upgraded", m.Remote, found.Format, command)
-}
-
 // openSynced uses the store's mirror, but creates no store.
 func openSynced(ctx context.Context, r *repo.Repo, remote mirror.Remote) (m *mirror.Mirror, found *mirror.Survey, err error) {
 	exists, err := r.Exists()
@@ -100,11 +91,11 @@ func checkRecords(m *mirror.Mirror, found *mirror.Survey) error {
 
 // Remove removes from a remote every version of NAME, or one with NAME@ID, and returns them.
 func Remove(ctx context.Context, r *repo.Repo, remote mirror.Remote, ref string, dryRun bool) ([]catalog.Version, error) {
-	m, found, err := openSynced(ctx, r, remote)
+	m, _, err := openSynced(ctx, r, remote)
 	if err != nil {
 		return nil, err
 	}
-	return remove(ctx, m, found, ref, dryRun, func() ([]catalog.Version, error) { return naming.VersionsOf(catalogOf(m), ref) })
+	return remove(ctx, m, ref, dryRun, func() ([]catalog.Version, error) { return naming.VersionsOf(catalogOf(m), ref) })
 }
 
 // Prune removes from a remote the names under prefix, except the last keep.
@@ -114,11 +105,10 @@ func Prune(ctx context.Context, remote mirror.Remote, prefix string, keep int, d
 	if err != nil {
 		return nil, err
 	}
-	found, err := syncExisting(ctx, m)
-	if err != nil {
+	if _, err := syncExisting(ctx, m); err != nil {
 		return nil, err
 	}
-	return remove(ctx, m, found, prefix, dryRun, func() ([]catalog.Version, error) { return naming.AllButLast(m.Tables, prefix, keep) })
+	return remove(ctx, m, prefix, dryRun, func() ([]catalog.Version, error) { return naming.AllButLast(m.Tables, prefix, keep) })
 }
 
 type absent string
@@ -142,10 +132,7 @@ func catalogOf(m *mirror.Mirror) catalog.Catalog {
 // chooser returns versions grouped by name.
 type chooser func() ([]catalog.Version, error)
 
-func remove(ctx context.Context, m *mirror.Mirror, found *mirror.Survey, ref string, dryRun bool, choose chooser) ([]catalog.Version, error) {
-	if err := needFormat(m, found, "rm"); err != nil {
-		return nil, err
-	}
+func remove(ctx context.Context, m *mirror.Mirror, ref string, dryRun bool, choose chooser) ([]catalog.Version, error) {
 	versions, err := choose()
 	if err != nil || dryRun {
 		return versions, orAbsent(m, ref, err)

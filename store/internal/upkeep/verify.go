@@ -20,12 +20,7 @@ import (
 	"tensorfs/store/internal/shipment"
 )
 
-const (
-	cureByPushing = "push again from a store that has the data"
-	// The pull and push copy out what else is sound in the packs.
-	cureForOlderReleases = "; older versions of tensorfs go on reading damaged packs, so if any use this remote, " +
-		"then pull everything, push again, and delete those packs"
-)
+const cureByPushing = "push again from a store that has the data"
 
 type verifier struct {
 	*mirror.Mirror
@@ -69,7 +64,7 @@ func (v *verifier) run(ctx context.Context, options maintain.VerifyOptions) erro
 	if err := v.checkObjects(ctx, v.outlines.objectsOf(holders...), options.Progress); err != nil {
 		return err
 	}
-	cure, err := v.withdrawBadPacks(ctx, found.Format)
+	cure, err := v.withdrawBadPacks(ctx)
 	if err != nil {
 		return err
 	}
@@ -176,7 +171,7 @@ func (v *verifier) note(key object.Key, err error) error {
 }
 
 // withdrawBadPacks reports them, and returns the cure for what they held.
-func (v *verifier) withdrawBadPacks(ctx context.Context, format int) (cure string, err error) {
+func (v *verifier) withdrawBadPacks(ctx context.Context) (cure string, err error) {
 	// A gc may have deleted some since the sync, after writing again what was live in them.
 	if err := v.Recheck(ctx, nil); err != nil {
 		return "", err
@@ -192,9 +187,6 @@ func (v *verifier) withdrawBadPacks(ctx context.Context, format int) (cure strin
 		}
 	}
 	cure = cureByPushing
-	if format < shipment.FormatOfUpkeep && len(v.badPacks) > 0 {
-		cure += cureForOlderReleases
-	}
 	if len(record.Withdrawn) > 0 {
 		if _, _, err := v.Publish(ctx, record); err != nil {
 			cure = fmt.Sprintf("delete the damaged packs, which could not be withdrawn (%v), and %s", err, cureByPushing)

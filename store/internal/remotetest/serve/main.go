@@ -1,7 +1,7 @@
 // Serve is the benchmark's S3 server on loopback, filled with as many simulated packs as its argument says.
 //
 // It prints its address, and then answers each line of its input with the counts
-// since the line before, in JSON. The line "upgrade" first raises the remote's format.
+// since the line before, in JSON.
 package main
 
 import (
@@ -37,11 +37,6 @@ func serve(ctx context.Context) error {
 	answers := json.NewEncoder(os.Stdout)
 	err = answers.Encode(server.URL)
 	for lines := bufio.NewScanner(os.Stdin); err == nil && lines.Scan(); {
-		if lines.Text() == "upgrade" {
-			if err := bucket.Upgrade(ctx); err != nil {
-				return err
-			}
-		}
 		err = answers.Encode(bucket.TakeCounts())
 	}
 	return err
