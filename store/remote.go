@@ -38,6 +38,7 @@ type (
 	// TransferOptions adjusts Push and Pull. Names chooses what moves: a model's
 	// NAME, the models under PREFIX/, or the catalogues whose kinds start with
 	// KIND for @KIND. By default everything does but adopted folders, which are @folder.
+	// A Push then reports those among its Problems, unless NoFolders is set.
 	TransferOptions = replica.Options
 	// Transferred is the result of Push or Pull. Its Problems say what could not move; the rest did.
 	Transferred = replica.Transferred
@@ -108,7 +109,7 @@ func (s *Store) PruneRemote(ctx context.Context, remote Remote, prefix string, k
 }
 
 // RemoveRemoteItems is RemoveRemote for the items of a catalogue, which ref names as ListRemote does.
-// "@folder" stands for all adopted folders.
+// "@folder" stands for all adopted folders, and "@unnamed" for the trees that VerifyRemote finds without a record.
 func (s *Store) RemoveRemoteItems(ctx context.Context, remote Remote, ref string, options RemoveOptions) ([]RemoteCatalogue, error) {
 	return upkeep.RemoveItems(ctx, s.repo.Until(ctx), remote, ref, options.DryRun)
 }

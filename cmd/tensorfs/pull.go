@@ -7,7 +7,7 @@ import (
 )
 
 func (a *app) pull() *cobra.Command {
-	return a.transfer("pull", "Fetch models and catalogues from S3 or a directory", (*store.Store).Pull, func(result store.Transferred) {
+	return a.transfer("pull", "Fetch models and catalogues from S3 or a directory", (*store.Store).Pull, new(store.TransferOptions), func(result store.Transferred) {
 		for _, name := range result.Changed {
 			if name.From == nil {
 				say("new %s@%s", name.Name, name.To.Short())

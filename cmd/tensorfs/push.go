@@ -7,7 +7,8 @@ import (
 )
 
 func (a *app) push() *cobra.Command {
-	return a.transfer("push", "Send models and catalogues to S3 or a directory", (*store.Store).Push, func(result store.Transferred) {
+	var options store.TransferOptions
+	command := a.transfer("push", "Send models and catalogues to S3 or a directory", (*store.Store).Push, &options, func(result store.Transferred) {
 		if len(result.Removed) > 0 {
 			warn("left out what was removed from the remote, such as " + result.Removed[0] + ": `tensorfs push URL NAME` brings it back")
 		}
@@ -16,4 +17,6 @@ func (a *app) push() *cobra.Command {
 				name.Name + "@" + name.From.Short() + " " + name.Name + "`, and push")
 		}
 	})
+	command.Flags().BoolVar(&options.NoFolders, "no-folders", false, "leave out adopted folders on purpose; otherwise a push with no NAME exits with 1 if there are any")
+	return command
 }

@@ -125,6 +125,9 @@ func (a *app) gcRemote(ctx context.Context, bucket *remote.Bucket, grace time.Du
 		if result.Waiting > 0 {
 			say("a gc after %s can free %s more", when(result.Due), size(result.Waiting))
 		}
+		if result.Unnamed > 0 {
+			warn("kept " + count(result.Unnamed, "tree") + " that no record names: run `tensorfs verify --remote URL`")
+		}
 		if result.Spared > 0 {
 			warn("spared " + count(result.Spared, "new pack") + " that a running push may need")
 		}

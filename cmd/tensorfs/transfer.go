@@ -14,7 +14,7 @@ import (
 type transferFunc func(*store.Store, context.Context, store.Remote, store.TransferOptions) (store.Transferred, error)
 
 // transfer makes push or pull.
-func (a *app) transfer(verb, short string, move transferFunc, printNames func(store.Transferred)) *cobra.Command {
+func (a *app) transfer(verb, short string, move transferFunc, options *store.TransferOptions, printNames func(store.Transferred)) *cobra.Command {
 	return a.withJSON(&cobra.Command{
 		Use:   verb + " URL [NAME]...",
 		Short: short,
@@ -36,6 +36,9 @@ and a transfer that is interrupted goes on where it was.`,
 				if strings.HasPrefix(name, "@") && name != "@neuron" && name != "@workload" && name != "@folder" {
 					return usagef("%s is no catalogue: write @neuron, @workload or @folder", name)
 				}
+				if name == "@folder" && options.NoFolders {
+					return usagef("--no-folders cannot go with @folder")
+				}
 			}
 			bucket, err := remote.Open(ctx, args[0])
 			if err != nil {
@@ -43,8 +46,10 @@ and a transfer that is interrupted goes on where it was.`,
 			}
 			defer bucket.Close()
 			limitMemory()
-			update, finish := progress(verb + "ing")
-			result, err := move(s, ctx, bucket, store.TransferOptions{Names: args[1:], Progress: update})
+			var finish func()
+			options.Names = args[1:]
+			options.Progress, finish = progress(verb + "ing")
+			result, err := move(s, ctx, bucket, *options)
 			if finish(); err != nil && len(result.Changed) == 0 {
 				return err
 			}

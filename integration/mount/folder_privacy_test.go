@@ -88,7 +88,8 @@ func TestAdoptingPublishesNothing(t *testing.T) {
 	}
 
 	remote := "file://" + t.TempDir()
-	mentions(t, d.try("push", remote).Stderr, "adopted folders are left out", "@folder")
+	refused(t, d.try("push", remote), "adopted folders are left out", "@folder", "--no-folders")
+	d.run("push", remote, "--no-folders")
 	// Had the remote the secret, even as a base, a store that has pulled it all would hold it already.
 	puller := newAccount(t, root)
 	puller.run("pull", remote)

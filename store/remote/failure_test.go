@@ -244,7 +244,7 @@ func TestTheMirrorIsDisposable(t *testing.T) {
 	a.add("m", note("text"))
 	a.push(at)
 	a.pull(at)
-	index := glob(a.Dir(), "remotes/*/mirror.db")[0]
+	index := glob(a.Dir(), "remotes/*/mirror-*.db")[0]
 	for _, harm := range []func() error{
 		func() error { return os.Truncate(index, 5000) },
 		func() error { return os.Truncate(index, 0) },

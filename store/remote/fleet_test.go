@@ -83,6 +83,9 @@ func runFleet(t *testing.T, seed uint64, steps int) {
 		}
 	}
 	time.Sleep(grace) // for what killed pushes have left
+	if f.at.gc().Unnamed > 0 {
+		must(newMachine(t).RemoveRemoteItems(t.Context(), f.at, "@unnamed", store.RemoveOptions{}))
+	}
 	f.at.collect()
 	f.checkTheEnd()
 }
@@ -227,7 +230,7 @@ func (f *fleet) checkChange(verb, name string) {
 	if verb == remotetest.Write && folder != shipment.Records || verb == remotetest.Delete && folder == shipment.Records {
 		return
 	}
-	if damage := (bucket{f.at.Copy(), f.t}).verify("").Damage; len(damage) > 0 {
+	if damage := f.at.unfinishedPushesAside(); len(damage) > 0 {
 		f.t.Errorf("after %s %s: %+v", verb, name, damage)
 	}
 }

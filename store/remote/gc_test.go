@@ -104,7 +104,7 @@ func (b bucket) wantAlwaysWhole() bucket {
 	return b.through(func(verb, name string, do func() error) error {
 		err := do()
 		if verb == remotetest.Write || verb == remotetest.Delete {
-			if damage := (bucket{b.Copy(), b.t}).verify("").Damage; len(damage) > 0 {
+			if damage := b.unfinishedPushesAside(); len(damage) > 0 {
 				b.t.Errorf("after %s %s: %+v", verb, name, damage)
 			}
 		}
@@ -123,7 +123,7 @@ func TestAPushLongerThanTheGracePeriodChecksAgain(t *testing.T) {
 				want(t, "copies meanwhile", at.copiesOf(sharedTensor), 0)
 			}
 			err := do()
-			bucket{at.Copy(), t}.wantSound()
+			want(t, "damage", fmt.Sprint(at.unfinishedPushesAside()), "[]")
 			return err
 		}))
 		restored(t, at).wantFiles("m", files)
@@ -155,6 +155,7 @@ func latePush(t *testing.T, at bucket) (publish func()) {
 	}
 	copyAll(shipment.Packs)
 	copyAll(shipment.Tables)
+	must(a.RemoveRemoteItems(t.Context(), at, "@unnamed", store.RemoveOptions{})) // or gc would keep it all
 	return func() { copyAll(shipment.Records) }
 }
 

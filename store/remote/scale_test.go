@@ -117,3 +117,21 @@ func TestVerifySavesWhatIsSoundInABundle(t *testing.T) {
 	a.push(at)
 	want(t, "histories", restored(t, at).histories(), a.histories())
 }
+
+func TestBundlesDoNotPileUpUnderARetentionPolicy(t *testing.T) {
+	a, at := newMachine(t), newBucket(t)
+	retaining := at.through(func(verb, name string, do func() error) error {
+		if verb == remotetest.Delete && at.sizes(name)[name] > 0 {
+			return fs.ErrPermission
+		}
+		return do()
+	})
+	for i := range 30 {
+		a.add(fmt.Sprint("m", i), note(fmt.Sprint(i)))
+		a.push(retaining)
+	}
+	want(t, "bundles", len(at.objects(shipment.Bundles)), 1)
+	a.push(at)
+	want(t, "loose tables once the policy allows it", len(at.objects(shipment.Tables)), 0)
+	want(t, "histories", restored(t, at).histories(), a.histories())
+}

@@ -38,7 +38,8 @@ type merger struct {
 
 	building shipment.Bundle
 	// spent is what can go once building is written.
-	spent []string
+	spent             []string
+	hasDeletedRecords bool
 }
 
 // Merge moves what s has found loose into bundles, and drops the given tables. The remote must be Collectable.
@@ -114,11 +115,22 @@ func (g *merger) copyBundle(ctx context.Context, name string, data []byte) error
 		}
 		return writer.Flush()
 	}
+	var leftovers []string
 	for _, member := range members {
+		if _, isLoose := g.survey.loose[member.Name]; isLoose {
+			leftovers = append(leftovers, member.Name)
+			delete(g.survey.loose, member.Name)
+		}
 		if !g.done[member.Name] {
 			g.done[member.Name] = true
 			g.building.Add(member.Name, member.Content)
 		}
+	}
+	g.hasDeletedRecords = g.hasDeletedRecords || slices.ContainsFunc(leftovers, shipment.IsRecord)
+	// If what an earlier merge has left still cannot be deleted, as under a
+	// retention policy, another bundle would only be one more copy that stays.
+	if err := g.Delete(ctx, leftovers); err != nil {
+		return err
 	}
 	g.spent = append(g.spent, name)
 	return g.flushIfFull(ctx)
@@ -138,7 +150,7 @@ func (g *merger) flush(ctx context.Context) error {
 			return err
 		}
 		// Mounts watch only the loose records, and may not have seen those that go.
-		if slices.ContainsFunc(g.spent, shipment.IsRecord) {
+		if g.hasDeletedRecords || slices.ContainsFunc(g.spent, shipment.IsRecord) {
 			if _, _, err := g.Publish(ctx, &shipment.Record{Bundle: name}); err != nil {
 				return err
 			}
@@ -165,4 +177,16 @@ func (m *Mirror) Salvage(ctx context.Context, s *Survey, damaged string) error {
 	}
 	name, data := bundle.Encode()
 	return m.write(ctx, name, data)
+}
+
+// KeepCopy writes a record that has been published into a bundle too, and returns the bundle's name.
+func (m *Mirror) KeepCopy(ctx context.Context, record *shipment.Record) (string, error) {
+	member, content, err := record.Encode()
+	if err != nil {
+		return "", err
+	}
+	var bundle shipment.Bundle
+	bundle.Add(member, content)
+	name, data := bundle.Encode()
+	return name, m.write(ctx, name, data)
 }

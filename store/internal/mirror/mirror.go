@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// indexFile is not tables.File, which older releases fill in another way.
-	indexFile = "mirror.db"
+	// indexFile has a number, as an index that an earlier release has filled lacks some tables.
+	indexFile = "mirror-3.db"
 	cacheDir  = "/cache"
 )
 
@@ -153,7 +153,7 @@ func (m *Mirror) emptyIndex() (*tables.Index, error) {
 		}
 	}
 	file := m.dir + "/" + indexFile
-	if err := d.Remove(file); err != nil {
+	if err := errors.Join(d.Remove(file), d.Remove(m.dir+"/mirror.db")); err != nil {
 		return nil, err
 	}
 	return m.indexOnDisk(), d.Touch(file)

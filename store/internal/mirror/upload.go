@@ -30,8 +30,9 @@ type Uploader struct {
 	spare      chan []byte
 	bufferSize int
 
-	building *pack.Builder
-	objects  int
+	building  *pack.Builder
+	objects   int
+	hasLayout bool
 	// listed is closed once the previous pack has its table.
 	listed chan struct{}
 }
@@ -58,35 +59,39 @@ func (u *Uploader) Wait() error { return u.uploads.Wait() }
 func (u *Uploader) Add(header pack.Header, encoded []byte) {
 	if u.building == nil {
 		u.building = pack.NewBuilder(slices.Grow((<-u.spare)[:0], u.bufferSize))
-		u.objects = 0
+		u.objects, u.hasLayout = 0, false
 	}
 	u.building.Add(header, encoded)
 	u.objects++
-	// An older release applies a table in one transaction.
+	u.hasLayout = u.hasLayout || header.Key.Kind == object.KindLayout
 	if len(u.building.Data) >= remotePackSize || u.objects == tables.BatchSize {
 		u.Flush()
 	}
 }
 
 // Flush starts an upload. Tables appear in order, so no delta is found before its base.
+// A pack with a layout waits for all before it, so a push that is killed seldom leaves a tree.
 func (u *Uploader) Flush() {
 	built := u.building
 	if built == nil {
 		return
 	}
-	previous, listed := u.listed, make(chan struct{})
+	previous, listed, hasLayout := u.listed, make(chan struct{}), u.hasLayout
 	u.building, u.listed = nil, listed
 	u.Sent += int64(len(built.Data) + len(built.Table))
 	u.Packs = append(u.Packs, built.Name)
 	u.uploads.Go(func() error {
 		defer func() { u.spare <- built.Data }()
+		if hasLayout {
+			if err := u.await(previous); err != nil {
+				return err
+			}
+		}
 		if err := u.mirror.write(u.ctx, built.Name.Path(), built.Data); err != nil {
 			return err
 		}
-		select {
-		case <-u.ctx.Done():
-			return u.ctx.Err()
-		case <-previous:
+		if err := u.await(previous); err != nil {
+			return err
 		}
 		if err := u.mirror.write(u.ctx, shipment.TableOf(built.Name), built.Table); err != nil {
 			return err
@@ -94,4 +99,13 @@ func (u *Uploader) Flush() {
 		close(listed)
 		return nil
 	})
+}
+
+func (u *Uploader) await(listed <-chan struct{}) error {
+	select {
+	case <-u.ctx.Done():
+		return u.ctx.Err()
+	case <-listed:
+		return nil
+	}
 }

@@ -1,6 +1,9 @@
 package replica
 
 import (
+	"cmp"
+	"slices"
+
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/codec"
 	"tensorfs/store/internal/object"
@@ -80,6 +83,8 @@ func (c *cargo) loadAll() error {
 			return err
 		}
 	}
+	// Layouts go last, since gc keeps a tree from the moment that its layout is there.
+	slices.SortStableFunc(c.outlines, func(a, b parcel) int { return cmp.Compare(a.key.Kind, b.key.Kind) })
 	return nil
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"tensorfs/store/internal/catalog"
 	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/shipment"
 	"tensorfs/store/internal/tables"
@@ -94,11 +95,21 @@ func (p *pusher) publish(ctx context.Context) error {
 	if len(names)+len(items)+p.uploaded == 0 {
 		return nil
 	}
+	given := map[object.ID]bool{}
 	for now, isLast := time.Now().UnixNano(), false; !isLast; now++ {
 		record := &shipment.Record{Time: now, Names: names[:min(len(names), shipment.MaxChanges)]}
 		record.Items = items[:min(len(items), shipment.MaxChanges-len(record.Names))]
 		names, items = names[len(record.Names):], items[len(record.Items):]
+		isRepeat, err := p.repeatsATree(record, given)
+		if err != nil {
+			return err
+		}
 		if isLast = len(names)+len(items) == 0; isLast {
+			for layout := range p.sentLayouts {
+				if !given[layout] {
+					record.Discarded = append(record.Discarded, layout)
+				}
+			}
 			if record.Claimed, err = p.unclaimedPacks(); err != nil {
 				return err
 			}
@@ -109,8 +120,34 @@ func (p *pusher) publish(ctx context.Context) error {
 		}
 		p.records = append(p.records, name)
 		p.result.Bytes += size
+		if isRepeat {
+			bundle, err := p.KeepCopy(ctx, record)
+			if err != nil {
+				return err
+			}
+			p.records = append(p.records, bundle)
+		}
 	}
 	return nil
+}
+
+// repeatsATree reports whether another record gives one of record's trees too, as after a tag. The
+// loss of record would then leave no unnamed tree behind, and gc could free that with the other name.
+// It adds record's trees to given, which has those of this push.
+func (p *pusher) repeatsATree(record *shipment.Record, given map[object.ID]bool) (repeats bool, err error) {
+	trees := record.Trees()
+	for _, id := range trees {
+		if repeats = given[id]; !repeats {
+			repeats, err = p.Tables.IsRecorded(id)
+		}
+		if repeats || err != nil {
+			break
+		}
+	}
+	for _, id := range trees {
+		given[id] = true
+	}
+	return repeats, err
 }
 
 func (p *pusher) unclaimedPacks() (names []pack.Name, err error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"path"
 	"slices"
 	"time"
@@ -27,6 +28,7 @@ type puller struct {
 	heal bool
 	// flawedPacks explain the first thing that cannot be pulled.
 	flawedPacks []string
+	origins     origins
 }
 
 // Pull fetches the versions and catalogue items that the store lacks.
@@ -36,6 +38,7 @@ func Pull(ctx context.Context, r *repo.Repo, remote mirror.Remote, options Optio
 		return newTransferred(), err
 	}
 	p := &puller{fetcher: &fetcher{link: m, report: options.Progress}, result: newTransferred(), heal: len(options.Names) > 0}
+	p.origins.pulled = map[[2]string]bool{}
 	err = p.run(ctx, options.Names)
 	p.result.Bytes = p.fetched
 	return p.result, err
@@ -64,7 +67,10 @@ func (p *puller) run(ctx context.Context, names []string) error {
 		return err
 	}
 	defer p.batch.Close()
-	if chosen.noteLeftOut("pull"); chosen.hasAdopted() {
+	if chosen.leftOut && !chosen.hasAdopted() {
+		slog.Info("the files of adopted folders are left out: `tensorfs pull URL @folder` fetches them")
+	}
+	if chosen.hasAdopted() {
 		if err := p.local.Raise(stub.Format); err != nil {
 			return err
 		}
@@ -212,7 +218,7 @@ func (p *puller) pullItemsSingly(ctx context.Context, items []tables.Item) error
 }
 
 func (p *puller) pullItems(ctx context.Context, theirs []tables.Item) error {
-	wanted, err := wantedBy(p.local.Latest, theirs)
+	wanted, err := p.origins.wantedBy(p.local.Latest, theirs)
 	if err != nil {
 		return err
 	}
@@ -230,7 +236,7 @@ func (p *puller) pullItems(ctx context.Context, theirs []tables.Item) error {
 		return err
 	}
 	if err := p.batch.Commit(func(record *journal.Record) (err error) {
-		wanted, err = wantedBy(p.local.Indexed, wanted) // another process may have set some since
+		wanted, err = p.origins.wantedBy(p.local.Indexed, wanted) // another process may have set some since
 		record.Items = toJournalItems(wanted)
 		return err
 	}); err != nil {

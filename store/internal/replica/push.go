@@ -50,11 +50,13 @@ type pusher struct {
 	// What the push has written: how many packs, and which records.
 	uploaded int
 	records  []string
+	// sentLayouts has those that it has uploaded.
+	sentLayouts map[object.ID]bool
 }
 
 // push, if thorough, also checks that the remote has every chunk of the items that it lists already.
 func (l link) push(ctx context.Context, options Options, thorough bool) (Transferred, error) {
-	p := &pusher{link: l, options: options, result: newTransferred(), present: map[pack.Name]bool{}, lost: map[object.Key]error{}}
+	p := &pusher{link: l, options: options, result: newTransferred(), present: map[pack.Name]bool{}, lost: map[object.Key]error{}, sentLayouts: map[object.ID]bool{}}
 	err := l.local.WithoutGC(func() error { return p.run(ctx, thorough) })
 	p.reportUnrepaired()
 	return p.result, err
@@ -64,7 +66,10 @@ func (p *pusher) run(ctx context.Context, thorough bool) (err error) {
 	if p.chosen, err = choose(p.local.Latest, p.options.Names, p.local.Dir()); err != nil {
 		return err
 	}
-	p.chosen.noteLeftOut("push")
+	if p.chosen.leftOut && len(p.options.Names) == 0 && !p.options.NoFolders {
+		p.result.Problems = append(p.result.Problems, "the files of adopted folders are left out: "+
+			"`tensorfs push URL @folder` sends them, and --no-folders leaves them out on purpose")
+	}
 	// What is damaged there counts as missing, and so is sent again.
 	found, err := p.Sync(ctx)
 	if err == nil && !p.Exists() {

@@ -59,6 +59,9 @@ func (p *pusher) sendParcel(queue *ordered.Queue, u *mirror.Uploader, parcel par
 		if readErr == nil {
 			u.Add(header, *encoded)
 		}
+		if parcel.key.Kind == object.KindLayout {
+			p.sentLayouts[parcel.key.ID] = true
+		}
 		return readErr
 	})
 }

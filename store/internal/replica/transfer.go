@@ -5,7 +5,6 @@ package replica
 import (
 	"cmp"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
 
@@ -34,8 +33,10 @@ type Options struct {
 	// Names chooses what moves: a model's NAME, the models under PREFIX/, or
 	// the catalogues whose kinds start with KIND for @KIND. By default everything
 	// does but the content of adopted folders, which is @folder.
-	Names    []string
-	Progress progress.Func
+	Names []string
+	// NoFolders says that a Push without Names is meant to leave out adopted folders. Otherwise that is one of its Problems.
+	NoFolders bool
+	Progress  progress.Func
 }
 
 // Transferred is the result of Push or Pull.
@@ -78,12 +79,6 @@ type selection struct {
 func isAdopted(item tables.Item) bool { return strings.HasPrefix(item.Kind, stub.Kinds) }
 
 func (s *selection) hasAdopted() bool { return slices.ContainsFunc(s.items, isAdopted) }
-
-func (s *selection) noteLeftOut(verb string) {
-	if s.leftOut && !s.hasAdopted() {
-		slog.Info("the files of adopted folders are left out: `tensorfs " + verb + " URL @folder` moves them")
-	}
-}
 
 // choose finds names, as Options has them, in the index of the place called where.
 func choose(index tables.Reader, names []string, where string) (chosen selection, err error) {

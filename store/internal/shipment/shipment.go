@@ -70,8 +70,25 @@ type Record struct {
 	Claimed []pack.Name `json:"claimed,omitempty"`
 	// Withdrawn are packs that no push may count on again, as they are damaged or gc will delete them.
 	Withdrawn []pack.Name `json:"withdrawn,omitempty"`
+	// Discarded are layouts that gc may free although no record has given them to a name or an item.
+	Discarded []object.ID `json:"discarded,omitempty"`
 	// Bundle is where a merge has moved other records.
 	Bundle string `json:"bundle,omitempty"`
+}
+
+// Trees returns the layouts that the record gives to names and items, and the snapshots of those names.
+func (r *Record) Trees() (ids []object.ID) {
+	for _, name := range r.Names {
+		for _, version := range name.Versions {
+			if !name.Turn.IsRemoval() {
+				ids = append(ids, version.Layout, version.Snapshot)
+			}
+		}
+	}
+	for _, item := range r.Items {
+		ids = append(ids, item.Layouts...)
+	}
+	return ids
 }
 
 // Name gives versions of one name.

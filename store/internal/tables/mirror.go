@@ -22,6 +22,8 @@ var (
 	bundleTable = index.Bucket{Name: "bundles"}
 	// claimedTable has a key for each pack that a record lists as in use.
 	claimedTable = index.Bucket{Name: "claimed"}
+	// recordedTable has a key for each layout and snapshot that a record has ever given or discarded.
+	recordedTable = index.Bucket{Name: "recorded"}
 	// withdrawnTable maps a pack to when it was first withdrawn.
 	withdrawnTable = index.Bucket{Name: "withdrawn", Mirrored: true}
 	// turnTable maps a version that has ever been removed to its latest turn.
@@ -130,6 +132,16 @@ func (r Reader) RemoteCopies(key object.Key) ([]RemoteCopy, error) {
 // AllRemoteCopies yields every entry of every pack. They have no sketches.
 func (r Reader) AllRemoteCopies() iter.Seq2[pack.Entry, error] {
 	return list(r, copyTable, nil, decodeObject)
+}
+
+// RemoteLayouts yields the copies of layouts, in the order of their IDs.
+func (r Reader) RemoteLayouts() iter.Seq2[pack.Entry, error] {
+	return list(r, copyTable, []byte{byte(object.KindLayout)}, decodeObject)
+}
+
+// IsRecorded reports whether any record of a remote has given or discarded a layout or snapshot.
+func (r Reader) IsRecorded(id object.ID) (bool, error) {
+	return lookUp(r, func(tx *index.Tx) (bool, error) { return hasPrefix(tx, recordedTable, id[:]) })
 }
 
 func copyKey(entry pack.Entry) []byte { return join(entry.Key.Bytes(), entry.Location.Pack[:]) }

@@ -17,8 +17,14 @@ import (
 // In whatever order mirrors apply records, and however often, they come to hold the same trees.
 func (w *Writer) ApplyShipment(name string, size int64, shipped *shipment.Record) error {
 	rows := 1 + rowsPerName*len(shipped.Names) + rowsPerItem*(len(shipped.Items)+len(shipped.Removed))
-	rows += len(shipped.Claimed) + len(shipped.Withdrawn)
+	trees := append(shipped.Trees(), shipped.Discarded...)
+	rows += len(shipped.Claimed) + len(shipped.Withdrawn) + len(trees)
 	return w.queue(rows, func(tx *index.Tx) error {
+		for _, id := range trees {
+			if err := tx.Put(recordedTable, id[:], nil); err != nil {
+				return err
+			}
+		}
 		if err := markPacks(tx, shipped); err != nil {
 			return err
 		}

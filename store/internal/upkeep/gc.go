@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"tensorfs/store/internal/blobs"
@@ -41,6 +42,8 @@ type Collected struct {
 	Due     time.Time `json:"due,omitzero"`
 	// Spared counts the packs with dead objects that may belong to a push that is still running.
 	Spared int `json:"spared_packs"`
+	// Unnamed counts the trees that are kept although no record names them: VerifyRemote says what to do.
+	Unnamed int `json:"unnamed_trees"`
 }
 
 type collector struct {
@@ -141,11 +144,8 @@ func (c *collector) look(ctx context.Context) (*plan, *mirror.Survey, error) {
 }
 
 func (c *collector) lookOnce(ctx context.Context) (*plan, *mirror.Survey, error) {
-	found, err := syncExisting(ctx, c.Mirror)
+	found, err := c.syncWithAllTables(ctx)
 	if err != nil {
-		return nil, nil, err
-	}
-	if err := checkRecords(c.Mirror, found); err != nil {
 		return nil, nil, err
 	}
 	holders, err := allHolders(c.Tables)
@@ -155,7 +155,12 @@ func (c *collector) lookOnce(ctx context.Context) (*plan, *mirror.Survey, error)
 	if err := c.outlines.load(ctx, holders); err != nil {
 		return nil, nil, err
 	}
-	s, err := takeStock(ctx, c.Mirror, c.outlines.objectsOf(holders...))
+	unnamed, err := c.outlines.unnamedTrees(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	c.result.Unnamed = len(unnamed)
+	s, err := takeStock(ctx, c.Mirror, c.outlines.objectsOf(slices.Concat(holders, unnamed)...))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -170,6 +175,24 @@ func (c *collector) lookOnce(ctx context.Context) (*plan, *mirror.Survey, error)
 		}
 	}
 	return p, found, nil
+}
+
+// syncWithAllTables fails if the remote may hold more than the mirror knows.
+func (c *collector) syncWithAllTables(ctx context.Context) (*mirror.Survey, error) {
+	found, err := syncExisting(ctx, c.Mirror)
+	if err != nil {
+		return nil, err
+	}
+	if len(found.Flaws) > 0 {
+		return nil, damage(c.Describe(found.Flaws[0]))
+	}
+	if c.options.DryRun {
+		return found, nil
+	}
+	if restored, err := c.RestoreTables(ctx, found, false); restored == 0 || err != nil {
+		return found, err
+	}
+	return c.Sync(ctx)
 }
 
 func (c *collector) cutoff() time.Time { return time.Now().Add(-c.options.Grace) }

@@ -82,6 +82,9 @@ func RemoveItems(ctx context.Context, r *repo.Repo, remote mirror.Remote, ref st
 	if err != nil {
 		return nil, err
 	}
+	if ref == unnamed {
+		return discardUnnamed(ctx, m, dryRun)
+	}
 	items, err := itemsOf(m, ref)
 	if err != nil || dryRun {
 		return cataloguesOf(items), err

@@ -17,19 +17,20 @@ type outlines struct {
 
 	noting   sync.Mutex
 	children map[object.Key][]object.Key
-	// totals has the files and bytes of each layout.
-	totals map[object.ID]total
+	// summaries has an element for each layout that was read.
+	summaries map[object.ID]summary
 	// broken has the damage of each object of which no copy can be read.
 	broken map[object.Key]error
 }
 
-type total struct {
-	files int
-	bytes int64
+type summary struct {
+	snapshot object.ID
+	files    int
+	bytes    int64
 }
 
 func newOutlines(m *mirror.Mirror) *outlines {
-	return &outlines{mirror: m, children: map[object.Key][]object.Key{}, totals: map[object.ID]total{}, broken: map[object.Key]error{}}
+	return &outlines{mirror: m, children: map[object.Key][]object.Key{}, summaries: map[object.ID]summary{}, broken: map[object.Key]error{}}
 }
 
 // ObjectsOf returns the objects of a tree at a remote. It leaves out what only a damaged one refers to.
@@ -117,14 +118,14 @@ func (o *outlines) parse(key object.Key, raw []byte) error {
 	if err != nil {
 		return err
 	}
-	sum := total{files: len(layout.Files)}
+	sum := summary{snapshot: layout.Snapshot, files: len(layout.Files)}
 	for _, file := range layout.Files {
 		for _, span := range file.Spans {
 			children = append(children, object.SpanKey(span.ID))
 			sum.bytes += span.Size
 		}
 	}
-	o.children[key], o.totals[key.ID] = append(children, object.SnapshotKey(layout.Snapshot)), sum
+	o.children[key], o.summaries[key.ID] = append(children, object.SnapshotKey(layout.Snapshot)), sum
 	return nil
 }
 

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/dustin/go-humanize"
+
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/buffer"
 	"tensorfs/store/internal/maintain"
@@ -68,6 +70,15 @@ func (v *verifier) run(ctx context.Context, options maintain.VerifyOptions) erro
 	if err != nil {
 		return err
 	}
+	if options.Ref == "" {
+		restored, err := v.findLostRecords(ctx)
+		if err != nil {
+			return err
+		}
+		if restored > 0 {
+			cure = "verify again, as missing tables have now been restored, and then " + cure
+		}
+	}
 	counted := map[object.ID]bool{}
 	for _, h := range holders {
 		if err := v.outlines.damageOf(h); err != nil {
@@ -75,11 +86,46 @@ func (v *verifier) run(ctx context.Context, options maintain.VerifyOptions) erro
 		}
 		if !counted[h.layout] {
 			counted[h.layout] = true
-			v.result.Files += v.outlines.totals[h.layout].files
-			v.result.Bytes += v.outlines.totals[h.layout].bytes
+			v.result.Files += v.outlines.summaries[h.layout].files
+			v.result.Bytes += v.outlines.summaries[h.layout].bytes
 		}
 	}
 	return nil
+}
+
+// findLostRecords reports the unnamed trees. To see them all it restores missing tables, and returns how many.
+// It comes last, so that a push which was running at the start has had time to finish.
+func (v *verifier) findLostRecords(ctx context.Context) (restored int, err error) {
+	found, err := v.Sync(ctx)
+	if err != nil {
+		return 0, err
+	}
+	restored, err = v.RestoreTables(ctx, found, true)
+	if errors.Is(err, mirror.ErrNoTable) {
+		v.result.Damage = append(v.result.Damage, maintain.Damage{Model: unnamed, Cause: err.Error(), Cure: "verify again with the right to write"})
+	} else if err != nil {
+		return 0, err
+	}
+	if restored > 0 {
+		if _, err := v.Sync(ctx); err != nil {
+			return 0, err
+		}
+	}
+	outlines := newOutlines(v.Mirror) // v's would take what the restored tables list for missing
+	trees, err := outlines.unnamedTrees(ctx)
+	if len(trees) == 0 || err != nil {
+		return restored, err
+	}
+	var size int64
+	for _, h := range trees {
+		size += outlines.summaries[h.layout].bytes
+	}
+	v.result.Damage = append(v.result.Damage, maintain.Damage{
+		Model: unnamed,
+		Cause: fmt.Sprintf("no record names %d of the remote's models or items (%s), so a record was lost or a push has not finished", len(trees), humanize.Bytes(uint64(size))),
+		Cure:  "push again from every store, or run `tensorfs rm --remote URL " + unnamed + "` to let gc free them",
+	})
+	return restored, nil
 }
 
 func (v *verifier) noteFlaws(ctx context.Context, found *mirror.Survey) {
