@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
 
@@ -83,18 +84,12 @@ func imageOf(device uint64) string {
 
 // mountedStores returns the devices of tensorfs's own mounts.
 func mountedStores() (map[uint64]bool, error) {
-	table, err := os.ReadFile("/proc/self/mountinfo")
-	if err != nil {
-		return nil, err
-	}
+	mounts, err := mountinfo.GetMounts(mountinfo.FSTypeFilter(mountType))
 	devices := map[uint64]bool{}
-	for line := range strings.Lines(string(table)) {
-		var id, parent, major, minor uint32
-		if _, err := fmt.Sscanf(line, "%d %d %d:%d", &id, &parent, &major, &minor); err == nil && strings.Contains(line, " - fuse.tensorfs ") {
-			devices[unix.Mkdev(major, minor)] = true
-		}
+	for _, m := range mounts {
+		devices[deviceOf(m)] = true
 	}
-	return devices, nil
+	return devices, err
 }
 
 // Uncache makes the next read of a file come from its device, but for the
