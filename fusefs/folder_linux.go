@@ -6,20 +6,13 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"slices"
 	"strconv"
-	"strings"
 	"syscall"
-	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
-	"golang.org/x/sync/singleflight"
 
 	"tensorfs/store/folder"
 )
-
-// folderSource is the first column of an adopted folder in the kernel's table.
-const folderSource = typeName + "-folder"
 
 // CheckFUSE says why this user cannot mount with options, as far as that can be told without trying.
 func CheckFUSE(options Options) error { return checkFUSE(options) }
@@ -37,7 +30,7 @@ func MountFolder(f *folder.Folder, options Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	mounting.Name, mounting.FsName = typeName, folderSource
+	mounting.Name, mounting.FsName = typeName, f.Source()
 	mounting.AllowOther = options.AllowOther
 	mounting.MaxWrite, mounting.MaxBackground, mounting.DisableSplice = 1<<20, 32, true
 	mounting.Logger = slog.NewLogLogger(log.Handler(), slog.LevelWarn)
@@ -104,42 +97,4 @@ func checkInPlace(f *folder.Folder) error {
 
 func cannotMount(f *folder.Folder, cause error) error {
 	return fmt.Errorf("cannot mount on %s (%w): %s", f.Path(), cause, mountCure)
-}
-
-// Mounted is a tensorfs mount, of any store and user.
-type Mounted struct {
-	Dir string `json:"dir"`
-	// Folder tells an adopted folder from a store's mount.
-	Folder bool `json:"folder"`
-	// Dead is set if its process has ended.
-	Dead bool `json:"dead"`
-}
-
-// Mounts lists the tensorfs mounts that this process can see.
-func Mounts() ([]Mounted, error) {
-	table, err := os.ReadFile("/proc/self/mounts")
-	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
-	mounts := []Mounted{}
-	for line := range strings.Lines(string(table)) {
-		fields := strings.Split(line, " ")
-		dir := unescape.Replace(fields[1])
-		mounts = slices.DeleteFunc(mounts, func(m Mounted) bool { return m.Dir == dir }) // it is covered
-		if fields[2] == "fuse."+typeName {
-			mounts = append(mounts, Mounted{dir, fields[0] == folderSource, isFoundDead(dir)})
-		}
-	}
-	return mounts, err
-}
-
-// probes has one question at a time out to each mount, as each blocks a thread.
-var probes singleflight.Group
-
-// isFoundDead gives up on a mount whose process is stopped. A dead one fails at once.
-func isFoundDead(dir string) bool {
-	select {
-	case answer := <-probes.DoChan(dir, func() (any, error) { return isDead(dir), nil }):
-		return answer.Val == true
-	case <-time.After(2 * time.Second):
-		return false
-	}
 }

@@ -93,7 +93,11 @@ func Mount(tree *view.FS, dir string, options Options) (*Server, error) {
 	if err := checkFUSE(options); err != nil {
 		return nil, err
 	}
-	dir, err := prepareDir(dir, tree.Store().Dir())
+	store, err := realPath(tree.Store().Dir())
+	if err != nil {
+		return nil, err
+	}
+	dir, err = prepareDir(dir, store)
 	if err != nil {
 		return nil, err
 	}
@@ -103,7 +107,7 @@ func Mount(tree *view.FS, dir string, options Options) (*Server, error) {
 	server, err := m.serve(dir, &gofs.Options{
 		RootStableAttr: &gofs.StableAttr{Ino: 1},
 		MountOptions: fuse.MountOptions{
-			Name: typeName, FsName: typeName,
+			Name: typeName, FsName: typeName + "@" + store,
 			AllowOther:  options.AllowOther,
 			DirectMount: os.Geteuid() == 0,
 			MaxWrite:    1 << 20, MaxBackground: 32,
@@ -144,10 +148,8 @@ func prepareDir(dir, store string) (string, error) {
 	if err := clearDead(dir); err != nil {
 		return "", err
 	}
-	if store, err := realPath(store); err == nil {
-		if inside, _ := filepath.Rel(dir, store); filepath.IsLocal(inside) {
-			return "", fmt.Errorf("a mount on %s would hide the store: choose another directory", dir)
-		}
+	if inside, _ := filepath.Rel(dir, store); filepath.IsLocal(inside) {
+		return "", fmt.Errorf("a mount on %s would hide the store: choose another directory", dir)
 	}
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return "", err

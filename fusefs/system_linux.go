@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -39,19 +38,6 @@ func checkFUSE(options Options) error {
 		return errors.New("only root may let other users in: have root add the line user_allow_other to /etc/fuse.conf")
 	}
 	return nil
-}
-
-var mountEscapes = strings.NewReplacer(" ", `\040`, "\t", `\011`, "\n", `\012`, `\`, `\134`)
-
-// isMount reads the kernel's table, since a dead mount cannot be asked.
-func isMount(dir string) (bool, error) {
-	table, err := os.ReadFile("/proc/self/mounts")
-	for _, line := range slices.Backward(strings.Split(string(table), "\n")) {
-		if fields := strings.Split(line, " "); len(fields) > 2 && fields[1] == mountEscapes.Replace(dir) {
-			return fields[2] == "fuse."+typeName, nil
-		}
-	}
-	return false, err
 }
 
 func isDead(dir string) bool {

@@ -65,7 +65,7 @@ func (a *app) startFolder(ctx context.Context, dir string, whenMounted func()) e
 		warn("absorbing goes on in the background: `tensorfs status` shows how far it is")
 		return errReported
 	}
-	if mounts, err := fusefs.Mounts(); err == nil && !slices.Contains(mounts, fusefs.Mounted{Dir: dir, Folder: true}) {
+	if mounts, err := fusefs.Mounts(); err == nil && !slices.ContainsFunc(mounts, func(m fusefs.Mounted) bool { return m.Dir == dir && m.Folder && !m.Dead }) {
 		return fmt.Errorf("the mount on %s has ended, and nothing is lost: run this again", dir)
 	}
 	return nil

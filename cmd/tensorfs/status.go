@@ -82,7 +82,7 @@ func overviewOf(ctx context.Context, s *store.Store) (o overview, err error) {
 		} else if err != nil { // the others are still worth showing
 			status = folder.Status{Adopted: adopted, Waiting: []folder.Note{}, LeftAlone: []folder.Note{}, Missing: []folder.Missing{}}
 			status.Damage = []folder.Note{{Path: ".", Reason: err.Error()}}
-			if slices.Contains(mounts, fusefs.Mounted{Dir: adopted.Path, Folder: true, Dead: true}) {
+			if slices.ContainsFunc(mounts, func(m fusefs.Mounted) bool { return m.Dir == adopted.Path && m.Folder && m.Dead }) {
 				status.Damage[0].Reason = "the process that served it has died, and nothing is lost"
 			}
 		}
