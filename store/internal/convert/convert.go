@@ -73,7 +73,7 @@ func Tree(s *store.Store, tree *store.Tree, container Container, decode bool) (*
 		var made map[string]*File
 		err := w.setAsideFlawed(flaws)
 		if err == nil {
-			err = w.merge(container, decode)
+			err = w.merge(tree, container, decode)
 		}
 		if err == nil {
 			err = w.checkSplits(splitFlaws)

@@ -23,8 +23,11 @@ func contentOf(t store.Tensor) (content, bool) {
 
 // merge joins the files into one set of names, or says why there is none. The
 // files of the best format make the set; one of another joins only if it is the same weights.
-func (w *weights) merge(container Container, decode bool) error {
+func (w *weights) merge(tree *store.Tree, container Container, decode bool) error {
 	w.choose(container)
+	if err := w.findSurplus(tree); err != nil {
+		return err
+	}
 	first := w.files[0].Format
 	w.native, w.replaced = first == string(container), map[string]bool{}
 	w.byName, w.contents = map[string]store.Tensor{}, map[content]bool{}
@@ -48,6 +51,7 @@ func (w *weights) merge(container Container, decode bool) error {
 		if err := faithful(file, decode); err != nil && !w.native {
 			return err
 		}
+		fixed = fixed || file.surplus // a join would replace the file
 		for _, t := range file.tensors {
 			if err := w.conflict(t); err != nil && !w.native {
 				return err
@@ -130,6 +134,9 @@ func faithful(file weightFile, decode bool) error {
 		case t.Encoding == store.Irregular || t.Encoding == store.Absent:
 			return fmt.Errorf("tensor %q of %s %s", t.Name, file.Path, cmp.Or(t.Note, "is "+string(t.Encoding)))
 		}
+	}
+	if file.surplus {
+		return fmt.Errorf("%s holds more than the tensors that were found in it, such as a second save", file.Path)
 	}
 	return nil
 }

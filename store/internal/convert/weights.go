@@ -42,6 +42,8 @@ type weightFile struct {
 	store.Entry
 	tensors []store.Tensor
 	size    int64 // of its tensors
+	// surplus is set if it holds more than its tensors, such as a second save.
+	surplus bool
 }
 
 // isLeftWhole tells the files that hold more than weights, or lay them out for another framework.
@@ -94,7 +96,7 @@ func weightsByDir(tree *store.Tree) (map[string]*weights, error) {
 		}
 		w := cmp.Or(byDir[dir], &weights{dir: dir, listed: map[string][]string{}})
 		if len(tensors[entry.Path]) > 0 {
-			w.files = append(w.files, weightFile{entry, tensors[entry.Path], sizes[entry.Path]})
+			w.files = append(w.files, weightFile{Entry: entry, tensors: tensors[entry.Path], size: sizes[entry.Path]})
 		} else if entry.Format == tvm.Format.Name || entry.Format == orbax.Format.Name {
 			w.manifests = append(w.manifests, entry)
 		} else if len(listed[entry.Path]) > 0 {

@@ -48,6 +48,11 @@ type Format struct {
 	// It tells by content, and returns no parts for any other file.
 	Describe func(path string, f File) ([]Part, error)
 
+	// Surplus, if set, reports whether f holds data that Parse has passed over, such as
+	// a second save. The last tensor that Parse has found in f ends at offset end.
+	// A format needs none if it accounts for every byte, or a manifest says which ones count.
+	Surplus func(f File, end int64) (bool, error)
+
 	// Decode, if set, writes the values of t, a tensor of the part at path
 	// whose Encoding is Compressed, to w: little-endian, in row-major order.
 	Decode func(w io.Writer, dir Dir, path string, t Tensor) error

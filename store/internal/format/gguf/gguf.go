@@ -14,10 +14,11 @@ import (
 
 // Format is the container of ggml and llama.cpp.
 var Format = format.Format{
-	Name:   name,
-	Match:  func(_ string, head []byte) bool { return byteOrder(head) != nil },
-	Parse:  parse,
-	Review: CheckSplits,
+	Name:    name,
+	Match:   func(_ string, head []byte) bool { return byteOrder(head) != nil },
+	Parse:   parse,
+	Review:  CheckSplits,
+	Surplus: format.HasTail,
 }
 
 const (

@@ -21,8 +21,9 @@ var Format = format.Format{
 	Match: func(_ string, head []byte) bool {
 		return bytes.HasPrefix(head, []byte(magic)) || zipdir.Match(head)
 	},
-	Parse:  parse,
-	Decode: decode,
+	Parse:   parse,
+	Surplus: surplus,
+	Decode:  decode,
 }
 
 const (
@@ -65,6 +66,16 @@ func parse(_ format.Dir, file string, f format.File) ([]format.Part, error) {
 		return nil, nil
 	}
 	return []format.Part{{Path: file, Tensors: tensors}}, nil
+}
+
+func surplus(f format.File, end int64) (bool, error) {
+	head, err := format.ReadAt(f, 0, min(f.Size(), format.HeadSize))
+	if err != nil {
+		return false, err
+	} else if zipdir.Match(head) {
+		return surplusInNPZ(f)
+	}
+	return format.HasTail(f, end)
 }
 
 // readArray describes the array whose header r starts with, and leaves r at its

@@ -41,6 +41,26 @@ func parseNPZ(file string, f format.File) ([]format.Part, error) {
 	return []format.Part{part}, nil
 }
 
+// surplusInNPZ also looks for a member that goes on after its array.
+func surplusInNPZ(f format.File) (bool, error) {
+	if sole, err := zipdir.IsSole(f, f.Size()); !sole {
+		return true, err
+	}
+	members, err := zipdir.Members(f, 0, f.Size())
+	if err != nil {
+		return false, err
+	}
+	for _, member := range members {
+		tensor, err := readArray(member.Name, member.Open(f), 0, member.Length)
+		if errors.Is(err, errBeyond) {
+			continue // it is listed as absent
+		} else if err != nil || tensor.Offset+tensor.Size < member.Length {
+			return true, err
+		}
+	}
+	return false, nil
+}
+
 func mayBeArray(member zipdir.Member) bool {
 	return strings.HasSuffix(member.Name, extension) && member.Readable()
 }

@@ -18,7 +18,7 @@ import (
 )
 
 // Format recognises safetensors files.
-var Format = format.Format{Name: "safetensors", Match: match, Parse: parse}
+var Format = format.Format{Name: "safetensors", Match: match, Parse: parse, Surplus: format.HasTail}
 
 const (
 	// Extension ends the name of most safetensors files, but of no Hugging Face blob.

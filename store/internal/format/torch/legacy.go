@@ -31,24 +31,41 @@ func firstOpcodes(head []byte) []byte {
 	return head[2:]
 }
 
-// parseLegacy reads five pickles (magic number, version, system, object and
-// storage keys), then each storage behind its length in elements.
-func parseLegacy(file string, f format.File) ([]format.Part, error) {
+// readLegacy reads five pickles (magic number, version, system, object and
+// storage keys), then each storage behind its length in elements. It gives no
+// object for a file that is beyond us.
+func readLegacy(file string, f format.File) (object *pickle.Pickle, storages []*storage, end int64, err error) {
 	const knownVersion = int64(1001)
-	var object, last *pickle.Pickle
-	var position int64
+	var last *pickle.Pickle
 	for i := range 5 {
-		p, err := pickle.Load(io.NewSectionReader(f, position, f.Size()-position))
+		p, err := pickle.Load(io.NewSectionReader(f, end, f.Size()-end))
 		if err != nil {
-			return nil, pickleError(file, err)
+			return nil, nil, 0, pickleError(file, err)
 		} else if i == 1 && p.Root != knownVersion {
-			return nil, nil
+			return nil, nil, 0, nil
 		}
 		object, last = last, p
-		position += p.Size
+		end += p.Size
 	}
-	storages, err := legacyStorages(file, f, position, object, pickle.Items(last.Root))
+	storages, err = legacyStorages(file, f, end, object, pickle.Items(last.Root))
+	for _, s := range storages {
+		end = s.Offset + s.Size
+	}
+	return object, storages, end, err
+}
+
+// surplusInLegacy goes by the last storage, of which a tensor may be only a part.
+func surplusInLegacy(f format.File) (bool, error) {
+	_, _, end, err := readLegacy("", f)
 	if err != nil {
+		return false, err
+	}
+	return format.HasTail(f, end)
+}
+
+func parseLegacy(file string, f format.File) ([]format.Part, error) {
+	object, storages, _, err := readLegacy(file, f)
+	if err != nil || object == nil {
 		return nil, err
 	}
 	byKey := map[string]*storage{}

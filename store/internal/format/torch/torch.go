@@ -18,7 +18,8 @@ var Format = format.Format{
 	Match: func(_ string, head []byte) bool {
 		return zipdir.Match(head) || isLegacy(head) || isDCPMetadata(head)
 	},
-	Parse: parse,
+	Parse:   parse,
+	Surplus: surplus,
 }
 
 func parse(dir format.Dir, file string, f format.File) ([]format.Part, error) {
@@ -32,6 +33,19 @@ func parse(dir format.Dir, file string, f format.File) ([]format.Part, error) {
 		return parseLegacy(file, f)
 	}
 	return parseDCP(dir, file, f)
+}
+
+func surplus(f format.File, _ int64) (bool, error) {
+	head, err := format.ReadAt(f, 0, min(f.Size(), format.HeadSize))
+	switch {
+	case err != nil:
+		return false, err
+	case zipdir.Match(head):
+		return surplusInZip(f)
+	case isLegacy(head):
+		return surplusInLegacy(f)
+	}
+	return false, nil
 }
 
 // addViews adds the tensors of p to part. storageOf gives nil for a storage that was not found.

@@ -23,8 +23,7 @@ func parseZip(file string, f format.File) ([]format.Part, error) {
 	if err != nil || !strings.Contains(first.Name, "/") {
 		return nil, err
 	}
-	// PyTorch aligns members with an extra field of its own, which other zip writers drop.
-	signed := bytes.HasPrefix(first.Extra, []byte("FB"))
+	signed := isSigned(first)
 	spans := []span{{0, f.Size()}}
 	if signed {
 		if err := checkEnd(file, f); err != nil {
@@ -60,6 +59,23 @@ func parseZip(file string, f format.File) ([]format.Part, error) {
 		markIrregular(part.Tensors, "has no name, as no readable .metadata lists it")
 	}
 	return []format.Part{part}, nil
+}
+
+// isSigned looks for the extra field with which PyTorch aligns members, and which other zip writers drop.
+func isSigned(first zipdir.Member) bool { return bytes.HasPrefix(first.Extra, []byte("FB")) }
+
+// surplusInZip looks at the first span of parseZip, as each of the others has stated its own length.
+func surplusInZip(f format.File) (bool, error) {
+	spans := []span{{0, f.Size()}}
+	first, err := zipdir.First(f)
+	if err == nil && isSigned(first) {
+		spans, err = splitArchives(f)
+	}
+	if err != nil {
+		return false, err
+	}
+	sole, err := zipdir.IsSole(f, spans[0].end)
+	return !sole, err
 }
 
 func markIrregular(tensors []format.Tensor, note string) {

@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"slices"
 
 	"tensorfs/store/internal/format"
 )
@@ -120,6 +121,50 @@ func Members(f io.ReaderAt, start, size int64) ([]Member, error) {
 	return members, nil
 }
 
+// IsSole reports whether the first size bytes of f are one archive and nothing
+// else. Of several in a row, or one with more behind it, Members sees only a part.
+func IsSole(f format.File, size int64) (bool, error) {
+	first, err := First(f)
+	if err != nil {
+		return false, err
+	}
+	source := &meter{file: f, left: MaxDirectory}
+	archive, err := zip.NewReader(source, size)
+	if err != nil && !errors.Is(err, zip.ErrInsecurePath) {
+		return false, source.failure()
+	}
+	isFirst := func(file *zip.File) bool {
+		if file.Name != first.Name {
+			return false
+		}
+		offset, err := file.DataOffset()
+		return err == nil && offset == first.Offset
+	}
+	if !slices.ContainsFunc(archive.File, isFirst) {
+		return false, source.failure()
+	}
+	return endsAt(f, size-int64(len(archive.Comment)))
+}
+
+// endsAt reports whether the end record of an archive that starts at offset 0 ends at offset end.
+func endsAt(f io.ReaderAt, end int64) (bool, error) {
+	const record64Size, locatorSize, recordSize = 56, 20, 22
+	start := end - recordSize
+	if start < locatorSize {
+		return false, nil
+	}
+	tail, err := format.ReadAt(f, start-locatorSize, locatorSize+recordSize)
+	locator, record := tail[:locatorSize], tail[locatorSize:]
+	if err != nil || !bytes.HasPrefix(record, []byte("PK\x05\x06")) {
+		return false, err
+	}
+	if bytes.HasPrefix(locator, []byte("PK\x06\x07")) {
+		return int64(binary.LittleEndian.Uint64(locator[8:])) == start-locatorSize-record64Size, nil
+	}
+	directorySize, directoryOffset := binary.LittleEndian.Uint32(record[12:]), binary.LittleEndian.Uint32(record[16:])
+	return int64(directoryOffset)+int64(directorySize) == start, nil
+}
+
 // meter bounds what archive/zip reads, and so keeps, and tells its own
 // failures from the archive's.
 type meter struct {
@@ -138,6 +183,14 @@ func (m *meter) ReadAt(p []byte, offset int64) (int, error) {
 		m.err = err
 	}
 	return n, err
+}
+
+// failure returns the error of a read that the disk has failed.
+func (m *meter) failure() error {
+	if errors.Is(m.err, ErrTooLarge) {
+		return nil
+	}
+	return m.err
 }
 
 func (m *meter) blame() error {
