@@ -38,7 +38,8 @@ func (a *app) serve() *cobra.Command {
   HF_ENDPOINT=http://127.0.0.1:8700/views/safetensors   as safetensors
   http://127.0.0.1:8700/views/tvm/NAME/resolve/REV/     as TVM shards, for WebLLM
 
-An address other than loopback needs a bearer token, from $` + tokenVariable + ` or
+It answers only the store's owner, its group if it is shared, and root. Other
+users and other machines need a bearer token, from $` + tokenVariable + ` or
 --token-file, or else --allow-anyone. A browser asks for it as a password.`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -71,7 +72,7 @@ An address other than loopback needs a bearer token, from $` + tokenVariable + `
 	})
 	command.Flags().StringVar(&listen, "listen", "127.0.0.1:8700", "listen on `HOST:PORT`; port 0 takes a free one")
 	command.Flags().StringVar(&tokenFile, "token-file", "", "demand the bearer token in `FILE` (default $"+tokenVariable+")")
-	command.Flags().BoolVar(&options.AnyHost, "allow-anyone", false, "answer without a token on any address and under any host name")
+	command.Flags().BoolVar(&options.AnyHost, "allow-anyone", false, "answer everyone without a token, on any address and under any host name")
 	command.Flags().StringArrayVar(&options.Origins, "allow-origin", nil, "let web pages from `ORIGIN` read; may be repeated")
 	return command
 }

@@ -1,4 +1,4 @@
-// Package serve tests the real binary's HTTP server, on 127.0.0.1 only.
+// Package serve tests the real binary's HTTP server, on loopback only.
 package serve
 
 import (
@@ -58,7 +58,7 @@ func start(s *harness.Store, flags ...string) *server {
 	stdout := bufio.NewReader(pipe)
 	line, _ := stdout.ReadString('\n')
 	client := &http.Client{Transport: &http.Transport{}, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-	srv := &server{t, regexp.MustCompile(`http://127\.0\.0\.1:\d+`).FindString(line), client, command, io.MultiReader(strings.NewReader(line), stdout), logPath}
+	srv := &server{t, regexp.MustCompile(`http://(127\.0\.0\.1|\[::1\]):\d+`).FindString(line), client, command, io.MultiReader(strings.NewReader(line), stdout), logPath}
 	if srv.url == "" {
 		t.Fatalf("the server did not start: %s", srv.output())
 	}

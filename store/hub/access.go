@@ -20,10 +20,12 @@ type access struct {
 	token   []byte
 	anyHost bool
 	origins []string
+	// store is the directory whose users may read without a token.
+	store string
 }
 
-func newAccess(options Options) (access, error) {
-	a := access{anyHost: options.AnyHost}
+func newAccess(options Options, store string) (access, error) {
+	a := access{anyHost: options.AnyHost, store: store}
 	if !isVisibleASCII(options.Token) {
 		return a, errors.New("the token has a space or a character that a header cannot carry: use one word of printable ASCII")
 	} else if options.Token != "" {
@@ -69,9 +71,15 @@ func (a access) admit(header http.Header, r *http.Request) error {
 	header.Set("Cross-Origin-Resource-Policy", "same-origin")
 	header.Set("Cache-Control", "no-cache")
 	a.shareWithOrigin(header, r)
+	if a.token == nil && !a.anyHost {
+		if !isLoopback(r.Host) {
+			return refuse(http.StatusForbidden, "", "the host %+q is not loopback: use 127.0.0.1, or serve with a token or --allow-anyone", r.Host)
+		}
+		if err := checkPeer(r, a.store); err != nil {
+			return err
+		}
+	}
 	switch {
-	case a.token == nil && !a.anyHost && !isLoopback(r.Host):
-		return refuse(http.StatusForbidden, "", "the host %+q is not loopback: use 127.0.0.1, or serve with a token or --allow-anyone", r.Host)
 	case r.Method == http.MethodOptions: // a preflight never has a token
 		return nil
 	case a.token != nil && !a.hasToken(r):

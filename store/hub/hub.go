@@ -26,12 +26,14 @@ import (
 	"tensorfs/store/view"
 )
 
-// Options say who may read. The zero value suits a loopback address.
+// Options say who may read. With the zero value, those are the users of this
+// machine who may read the store itself: its owner, its group if it is shared,
+// and root. That needs TCP and Linux; anywhere else every request is refused.
 type Options struct {
 	// Token, if set, must come with each request as a bearer token, or from a browser as a password.
 	Token string
-	// AnyHost answers requests that have no token whatever their Host header.
-	// Otherwise it must name loopback, which defeats DNS rebinding.
+	// AnyHost answers requests that have no token, whoever sends them and whatever
+	// their Host header. Otherwise that must name loopback, which defeats DNS rebinding.
 	AnyHost bool
 	// Origins are those whose pages may read, such as https://example.com, or "*" for all.
 	Origins []string
@@ -51,7 +53,7 @@ type handler struct {
 
 // NewHandler returns a handler for tree. It fails only for a malformed option.
 func NewHandler(tree *view.FS, options Options) (http.Handler, error) {
-	access, err := newAccess(options)
+	access, err := newAccess(options, tree.Store().Dir())
 	if err != nil {
 		return nil, err
 	}

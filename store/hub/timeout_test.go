@@ -59,7 +59,7 @@ func withClient(t *testing.T, test func(t *testing.T, client net.Conn, shutDown 
 			t.Fatal(err)
 		}
 		defer served.Close()
-		handler, err := hub.NewHandler(view.New(served), hub.Options{})
+		handler, err := hub.NewHandler(view.New(served), hub.Options{AnyHost: true})
 		if err != nil {
 			t.Fatal(err)
 		}
