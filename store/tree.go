@@ -1,6 +1,10 @@
 package store
 
-import "tensorfs/store/internal/tree"
+import (
+	"tensorfs/store/internal/catalog"
+	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/tree"
+)
 
 // Tree is the immutable content of a version.
 type Tree struct {
@@ -24,6 +28,21 @@ func (s *Store) Tree(layout ID) (*Tree, error) {
 		return nil, err
 	}
 	return &Tree{t.Snapshot, t.Layout, t}, nil
+}
+
+// Public returns a function that tells whether every user could read a path of
+// version, "." for its top, when it was last added to this store under its name.
+// Where that is not known, as for a version that was pulled, no path is public.
+func (s *Store) Public(version Version) (func(path string) bool, error) {
+	t, err := s.shown.Tree(version.Layout)
+	if err != nil {
+		return nil, err
+	}
+	public, err := catalog.PublicOf(s.repo.Latest, version)
+	return func(path string) bool {
+		i, found := t.Entries.Find(path)
+		return found && public.Has(i) || path == "." && public.Has(journal.Top)
+	}, err
 }
 
 // Entries lists everything in the tree, sorted by path.

@@ -15,9 +15,12 @@ var containers = []string{string(view.Safetensors), string(view.TVM)}
 func (a *app) export() *cobra.Command {
 	var as string
 	command := &cobra.Command{
-		Use:               "export REF DIR",
-		Short:             "Write a model out as plain files, without FUSE",
-		Long:              "Write a model out as plain files, without FUSE. DIR must be absent or empty, and appears whole or not at all.",
+		Use:   "export REF DIR",
+		Short: "Write a model out as plain files, without FUSE",
+		Long: `Write a model out as plain files, without FUSE. DIR must be absent or empty, and
+appears whole or not at all.
+
+Other users can read only the files that all of them could read when those were added.`,
 		Args:              cobra.ExactArgs(2),
 		ValidArgsFunction: a.complete(nameArg, pathArg),
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
@@ -38,6 +41,9 @@ func (a *app) export() *cobra.Command {
 					warn(note)
 				}
 				say("exported %s to %s: %s, %s", version.Ref(), args[1], count(result.Files, "file"), size(result.Bytes))
+				if result.Private > 0 {
+					say("only you can read %s: `chmod -R go+rX %s` lets everyone", count(result.Private, "file"), args[1])
+				}
 			})
 		}),
 	}

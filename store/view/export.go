@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"syscall"
 	"time"
@@ -30,12 +31,15 @@ type ExportOptions struct {
 type Exported struct {
 	Files int   `json:"files"`
 	Bytes int64 `json:"bytes"`
+	// Private counts the files that only their owner may read.
+	Private int `json:"private"`
 	// Notes are those of Availability.
 	Notes []string `json:"notes"`
 }
 
 // Export writes a version to dir, which must be absent or empty, and appears
-// whole or not at all. Stored files are checked against their hashes.
+// whole or not at all. Stored files are checked against their hashes. Only what
+// [store.Store.Public] knows to have been public is opened to other users.
 func (f *FS) Export(ctx context.Context, version store.Version, dir string, options ExportOptions) (Exported, error) {
 	tree, err := f.store.Tree(version.Layout)
 	if err != nil {
@@ -46,6 +50,10 @@ func (f *FS) Export(ctx context.Context, version store.Version, dir string, opti
 		return Exported{}, err
 	}
 	defer release()
+	isPublic, err := f.store.Public(version)
+	if err != nil {
+		return Exported{}, err
+	}
 	view, notes := f.tree(version.Layout, always(time.Now())), []string{}
 	if options.As != "" {
 		c, err := f.convert(tree, options.As, true)
@@ -55,25 +63,51 @@ func (f *FS) Export(ctx context.Context, version store.Version, dir string, opti
 			return Exported{}, fmt.Errorf("%s cannot be written as %s: %w", cmp.Or(version.Name, version.Ref()), options.As, err)
 		}
 		view.convert, notes = func() (*convert.Conversion, error) { return c, nil }, append(notes, c.Notes...)
+		isPublic = publicAfter(c, tree, isPublic)
 	}
-	result, err := view.root(".", epoch).Export(ctx, dir, options.Progress)
+	result, err := view.root(".", epoch).export(ctx, dir, options.Progress, isPublic)
 	result.Notes = notes
 	return result, err
 }
 
-// Export writes a directory to dir, as FS.Export does.
+// publicAfter extends isPublic to the files that a conversion makes. Those are
+// private if any weights at or below their directory are.
+func publicAfter(c *convert.Conversion, tree *store.Tree, isPublic func(string) bool) func(string) bool {
+	hasPrivateWeights := map[string]bool{}
+	for _, entry := range tree.Entries() {
+		if entry.Mode.IsRegular() && (entry.Format != "" || c.Hidden[entry.Path]) && !isPublic(entry.Path) {
+			for dir := entry.Path; dir != "."; {
+				dir = path.Dir(dir)
+				hasPrivateWeights[dir] = true
+			}
+		}
+	}
+	return func(name string) bool {
+		if dir := path.Dir(name); c.Made[dir][path.Base(name)] != nil {
+			return !hasPrivateWeights[dir]
+		}
+		return isPublic(name)
+	}
+}
+
+// Export writes a directory to dir, as FS.Export does. A node does not know who
+// could read its sources, so all of it is private.
 func (n *Node) Export(ctx context.Context, dir string, progress store.Progress) (Exported, error) {
+	return n.export(ctx, dir, progress, func(string) bool { return false })
+}
+
+func (n *Node) export(ctx context.Context, dir string, progress store.Progress, isPublic func(string) bool) (Exported, error) {
 	dir, err := vacant(dir)
 	if err != nil {
 		return Exported{}, err
 	}
-	e := &exporter{ctx: ctx, progress: progress, buffer: make([]byte, 1<<20)}
+	temp := filepath.Join(filepath.Dir(dir), ".tensorfs-export-"+rand.Text())
+	e := &exporter{ctx: ctx, progress: progress, top: temp, isPublic: isPublic, buffer: make([]byte, 1<<20)}
 	if err := e.measure(n); err != nil {
 		return Exported{}, err
 	}
-	temp := filepath.Join(filepath.Dir(dir), ".tensorfs-export-"+rand.Text())
 	defer os.RemoveAll(temp)
-	if err := e.write(n, temp); err != nil {
+	if err := e.write(n, "."); err != nil {
 		return Exported{}, err
 	}
 	if info, err := os.Stat(dir); err == nil {
@@ -117,6 +151,9 @@ type exporter struct {
 	Exported
 	ctx      context.Context
 	progress store.Progress
+	// top is the directory that is written to, and isPublic takes paths from there.
+	top      string
+	isPublic func(name string) bool
 	buffer   []byte
 	done     int64
 }
@@ -135,35 +172,41 @@ func (e *exporter) measure(n *Node) error {
 	return err
 }
 
-func (e *exporter) write(n *Node, path string) error {
+func (e *exporter) write(n *Node, name string) error {
+	place, rights := filepath.Join(e.top, name), fs.FileMode(0o700)
+	if e.isPublic(name) {
+		rights = fs.ModePerm
+	} else if n.mode.IsRegular() {
+		e.Private++
+	}
 	if n.target != "" {
-		return os.Symlink(n.target, path)
+		return os.Symlink(n.target, place)
 	} else if !n.IsDir() {
-		if err := e.writeFile(n, path); err != nil {
+		if err := e.writeFile(n, place, n.mode&rights); err != nil {
 			return fmt.Errorf("%s: %w", n.name, err)
 		}
 		return nil
 	}
 	children, err := n.List()
 	if err == nil {
-		err = os.Mkdir(path, 0o777)
+		err = os.Mkdir(place, rights)
 	}
 	for i := 0; i < len(children) && err == nil; i++ {
-		err = e.write(children[i], filepath.Join(path, children[i].name))
+		err = e.write(children[i], path.Join(name, children[i].name))
 	}
 	if err != nil {
 		return err
 	}
-	return syncDir(path)
+	return syncDir(place)
 }
 
-func (e *exporter) writeFile(n *Node, path string) error {
+func (e *exporter) writeFile(n *Node, place string, mode fs.FileMode) error {
 	from, err := n.Open()
 	if err != nil {
 		return err
 	}
 	defer from.Close()
-	to, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, n.mode)
+	to, err := os.OpenFile(place, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}
@@ -190,8 +233,8 @@ func (e *exporter) Write(p []byte) (int, error) {
 	return len(p), e.ctx.Err()
 }
 
-func syncDir(path string) error {
-	dir, err := os.Open(path)
+func syncDir(place string) error {
+	dir, err := os.Open(place)
 	if err != nil {
 		return err
 	}

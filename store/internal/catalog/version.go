@@ -44,3 +44,12 @@ func Versions(h tables.History) (versions []Version) {
 	}
 	return versions
 }
+
+// PublicOf returns what every user could read of a version when it was last added under its name.
+func PublicOf(index tables.Reader, v Version) (journal.Public, error) {
+	if v.Name == "" {
+		return nil, nil
+	}
+	h, err := index.History(v.Name)
+	return h.Public[v.Snapshot], err
+}

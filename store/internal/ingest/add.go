@@ -208,7 +208,7 @@ func (a *adder) put(ctx context.Context, b *batch.Batch, files *source.Tree, inp
 	if err := ctx.Err(); err != nil {
 		return Added{}, err
 	}
-	if err := a.commitVersion(b, version); err != nil {
+	if err := a.commitVersion(b, version, files); err != nil {
 		return Added{}, err
 	}
 	a.result.Held, a.result.Stored, a.result.Healed = b.Held.Load(), b.Stored.Load(), b.Healed.Load()
@@ -257,17 +257,36 @@ func (a *adder) judge(damage ...*format.Damage) error {
 	return errors.Join(append(errs[:min(len(errs), mostErrors)], ErrRefused)...)
 }
 
-func (a *adder) commitVersion(b *batch.Batch, version journal.Version) error {
-	edit := func(before tables.History) (change journal.NameChange, err error) {
+func (a *adder) commitVersion(b *batch.Batch, version journal.Version, files *source.Tree) error {
+	public, err := publicOf(b.Reader().Load, version, files)
+	if err != nil {
+		return err
+	}
+	var edit naming.Edit = func(before tables.History) (change journal.NameChange, err error) {
 		change.Add, err = a.place(before, version, b.Reader().Load)
 		a.result.Unchanged = before.After(change).SameSnapshots(before)
 		return change, err
 	}
 	return b.Commit(func(record *journal.Record) error {
-		after, err := naming.Plan(a.repo, record, a.name, b.Reader().Load, edit)
+		after, err := naming.Plan(a.repo, record, a.name, b.Reader().Load, edit.WithPublic(version.Snapshot, public))
 		a.result.Version = catalog.NewVersion(a.name, after.Latest(version.Snapshot))
 		return err
 	})
+}
+
+// publicOf goes by the snapshot, which may also have files from an earlier import. Those count as private.
+func publicOf(load blobs.Loader, version journal.Version, files *source.Tree) (public journal.Public, err error) {
+	snapshot, err := load.Snapshot(version.Snapshot)
+	isPublic := files.Public()
+	if isPublic["."] {
+		public.Set(journal.Top)
+	}
+	for i, entry := range snapshot {
+		if isPublic[entry.Path] {
+			public.Set(i)
+		}
+	}
+	return public, err
 }
 
 // AddPlain puts a directory, or one file, into a batch as plain bytes and without a name.

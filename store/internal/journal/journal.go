@@ -48,6 +48,9 @@ type NameChange struct {
 	// Add replaces any version with the same counter and snapshot.
 	Add   []Version `json:"add,omitempty"`
 	Times Times     `json:"times"`
+	// Public replaces what the name knows of who could read these snapshots. It is
+	// no part of a Version, as it holds for this machine and goes to no remote.
+	Public map[object.ID]Public `json:"public,omitempty"`
 	// AddedIn is set by a rename, to the record that last added to the old name.
 	AddedIn uint64 `json:"added_in,omitempty"`
 }

@@ -1,6 +1,7 @@
 package naming
 
 import (
+	"bytes"
 	"cmp"
 
 	"tensorfs/store/internal/blobs"
@@ -20,6 +21,17 @@ func Show(version journal.Version) Edit {
 	}
 }
 
+// WithPublic returns an edit that also records who could read a snapshot that the name then has.
+func (e Edit) WithPublic(snapshot object.ID, public journal.Public) Edit {
+	return func(before tables.History) (journal.NameChange, error) {
+		change, err := e(before)
+		if !bytes.Equal(public, before.Public[snapshot]) {
+			change.Public = map[object.ID]journal.Public{snapshot: public}
+		}
+		return change, err
+	}
+}
+
 // Plan adds to a record that is being committed the change that edit makes to
 // a name. It returns the history after that. load must find the new snapshots.
 func Plan(r *repo.Repo, record *journal.Record, name string, load blobs.Loader, edit Edit) (tables.History, error) {
@@ -28,7 +40,7 @@ func Plan(r *repo.Repo, record *journal.Record, name string, load blobs.Loader, 
 		return tables.History{}, err
 	}
 	change, err := edit(before)
-	if err != nil || len(change.Add)+len(change.Remove) == 0 {
+	if err != nil || len(change.Add)+len(change.Remove)+len(change.Public) == 0 {
 		return before, err
 	}
 	change.Name = name

@@ -105,7 +105,7 @@ func planArrival(r *repo.Repo, old tables.History, name string, leaving map[stri
 	if len(before.Versions) > 0 {
 		return journal.NameChange{}, fmt.Errorf("%q exists already, so nothing was renamed: choose another name, or remove that one first", name)
 	}
-	change := journal.NameChange{Name: name, Add: slices.Clone(old.Versions), AddedIn: old.Record}
+	change := journal.NameChange{Name: name, Add: slices.Clone(old.Versions), Public: old.Public, AddedIn: old.Record}
 	// A remote may still have versions that the new name once had.
 	if next, first := before.NextCounter(), old.Versions[0].Counter; next > first {
 		for i := range change.Add {

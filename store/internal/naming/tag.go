@@ -28,7 +28,11 @@ func Tag(r *repo.Repo, ref, name string) (tagged catalog.Version, err error) {
 		Snapshot: from.Snapshot, Layout: from.Layout, Commit: from.Commit, Size: from.Size, Files: from.Files, Tensors: from.Tensors,
 	}
 	err = r.Commit(func(record *journal.Record) error {
-		after, err := Plan(r, record, name, r.Reader().Load, Show(version))
+		public, err := catalog.PublicOf(r.Indexed, from)
+		if err != nil {
+			return err
+		}
+		after, err := Plan(r, record, name, r.Reader().Load, Show(version).WithPublic(from.Snapshot, public))
 		tagged = catalog.NewVersion(name, after.Current())
 		return err
 	})

@@ -2,6 +2,7 @@ package tables
 
 import (
 	"cmp"
+	"maps"
 	"reflect"
 	"slices"
 
@@ -14,6 +15,8 @@ type History struct {
 	Name     string            `json:"-"`
 	Versions []journal.Version `json:"versions"` // oldest first
 	Times    journal.Times     `json:"times"`
+	// Public has no element for a snapshot that is private throughout.
+	Public map[object.ID]journal.Public `json:"public,omitempty"`
 	// Record is the number of the last record that gave the name a version.
 	Record uint64 `json:"record"`
 	// removed is the highest counter that the name has had and lost. Only HistoryToChange sets it.
@@ -35,7 +38,7 @@ func CompareVersions(a, b journal.Version) int {
 
 // After returns the history as change leaves it.
 func (h History) After(change journal.NameChange) History {
-	h.Versions = slices.Clone(h.Versions)
+	h.Versions, h.Public = slices.Clone(h.Versions), maps.Clone(h.Public)
 	h.apply(change)
 	return h
 }
@@ -53,6 +56,22 @@ func (h *History) apply(change journal.NameChange) {
 		}
 	}
 	h.Versions, h.Times = versions, change.Times
+	h.applyPublic(change)
+}
+
+func (h *History) applyPublic(change journal.NameChange) {
+	for _, snapshot := range change.Remove {
+		delete(h.Public, snapshot)
+	}
+	for snapshot, public := range change.Public {
+		if len(public) == 0 {
+			delete(h.Public, snapshot)
+		} else if h.Public == nil {
+			h.Public = map[object.ID]journal.Public{snapshot: public}
+		} else {
+			h.Public[snapshot] = public
+		}
+	}
 }
 
 // Next returns what to add to make version current: nothing if it is, and a
