@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"os"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -98,11 +97,20 @@ func (f *fileNode) Open(ctx context.Context, flags uint32) (gofs.FileHandle, uin
 	return &handle{f, file}, fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH, 0
 }
 
+// open fails with fs.ErrNotExist for a copy that is gone or damaged. The kernel
+// then looks the path up again, and gets a node that reads the packs.
 func (f *fileNode) open() (view.File, error) {
-	if f.warm == "" {
-		return f.node.Load().Open()
+	node := f.node.Load()
+	file, err := node.Open()
+	if err != nil || f.warm == "" {
+		return file, err
 	}
-	return os.Open(f.warm)
+	id, _ := node.ID()
+	plain, err := f.tree.Store().OpenWarm(id, file.(*store.File))
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return plain, nil
 }
 
 // extent is a range of a file.
@@ -193,7 +201,7 @@ func (l *lent) Slices() ([][]byte, fuse.Status) { return l.parts, fuse.OK }
 func (l *lent) Done()                           { l.done() }
 
 func (h *handle) PassthroughFd() (int, bool) {
-	if file, warm := h.file.(*os.File); warm {
+	if file, warm := h.file.(*store.WarmFile); warm {
 		return int(file.Fd()), true
 	}
 	return 0, false

@@ -24,11 +24,14 @@ type (
 	// Repaired is the result of Repair: what it has done, and what Verify finds afterwards.
 	Repaired = maintain.Repaired
 
-	// Reindexed is the result of Reindex. Its Problems say what was damaged, and what became of it.
+	// Reindexed is the result of Reindex. Its Problems say what was damaged, and what became
+	// of it, and Incomplete that a version or a change is missing from the new index.
 	Reindexed = maintain.Reindexed
 
 	// Warmed counts the plain copies that Warm has ensured or DropWarm has removed.
 	Warmed = warm.Copies
+	// WarmFile is an open plain copy. Its ReadAt turns to the packs if the copy changes.
+	WarmFile = warm.File
 )
 
 // GC frees what no name, catalogue item or open file needs. It waits for
@@ -62,7 +65,7 @@ func (s *Store) Repair(ctx context.Context, from Remote, options VerifyOptions) 
 func (s *Store) Reindex() (result Reindexed, err error) { return maintain.Reindex(s.repo) }
 
 // Warm keeps a plain copy of each file of a version, which a mount serves at
-// the speed of the disk. A copy is checked here and by Verify, not on each read.
+// the speed of the disk. OpenWarm opens such a copy.
 func (s *Store) Warm(ctx context.Context, ref string, progress Progress) (result Warmed, err error) {
 	return warm.Keep(ctx, s.repo.Until(ctx), ref, progress)
 }
@@ -76,5 +79,15 @@ func (s *Store) DropWarm(ref string) (result Warmed, err error) {
 	return warm.Drop(s.repo, tree.Listing)
 }
 
-// WarmCopy returns the path of the plain copy of a file, or "" if there is none.
+// WarmCopy returns the path of the plain copy of a file, or "" if there is none
+// or OpenWarm has found it damaged. It does not check the copy.
 func (s *Store) WarmCopy(file ID, size int64) string { return warm.Path(s.repo, file, size) }
+
+// OpenWarm opens the plain copy of stored, the file with the given ID. Closing
+// the result closes stored. It fails with fs.ErrNotExist if there is no sound copy.
+//
+// The first call in a process reads the whole copy to check it, and so does the
+// first after the copy has changed. Damage is logged.
+func (s *Store) OpenWarm(file ID, stored *File) (*WarmFile, error) {
+	return warm.Open(s.repo, file, stored.file)
+}

@@ -15,8 +15,8 @@ func (a *app) warm() *cobra.Command {
 		Short: "Keep plain copies of a model's files, to read at the speed of the disk",
 		Long: `Keep plain copies of a model's files, to read at the speed of the disk.
 
-A copy takes the file's full size. It is checked when it is made and by verify,
-not on each read.`,
+A copy takes the file's full size. A mount checks it at the first open, and
+again if it changes. In place of a damaged copy it reads the packs.`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(nameArg),
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) (err error) {

@@ -141,8 +141,7 @@ func TestWarmReplacesADamagedCopy(t *testing.T) {
 		dir, _ := a.mount()
 		path, warmCopy := dir+"/models/m/"+weightsFile, a.store+"/warm/"+hash(files[weightsFile])
 		flipMiddleByte(t, warmCopy)
-		// A copy is not checked on reads. This reader keeps the bad one in the kernel.
-		a.hold(opened, path, read(t, warmCopy)).check()
+		a.hold(opened, path, files[weightsFile]).check()
 		refused(t, a.try("verify"), weightsFile, "warm copy")
 		a.run("warm", "m")
 		a.run("verify")

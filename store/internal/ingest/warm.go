@@ -28,8 +28,8 @@ func (a *adder) dropDamagedCopies(b *batch.Batch, version journal.Version) error
 	return err
 }
 
-// DropDamagedCopies removes the warm copies of entries that a mount would serve
-// with wrong bytes, and returns those entries.
+// DropDamagedCopies removes the warm copies of entries that have wrong bytes,
+// and returns those entries.
 func DropDamagedCopies(r *repo.Repo, entries object.Snapshot) (dropped object.Snapshot, err error) {
 	if exists, err := r.Disk.Exists(repo.WarmDir); !exists {
 		return nil, err

@@ -125,12 +125,13 @@ func Drop(r *repo.Repo, l *tree.Listing) (dropped Copies, err error) {
 	return dropped, nil
 }
 
-// Path returns the full path of a file's copy, or "" if there is none.
+// Path returns the full path of a file's copy, or "" if there is none or Open has found it damaged.
 func Path(r *repo.Repo, file object.ID, size int64) string {
-	if info, err := r.Disk.Stat(pathOf(file)); err != nil || info.Size() != size {
+	path := r.Disk.Path(pathOf(file))
+	if info, err := r.Disk.Stat(pathOf(file)); err != nil || info.Size() != size || isKnownDamaged(path) {
 		return ""
 	}
-	return r.Disk.Path(pathOf(file))
+	return path
 }
 
 // Collect removes the copies of files that no live snapshot has, and returns their size.
