@@ -38,6 +38,9 @@ type (
 // running adds. If it cannot find all that a version needs, it frees only what
 // cannot be that version's, and returns ErrDamaged beside its result.
 func (s *Store) GC(ctx context.Context, options GCOptions) (result Collected, err error) {
+	if err := s.MustExist(); err != nil {
+		return result, err
+	}
 	return maintain.GC(ctx, s.repo.Until(ctx), options)
 }
 

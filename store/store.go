@@ -11,6 +11,7 @@ package store
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"tensorfs/store/internal/blobs"
@@ -66,6 +67,14 @@ func (s *Store) WithContext(ctx context.Context) *Store {
 // Dir returns the store's directory.
 func (s *Store) Dir() string { return s.repo.Dir() }
 
+// MustExist fails if no write has created the store yet, or its disk is not mounted.
+func (s *Store) MustExist() error {
+	if exists, err := s.repo.Exists(); exists || err != nil {
+		return err
+	}
+	return fmt.Errorf("%w: mount its disk, or name the store with --store", s.repo.MustExist())
+}
+
 // Close ends the leases of any files that are still open.
 func (s *Store) Close() error {
 	s.upstream.Close()
@@ -94,7 +103,7 @@ func (s *Store) Revision() (Revision, error) {
 // Upgrade raises the store to the latest format now, rather than with the first
 // write that needs it. It returns the formats before and after.
 func (s *Store) Upgrade() (from, to int, err error) {
-	if err := s.repo.MustExist(); err != nil {
+	if err := s.MustExist(); err != nil {
 		return 0, 0, err
 	}
 	release, err := s.repo.LockToWrite()

@@ -40,6 +40,9 @@ With a PREFIX it totals those names, and says what removing all of them would fr
 		"time":  func(m store.ModelUsage) int64 { return m.Time.Unix() },
 	})
 	command.RunE = a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
+		if err := s.MustExist(); err != nil {
+			return err
+		}
 		limitMemory()
 		census, err := s.Measure(ctx)
 		if err != nil {
@@ -55,7 +58,10 @@ With a PREFIX it totals those names, and says what removing all of them would fr
 			result.Folders = slices.DeleteFunc(result.Folders, func(f store.FolderUsage) bool { return !strings.HasPrefix(f.Path, args[0]) })
 		}
 		order.sort(result.Models)
-		return a.report(result, func() { printUsage(result) })
+		if err := a.report(result, func() { printUsage(result) }); err != nil || len(census.Damage) == 0 {
+			return err
+		}
+		return errReported
 	})
 	return a.withJSON(command)
 }

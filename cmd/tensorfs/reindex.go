@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 
 	"github.com/spf13/cobra"
 
@@ -19,12 +20,16 @@ func (a *app) reindex() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.report(result, func() {
+			err = a.report(result, func() {
 				for _, problem := range result.Problems {
 					warn(problem)
 				}
 				say("indexed %s and %s", count(int(result.Records), "record"), count(result.Packs, "pack"))
 			})
+			if err == nil && result.Incomplete {
+				return errors.New("the new index lacks a version or a change: restore what is missing from a backup and reindex, before the next gc")
+			}
+			return err
 		}),
 	})
 }

@@ -42,6 +42,9 @@ what is damaged there.`,
 			if at.isSet() {
 				return at.use(ctx, func(bucket *remote.Bucket) error { return a.verifyRemote(ctx, bucket, options) })
 			}
+			if err := s.MustExist(); err != nil {
+				return err
+			}
 			var finish func()
 			options.Progress, finish = progress("verifying")
 			result, err := s.Verify(ctx, options)

@@ -59,7 +59,12 @@ var commands = []command{
 		}
 		return &step{args: []string{"rm", "run/", "--keep-last", "1"}, after: w.now.without(names[:len(names)-1]...)}
 	}},
-	{"gc", 4, planGC},
+	{"gc", 4, func(w *world) *step {
+		if _, err := os.Stat(filepath.Join(w.store.Dir, "format")); err != nil {
+			return nil // it fails where there is no store yet
+		}
+		return planGC(w)
+	}},
 	{"verify --repair", 2, withModel(planRepair)},
 	{"upgrade", 1, planUpgrade},
 	{"reindex", 2, withModel(func(w *world, _ string, _ int) *step {

@@ -177,7 +177,9 @@ func TestStoreCopiedDuringAnAdd(t *testing.T) {
 	}
 	must(t, <-ended)
 	for _, copied := range copies {
-		copied.Run("reindex")
+		if result := copied.Try("reindex"); result.Code != 0 {
+			refused(t, result, "lacks a version")
+		}
 		copied.Run("verify")
 		m := copied.Mount()
 		if first.Check(t, m.Path("models/first")); listing(t, m.Path("models")) != "first" {
@@ -196,7 +198,7 @@ func TestCopiedRecordWithoutItsPacksIsSkipped(t *testing.T) {
 	add(s, "late", model(3))
 	copyStore(t, s, copied, "--exclude", "/packs")
 	result := copied.Try("reindex")
-	equal(t, "exit code", result.Code, 0)
+	equal(t, "exit code", result.Code, 1)
 	equal(t, "skipped", strings.Count(result.Stderr, "is incomplete and was skipped"), 2)
 	mentions(t, result.Stderr, "late")
 	copied.Run("verify")

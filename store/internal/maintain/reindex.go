@@ -2,6 +2,8 @@ package maintain
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/disk"
@@ -19,6 +21,8 @@ type Reindexed struct {
 	Packs   int    `json:"packs"`
 	// Problems say what was damaged or incomplete, and what became of it.
 	Problems []string `json:"problems"`
+	// Incomplete is set if a version has been skipped, or a record is lost for good.
+	Incomplete bool `json:"incomplete"`
 }
 
 // Reindex builds the index anew. If a record is lost for good, every tree without a name gets one.
@@ -37,7 +41,8 @@ func Reindex(r *repo.Repo) (Reindexed, error) {
 	}
 	defer release()
 	rebuilt, err := r.RebuildIndex()
-	result := Reindexed{rebuilt.Records, rebuilt.Packs, rebuilt.Problems}
+	skipped := slices.ContainsFunc(rebuilt.Problems, func(problem string) bool { return strings.Contains(problem, "was skipped") })
+	result := Reindexed{rebuilt.Records, rebuilt.Packs, rebuilt.Problems, skipped || len(rebuilt.Lost) > 0}
 	if err != nil {
 		return result, err
 	}

@@ -3,8 +3,10 @@ package maintain
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
+	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/catalog"
 	"tensorfs/store/internal/repo"
 )
@@ -82,5 +84,8 @@ func Related(ctx context.Context, r *repo.Repo, ref string) ([]Relation, error) 
 		m.only = &version
 	}
 	census, err := m.measure(ctx)
+	if err == nil && len(census.Damage) > 0 {
+		err = fmt.Errorf("the store is %w, so relations may be missing (%s): run `tensorfs verify`", blobs.ErrDamaged, census.Damage[0])
+	}
 	return census.Related(version.Name), err
 }
