@@ -36,7 +36,8 @@ type (
 
 // GC frees what no name, catalogue item or open file needs. It waits for
 // running adds. If it cannot find all that a version needs, it frees only what
-// cannot be that version's, and returns ErrDamaged beside its result.
+// cannot be that version's, and returns ErrDamaged beside its result. It fails
+// where there is no store.
 func (s *Store) GC(ctx context.Context, options GCOptions) (result Collected, err error) {
 	if err := s.MustExist(); err != nil {
 		return result, err

@@ -197,7 +197,7 @@ func TestRandomAddsRemovalsAndGCs(t *testing.T) {
 				l.add(w.Cast(casts[w.Name]))
 			case choice < 16 && len(l.held) > 0:
 				l.remove(l.names()[random.IntN(len(l.held))])
-			case choice < 19:
+			case choice < 19 && l.added > 0:
 				l.gc()
 			case l.added > 0:
 				Must(l.store.Reindex())
