@@ -16,21 +16,14 @@ import (
 type Remote interface {
 	// String names the place, and differs between places.
 	String() string
-	// List returns the size of each object whose name starts with prefix.
-	List(ctx context.Context, prefix string) (map[string]int64, error)
+	// Scan calls visit, one call at a time, for each object whose name starts with prefix.
+	Scan(ctx context.Context, prefix string, visit func(name string, size int64, modified time.Time)) error
 	// ReadAt fills p from an object.
 	ReadAt(ctx context.Context, name string, p []byte, offset int64) error
 	// Write makes an object appear whole and durably.
 	Write(ctx context.Context, name string, data []byte) error
-}
-
-// CollectableRemote is a Remote from which objects can be deleted, as they can
-// from those of package remote. GCRemote needs one, and only in one does Push merge tables.
-type CollectableRemote interface {
-	Remote
-	// Scan calls visit, one call at a time, for each object whose name starts with prefix.
-	Scan(ctx context.Context, prefix string, visit func(name string, size int64, modified time.Time)) error
 	// Delete removes an object durably. It is no error if there is none.
+	// A remote that never deletes returns fs.ErrPermission.
 	Delete(ctx context.Context, name string) error
 }
 
@@ -117,7 +110,7 @@ func (s *Store) RemoveRemoteItems(ctx context.Context, remote Remote, ref string
 // GCRemote frees what no name or catalogue item of a remote needs, beside any
 // number of pushes, pulls, mounts and other GCRemotes. One call withdraws a pack,
 // and one after the grace period deletes it.
-func GCRemote(ctx context.Context, remote CollectableRemote, options RemoteGCOptions) (RemoteCollected, error) {
+func GCRemote(ctx context.Context, remote Remote, options RemoteGCOptions) (RemoteCollected, error) {
 	return upkeep.GC(ctx, remote, options)
 }
 

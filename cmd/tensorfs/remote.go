@@ -31,7 +31,6 @@ func (f *remoteFlag) use(ctx context.Context, body func(*remote.Bucket) error) e
 	if err != nil {
 		return usageError{err}
 	}
-	defer bucket.Close()
 	return body(bucket)
 }
 

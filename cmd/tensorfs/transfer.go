@@ -33,7 +33,8 @@ and a transfer that is interrupted goes on where it was.`,
 		},
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
 			for _, name := range args[1:] {
-				if strings.HasPrefix(name, "@") && name != "@neuron" && name != "@workload" && name != "@folder" {
+				isKnown := name == "@neuron" || name == "@workload" || name == "@folder" || name == "@unnamed" && verb == "pull"
+				if strings.HasPrefix(name, "@") && !isKnown {
 					return usagef("%s is no catalogue: write @neuron, @workload or @folder", name)
 				}
 				if name == "@folder" && options.NoFolders {
@@ -44,7 +45,6 @@ and a transfer that is interrupted goes on where it was.`,
 			if err != nil {
 				return usageError{err}
 			}
-			defer bucket.Close()
 			limitMemory()
 			var finish func()
 			options.Names = args[1:]

@@ -48,7 +48,6 @@ func upgradeRemote(ctx context.Context, url string) (place string, result upgrad
 	if err != nil {
 		return "", result, usageError{err}
 	}
-	defer bucket.Close()
 	result.From, result.To, err = store.UpgradeRemote(ctx, bucket)
 	return bucket.String(), result, err
 }

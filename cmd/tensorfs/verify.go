@@ -75,7 +75,6 @@ func (a *app) repair(ctx context.Context, s *store.Store, url string, options st
 		if err != nil {
 			return usageError{err}
 		}
-		defer bucket.Close()
 		from = bucket
 	}
 	var finish func()

@@ -176,7 +176,6 @@ func (w *world) restore() histories {
 	}
 	bucket, err := remote.Open(w.t.Context(), "file://"+w.backup)
 	must(w.t, err)
-	defer bucket.Close()
 	s, err := store.Open(filepath.Join(w.scratch, "restored"))
 	must(w.t, err)
 	defer s.Close()

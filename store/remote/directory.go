@@ -17,9 +17,8 @@ type directory string
 
 // fileOf returns the path of an object.
 func (d directory) fileOf(name string) (string, error) {
-	// Earlier releases take NAME.attrs for a description of NAME, and then cannot read NAME.
-	if !fs.ValidPath(name) || name == "." || strings.HasSuffix(name, ".attrs") {
-		return "", fmt.Errorf("%q cannot name an object: use a plain relative path that does not end in .attrs", name)
+	if !fs.ValidPath(name) || name == "." {
+		return "", fmt.Errorf("%q cannot name an object: use a plain relative path", name)
 	}
 	return filepath.Join(string(d), name), nil
 }

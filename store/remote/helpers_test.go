@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"tensorfs/store"
 	. "tensorfs/store/internal/modeltest"
@@ -69,7 +70,7 @@ func inFakeTime(t *testing.T, test func(*testing.T)) {
 
 // place is a remote in a directory that counts its requests, and fails those that it is told to.
 type place struct {
-	store.Remote
+	*remote.Bucket
 	dir string
 	// before, if set, sees each request: "list", "read" or "write", and the object.
 	before        atomic.Pointer[func(verb, name string) error]
@@ -79,7 +80,7 @@ type place struct {
 
 func newPlace(t testing.TB) *place {
 	dir := filepath.Join(t.TempDir(), "remote")
-	return &place{Remote: must(remote.Open(t.Context(), "file://"+dir)), dir: dir}
+	return &place{Bucket: must(remote.Open(t.Context(), "file://"+dir)), dir: dir}
 }
 
 func (p *place) intercept(before func(verb, name string) error) { p.before.Store(&before) }
@@ -91,12 +92,12 @@ func (p *place) admit(verb, name string) error {
 	return nil
 }
 
-func (p *place) List(ctx context.Context, prefix string) (map[string]int64, error) {
+func (p *place) Scan(ctx context.Context, prefix string, visit func(string, int64, time.Time)) error {
 	if err := p.admit("list", prefix); err != nil {
-		return nil, err
+		return err
 	}
 	p.lists.Add(1)
-	return p.Remote.List(ctx, prefix)
+	return p.Bucket.Scan(ctx, prefix, visit)
 }
 
 func (p *place) ReadAt(ctx context.Context, name string, data []byte, offset int64) error {
@@ -105,7 +106,7 @@ func (p *place) ReadAt(ctx context.Context, name string, data []byte, offset int
 	}
 	p.reads.Add(1)
 	p.read.Add(int64(len(data)))
-	return p.Remote.ReadAt(ctx, name, data, offset)
+	return p.Bucket.ReadAt(ctx, name, data, offset)
 }
 
 func (p *place) Write(ctx context.Context, name string, data []byte) error {
@@ -113,7 +114,7 @@ func (p *place) Write(ctx context.Context, name string, data []byte) error {
 		return err
 	}
 	p.written.Add(int64(len(data)))
-	return p.Remote.Write(ctx, name, data)
+	return p.Bucket.Write(ctx, name, data)
 }
 
 func glob(elements ...string) []string { return must(filepath.Glob(filepath.Join(elements...))) }

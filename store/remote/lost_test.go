@@ -56,6 +56,11 @@ func TestALostRecordIsNoRemoval(t *testing.T) {
 					at.collect()
 					want(t, "trees that gc keeps", at.gc().Unnamed, 2)
 					want(t, "packs", fmt.Sprint(at.objects(shipment.Packs)), packs)
+					rescuer := newMachine(t)
+					rescuer.pull(at, "@unnamed")
+					name := "unnamed/" + a.current("m").Short()
+					rescuer.wantFiles(name, model(sharedTensor))
+					want(t, "tensors", must(rescuer.Resolve(name)).Tensors, 1)
 
 					a.push(at)
 					at.wantSound()

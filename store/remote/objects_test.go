@@ -105,7 +105,7 @@ func TestWhatADirectoryHolds(t *testing.T) {
 	want(t, "the remote's mode", modeOf(at.dir), 0o700)
 	want(t, "a directory's mode", modeOf(at.dir, "packs"), 0o700)
 	want(t, "a file's mode", modeOf(at.dir, "packs/a"), 0o644)
-	for _, name := range []string{"../outside", "/x", "", ".", "packs/a.attrs", "packs"} {
+	for _, name := range []string{"../outside", "/x", "", ".", "packs"} {
 		if at.Write(t.Context(), name, nil) == nil {
 			t.Errorf("wrote %q", name)
 		}

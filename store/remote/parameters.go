@@ -1,7 +1,6 @@
 package remote
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,7 +25,6 @@ type parameters struct {
 	region, profile            string
 	anonymous, fips, dualStack bool
 	uploadChecksums            aws.RequestChecksumCalculation
-	retryTokens                int64
 	role                       role
 }
 
@@ -59,9 +57,7 @@ func (p *parameters) set(name, value string) (err error) {
 	case "endpoint":
 		p.endpoint = value
 	case "use_path_style":
-		p.pathStyle = cmp.Or(value, p.pathStyle)
-	case "s3ForcePathStyle":
-		p.pathStyle = cmp.Or(p.pathStyle, value)
+		p.pathStyle = value
 	case "region":
 		p.region = value
 	case "profile":
@@ -87,18 +83,8 @@ func (p *parameters) set(name, value string) (err error) {
 		if p.role.duration, err = time.ParseDuration(value); err != nil {
 			return badValue(value, "a duration such as 1h")
 		}
-	case "rate_limiter_capacity":
-		if p.retryTokens, err = strconv.ParseInt(value, 10, 32); err != nil {
-			return badValue(value, "a whole number")
-		}
 	case "request_checksum_calculation":
 		p.uploadChecksums, err = parseWhen(value)
-	// The last three change nothing, but URLs that have them stay valid.
-	case "response_checksum_validation":
-		_, err = parseWhen(value)
-	case "hostname_immutable":
-		_, err = parseBool(value)
-	case "awssdk":
 	default:
 		return errors.New("it is unknown: the usual ones are endpoint, region, profile, anonymous and role")
 	}
@@ -154,19 +140,14 @@ func (p parameters) override(o *config.LoadOptions) error {
 		o.UseDualStackEndpoint = aws.DualStackEndpointStateEnabled
 	}
 	if p.role.arn == "" { // the role parameter's requests follow AWS_RETRY_MODE instead
-		o.Retryer = p.credentialRetryer
+		o.Retryer = credentialRetryer
 	}
 	return nil
 }
 
 // credentialRetryer repeats failed requests for credentials. Those for objects are the store's to repeat.
-func (p parameters) credentialRetryer() aws.Retryer {
-	return retry.NewStandard(func(o *retry.StandardOptions) {
-		o.RateLimiter = ratelimit.None
-		if p.retryTokens > 0 {
-			o.RateLimiter = ratelimit.NewTokenRateLimit(uint(p.retryTokens))
-		}
-	})
+func credentialRetryer() aws.Retryer {
+	return retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter = ratelimit.None })
 }
 
 func (r role) provider(client *sts.Client) aws.CredentialsProvider {

@@ -32,14 +32,9 @@ func TestParametersChooseTheAddress(t *testing.T) {
 		"dualstack=1":                     "https://bucket.s3.dualstack.us-east-1.amazonaws.com",
 		"fips=false&dualstack=F":          "https://bucket.s3.us-east-1.amazonaws.com",
 		"use_path_style=true":             "https://s3.us-east-1.amazonaws.com/bucket",
-		"s3ForcePathStyle=true":           "https://s3.us-east-1.amazonaws.com/bucket",
 		"use_path_style=1":                "https://bucket.s3.us-east-1.amazonaws.com",
 		other:                             "http://server.test/bucket",
 		other + "&use_path_style=false":   "http://bucket.server.test",
-		other + "&s3ForcePathStyle=false": "http://bucket.server.test",
-		other + "&use_path_style=true&s3ForcePathStyle=false": "http://server.test/bucket",
-		other + "&use_path_style=false&hostname_immutable=1":  "http://bucket.server.test",
-		other + "&awssdk=anything":                            "http://server.test/bucket",
 	} {
 		want(t, query, addressOf(t, query), address)
 	}
@@ -83,17 +78,14 @@ func TestRoleParameters(t *testing.T) {
 	}
 }
 
-func TestRateLimiterCapacityLimitsRequestsForCredentials(t *testing.T) {
-	for capacity, sessions := range map[string]int{"1": 1, "0": 2} {
-		s := newServer(t)
-		writeFileAt(t, "AWS_CONFIG_FILE", "[profile r]\nregion=eu-west-1\nsource_profile=r\nrole_arn="+roleARN+"\naws_access_key_id=k\naws_secret_access_key=s\n")
-		s.setRule(func(w http.ResponseWriter, _ *http.Request) bool {
-			return len(s.sessions) == 1 && refuse(w, http.StatusServiceUnavailable, "Unavailable")
-		})
-		err := s.open("profile=r&rate_limiter_capacity="+capacity).Write(t.Context(), "x", nil)
-		want(t, "whether the write worked", err == nil, sessions == 2)
-		want(t, "requests to STS", len(s.sessions), sessions)
-	}
+func TestAFailedRequestForCredentialsIsRepeated(t *testing.T) {
+	s := newServer(t)
+	writeFileAt(t, "AWS_CONFIG_FILE", "[profile r]\nregion=eu-west-1\nsource_profile=r\nrole_arn="+roleARN+"\naws_access_key_id=k\naws_secret_access_key=s\n")
+	s.setRule(func(w http.ResponseWriter, _ *http.Request) bool {
+		return len(s.sessions) == 1 && refuse(w, http.StatusServiceUnavailable, "Unavailable")
+	})
+	check(t, s.open("profile=r").Write(t.Context(), "x", nil))
+	want(t, "requests to STS", len(s.sessions), 2)
 }
 
 func TestChecksumParameters(t *testing.T) {
@@ -105,7 +97,7 @@ func TestChecksumParameters(t *testing.T) {
 	} {
 		want(t, query, s.upload(s.open(query)).Header.Get("X-Amz-Checksum-Crc32"), checksum)
 	}
-	check(t, s.open("response_checksum_validation=when_supported").ReadAt(t.Context(), "x", make([]byte, 4), 0))
+	check(t, s.open("").ReadAt(t.Context(), "x", make([]byte, 4), 0))
 	want(t, "the checksum that a read asks for", s.last.Header.Get("X-Amz-Checksum-Mode"), "")
 	t.Setenv("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")
 	want(t, "with the variable", s.upload(s.open("")).Header.Get("X-Amz-Checksum-Crc32"), "")
@@ -122,10 +114,7 @@ func TestBadURLsAreRefused(t *testing.T) {
 		"?anonymous":                        "true or false",
 		"?fips=yes":                         "true or false",
 		"?dualstack=yes":                    "true or false",
-		"?hostname_immutable=yes":           "true or false",
-		"?rate_limiter_capacity=many":       "whole number",
 		"?request_checksum_calculation=no":  "when_required",
-		"?response_checksum_validation=no":  "when_required",
 		"?role=admin":                       "an ARN",
 		"?role=arn:x&role_duration=60":      "a duration",
 		"?role=arn:x":                       "needs a region",

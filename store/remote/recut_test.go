@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"tensorfs/store"
+	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/mirror"
 	. "tensorfs/store/internal/modeltest"
 	"tensorfs/store/internal/object"
@@ -20,9 +21,9 @@ func (b bucket) recut(name string) string {
 	layout := must(object.DecodeLayout(must(m.Load(ctx, nil, object.LayoutKey(version.Layout)))))
 	layout.Files[0].Format = "other"
 	key := object.KeyOf(object.KindLayout, layout.Encode())
-	header, encoded, err := mirror.Recode(nil, key, layout.Encode(), object.ID{}, nil)
+	header, encoded, err := blobs.EncodeAlone(key, layout.Encode())
 	check(b.t, err)
-	uploader := m.NewUploader(ctx, 0)
+	uploader := m.NewUploader(ctx, 0, nil)
 	uploader.Add(header, encoded)
 	uploader.Flush()
 	check(b.t, uploader.Wait())

@@ -13,13 +13,13 @@ import (
 	"tensorfs/store"
 )
 
-// Bucket is a store.CollectableRemote.
+// Bucket is a store.Remote.
 type Bucket struct {
 	backend backend
 	url     string
 }
 
-var _ store.CollectableRemote = (*Bucket)(nil)
+var _ store.Remote = (*Bucket)(nil)
 
 // backend is one kind of storage.
 type backend interface {
@@ -59,10 +59,7 @@ func Open(ctx context.Context, location string) (*Bucket, error) {
 // String implements store.Remote.
 func (b *Bucket) String() string { return b.url }
 
-// Close ends the use of the bucket. Its idle connections time out by themselves.
-func (b *Bucket) Close() error { return nil }
-
-// List implements store.Remote.
+// List returns the size of each object whose name starts with prefix.
 func (b *Bucket) List(ctx context.Context, prefix string) (map[string]int64, error) {
 	sizes := map[string]int64{}
 	err := b.Scan(ctx, prefix, func(name string, size int64, _ time.Time) { sizes[name] = size })

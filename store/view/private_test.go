@@ -117,7 +117,6 @@ func TestExportKeepsPrivateWhatItKnowsNothingOf(t *testing.T) {
 	tree, other := NewFS(t), NewFS(t)
 	version := Add(t, tree, "m", publicModel(t))
 	bucket := must(remote.Open(t.Context(), "file://"+t.TempDir()))
-	defer bucket.Close()
 	must(tree.Store().Push(t.Context(), bucket, store.TransferOptions{}))
 	must(other.Store().Pull(t.Context(), bucket, store.TransferOptions{}))
 	wantOpen(t, other, "m", "", "")

@@ -68,7 +68,6 @@ func TestChangedFollowsRemovalsAndPulls(t *testing.T) {
 	}
 	must(Import(t.Context(), there, save(t, "kept", dense)))
 	before, bucket := must(List(here)).Changed(), must(remote.Open(t.Context(), "file://"+t.TempDir()))
-	defer bucket.Close()
 	must(there.Push(t.Context(), bucket, store.TransferOptions{}))
 	must(here.Pull(t.Context(), bucket, store.TransferOptions{}))
 	equal(t, must(List(here)).Changed().After(before), true)

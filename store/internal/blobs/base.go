@@ -31,11 +31,6 @@ func BasesOf(d pack.Delta) []object.Key {
 	return []object.Key{object.ChunkKey(d.Base), object.ChunkKey(d.Second)}
 }
 
-// BaseOf is BasesOf for a copy that is no cast.
-func BaseOf(location pack.Location) (base object.Key, isDelta bool) {
-	return object.ChunkKey(location.Base), location.IsDelta()
-}
-
 // DeltaFrom returns how chunk i of a tensor is predicted from the chunks of
 // another. It is zero if the other is too short, and has no depth yet.
 func DeltaFrom(other object.Span, cast codec.Cast, i int) pack.Delta {
@@ -77,9 +72,6 @@ func (locate Locator) Below(depth uint8) Locator {
 		return at, err
 	}
 }
-
-// Bases finds only the copies that stand alone, on which any delta may lean.
-func (locate Locator) Bases() Locator { return locate.Below(1) }
 
 // Chain returns the copies that it takes to decode key: its own last, and each base before its delta.
 func (locate Locator) Chain(key object.Key) (chain []pack.Entry, err error) {

@@ -12,8 +12,8 @@ import (
 // BaseLoader appends the base of a delta to dst.
 type BaseLoader func(dst []byte, key object.Key) ([]byte, error)
 
-// predict appends to dst what d predicts for a chunk of the given size, or returns nil if its bases do not fit that.
-func predict(dst []byte, d pack.Delta, size int, loadBase BaseLoader) (_ []byte, err error) {
+// Predict appends to dst what d predicts for a chunk of the given size, or returns nil if its bases do not fit that.
+func Predict(dst []byte, d pack.Delta, size int, loadBase BaseLoader) (_ []byte, err error) {
 	if d.Cast == codec.NoCast {
 		if dst, err = loadBase(dst, object.ChunkKey(d.Base)); err != nil || len(dst) != size {
 			return nil, err
@@ -47,7 +47,7 @@ func decode(dst []byte, key object.Key, at Place, encoded []byte, loadBase BaseL
 		}
 		space := buffer.Borrow(0)
 		defer buffer.Return(space)
-		if prediction, err = predict(*space, at.Delta, table.Size, loadBase); err != nil {
+		if prediction, err = Predict(*space, at.Delta, table.Size, loadBase); err != nil {
 			return nil, err
 		}
 	}

@@ -56,7 +56,7 @@ func (r Reader) EncodeAgainst(dst []byte, c Chunk, d pack.Delta) (pack.Header, [
 // Predict appends to dst what d predicts for a chunk of the given size, from bases
 // that it checks in full. It returns no bytes if they do not fit that size.
 func (r Reader) Predict(dst []byte, d pack.Delta, size int) ([]byte, error) {
-	return predict(dst, d, size, r.LoadChecked)
+	return Predict(dst, d, size, r.LoadChecked)
 }
 
 // PredictStart is Predict for only the first len(dst) bytes, which are whole frames or the whole chunk.

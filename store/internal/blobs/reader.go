@@ -51,12 +51,6 @@ func (r Reader) orCorrected(read func(Reader) error) error {
 	return read(r)
 }
 
-// Bases reads only the copies that can be a base.
-func (r Reader) Bases() Reader {
-	r.Locate = r.Locate.Bases()
-	return r
-}
-
 // Preferring reads entry from its own location, whatever copy r would choose.
 func (r Reader) Preferring(entry pack.Entry) Reader {
 	r.Locate = r.Locate.Preferring(entry)

@@ -99,7 +99,6 @@ func TestRefsOutliveCachesThatLackThem(t *testing.T) {
 
 func TestAPulledCommitThatMainHasLeftStaysBehind(t *testing.T) {
 	here, there, bucket := OpenStore(t), OpenStore(t), Must(remote.Open(t.Context(), "file://"+t.TempDir()))
-	defer bucket.Close()
 	cache := func(digit, ref string) string {
 		commit := strings.Repeat(digit, 40)
 		return Files{"models--m/snapshots/" + commit + "/f": []byte(digit), "models--m/refs/" + ref: []byte(commit)}.Write(t)

@@ -103,7 +103,6 @@ func TestACacheMadeByHand(t *testing.T) {
 	layOut(t, Files{repository + "snapshots/main/old": nil, "disk/f": []byte("far"), repository + "refs/v1": []byte("\ufefflocal\r\n")},
 		map[string]string{repository + "snapshots/local/sub": "../../../../disk", repository + "refs/stable": "v1"})
 	s, other, bucket := OpenStore(t), OpenStore(t), Must(remote.Open(t.Context(), "file://"+t.TempDir()))
-	defer bucket.Close()
 	importCache(t, s)
 	// Such a directory is no commit, so what leaves it must leave the store's version too.
 	Check(t, os.Rename(repository+"snapshots/main/old", repository+"snapshots/main/new"))

@@ -22,15 +22,9 @@ import (
 // Remote is a place for immutable objects. Package store documents it.
 type Remote interface {
 	String() string
-	List(ctx context.Context, prefix string) (map[string]int64, error)
+	Scan(ctx context.Context, prefix string, visit func(name string, size int64, modified time.Time)) error
 	ReadAt(ctx context.Context, name string, p []byte, offset int64) error
 	Write(ctx context.Context, name string, data []byte) error
-}
-
-// Collectable is a Remote from which objects can be deleted. Package store documents it.
-type Collectable interface {
-	Remote
-	Scan(ctx context.Context, prefix string, visit func(name string, size int64, modified time.Time)) error
 	Delete(ctx context.Context, name string) error
 }
 
@@ -76,23 +70,31 @@ func (c Client) NoRemote() error {
 func (c Client) list(ctx context.Context, prefix string) (map[string]int64, error) {
 	listed, err := c.ListAll(ctx, prefix)
 	sizes := make(map[string]int64, len(listed))
-	for name, size := range listed {
+	for name, stored := range listed {
 		if shipment.IsTable(name) || shipment.IsRecord(name) || shipment.IsBundle(name) {
-			sizes[name] = size
+			sizes[name] = stored.Size
 		}
 	}
 	return sizes, err
 }
 
-// ListAll returns the size of each object whose name starts with prefix.
-func (c Client) ListAll(ctx context.Context, prefix string) (sizes map[string]int64, err error) {
+// Stored is an object in a listing.
+type Stored struct {
+	Size     int64
+	Modified time.Time
+}
+
+// ListAll returns each object whose name starts with prefix.
+func (c Client) ListAll(ctx context.Context, prefix string) (map[string]Stored, error) {
+	listed := map[string]Stored{}
+	note := func(name string, size int64, modified time.Time) { listed[name] = Stored{size, modified} }
 	if err := retry(ctx, ShortRetry, func() error {
-		sizes, err = c.Remote.List(ctx, prefix)
-		return err
+		clear(listed)
+		return c.Remote.Scan(ctx, prefix, note)
 	}); err != nil {
 		return nil, c.Failure(err)
 	}
-	return sizes, nil
+	return listed, nil
 }
 
 func (c Client) get(ctx context.Context, name string, size int64) ([]byte, error) {
@@ -156,29 +158,12 @@ func (m *Mirror) Publish(ctx context.Context, record *shipment.Record) (name str
 	return name, int64(len(data)), m.write(ctx, name, data)
 }
 
-// Stored is an object in a listing.
-type Stored struct {
-	Size     int64
-	Modified time.Time
-}
-
-// ListStored is ListAll with times. The remote must be Collectable.
-func (c Client) ListStored(ctx context.Context, prefix string) (map[string]Stored, error) {
-	listed := map[string]Stored{}
-	note := func(name string, size int64, modified time.Time) { listed[name] = Stored{size, modified} }
-	if err := retry(ctx, ShortRetry, func() error { return c.Remote.(Collectable).Scan(ctx, prefix, note) }); err != nil {
-		return nil, c.Failure(err)
-	}
-	return listed, nil
-}
-
 // CanDelete asks the remote, once, to delete an object that never exists.
 func (c Client) CanDelete(ctx context.Context) bool {
-	remote, isCollectable := c.Remote.(Collectable)
-	return isCollectable && remote.Delete(ctx, shipment.Bundles+"none") == nil
+	return c.Remote.Delete(ctx, shipment.Bundles+"none") == nil
 }
 
-// Delete deletes objects in any order. The remote must be Collectable.
+// Delete deletes objects in any order.
 func (m *Mirror) Delete(ctx context.Context, names []string) error {
 	if len(names) == 0 {
 		return nil
@@ -193,7 +178,7 @@ func (m *Mirror) Delete(ctx context.Context, names []string) error {
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			if err := retry(ctx, LongRetry, func() error { return m.Remote.(Collectable).Delete(ctx, name) }); err != nil {
+			if err := retry(ctx, LongRetry, func() error { return m.Remote.Delete(ctx, name) }); err != nil {
 				return m.Failure(fmt.Errorf("%s: %w", name, err))
 			}
 			return nil

@@ -11,9 +11,12 @@ import (
 )
 
 // A remote may have several copies of an object: after pushes that raced, a
-// repair or a gc. In every format, a delta there leans on a self-contained copy of its base.
+// repair or a gc. As in a store, a delta leans on any shallower copy of its bases.
 
-var errNoBase = errors.New("its self-contained form is missing")
+// AnyDepth is above the depth of every copy that can be decoded.
+const AnyDepth = blobs.MaxDepth + 1
+
+var errNoBase = errors.New("the form of it that a delta needs is missing")
 
 // A rank orders copies, the best first. Shunned packs follow withdrawn, the latest to fail last.
 type rank int64
@@ -26,9 +29,10 @@ const (
 
 // Choice is the best way to decode an object.
 type Choice struct {
-	// Base is zero unless Own is a delta.
-	Own, Base pack.Location
-	rank      rank
+	Own pack.Location
+	// Packs has those of Own and of its bases.
+	Packs []pack.Name
+	rank  rank
 }
 
 // IsOffered reports whether a push may count on the object.
@@ -44,56 +48,44 @@ func (m *Mirror) rankOf(held tables.RemoteCopy) rank {
 	return inUse
 }
 
-// Choose returns the zero Choice if the remote lacks key.
-func (m *Mirror) Choose(key object.Key) (best Choice, err error) {
+// Choose returns the zero Choice if the remote lacks key. Of copies that are as sound, it takes the shallowest.
+func (m *Mirror) Choose(key object.Key) (Choice, error) { return m.chooseBelow(key, AnyDepth) }
+
+func (m *Mirror) chooseBelow(key object.Key, depth uint8) (best Choice, err error) {
 	copies, err := m.Tables.RemoteCopies(key)
 	if err != nil {
 		return best, err
 	}
 	for _, held := range copies {
-		choice := Choice{Own: held.Location, rank: m.rankOf(held)}
-		if held.IsDelta() {
-			base, err := m.ChooseBase(object.ChunkKey(held.Base))
+		if held.Depth >= min(depth, AnyDepth) {
+			continue
+		}
+		choice := Choice{held.Location, []pack.Name{held.Pack}, m.rankOf(held)}
+		for _, baseKey := range blobs.BasesOf(held.Delta) {
+			base, err := m.chooseBelow(baseKey, held.Depth)
 			if err != nil {
 				return best, err
 			}
-			choice.Base, choice.rank = base.Own, max(choice.rank, base.rank)
+			choice.Packs, choice.rank = append(choice.Packs, base.Packs...), max(choice.rank, base.rank)
 			if base.Own.IsZero() {
 				choice.rank = baseless // a store may still have the base
 			}
 		}
-		if best.Own.IsZero() || choice.rank < best.rank || choice.rank == best.rank && !held.IsDelta() && best.Own.IsDelta() {
+		if best.Own.IsZero() || choice.rank < best.rank || choice.rank == best.rank && held.Depth < best.Own.Depth {
 			best = choice
 		}
 	}
 	return best, nil
 }
 
-// ChooseBase is Choose among the self-contained copies.
-func (m *Mirror) ChooseBase(key object.Key) (best Choice, err error) {
-	copies, err := m.Tables.RemoteCopies(key)
-	for _, held := range copies {
-		if rank := m.rankOf(held); !held.IsDelta() && (best.Own.IsZero() || rank < best.rank) {
-			best = Choice{Own: held.Location, rank: rank}
-		}
+// Locate returns the best copy that is shallower than depth, which is AnyDepth or that of a delta on key.
+func (m *Mirror) Locate(key object.Key, depth uint8) (blobs.Place, error) {
+	best, err := m.chooseBelow(key, depth)
+	switch {
+	case err != nil || !best.Own.IsZero():
+		return blobs.PlaceOf(best.Own), err
+	case depth == AnyDepth:
+		return blobs.Place{}, blobs.Damaged(key, blobs.ErrAbsent)
 	}
-	return best, err
-}
-
-// Locate is a blobs.Locator of the best copies.
-func (m *Mirror) Locate(key object.Key) (blobs.Place, error) {
-	best, err := m.Choose(key)
-	if err == nil && best.Own.IsZero() {
-		err = blobs.Damaged(key, blobs.ErrAbsent)
-	}
-	return blobs.PlaceOf(best.Own), err
-}
-
-// LocateBase is a blobs.Locator of the best self-contained copies.
-func (m *Mirror) LocateBase(key object.Key) (blobs.Place, error) {
-	best, err := m.ChooseBase(key)
-	if err == nil && best.Own.IsZero() {
-		err = blobs.Damaged(key, errNoBase)
-	}
-	return blobs.PlaceOf(best.Own), err
+	return blobs.Place{}, blobs.Damaged(key, errNoBase)
 }

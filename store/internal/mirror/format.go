@@ -10,12 +10,12 @@ import (
 
 // ReadFormat returns a remote's format, or 0 if nothing has been pushed there.
 func (c Client) ReadFormat(ctx context.Context) (int, error) {
-	sizes, err := c.ListAll(ctx, shipment.FormatFile)
-	size, found := sizes[shipment.FormatFile]
+	listed, err := c.ListAll(ctx, shipment.FormatFile)
+	stored, found := listed[shipment.FormatFile]
 	if !found {
 		return 0, err
 	}
-	text, err := c.get(ctx, shipment.FormatFile, min(size, 100))
+	text, err := c.get(ctx, shipment.FormatFile, min(stored.Size, 100))
 	if err != nil {
 		return 0, err
 	}

@@ -42,7 +42,7 @@ type merger struct {
 	hasDeletedRecords bool
 }
 
-// Merge moves what s has found loose into bundles, and drops the given tables. The remote must be Collectable.
+// Merge moves what s has found loose into bundles, and drops the given tables.
 func (m *Mirror) Merge(ctx context.Context, s *Survey, dropped []string) error {
 	g := &merger{Mirror: m, survey: s, done: map[string]bool{}}
 	for _, name := range dropped {

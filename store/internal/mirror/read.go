@@ -60,12 +60,12 @@ func (m *Mirror) AroundDamage(ctx context.Context, read func() error) error {
 
 // Load appends an object to dst from any sound copy, checked against its ID.
 func (m *Mirror) Load(ctx context.Context, dst []byte, key object.Key) ([]byte, error) {
-	return m.load(ctx, dst, key, m.Locate)
+	return m.load(ctx, dst, key, AnyDepth)
 }
 
-func (m *Mirror) load(ctx context.Context, dst []byte, key object.Key, locate blobs.Locator) (raw []byte, err error) {
+func (m *Mirror) load(ctx context.Context, dst []byte, key object.Key, depth uint8) (raw []byte, err error) {
 	err = m.AroundDamage(ctx, func() error {
-		at, err := locate(key)
+		at, err := m.Locate(key, depth)
 		if err != nil {
 			return err
 		}
@@ -80,9 +80,9 @@ func (m *Mirror) load(ctx context.Context, dst []byte, key object.Key, locate bl
 	return raw, err
 }
 
-// Decode appends to dst the bytes of an entry, checked against its ID. It fetches the base of a delta.
+// Decode appends to dst the bytes of an entry, checked against its ID. It fetches the bases of a delta.
 func (m *Mirror) Decode(ctx context.Context, dst []byte, entry pack.Entry, encoded []byte) ([]byte, error) {
-	loadBase := func(dst []byte, key object.Key) ([]byte, error) { return m.load(ctx, dst, key, m.LocateBase) }
+	loadBase := func(dst []byte, key object.Key) ([]byte, error) { return m.load(ctx, dst, key, entry.Depth) }
 	raw, err := blobs.Decode(dst, entry.Key, blobs.PlaceOf(entry.Location), encoded, loadBase)
 	return raw, Blame(entry.Location, err)
 }

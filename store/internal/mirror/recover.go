@@ -17,18 +17,18 @@ import (
 // Without it, what a lost table or bundle has listed would pass for the litter of a killed push.
 // s is what a sync has just found. mayFail passes over a refused write, unless the pack shows that a tree is there.
 func (m *Mirror) RestoreTables(ctx context.Context, s *Survey, mayFail bool) (restored int, err error) {
-	sizes, err := m.ListAll(ctx, shipment.Packs)
+	listed, err := m.ListAll(ctx, shipment.Packs)
 	if err != nil {
 		return 0, err
 	}
 	bundled := s.bundled()
-	for path, size := range sizes {
+	for path, stored := range listed {
 		name, isPack := shipment.PackAt(path)
 		table := shipment.TableOf(name)
 		if _, isLoose := s.loose[table]; !isPack || isLoose || bundled[table] {
 			continue
 		}
-		data, err := m.get(ctx, path, size)
+		data, err := m.get(ctx, path, stored.Size)
 		if errors.Is(err, fs.ErrNotExist) { // a gc has deleted it
 			continue
 		} else if err != nil {

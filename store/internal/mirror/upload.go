@@ -2,12 +2,16 @@ package mirror
 
 import (
 	"context"
+	"runtime"
 	"slices"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/progress"
+	"tensorfs/store/internal/rebase"
 	"tensorfs/store/internal/shipment"
 	"tensorfs/store/internal/tables"
 )
@@ -30,6 +34,9 @@ type Uploader struct {
 	spare      chan []byte
 	bufferSize int
 
+	// adding guards the rest, and Sent and Packs.
+	adding    sync.Mutex
+	advance   func(int64)
 	building  *pack.Builder
 	objects   int
 	hasLayout bool
@@ -38,8 +45,9 @@ type Uploader struct {
 }
 
 // NewUploader expects about the given number of bytes. It must be waited for.
-func (m *Mirror) NewUploader(ctx context.Context, expected int64) *Uploader {
+func (m *Mirror) NewUploader(ctx context.Context, expected int64, report progress.Func) *Uploader {
 	u := &Uploader{mirror: m, spare: make(chan []byte, parallelUploads+1), listed: make(chan struct{})}
+	u.advance = progress.Counter(report, expected)
 	u.bufferSize = int(min(expected+1<<16, remotePackSize+2*object.ChunkSize))
 	u.uploads, u.ctx = errgroup.WithContext(ctx)
 	close(u.listed)
@@ -55,8 +63,10 @@ func (u *Uploader) Context() context.Context { return u.ctx }
 // Wait returns the first error, once all that has been flushed is written.
 func (u *Uploader) Wait() error { return u.uploads.Wait() }
 
-// Add appends an object to the current pack. Calls must not overlap.
+// Add appends an object to the current pack.
 func (u *Uploader) Add(header pack.Header, encoded []byte) {
+	u.adding.Lock()
+	defer u.adding.Unlock()
 	if u.building == nil {
 		u.building = pack.NewBuilder(slices.Grow((<-u.spare)[:0], u.bufferSize))
 		u.objects, u.hasLayout = 0, false
@@ -69,7 +79,37 @@ func (u *Uploader) Add(header pack.Header, encoded []byte) {
 	}
 }
 
-// Flush starts an upload. Tables appear in order, so no delta is found before its base.
+// Advance reports that so many of the expected bytes are dealt with.
+func (u *Uploader) Advance(size int64) {
+	u.adding.Lock()
+	defer u.adding.Unlock()
+	u.advance(size)
+}
+
+// AddDetached adds the orphans of clusters, encoded anew. Calls of lost overlap.
+func (u *Uploader) AddDetached(clusters []rebase.Cluster, source rebase.Source, lost func(object.Key, error) error) error {
+	put := func(header pack.Header, encoded []byte) error {
+		u.Add(header, encoded)
+		return u.ctx.Err()
+	}
+	workers, ctx := errgroup.WithContext(u.ctx)
+	workers.SetLimit(min(runtime.GOMAXPROCS(0), parallelRequests))
+	for _, cluster := range clusters {
+		workers.Go(func() error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			err := cluster.Detach(source, put, lost)
+			for _, orphan := range cluster.Orphans {
+				u.Advance(orphan.Location.Length)
+			}
+			return err
+		})
+	}
+	return workers.Wait()
+}
+
+// Flush starts an upload, and must not overlap with Add. Tables appear in order.
 // A pack with a layout waits for all before it, so a push that is killed seldom leaves a tree.
 func (u *Uploader) Flush() {
 	built := u.building

@@ -40,7 +40,7 @@ func ParseTable(name Name, table []byte) (entries []Entry, size int64, ok bool) 
 
 func isPlausible(entry Entry) bool {
 	if entry.Key.Kind == object.KindChunk {
-		return entry.Location.Length <= 2*object.ChunkSize && entry.IsFormat1()
+		return entry.Location.Length <= 2*object.ChunkSize
 	}
 	return entry.Key.Kind > object.KindChunk && entry.Key.Kind <= object.KindLayout && !entry.Location.IsDelta()
 }

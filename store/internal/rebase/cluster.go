@@ -1,4 +1,5 @@
-// Package rebase encodes anew the chunks that hang on bases which no file needs any more.
+// Package rebase encodes anew the chunks that hang on bases which no file needs any more,
+// or which a remote does not get.
 //
 // A new copy is never deeper than the one that it replaces, so whatever leans on
 // that goes on working, and the work may stop after any chunk.
@@ -31,6 +32,8 @@ type Cluster struct {
 	Orphans []pack.Entry
 	// twins maps a dead cast of a live chunk to a live one that is the same cast of that.
 	twins map[object.ID]object.ID
+	// heirs maps a dead base to a live chunk of its type that has taken its place before.
+	heirs map[object.ID]object.ID
 }
 
 // Clusters yields those of a finished walk, in about the order in which they lie in packs.

@@ -3,6 +3,7 @@ package rebase
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"math"
 	"slices"
 
@@ -26,14 +27,64 @@ type Put func(header pack.Header, encoded []byte) error
 // Reencode gives put a new copy of each orphan, none of which needs a dead base.
 // If it fails with ErrLarger it has given none.
 func (c Cluster) Reencode(reader blobs.Reader, put Put) error {
-	e := &encoder{Cluster: c, reader: reader, put: put, depths: map[object.ID]uint8{}, heirs: map[object.ID]object.ID{}}
+	depthOf := func(key object.Key) (uint8, error) {
+		at, err := reader.Locate(key)
+		return at.Depth, err
+	}
+	e := &encoder{Cluster: c, source: Source{reader.LoadInto, reader.LoadChecked, depthOf}, put: put}
+	return e.run()
+}
+
+// Source gives the chunks of a cluster and its live bases.
+type Source struct {
+	Load, LoadBase blobs.BaseLoader
+	// DepthOf is at least the depth that a live base has where the new copies go.
+	DepthOf func(object.Key) (uint8, error)
+}
+
+// Detach is Reencode whatever that costs, for bases that must not stay. If it meets damage, the
+// orphans that are left stand alone, and lost is told of those that cannot be read.
+func (c Cluster) Detach(source Source, put Put, lost func(object.Key, error) error) error {
+	e := &encoder{Cluster: c, source: source, put: put, decided: true}
+	if err := e.run(); !errors.Is(err, blobs.ErrDamaged) {
+		return err
+	}
+	for _, orphan := range c.Orphans {
+		if _, isPlaced := e.depths[orphan.Key.ID]; isPlaced {
+			continue
+		}
+		header, encoded, err := Alone(source.Load, orphan.Key)
+		if err == nil {
+			err = put(header, encoded)
+		} else if errors.Is(err, blobs.ErrDamaged) {
+			err = lost(orphan.Key, err)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Alone encodes an object without a base.
+func Alone(load blobs.BaseLoader, key object.Key) (pack.Header, []byte, error) {
+	raw, err := load(nil, key)
+	if err != nil {
+		return pack.Header{}, nil, err
+	}
+	return blobs.EncodeAlone(key, raw)
+}
+
+func (e *encoder) run() error {
+	e.depths, e.heirs = map[object.ID]uint8{}, map[object.ID]object.ID{}
+	maps.Copy(e.heirs, e.Cluster.heirs)
 	defer e.dropPlaced(0)
 	// Among equals the shallowest has the least choice.
-	orphans := slices.Clone(c.Orphans)
+	orphans := slices.Clone(e.Orphans)
 	slices.SortStableFunc(orphans, func(a, b pack.Entry) int { return cmp.Compare(a.Depth, b.Depth) })
 	var groups [3][]pack.Entry
 	for _, entry := range orphans {
-		groups[c.turnOf(entry)] = append(groups[c.turnOf(entry)], entry)
+		groups[e.turnOf(entry)] = append(groups[e.turnOf(entry)], entry)
 	}
 	for _, group := range groups {
 		for entries := range slices.Chunk(group, window) {
@@ -47,7 +98,7 @@ func (c Cluster) Reencode(reader blobs.Reader, put Put) error {
 
 type encoder struct {
 	Cluster
-	reader blobs.Reader
+	source Source
 	put    Put
 
 	// placed has the latest orphans that are encoded, and depths the new depth of them all.
@@ -129,7 +180,7 @@ func (e *encoder) dropPlaced(keep int) {
 
 func (e *encoder) read(entry pack.Entry) (*member, error) {
 	m := &member{old: entry, space: buffer.Borrow(0), cost: math.MaxInt}
-	raw, err := e.reader.LoadInto(*m.space, entry.Key)
+	raw, err := e.source.Load(*m.space, entry.Key)
 	if err != nil {
 		return nil, err
 	}
@@ -149,7 +200,7 @@ func (e *encoder) read(entry pack.Entry) (*member, error) {
 			continue
 		}
 		tried = append(tried, d)
-		prediction, err := e.reader.Predict(*space, d, len(raw))
+		prediction, err := blobs.Predict(*space, d, len(raw), e.source.LoadBase)
 		if err != nil {
 			return nil, err
 		}
@@ -170,11 +221,10 @@ func (e *encoder) withLiveBases(d pack.Delta) (pack.Delta, error) {
 		}
 		depth, isNew := e.depths[*base]
 		if !isNew {
-			at, err := e.reader.Locate(object.ChunkKey(*base))
-			if err != nil {
+			var err error
+			if depth, err = e.source.DepthOf(object.ChunkKey(*base)); err != nil {
 				return pack.Delta{}, err
 			}
-			depth = at.Depth
 		}
 		d.Depth = max(d.Depth, depth+1)
 	}
@@ -230,7 +280,7 @@ func (e *encoder) encode(m *member) (pack.Header, []byte, error) {
 	}
 	space := buffer.Borrow(0)
 	defer buffer.Return(space)
-	prediction, err := e.reader.Predict(*space, m.best, len(m.Raw))
+	prediction, err := blobs.Predict(*space, m.best, len(m.Raw), e.source.LoadBase)
 	if err != nil {
 		return pack.Header{}, nil, err
 	}

@@ -23,7 +23,7 @@ const (
 // Gate stands between a client and a bucket. It decides if and when a request is done, and what the client hears.
 type Gate func(verb, name string, do func() error) error
 
-// Bucket is a store.CollectableRemote. As in S3, each page of a listing is a request of its own.
+// Bucket is a store.Remote. As in S3, each page of a listing is a request of its own.
 type Bucket struct {
 	*contents
 	gate Gate
@@ -90,14 +90,14 @@ func (b Bucket) request(ctx context.Context, verb, name string, serve func() err
 
 func (Bucket) String() string { return "the bucket" }
 
-// List implements store.Remote.
+// List returns the size of each object whose name starts with prefix.
 func (b Bucket) List(ctx context.Context, prefix string) (map[string]int64, error) {
 	sizes := map[string]int64{}
 	err := b.Scan(ctx, prefix, func(name string, size int64, _ time.Time) { sizes[name] = size })
 	return sizes, err
 }
 
-// Scan implements store.CollectableRemote.
+// Scan implements store.Remote.
 func (b Bucket) Scan(ctx context.Context, prefix string, visit func(name string, size int64, modified time.Time)) error {
 	for after := ""; ; {
 		page, isLast, err := b.page(ctx, prefix, after)
@@ -165,7 +165,7 @@ func (b Bucket) Write(ctx context.Context, name string, data []byte) error {
 	})
 }
 
-// Delete implements store.CollectableRemote.
+// Delete implements store.Remote.
 func (b Bucket) Delete(ctx context.Context, name string) error {
 	return b.request(ctx, Delete, name, func() error {
 		delete(b.objects, name)

@@ -8,147 +8,159 @@ import (
 	"tensorfs/store/internal/codec"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/rebase"
 	"tensorfs/store/internal/tables"
 )
 
 // maxRelatives is how many of a base's deltas are looked for at the remote.
 const maxRelatives = 16
 
-// parcel is an object to be sent.
+// parcel is an object that travels as it is stored.
 type parcel struct {
 	key object.Key
-	// base is what it should lean on at the remote, if anything.
-	base object.ID
-	// asStored is set if the store's own copy does just that.
-	asStored   bool
-	storedSize int64
-}
-
-// family is the chunks of one size and type whose chains in the store end at one chunk, or at one cast of it.
-type family struct {
-	origin pack.Delta
-	size   int64
-}
-
-// familyOf also returns the first chunk of the chain that has the type of the last.
-func familyOf(chain []pack.Entry, size int64) (_ family, root object.Key) {
-	i := len(chain) - 1
-	for chain[i].IsDelta() && chain[i].Cast == codec.NoCast {
-		i--
-	}
-	if first := chain[i]; first.IsDelta() {
-		return family{first.Delta, size}, first.Key
-	}
-	return family{pack.Delta{Base: chain[i].Key.ID}, size}, chain[i].Key
+	// delta has the depth that the object will have at the remote.
+	delta pack.Delta
+	size  int64
 }
 
 // cargo decides how the objects that a remote lacks will travel.
 //
-// Nothing goes along only because it is a base here. At a remote a delta has
-// one base, of its own size, that is no delta there. So one chunk of each
-// family is self-contained, and the others lean on that.
+// Nothing goes along only because it is a base here. So a delta travels as it is
+// if the remote has its bases or is about to get them, and is otherwise encoded anew.
 type cargo struct {
 	ours tables.Reader
-	// canLeanOn reports whether the remote offers a self-contained copy.
-	canLeanOn func(object.Key) (bool, error)
+	// offered returns the copy at the remote that a push may count on, or zero.
+	offered func(object.Key) (pack.Location, error)
 
-	// lacking is in the order of files. sizes has the raw size of each chunk until it is loaded.
+	// lacking is in the order of files. Each of them is waiting until it is planned.
 	lacking []object.Key
-	sizes   map[object.Key]int64
-	heads   map[family]object.ID
+	waiting map[object.Key]bool
+	// depths has the most that each chunk will have at the remote, if it travels or is a base there.
+	depths map[object.Key]uint8
 
 	// Chunks and the rest go in packs of their own, so that few requests fetch a model's outline.
 	chunks, outlines []parcel
+	orphans          []pack.Entry
+	clusters         []rebase.Cluster
 	bytes            int64
 }
 
-func newCargo(ours tables.Reader, canLeanOn func(object.Key) (bool, error)) *cargo {
-	return &cargo{ours: ours, canLeanOn: canLeanOn, sizes: map[object.Key]int64{}, heads: map[family]object.ID{}}
+func newCargo(ours tables.Reader, offered func(object.Key) (pack.Location, error)) *cargo {
+	return &cargo{ours: ours, offered: offered, waiting: map[object.Key]bool{}, depths: map[object.Key]uint8{}}
 }
 
-func (c *cargo) has(key object.Key) bool {
-	_, listed := c.sizes[key]
-	return listed
-}
+func (c *cargo) has(key object.Key) bool { return c.waiting[key] }
 
-func (c *cargo) add(key object.Key, size int64) {
+func (c *cargo) add(key object.Key) {
 	c.lacking = append(c.lacking, key)
-	c.sizes[key] = size
+	c.waiting[key] = true
 }
 
-// loadAll makes a parcel of all that has been added, a base before its deltas.
-func (c *cargo) loadAll() error {
+// planAll deals with all that has been added, a base before its deltas.
+func (c *cargo) planAll() (err error) {
 	for _, key := range c.lacking {
-		if err := c.load(key); err != nil {
+		if err := c.plan(key); err != nil {
 			return err
 		}
 	}
 	// Layouts go last, since gc keeps a tree from the moment that its layout is there.
 	slices.SortStableFunc(c.outlines, func(a, b parcel) int { return cmp.Compare(a.key.Kind, b.key.Kind) })
-	return nil
+	c.clusters, err = rebase.Group(c.orphans, c.describe)
+	return err
 }
 
-func (c *cargo) load(key object.Key) error {
-	size, waiting := c.sizes[key]
-	if !waiting {
+func (c *cargo) plan(key object.Key) error {
+	if !c.waiting[key] {
 		return nil
 	}
-	delete(c.sizes, key)
-	chain, err := blobs.LocatorOf(c.ours).Chain(key)
+	delete(c.waiting, key)
+	stored, err := blobs.LocatorOf(c.ours)(key)
 	if err != nil {
 		return err
 	}
-	stored := chain[len(chain)-1].Location
 	c.bytes += stored.Length
 	if key.Kind != object.KindChunk {
-		c.outlines = append(c.outlines, parcel{key: key, asStored: true, storedSize: stored.Length})
+		c.outlines = append(c.outlines, parcel{key, stored.Delta, stored.Length})
 		return nil
 	}
-	kin, root := familyOf(chain, size)
-	if err := c.load(root); err != nil {
-		return err
+	if !stored.IsDelta() { // it may still lean on one of its own deltas that has gone ahead
+		if heir, err := c.heirOf(key); err != nil {
+			return err
+		} else if !heir.IsZero() && c.depths[object.ChunkKey(heir)] == 0 {
+			stored.Delta = pack.Delta{Base: heir, Depth: 1}
+			c.addOrphan(key, stored.Location)
+			return nil
+		}
 	}
-	base, known := c.heads[kin]
-	if !known {
-		if base, err = c.headAtRemote(root); err != nil {
+	delta := stored.Delta
+	delta.Depth = 0
+	for _, base := range blobs.BasesOf(delta) {
+		isThere, err := c.willBeThere(base)
+		if err != nil {
 			return err
 		}
-		c.heads[kin] = base
+		if !isThere || c.depths[base] == blobs.MaxDepth {
+			c.addOrphan(key, stored.Location)
+			return nil
+		}
+		delta.Depth = max(delta.Depth, c.depths[base]+1)
 	}
-	if base.IsZero() {
-		c.heads[kin] = key.ID
-	}
-	c.chunks = append(c.chunks, parcel{key, base, isPortable(stored) && stored.Base == base, stored.Length})
+	c.chunks, c.depths[key] = append(c.chunks, parcel{key, delta, stored.Length}), delta.Depth
 	return nil
 }
 
-// isPortable reports whether a stored copy has a form that a remote can hold.
-func isPortable(stored pack.Location) bool {
-	return stored.IsFormat1()
+func (c *cargo) addOrphan(key object.Key, at pack.Location) {
+	c.orphans, c.depths[key] = append(c.orphans, pack.NewEntry(key, at)), at.Depth
 }
 
-// headAtRemote returns root, or else one of its deltas here, if the remote has that self-contained.
-func (c *cargo) headAtRemote(root object.Key) (object.ID, error) {
-	candidates := []object.Key{root}
-	for id, err := range c.ours.Parents(root.ID, object.KindChunk) {
-		if err != nil {
-			return object.ID{}, err
-		}
-		if candidates = append(candidates, object.ChunkKey(id)); len(candidates) > maxRelatives {
-			break
-		}
+// willBeThere reports whether a chunk travels or is at the remote, and if so makes sure of its element in c.depths.
+func (c *cargo) willBeThere(key object.Key) (bool, error) {
+	if err := c.plan(key); err != nil {
+		return false, err
 	}
-	stored, err := c.ours.Locate(candidates...)
+	if _, isKnown := c.depths[key]; isKnown {
+		return true, nil
+	}
+	return c.isThere(key)
+}
+
+func (c *cargo) isThere(key object.Key) (bool, error) {
+	at, err := c.offered(key)
+	if !at.IsZero() {
+		c.depths[key] = at.Depth
+	}
+	return !at.IsZero(), err
+}
+
+func (c *cargo) describe(key object.Key) (rebase.Base, error) {
+	if isThere, err := c.willBeThere(key); isThere || err != nil {
+		return rebase.Base{}, err
+	}
+	stored, err := blobs.LocatorOf(c.ours)(key)
 	if err != nil {
-		return object.ID{}, err
+		return rebase.Base{}, err
 	}
-	for i, key := range candidates {
-		if stored[i].IsZero() || key != root && stored[i].Cast != codec.NoCast {
+	heir, err := c.heirOf(key)
+	return rebase.Base{IsDead: true, Delta: stored.Delta, Heir: heir}, err
+}
+
+// heirOf returns the shallowest chunk at the remote that here leans on base without a cast, or zero.
+func (c *cargo) heirOf(base object.Key) (heir object.ID, err error) {
+	relatives, err := blobs.Dependents(c.ours, base, maxRelatives)
+	if err != nil {
+		return heir, err
+	}
+	for _, relative := range relatives {
+		if relative.Cast != codec.NoCast {
 			continue
 		}
-		if there, err := c.canLeanOn(key); there || err != nil {
-			return key.ID, err
+		isThere, err := c.isThere(relative.Key)
+		if err != nil {
+			return heir, err
+		}
+		if isThere && (heir.IsZero() || c.depths[relative.Key] < c.depths[object.ChunkKey(heir)]) {
+			heir = relative.Key.ID
 		}
 	}
-	return object.ID{}, nil
+	return heir, nil
 }

@@ -113,7 +113,7 @@ func (f *fetcher) fetch(ctx context.Context, keys []object.Key, report progress.
 
 func (f *fetcher) fetchBestCopies(ctx context.Context, keys []object.Key, report progress.Func) error {
 	missing := map[object.Key]pack.Entry{}
-	if err := f.findMissing(ctx, keys, f.batch.Reader(), f.Locate, missing); err != nil {
+	if err := f.findMissing(ctx, keys, mirror.AnyDepth, missing); err != nil {
 		return err
 	}
 	var total int64
@@ -132,10 +132,14 @@ func (f *fetcher) fetchBestCopies(ctx context.Context, keys []object.Key, report
 	return nil
 }
 
-// findMissing adds to missing where theirs finds each key that ours cannot read,
-// and the same for their bases. Like an add, it reads what is held rather than trust the index.
-func (f *fetcher) findMissing(ctx context.Context, keys []object.Key, ours blobs.Reader, theirs blobs.Locator, missing map[object.Key]pack.Entry) error {
-	var bases []object.Key
+// findMissing adds to missing the remote's copy of each key that the batch cannot read from one shallower
+// than depth, and the same for their bases. Like an add, it reads what is held rather than trust the index.
+func (f *fetcher) findMissing(ctx context.Context, keys []object.Key, depth uint8, missing map[object.Key]pack.Entry) error {
+	ours := f.batch.Reader()
+	if depth < mirror.AnyDepth {
+		ours.Locate = ours.Locate.Below(depth)
+	}
+	bases := make([][]object.Key, depth) // by the depth of their deltas
 	queue := ordered.New(ctx)
 	for _, key := range keys {
 		var at blobs.Place
@@ -143,7 +147,7 @@ func (f *fetcher) findMissing(ctx context.Context, keys []object.Key, ours blobs
 			if err := ours.Check(key); !errors.Is(err, blobs.ErrDamaged) {
 				return err
 			}
-			found, err := theirs(key)
+			found, err := f.Locate(key, depth)
 			if errors.Is(err, blobs.ErrDamaged) && f.skipLacking {
 				return nil
 			} else if err != nil {
@@ -153,11 +157,9 @@ func (f *fetcher) findMissing(ctx context.Context, keys []object.Key, ours blobs
 			return nil
 		}
 		note := func() error {
-			if !at.IsZero() {
+			if other, isListed := missing[key]; !at.IsZero() && (!isListed || at.Depth < other.Depth) {
 				missing[key] = pack.NewEntry(key, at.Location)
-			}
-			if base, isDelta := blobs.BaseOf(at.Location); isDelta {
-				bases = append(bases, base)
+				bases[at.Depth] = append(bases[at.Depth], blobs.BasesOf(at.Delta)...)
 			}
 			return nil
 		}
@@ -165,10 +167,11 @@ func (f *fetcher) findMissing(ctx context.Context, keys []object.Key, ours blobs
 			break
 		}
 	}
-	if err := queue.Wait(); err != nil || len(bases) == 0 {
-		return err
+	err := queue.Wait()
+	for below := uint8(1); below < depth && err == nil; below++ {
+		err = f.findMissing(ctx, distinct(bases[below]), below, missing)
 	}
-	return f.findMissing(ctx, distinct(bases), ours.Bases(), f.LocateBase, missing)
+	return err
 }
 
 func (f *fetcher) fetchEntries(ctx context.Context, entries []pack.Entry, advance func(int64)) error {

@@ -53,22 +53,22 @@ func (*lazyObjects) Lease(object.Key) (func(), error) { return func() {}, nil }
 
 func (l *lazyObjects) loadAnyCopy(dst []byte, key object.Key) (raw []byte, err error) {
 	err = l.AroundDamage(l.ctx, func() error {
-		raw, err = l.load(dst, key, l.Locate)
+		raw, err = l.load(dst, key, mirror.AnyDepth)
 		return err
 	})
 	return raw, err
 }
 
 // load appends an object to dst: from the store, the cache or the remote, and checked against its ID.
-func (l *lazyObjects) load(dst []byte, key object.Key, locate blobs.Locator) ([]byte, error) {
+func (l *lazyObjects) load(dst []byte, key object.Key, depth uint8) ([]byte, error) {
 	if raw, err := l.local.Reader().LoadChecked(dst, key); err == nil {
 		return raw, nil
 	}
-	at, err := locate(key)
+	at, err := l.Locate(key, depth)
 	if err != nil {
 		return nil, l.Failure(err)
 	}
-	loadBase := func(dst []byte, key object.Key) ([]byte, error) { return l.load(dst, key, l.LocateBase) }
+	loadBase := func(dst []byte, key object.Key) ([]byte, error) { return l.load(dst, key, at.Depth) }
 	encoded := buffer.Borrow(int(at.Length))
 	defer buffer.Return(encoded)
 	nameInCache := key.ID.String() + "-" + at.Pack.String()[:8]

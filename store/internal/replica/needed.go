@@ -21,16 +21,16 @@ const (
 	parallelProbes = 8
 )
 
-// countOn reports whether a push may count on a choice, and if so notes its packs as needed.
-func (p *pusher) countOn(choice mirror.Choice, err error) (bool, error) {
+// countOn returns the copy of key that a push may count on, or zero. It notes the packs behind that as needed.
+func (p *pusher) countOn(key object.Key) (pack.Location, error) {
+	choice, err := p.Choose(key)
 	if err != nil || !choice.IsOffered() {
-		return false, err
+		return pack.Location{}, err
 	}
-	p.needed[choice.Own.Pack] = true
-	if choice.Own.IsDelta() {
-		p.needed[choice.Base.Pack] = true
+	for _, name := range choice.Packs {
+		p.needed[name] = true
 	}
-	return true, nil
+	return choice.Own, nil
 }
 
 func (p *pusher) isAnyWithdrawn() (bool, error) {
@@ -66,7 +66,7 @@ func (p *pusher) withdrawMissingPacks(ctx context.Context) (anyMissing bool, err
 		return false, err
 	}
 	for _, name := range unsure() {
-		p.present[name] = listed[name.Path()] >= max(sizes[shipment.TableOf(name)], 1)
+		p.present[name] = listed[name.Path()].Size >= max(sizes[shipment.TableOf(name)], 1)
 	}
 	missing := unsure()
 	if len(missing) == 0 {

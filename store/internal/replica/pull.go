@@ -19,6 +19,7 @@ import (
 	"tensorfs/store/internal/shipment"
 	"tensorfs/store/internal/stub"
 	"tensorfs/store/internal/tables"
+	"tensorfs/store/internal/upkeep"
 )
 
 type puller struct {
@@ -62,6 +63,13 @@ func (p *puller) run(ctx context.Context, names []string) error {
 	chosen, err := choose(p.Tables, names, p.Remote.String())
 	if err != nil {
 		return err
+	}
+	if slices.Contains(names, upkeep.Unnamed) {
+		models, err := upkeep.NameUnnamed(ctx, p.Mirror)
+		if err != nil {
+			return err
+		}
+		chosen.models = append(chosen.models, models...)
 	}
 	if p.batch, err = batch.Begin(p.local); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -134,9 +135,22 @@ func (p *pusher) deliver(ctx context.Context) error {
 		if err := p.send(ctx, cargo, p.options.Progress); err != nil || len(p.lost) == 0 {
 			return err
 		}
-		return p.visitChosen(func(key object.Key, _ int64) error { return p.lost[key] })
+		return p.dropIncomplete(ctx)
 	}
 	return p.Failure(errors.New("its packs keep vanishing: push again once nothing deletes them"))
+}
+
+// dropIncomplete drops the chosen trees that lack an object at the remote, or its base, as the store has lost that.
+func (p *pusher) dropIncomplete(ctx context.Context) error {
+	if _, err := p.Sync(ctx); err != nil { // for the tables of this push
+		return err
+	}
+	return p.visitChosen(func(key object.Key) error {
+		if there, err := p.countOn(key); !there.IsZero() || err != nil {
+			return err
+		}
+		return cmp.Or(p.lost[key], blobs.Damaged(key, errors.New("its base cannot be read")))
+	})
 }
 
 // keepDelivered looks for news, and delivers again if a pack that is needed has been withdrawn.
@@ -161,14 +175,14 @@ func (p *pusher) keepDelivered(ctx context.Context) error {
 // findCargo returns what the remote lacks of the chosen trees, and notes which of its packs have the rest.
 func (p *pusher) findCargo() (*cargo, error) {
 	p.needed = map[pack.Name]bool{}
-	c := newCargo(p.local.Indexed, func(key object.Key) (bool, error) { return p.countOn(p.ChooseBase(key)) })
-	if err := p.visitChosen(func(key object.Key, size int64) error {
+	c := newCargo(p.local.Indexed, p.countOn)
+	if err := p.visitChosen(func(key object.Key) error {
 		if c.has(key) {
 			return nil
 		}
-		there, err := p.countOn(p.Choose(key))
-		if !there {
-			c.add(key, size)
+		there, err := p.countOn(key)
+		if there.IsZero() {
+			c.add(key)
 		}
 		return err
 	}); err != nil {
@@ -177,11 +191,11 @@ func (p *pusher) findCargo() (*cargo, error) {
 	if err := p.findUnrepaired(c); err != nil {
 		return nil, err
 	}
-	return c, c.loadAll()
+	return c, c.planAll()
 }
 
-// visitor is given an object, and its raw size if it is a chunk.
-type visitor func(key object.Key, size int64) error
+// visitor is given each object of a tree.
+type visitor func(key object.Key) error
 
 // visitChosen visits the objects of what is chosen. It drops each version or
 // item that turns out to be damaged, so that the rest is still backed up.
@@ -210,10 +224,9 @@ func (p *pusher) visitChosen(visit visitor) (failure error) {
 
 // visitTree leaves out the chunks that are only bases.
 func (p *pusher) visitTree(layout object.ID, visit visitor) error {
-	var chunks []object.Piece
-	var outline []object.Key
+	var chunks, outline []object.Key
 	w := p.local.NewWalk()
-	w.OnChunk = func(chunk object.Piece) { chunks = append(chunks, chunk) }
+	w.OnChunk = func(chunk object.Piece) { chunks = append(chunks, object.ChunkKey(chunk.ID)) }
 	w.OnObject = func(entry pack.Entry) {
 		if entry.Key.Kind != object.KindChunk {
 			outline = append(outline, entry.Key)
@@ -222,13 +235,8 @@ func (p *pusher) visitTree(layout object.ID, visit visitor) error {
 	if err := w.Visit(object.LayoutKey(layout)); err != nil {
 		return err
 	}
-	for _, key := range outline {
-		if err := visit(key, 0); err != nil {
-			return err
-		}
-	}
-	for _, chunk := range chunks {
-		if err := visit(object.ChunkKey(chunk.ID), chunk.Size); err != nil {
+	for _, key := range append(outline, chunks...) {
+		if err := visit(key); err != nil {
 			return err
 		}
 	}

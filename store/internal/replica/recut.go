@@ -60,11 +60,11 @@ func (p *pusher) findUnrepaired(c *cargo) error {
 	p.unrepaired = nil
 	for version, objects := range p.recut {
 		for _, key := range slices.DeleteFunc(slices.Clone(objects), c.has) {
-			there, err := p.countOn(p.Choose(key))
+			there, err := p.countOn(key)
 			if err != nil {
 				return err
 			}
-			if !there {
+			if there.IsZero() {
 				p.unrepaired = append(p.unrepaired, version)
 				break
 			}

@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 	"errors"
+	"sync"
 
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/buffer"
@@ -11,22 +12,18 @@ import (
 	"tensorfs/store/internal/ordered"
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/progress"
+	"tensorfs/store/internal/rebase"
 )
 
-// send uploads the cargo.
+// send uploads the cargo. It checks each object, so that damage does not spread to a backup.
 func (p *pusher) send(ctx context.Context, c *cargo, report progress.Func) error {
-	u := p.NewUploader(ctx, c.bytes)
-	advance := progress.Counter(report, c.bytes)
-	queue := ordered.New(u.Context())
+	u := p.NewUploader(ctx, c.bytes, report)
+	sendErr := p.sendOrphans(u, c)
 	for _, parcels := range [][]parcel{c.chunks, c.outlines} {
-		for _, parcel := range parcels {
-			if p.sendParcel(queue, u, parcel, advance) != nil {
-				break
-			}
+		if sendErr == nil {
+			sendErr = p.sendParcels(u, parcels)
 		}
-		_ = queue.Then(func() error { u.Flush(); return nil }) // Wait reports any error
 	}
-	queueErr := queue.Wait()
 	p.result.Bytes += u.Sent
 	p.uploaded += len(u.Packs)
 	for _, name := range u.Packs {
@@ -35,59 +32,67 @@ func (p *pusher) send(ctx context.Context, c *cargo, report progress.Func) error
 	if err := u.Wait(); err != nil {
 		return err
 	}
-	return queueErr
+	return sendErr
 }
 
-func (p *pusher) sendParcel(queue *ordered.Queue, u *mirror.Uploader, parcel parcel, advance func(int64)) error {
-	encoded := buffer.Borrow(0)
-	var header pack.Header
-	var readErr error
-	read := func() error {
-		header, readErr = p.encode(encoded, parcel)
+func (p *pusher) sendOrphans(u *mirror.Uploader, c *cargo) error {
+	reader := p.local.Reader()
+	depthOf := func(key object.Key) (uint8, error) { return c.depths[key], nil }
+	var noting sync.Mutex
+	lost := func(key object.Key, damage error) error {
+		noting.Lock()
+		defer noting.Unlock()
+		p.lost[key] = damage
 		return nil
 	}
-	return queue.Go(read, func() error {
-		defer buffer.Return(encoded)
-		advance(parcel.storedSize)
-		if readErr == nil { // a delta is of no use without its base
-			readErr = p.lost[object.ChunkKey(header.Base)]
-		}
-		if errors.Is(readErr, blobs.ErrDamaged) {
-			p.lost[parcel.key] = readErr
-			return nil
-		}
-		if readErr == nil {
-			u.Add(header, *encoded)
-		}
-		if parcel.key.Kind == object.KindLayout {
-			p.sentLayouts[parcel.key.ID] = true
-		}
-		return readErr
-	})
+	return u.AddDetached(c.clusters, rebase.Source{Load: reader.LoadInto, LoadBase: reader.LoadInto, DepthOf: depthOf}, lost)
 }
 
-// encode fills dst with a parcel. It checks the object, so that damage does not spread to a backup.
-func (p *pusher) encode(dst *[]byte, parcel parcel) (header pack.Header, err error) {
-	reader := p.local.Reader()
-	if parcel.asStored {
-		header, err = reader.Encoded(dst, parcel.key)
-		if err != nil || header.Base == parcel.base { // or else an add has just replaced the copy
-			return header, err
+func (p *pusher) sendParcels(u *mirror.Uploader, parcels []parcel) error {
+	queue := ordered.New(u.Context())
+	for _, parcel := range parcels {
+		encoded := buffer.Borrow(0)
+		var header pack.Header
+		var readErr error
+		read := func() error {
+			header, readErr = p.read(encoded, parcel)
+			return nil
+		}
+		add := func() error {
+			defer buffer.Return(encoded)
+			u.Advance(parcel.size)
+			if errors.Is(readErr, blobs.ErrDamaged) {
+				p.lost[parcel.key] = readErr
+				return nil
+			} else if readErr != nil {
+				return readErr
+			}
+			if parcel.key.Kind == object.KindLayout {
+				p.sentLayouts[parcel.key.ID] = true
+			}
+			u.Add(header, *encoded)
+			return nil
+		}
+		if queue.Go(read, add) != nil {
+			break
 		}
 	}
-	rawSpace, baseSpace := buffer.Borrow(0), buffer.Borrow(0)
-	defer buffer.Return(rawSpace)
-	defer buffer.Return(baseSpace)
-	raw, err := reader.LoadInto(*rawSpace, parcel.key)
-	if err != nil {
+	if err := queue.Wait(); err != nil {
+		return err
+	}
+	u.Flush()
+	return nil
+}
+
+// read fills dst with a parcel.
+func (p *pusher) read(dst *[]byte, parcel parcel) (pack.Header, error) {
+	reader := p.local.Reader()
+	header, err := reader.Encoded(dst, parcel.key)
+	header.Depth = parcel.delta.Depth
+	if err != nil || header.Delta == parcel.delta {
 		return header, err
 	}
-	var base []byte
-	if !parcel.base.IsZero() {
-		if base, err = reader.LoadInto(*baseSpace, object.ChunkKey(parcel.base)); err != nil {
-			base = nil // the chunk can do without
-		}
-	}
-	header, *dst, err = mirror.Recode((*dst)[:0], parcel.key, raw, parcel.base, base)
+	header, encoded, err := rebase.Alone(reader.LoadInto, parcel.key) // an add has just replaced the copy
+	*dst = append((*dst)[:0], encoded...)
 	return header, err
 }

@@ -55,7 +55,7 @@ type collector struct {
 
 // GC withdraws the packs of a remote that hold anything dead, after writing
 // again what is live in them, and deletes those whose grace period is over.
-func GC(ctx context.Context, remote mirror.Collectable, options GCOptions) (Collected, error) {
+func GC(ctx context.Context, remote mirror.Remote, options GCOptions) (Collected, error) {
 	if options.Grace < 0 {
 		return Collected{}, fmt.Errorf("a grace period cannot be negative, as %v is", options.Grace)
 	}
@@ -216,13 +216,15 @@ func (c *collector) withdraw(ctx context.Context, p *plan) (err error) {
 	}
 	var entries []pack.Entry
 	for key, at := range p.kept {
-		if _, changes := p.newBases[key]; changes || leaving[at.Pack] {
+		if leaving[at.Pack] && !p.isOrphan(at) {
 			entries = append(entries, pack.NewEntry(key, at))
+		}
+		if leaving[at.Pack] || p.isOrphan(at) {
 			c.result.Written += at.Length
 		}
 	}
-	if !c.options.DryRun && len(entries)+len(record.Withdrawn) > 0 {
-		if record.Claimed, c.result.Written, err = rewrite(ctx, c.Mirror, entries, p.newBases, c.options.Progress); err != nil {
+	if !c.options.DryRun && (c.result.Written > 0 || len(record.Withdrawn) > 0) {
+		if record.Claimed, c.result.Written, err = c.rewrite(ctx, p, entries, c.result.Written); err != nil {
 			return err
 		}
 		if _, _, err := c.Publish(ctx, record); err != nil {
@@ -250,7 +252,7 @@ func (c *collector) expired(s *stock) map[pack.Name]bool {
 func (c *collector) deleteLitter(ctx context.Context) error {
 	var paths []string
 	for _, prefix := range []string{shipment.Packs, shipment.Tables, shipment.Records, shipment.Bundles} {
-		listed, err := c.ListStored(ctx, prefix)
+		listed, err := c.ListAll(ctx, prefix)
 		if err != nil {
 			return err
 		}

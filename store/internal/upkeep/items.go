@@ -82,7 +82,7 @@ func RemoveItems(ctx context.Context, r *repo.Repo, remote mirror.Remote, ref st
 	if err != nil {
 		return nil, err
 	}
-	if ref == unnamed {
+	if ref == Unnamed {
 		return discardUnnamed(ctx, m, dryRun)
 	}
 	items, err := itemsOf(m, ref)

@@ -26,6 +26,7 @@ type outlines struct {
 type summary struct {
 	snapshot object.ID
 	files    int
+	tensors  int
 	bytes    int64
 }
 
@@ -67,7 +68,7 @@ func (o *outlines) read(ctx context.Context, keys map[object.Key]bool) error {
 		if _, isRead := o.children[key]; isRead {
 			continue
 		}
-		at, err := o.mirror.Locate(key)
+		at, err := o.mirror.Locate(key, mirror.AnyDepth)
 		if err == nil {
 			entries = append(entries, pack.NewEntry(key, at.Location))
 		} else if err := o.note(key, nil, err); err != nil {
@@ -124,6 +125,7 @@ func (o *outlines) parse(key object.Key, raw []byte) error {
 			children = append(children, object.SpanKey(span.ID))
 			sum.bytes += span.Size
 		}
+		sum.tensors += len(file.Tensors)
 	}
 	o.children[key], o.summaries[key.ID] = append(children, object.SnapshotKey(layout.Snapshot)), sum
 	return nil

@@ -1,144 +1,136 @@
 package upkeep
 
 import (
+	"cmp"
 	"slices"
 
 	"tensorfs/store/internal/blobs"
+	"tensorfs/store/internal/codec"
+	"tensorfs/store/internal/mirror"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
+	"tensorfs/store/internal/rebase"
 )
 
 // plan says which one copy of each live object a gc keeps.
 type plan struct {
 	*stock
 	kept map[object.Key]pack.Location
-	// newBases has the chunks that hang on a dead base, each with its next base, or zero for none.
-	newBases map[object.Key]object.ID
 	// lost has the objects of which no copy can be decoded.
 	lost map[object.Key]error
-	// isBase has the chunks that kept deltas lean on.
-	isBase map[object.Key]bool
+	// limits has, for each base, the depth of the shallowest delta that is kept on it.
+	limits map[object.Key]uint8
 }
 
 func makePlan(s *stock) (*plan, error) {
-	p := &plan{
-		stock: s, kept: make(map[object.Key]pack.Location, len(s.live)),
-		newBases: map[object.Key]object.ID{}, lost: map[object.Key]error{}, isBase: map[object.Key]bool{},
-	}
-	// What is only a delta goes first, since it decides what else must be self-contained.
-	var both []object.Key
+	p := &plan{s, make(map[object.Key]pack.Location, len(s.live)), map[object.Key]error{}, map[object.Key]uint8{}}
 	for _, key := range s.live {
-		options, err := s.optionsFor(key)
-		switch {
-		case err != nil:
+		if err := p.keepBelow(key, mirror.AnyDepth); err != nil {
 			return nil, err
-		case len(options) == 0:
-			p.lost[key] = blobs.Damaged(key, blobs.ErrAbsent)
-		case !slices.ContainsFunc(options, isSelfContained):
-			p.keep(key, options[max(0, slices.IndexFunc(options, p.hasLiveBase))])
-		case slices.ContainsFunc(options, p.hasLiveBase):
-			both = append(both, key)
-			fallthrough
-		default:
-			p.keep(key, options[slices.IndexFunc(options, isSelfContained)])
 		}
 	}
-	for _, key := range both {
+	for _, key := range s.live {
 		if err := p.preferDelta(key); err != nil {
 			return nil, err
 		}
 	}
-	for key := range p.isBase {
-		if p.kept[key].IsDelta() {
-			p.kept[key] = s.copies[key][slices.IndexFunc(s.copies[key], isSelfContained)]
-		}
-	}
-	p.findNewBases()
 	return p, nil
 }
 
-func isSelfContained(at pack.Location) bool { return !at.IsDelta() }
-
-func (s *stock) hasLiveBase(at pack.Location) bool {
-	return at.IsDelta() && s.isLive(object.ChunkKey(at.Base))
+// keepBelow makes sure that the kept copy of key is shallower than depth. It takes
+// the shallowest of those that need no new encoding, as that suits every delta on it.
+func (p *plan) keepBelow(key object.Key, depth uint8) error {
+	if at, isKept := p.kept[key]; isKept && at.Depth < depth {
+		return nil
+	}
+	options, _, err := p.optionsFor(key, depth)
+	if err != nil {
+		return err
+	}
+	if len(options) == 0 {
+		p.lost[key] = blobs.Damaged(key, blobs.ErrAbsent)
+		return nil
+	}
+	if lasting := slices.DeleteFunc(slices.Clone(options), p.isOrphan); len(lasting) > 0 {
+		options = lasting
+	}
+	return p.keep(key, slices.MinFunc(options, func(a, b pack.Location) int { return cmp.Compare(a.Depth, b.Depth) }))
 }
 
-// optionsFor returns the copies of key that can be decoded. It turns to withdrawn
-// packs, which may be damaged, only if it must.
-func (s *stock) optionsFor(key object.Key) ([]pack.Location, error) {
-	var offered, others []pack.Location
-	for _, at := range s.copies[key] {
-		isOffered := !s.isWithdrawn(at)
-		if at.IsDelta() {
-			bases, err := s.basesOf(at.Base)
-			if err != nil {
-				return nil, err
-			}
-			if len(bases) == 0 {
-				continue
-			}
-			isOffered = isOffered && !s.isWithdrawn(bases[0])
-		}
-		if isOffered {
-			offered = append(offered, at)
-		} else {
-			others = append(others, at)
-		}
-	}
-	if len(offered) > 0 {
-		return offered, nil
-	}
-	return others, nil
-}
-
-func (p *plan) keep(key object.Key, at pack.Location) {
+func (p *plan) keep(key object.Key, at pack.Location) error {
 	p.kept[key] = at
-	if p.hasLiveBase(at) {
-		p.isBase[object.ChunkKey(at.Base)] = true
+	if p.isOrphan(at) {
+		return nil
 	}
+	for _, base := range blobs.BasesOf(at.Delta) {
+		p.limits[base] = min(p.limitOf(base), at.Depth)
+		if err := p.keepBelow(base, at.Depth); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// preferDelta keeps the smaller form of a chunk that has both, unless that would make a chain.
+func (p *plan) limitOf(key object.Key) uint8 { return cmp.Or(p.limits[key], mirror.AnyDepth) }
+
+// preferDelta keeps a deeper and smaller form of a chunk, if it has one that fits among the copies that are kept.
 func (p *plan) preferDelta(key object.Key) error {
-	options, err := p.optionsFor(key)
+	if len(p.copies[key]) < 2 {
+		return nil
+	}
+	options, _, err := p.optionsFor(key, p.limitOf(key))
 	for _, at := range options {
-		if !p.isBase[key] && p.hasLiveBase(at) && !p.kept[object.ChunkKey(at.Base)].IsDelta() {
-			p.keep(key, at)
-			break
+		isTooDeep := func(base object.Key) bool { return base == key || p.kept[base].Depth >= at.Depth }
+		isBetter := at.Depth > p.kept[key].Depth && at.Length < p.kept[key].Length
+		if isBetter && !p.isOrphan(at) && !slices.ContainsFunc(blobs.BasesOf(at.Delta), isTooDeep) {
+			return p.keep(key, at)
 		}
 	}
 	return err
 }
 
-// findNewBases gives each dead base an heir among its deltas, which becomes
-// self-contained. That is the newest, as it is likely to be removed last.
-func (p *plan) findNewBases() {
+// clusters returns the kept copies that lean on dead bases. The newest
+// come first, and so stand alone, as they are likely to be removed last.
+func (p *plan) clusters() ([]rebase.Cluster, error) {
+	var orphans []pack.Entry
 	heirs := map[object.ID]object.ID{}
 	for _, key := range p.live {
+		kept, isKept := p.kept[key]
+		if p.isOrphan(kept) {
+			orphans = append(orphans, pack.NewEntry(key, kept))
+			continue
+		}
 		for _, at := range p.copies[key] {
-			if at.IsDelta() && !p.hasLiveBase(at) && !p.kept[key].IsDelta() && p.lost[key] == nil { // an earlier gc has chosen it
+			if isKept && !kept.IsDelta() && at.Cast == codec.NoCast && p.isOrphan(at) { // an earlier gc has chosen it
 				heirs[at.Base] = key.ID
 			}
 		}
 	}
-	for _, key := range p.live {
-		at := p.kept[key]
-		if !at.IsDelta() || p.hasLiveBase(at) {
-			continue
+	return rebase.Group(orphans, func(key object.Key) (rebase.Base, error) {
+		if _, isKept := p.kept[key]; isKept {
+			return rebase.Base{}, nil
 		}
-		heir, known := heirs[at.Base]
-		if !known {
-			heirs[at.Base] = key.ID
+		options, _, err := p.optionsFor(key, mirror.AnyDepth)
+		base := rebase.Base{IsDead: true, Heir: heirs[key.ID]}
+		if len(options) > 0 {
+			base.Delta = options[0].Delta
 		}
-		p.newBases[key] = heir
-	}
+		return base, err
+	})
+}
+
+// isSafe reports whether the kept copy of key can be decoded from packs that are in use.
+func (p *plan) isSafe(key object.Key) bool {
+	at, isKept := p.kept[key]
+	isAtRisk := func(base object.Key) bool { return !p.isSafe(base) }
+	return isKept && !p.isWithdrawn(at) && !p.isOrphan(at) && !slices.ContainsFunc(blobs.BasesOf(at.Delta), isAtRisk)
 }
 
 // staying counts, for each pack, the objects that can stay there as they are.
 func (p *plan) staying() map[pack.Name]int {
 	counts := map[pack.Name]int{}
-	for key, at := range p.kept {
-		if _, changes := p.newBases[key]; !changes {
+	for _, at := range p.kept {
+		if !p.isOrphan(at) {
 			counts[at.Pack]++
 		}
 	}
@@ -149,9 +141,8 @@ func (p *plan) staying() map[pack.Name]int {
 // not safe in packs that are in use. Another gc may count on any of them.
 func (p *plan) neededPacks() (map[pack.Name]bool, error) {
 	needed := map[pack.Name]bool{}
-	for key, kept := range p.kept {
-		_, changes := p.newBases[key]
-		if !changes && !p.isWithdrawn(kept) && (!kept.IsDelta() || !p.isWithdrawn(p.kept[object.ChunkKey(kept.Base)])) {
+	for key := range p.kept {
+		if p.isSafe(key) {
 			continue
 		}
 		packs, err := p.packsBehind(p.copies[key])
@@ -163,24 +154,6 @@ func (p *plan) neededPacks() (map[pack.Name]bool, error) {
 		}
 	}
 	return needed, nil
-}
-
-// packsBehind returns the packs of copies, and those of their bases.
-func (s *stock) packsBehind(copies []pack.Location) (packs []pack.Name, err error) {
-	for _, at := range copies {
-		packs = append(packs, at.Pack)
-		if !at.IsDelta() {
-			continue
-		}
-		bases, err := s.basesOf(at.Base)
-		if err != nil {
-			return nil, err
-		}
-		for _, base := range bases {
-			packs = append(packs, base.Pack)
-		}
-	}
-	return packs, nil
 }
 
 // survivors returns the kept copies of the objects that lose another copy with the given packs.

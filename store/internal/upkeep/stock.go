@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/mirror"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
@@ -38,7 +39,7 @@ func (p *stockedPack) isWhole() bool { return p.Size > 0 && p.stored.Size >= p.S
 // takeStock lists packs after the sync, since a push writes a pack before its table.
 func takeStock(ctx context.Context, m *mirror.Mirror, live []object.Key) (*stock, error) {
 	s := &stock{index: m.Tables, packs: map[pack.Name]*stockedPack{}, live: live}
-	listed, err := m.ListStored(ctx, shipment.Packs)
+	listed, err := m.ListAll(ctx, shipment.Packs)
 	if err != nil {
 		return nil, err
 	}
@@ -111,11 +112,11 @@ func (s *stock) rank(copies []pack.Location) []pack.Location {
 	return copies
 }
 
-// basesOf returns the self-contained copies of a chunk, live or dead, the best first.
-func (s *stock) basesOf(id object.ID) ([]pack.Location, error) {
-	copies, isLive := s.copies[object.ChunkKey(id)]
+// copiesOf returns the copies of an object, live or dead, that are shallower than depth, the best pack first.
+func (s *stock) copiesOf(key object.Key, depth uint8) ([]pack.Location, error) {
+	copies, isLive := s.copies[key]
 	if !isLive {
-		held, err := s.index.RemoteCopies(object.ChunkKey(id))
+		held, err := s.index.RemoteCopies(key)
 		if err != nil {
 			return nil, err
 		}
@@ -124,7 +125,60 @@ func (s *stock) basesOf(id object.ID) ([]pack.Location, error) {
 		}
 		copies = s.rank(copies)
 	}
-	return slices.DeleteFunc(slices.Clone(copies), pack.Location.IsDelta), nil
+	return slices.DeleteFunc(slices.Clone(copies), func(at pack.Location) bool { return at.Depth >= depth }), nil
+}
+
+// optionsFor is copiesOf, but only those that can be decoded. It turns to
+// withdrawn packs, which may be damaged, only if it must, and says whether it has.
+func (s *stock) optionsFor(key object.Key, depth uint8) (options []pack.Location, areOffered bool, err error) {
+	copies, err := s.copiesOf(key, depth)
+	if err != nil {
+		return nil, false, err
+	}
+	var offered, others []pack.Location
+	for _, at := range copies {
+		isOffered, hasBases := !s.isWithdrawn(at), true
+		for _, base := range blobs.BasesOf(at.Delta) {
+			below, areOffered, err := s.optionsFor(base, at.Depth)
+			if err != nil {
+				return nil, false, err
+			}
+			isOffered, hasBases = isOffered && areOffered, hasBases && len(below) > 0
+		}
+		if isOffered {
+			offered = append(offered, at)
+		} else if hasBases {
+			others = append(others, at)
+		}
+	}
+	if len(offered) > 0 {
+		return offered, true, nil
+	}
+	return others, false, nil
+}
+
+// isOrphan reports whether a copy leans on a dead base.
+func (s *stock) isOrphan(at pack.Location) bool {
+	return slices.ContainsFunc(blobs.BasesOf(at.Delta), func(base object.Key) bool { return !s.isLive(base) })
+}
+
+// packsBehind returns the packs of copies, and those of their bases.
+func (s *stock) packsBehind(copies []pack.Location) (packs []pack.Name, err error) {
+	for _, at := range copies {
+		packs = append(packs, at.Pack)
+		for _, base := range blobs.BasesOf(at.Delta) {
+			below, err := s.copiesOf(base, at.Depth)
+			if err != nil {
+				return nil, err
+			}
+			more, err := s.packsBehind(below)
+			if err != nil {
+				return nil, err
+			}
+			packs = append(packs, more...)
+		}
+	}
+	return packs, nil
 }
 
 // isInFlight reports whether a push that is still running may have written a pack.

@@ -5,17 +5,19 @@ import (
 	"slices"
 	"time"
 
+	"tensorfs/store/internal/journal"
 	"tensorfs/store/internal/mirror"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/shipment"
+	"tensorfs/store/internal/tables"
 )
 
 // A push writes its layouts last, and then its record. So a layout that no record has
 // ever mentioned belongs to a lost record, or to a push that was stopped just between
 // the two. Nothing tells them apart, so such a tree stays until a user removes it.
 
-// unnamed is what users call those trees.
-const unnamed = "@unnamed"
+// Unnamed is what users call those trees.
+const Unnamed = "@unnamed"
 
 // unnamedTrees returns them, with their outlines loaded.
 func (o *outlines) unnamedTrees(ctx context.Context) (trees []holder, err error) {
@@ -29,7 +31,7 @@ func (o *outlines) unnamedTrees(ctx context.Context) (trees []holder, err error)
 			return nil, err
 		}
 		if !isRecorded {
-			candidates = append(candidates, holder{model: unnamed, layout: entry.Key.ID})
+			candidates = append(candidates, holder{model: Unnamed, layout: entry.Key.ID})
 		}
 	}
 	candidates = slices.Compact(candidates)
@@ -49,6 +51,18 @@ func (o *outlines) unnamedTrees(ctx context.Context) (trees []holder, err error)
 	return trees, nil
 }
 
+// NameUnnamed returns each unnamed tree as the one version of unnamed/SNAPSHOT, for a pull.
+func NameUnnamed(ctx context.Context, m *mirror.Mirror) (models []tables.History, err error) {
+	o := newOutlines(m)
+	trees, err := o.unnamedTrees(ctx)
+	for _, h := range trees {
+		s := o.summaries[h.layout]
+		version := journal.Version{Counter: 1, Snapshot: s.snapshot, Layout: h.layout, Time: time.Now().Unix(), Size: s.bytes, Files: s.files, Tensors: s.tensors}
+		models = append(models, tables.History{Name: "unnamed/" + s.snapshot.Short(), Versions: []journal.Version{version}})
+	}
+	return models, err
+}
+
 // discardUnnamed lets gc free the unnamed trees. A push that goes on to name one still keeps it.
 func discardUnnamed(ctx context.Context, m *mirror.Mirror, dryRun bool) ([]Catalogue, error) {
 	trees, err := newOutlines(m).unnamedTrees(ctx)
@@ -65,7 +79,7 @@ func discardUnnamed(ctx context.Context, m *mirror.Mirror, dryRun bool) ([]Catal
 	if !dryRun {
 		err = publishDiscarded(ctx, m, layouts)
 	}
-	return []Catalogue{{Name: unnamed, Items: len(trees), Time: time.Now()}}, err
+	return []Catalogue{{Name: Unnamed, Items: len(trees), Time: time.Now()}}, err
 }
 
 func publishDiscarded(ctx context.Context, m *mirror.Mirror, layouts []object.ID) error {

@@ -102,7 +102,7 @@ func (v *verifier) findLostRecords(ctx context.Context) (restored int, err error
 	}
 	restored, err = v.RestoreTables(ctx, found, true)
 	if errors.Is(err, mirror.ErrNoTable) {
-		v.result.Damage = append(v.result.Damage, maintain.Damage{Model: unnamed, Cause: err.Error(), Cure: "verify again with the right to write"})
+		v.result.Damage = append(v.result.Damage, maintain.Damage{Model: Unnamed, Cause: err.Error(), Cure: "verify again with the right to write"})
 	} else if err != nil {
 		return 0, err
 	}
@@ -121,9 +121,9 @@ func (v *verifier) findLostRecords(ctx context.Context) (restored int, err error
 		size += outlines.summaries[h.layout].bytes
 	}
 	v.result.Damage = append(v.result.Damage, maintain.Damage{
-		Model: unnamed,
-		Cause: fmt.Sprintf("no record names %d of the remote's models or items (%s), so a record was lost or a push has not finished", len(trees), humanize.Bytes(uint64(size))),
-		Cure:  "push again from every store, or run `tensorfs rm --remote URL " + unnamed + "` to let gc free them",
+		Model: Unnamed,
+		Cause: fmt.Sprintf("no record names %d of the remote's models or items (%s), so a record was lost or a push has not finished", len(trees), humanize.IBytes(uint64(size))),
+		Cure:  "push again from every store; for what is left, `tensorfs pull URL @unnamed` fetches it and `tensorfs rm --remote URL @unnamed` lets gc free it",
 	})
 	return restored, nil
 }
