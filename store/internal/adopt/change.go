@@ -17,6 +17,7 @@ import (
 	"tensorfs/store/internal/beneath"
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/buffer"
+	"tensorfs/store/internal/disk"
 	"tensorfs/store/internal/journal"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/stub"
@@ -123,11 +124,39 @@ func (n *Node) Truncate(size int64) error {
 	return h.Truncate(size)
 }
 
-// whole is the size with which a file comes back uncut.
+// Whole is the size with which a file comes back uncut.
+const Whole = whole
+
 const whole = -1
 
-// bringBack makes an absorbed file plain again. It must be counted as open.
-func (n *Node) bringBack(size int64) error {
+// Guest takes a step that needs room on the disk, with no more right to that than another user has.
+// The nil Guest is this process.
+type Guest func(step func() error) error
+
+func (g Guest) do(step func() error) error {
+	if g == nil {
+		return step()
+	}
+	return g(step)
+}
+
+// WhilePlain brings back up to size bytes of an absorbed file for guest, and keeps it plain while request runs.
+func (n *Node) WhilePlain(size int64, guest Guest, request func() error) error {
+	if err := n.with(func(ref beneath.Ref, _ beneath.Info, _ *absorbed) error { return n.countOpen(ref) }); err != nil {
+		return err
+	}
+	defer n.countClose()
+	n.f.giveWay(n)
+	if err := n.bringBackFor(guest, size); err != nil {
+		return err
+	}
+	return request()
+}
+
+// bringBack makes an absorbed file plain again, and cuts it to size. It must be counted as open.
+func (n *Node) bringBack(size int64) error { return n.bringBackFor(nil, size) }
+
+func (n *Node) bringBackFor(guest Guest, size int64) error {
 	if n.current() == nil {
 		return nil
 	}
@@ -137,17 +166,17 @@ func (n *Node) bringBack(size int64) error {
 	if a == nil {
 		return nil
 	}
-	if err := n.replaceStub(a, size); err != nil {
+	if err := n.replaceStub(guest, a, size); err != nil {
 		return n.f.fail("bringing back "+a.FullPath(), err)
 	}
 	return nil
 }
 
-func (n *Node) replaceStub(a *absorbed, size int64) error {
+func (n *Node) replaceStub(guest Guest, a *absorbed, size int64) error {
 	f := n.f
 	staged, done := f.stage(beneath.New)
 	defer done()
-	file, err := f.restore(context.Background(), staged, a, size, func(int64) {})
+	file, err := f.restoreFor(context.Background(), guest, staged, a, size, func(int64) {})
 	if err != nil {
 		return err
 	}
@@ -192,22 +221,32 @@ func (n *Node) onlyPath() (string, error) {
 }
 
 // restore stages a plain file, durably, with the bytes and attributes of an absorbed one.
+// It checks what the device then holds, as the store's copy is about to be freed.
 func (f *Folder) restore(ctx context.Context, staged string, a *absorbed, size int64, advance func(int64)) (*os.File, error) {
+	return f.restoreFor(ctx, nil, staged, a, size, advance)
+}
+
+func (f *Folder) restoreFor(ctx context.Context, guest Guest, staged string, a *absorbed, size int64, advance func(int64)) (*os.File, error) {
 	record := *a.Record
-	if size != whole {
+	if size != whole && size < record.Size {
 		record.Size, record.Mtime = size, stub.Time{Nsec: unix.UTIME_NOW}
 	}
+	mayUseReserve := isRoot() && guest == nil
 	if free, err := beneath.RefOf(f.dir.Root).Free(); err != nil {
 		return nil, err
-	} else if free < min(record.Size, roomFor(a.Record)) && !isRoot() { // root may use what is reserved
+	} else if free < min(record.Size, roomFor(a.Record)) && !mayUseReserve {
 		return nil, syscall.ENOSPC
 	}
 	file, err := f.dir.Create(staged)
 	if err != nil {
 		return nil, err
 	}
-	if record.Size > 0 {
-		err = f.copyContent(ctx, file, a, min(record.Size, a.Size), advance)
+	if guest != nil {
+		err = file.Chown(int(record.UID), int(record.GID)) // so that each write meets the owner's quota
+	}
+	var written object.ID
+	if err == nil && record.Size > 0 {
+		written, err = f.copyContent(ctx, guest, file, a, record.Size, advance)
 	}
 	if err == nil {
 		err = file.Truncate(record.Size)
@@ -218,6 +257,9 @@ func (f *Folder) restore(ctx context.Context, staged string, a *absorbed, size i
 	if err == nil {
 		err = f.dir.Sync(file)
 	}
+	if err == nil && record.Size > 0 {
+		err = checkOnDevice(ctx, file, written)
+	}
 	if err != nil {
 		_ = file.Close()
 		return nil, err
@@ -225,17 +267,47 @@ func (f *Folder) restore(ctx context.Context, staged string, a *absorbed, size i
 	return file, nil
 }
 
+func checkOnDevice(ctx context.Context, file *os.File, want object.ID) error {
+	got, err := deviceHash(ctx, file)
+	if err == nil && got != want {
+		return errors.New("the disk gives back other bytes than were written, so the file stays in the store: check the disk, and try again")
+	}
+	return err
+}
+
+// deviceHash returns the ID of what the device holds of a file that has been synced.
+// Nobody else may use that descriptor meanwhile. A lease on it stays.
+func deviceHash(ctx context.Context, file *os.File) (object.ID, error) {
+	hash := blake3.New()
+	err := disk.CopyFromDevice(untilDone{ctx, hash}, file)
+	return object.ID(hash.Sum(nil)), err
+}
+
+// untilDone is a writer that fails once its context has ended.
+type untilDone struct {
+	ctx context.Context
+	to  io.Writer
+}
+
+func (w untilDone) Write(data []byte) (int, error) {
+	if err := w.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return w.to.Write(data)
+}
+
 // roomFor returns the space that a file takes when it is brought back.
 func roomFor(record *stub.Record) int64 { return min(record.Size, 512*record.Blocks) }
 
-func (f *Folder) copyContent(ctx context.Context, file *os.File, a *absorbed, size int64, advance func(int64)) error {
+// copyContent returns the hash of what it has written.
+func (f *Folder) copyContent(ctx context.Context, guest Guest, file *os.File, a *absorbed, size int64, advance func(int64)) (id object.ID, err error) {
 	tree, err := f.shelf.Tree(a.stub.Layout)
 	if err != nil {
-		return err
+		return id, err
 	}
 	content, err := tree.Open(stub.Content)
 	if err != nil {
-		return err
+		return id, err
 	}
 	defer content.Close()
 	space := buffer.Borrow(object.ChunkSize)
@@ -243,22 +315,22 @@ func (f *Folder) copyContent(ctx context.Context, file *os.File, a *absorbed, si
 	hash := blake3.New()
 	for offset := int64(0); offset < size; offset += object.ChunkSize {
 		if err := ctx.Err(); err != nil {
-			return err
+			return id, err
 		}
 		data := (*space)[:min(object.ChunkSize, size-offset)]
 		if n, err := content.ReadAt(data, offset); n < len(data) {
-			return errors.Join(err, io.ErrUnexpectedEOF)
+			return id, errors.Join(err, io.ErrUnexpectedEOF)
 		}
 		hash.Write(data)
-		if err := f.writeOut(file, data, offset, roomFor(a.Record) < a.Size); err != nil {
-			return err
+		if err := guest.do(func() error { return f.writeOut(file, data, offset, roomFor(a.Record) < a.Size) }); err != nil {
+			return id, err
 		}
 		advance(int64(len(data)))
 	}
-	if size == a.Size && object.ID(hash.Sum(nil)) != tree.Entries[0].ID {
-		return fmt.Errorf("the file is %w (its chunks do not add up to its hash)", blobs.ErrDamaged)
+	if id = object.ID(hash.Sum(nil)); size == a.Size && id != tree.Entries[0].ID {
+		return id, fmt.Errorf("the file is %w (its chunks do not add up to its hash)", blobs.ErrDamaged)
 	}
-	return nil
+	return id, nil
 }
 
 // writeOut, for a file that had holes, leaves one wherever a block is all zeros.
