@@ -31,7 +31,7 @@ func (o *FS) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) f
 			}
 		}
 		if in.Valid&(owners|times|fuse.FATTR_MODE) != 0 {
-			if err := node.Change(func(path string) error { return change(path, in) }); err != nil {
+			if err := changeFor(in.Caller, node, func(path string) error { return change(path, in) }); err != nil {
 				return err
 			}
 		}
@@ -40,10 +40,13 @@ func (o *FS) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) f
 }
 
 func (o *FS) truncate(node *adopt.Node, in *fuse.SetAttrIn) error {
-	if in.Valid&fuse.FATTR_FH != 0 {
-		return o.handle(in.Fh).Truncate(int64(in.Size)) // the file's mode may no longer allow an open
-	}
-	return node.Truncate(int64(in.Size))
+	size := int64(in.Size)
+	return plainFor(in.Caller, node, size, func() error {
+		if in.Valid&fuse.FATTR_FH != 0 {
+			return o.handle(in.Fh).Truncate(size) // the file's mode may no longer allow an open
+		}
+		return node.Truncate(size)
+	})
 }
 
 func change(path string, in *fuse.SetAttrIn) error {
@@ -115,7 +118,7 @@ func (o *FS) getxattr(id uint64, name string, dest []byte) (uint32, fuse.Status)
 
 func (o *FS) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, name string, value []byte) fuse.Status {
 	return o.on(in.NodeId, func(node *adopt.Node) error {
-		return node.Change(func(path string) error {
+		return changeFor(in.Caller, node, func(path string) error {
 			if name == "system.posix_acl_access" {
 				if err := dropForeignSetgid(path, in.Caller); err != nil {
 					return err

@@ -4,7 +4,6 @@ package overlay
 
 import (
 	"os"
-	"runtime"
 	"strconv"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -14,37 +13,6 @@ import (
 )
 
 const setID = unix.S_ISUID | unix.S_ISGID
-
-// asCaller has root create a file as the caller's own, in one step. Root's
-// powers stay: the kernel has checked the caller's, with groups that it does not tell us.
-func asCaller(caller fuse.Caller, create func() error) error {
-	gid := os.Getegid()
-	if os.Geteuid() != 0 || caller.Uid == 0 && int(caller.Gid) == gid {
-		return create()
-	}
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	var powers [2]unix.CapUserData
-	if err := unix.Capget(&header, &powers[0]); err != nil {
-		return err
-	}
-	become := func(uid, gid int) error {
-		// These report no failure, but each returns the ID that was in force.
-		_, _ = unix.Setfsgid(gid), unix.Setfsuid(uid)
-		nowGID, _ := unix.SetfsgidRetGid(-1)
-		nowUID, _ := unix.SetfsuidRetUid(-1)
-		if err := unix.Capset(&header, &powers[0]); err != nil || nowUID == uid && nowGID == gid {
-			return err
-		}
-		return unix.EPERM
-	}
-	defer func() { _ = become(0, gid) }() // a thread may always go back
-	if err := become(int(caller.Uid), int(caller.Gid)); err != nil {
-		return err
-	}
-	return create()
-}
 
 // modeFor applies the caller's umask, unless the directory's default ACL takes its place.
 func modeFor(caller fuse.Caller, dir int, mode, umask uint32) uint32 {
@@ -111,7 +79,7 @@ func (o *FS) create(in *fuse.CreateIn, name, path string, flags int, out *fuse.C
 		})
 		if err == nil {
 			fillEntry(&out.EntryOut, h.Node, attr)
-			o.register(h, in.Flags, &out.OpenOut)
+			o.register(h, in.Caller, in.Flags, &out.OpenOut)
 		}
 		return err
 	})

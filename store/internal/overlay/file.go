@@ -14,7 +14,8 @@ import (
 // handle is an open file or directory, or with only text the open status file.
 type handle struct {
 	*adopt.Handle
-	text []byte
+	text   []byte
+	opener fuse.Caller
 }
 
 // opening is the time for which a file has handles. The kernel gives EIO unless
@@ -22,6 +23,8 @@ type handle struct {
 type opening struct {
 	handles int
 	backing int32 // 0 without passthrough
+	// user is the one on whose account the kernel writes to the backing file.
+	user uint32
 }
 
 func (o *FS) handle(number uint64) *handle {
@@ -48,23 +51,29 @@ func (o *FS) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.St
 				return err
 			}
 		}
-		h, err := node.Open(int(in.Flags))
-		if err == nil {
-			o.register(h, in.Flags, out)
+		open := func() error {
+			h, err := node.Open(int(in.Flags))
+			if err == nil {
+				o.register(h, in.Caller, in.Flags, out)
+			}
+			return err
 		}
-		return err
+		if in.Flags&(unix.O_ACCMODE|unix.O_TRUNC) == unix.O_RDWR {
+			return plainFor(in.Caller, node, adopt.Whole, open)
+		}
+		return open()
 	})
 }
 
 // register answers the open of a file.
-func (o *FS) register(h *adopt.Handle, flags uint32, out *fuse.OpenOut) {
-	out.Fh, out.OpenFlags = o.addHandle(&handle{Handle: h}), fuse.FOPEN_NOFLUSH
+func (o *FS) register(h *adopt.Handle, caller fuse.Caller, flags uint32, out *fuse.OpenOut) {
+	out.Fh, out.OpenFlags = o.addHandle(&handle{Handle: h, opener: caller}), fuse.FOPEN_NOFLUSH
 	file := h.File()
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	open := o.opened[h.Node.Number]
 	if open == nil {
-		open = &opening{backing: o.backingOf(file)}
+		open = &opening{backing: o.backingOf(file, caller), user: caller.Uid}
 		o.opened[h.Node.Number] = open
 	}
 	open.handles++
@@ -72,25 +81,38 @@ func (o *FS) register(h *adopt.Handle, flags uint32, out *fuse.OpenOut) {
 	case open.backing != 0:
 		out.BackingID = open.backing
 		out.OpenFlags |= fuse.FOPEN_PASSTHROUGH
+		if caller.Uid != open.user && flags&unix.O_ACCMODE != unix.O_RDONLY {
+			out.OpenFlags |= fuse.FOPEN_DIRECT_IO // its writes come here, and only mappings pass through
+		}
 	case flags&unix.O_ACCMODE == unix.O_WRONLY:
 		out.OpenFlags |= fuse.FOPEN_DIRECT_IO // it cannot be mapped, and the real file's cache is enough
 	case file == nil:
 		out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
+	case flags&(unix.O_ACCMODE|unix.O_APPEND) == unix.O_RDWR|unix.O_APPEND && o.canMapDirect():
+		out.OpenFlags = fuse.FOPEN_DIRECT_IO // the cache would split an append, and keep it at the wrong offset
 	default:
 		out.OpenFlags = 0 // closing writes out what a mapping has changed
 	}
 }
 
-// backingOf needs o.mu.
-func (o *FS) backingOf(file *os.File) int32 {
+// canMapDirect is true from Linux 6.6.
+func (o *FS) canMapDirect() bool {
+	return o.server.KernelSettings().Flags64()&fuse.CAP_DIRECT_IO_ALLOW_MMAP != 0
+}
+
+// backingOf needs o.mu. The kernel writes to a backing file with the rights of whoever has registered it.
+func (o *FS) backingOf(file *os.File, caller fuse.Caller) (id int32) {
 	if file == nil || o.noPassthrough {
 		return 0
 	}
-	id, errno := o.server.RegisterBackingFd(&fuse.BackingMap{Fd: int32(file.Fd())})
-	if errno != 0 {
+	_ = asCaller(caller, func() error { // without passthrough the file is served here
+		registered, errno := o.server.RegisterBackingFd(&fuse.BackingMap{Fd: int32(file.Fd())})
+		if errno == 0 {
+			id = registered
+		}
 		o.noPassthrough = errno == unix.EPERM || errno == unix.ENOTTY || errno == unix.EOPNOTSUPP
-		return 0
-	}
+		return nil
+	})
 	return id
 }
 
@@ -132,16 +154,23 @@ func (l *lent) Slices() ([][]byte, fuse.Status) { return l.parts, fuse.OK }
 func (l *lent) Done()                           { l.done() }
 
 func (o *FS) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
-	h := o.handle(in.Fh)
-	file, err := h.FileToWrite()
-	if err == nil && in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0 && os.Geteuid() == 0 {
-		err = dropPrivileges(h.Node)
+	h, caller, flags := o.handle(in.Fh), in.Caller, syncFlags(in.Flags)
+	if in.WriteFlags&fuse.WRITE_CACHE != 0 {
+		caller = h.opener // the kernel writes out a mapping in its own name
+	} else if in.Flags&unix.O_APPEND != 0 {
+		flags |= unix.RWF_APPEND // the kernel's offset misses what has been appended beneath the mount
 	}
-	if err != nil {
-		return 0, o.status(err)
+	if in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0 && os.Geteuid() == 0 {
+		if err := dropPrivileges(h.Node); err != nil {
+			return 0, o.status(err)
+		}
 	}
-	// One call, since a short write has to be reported as such.
-	n, err := unix.Pwritev2(int(file.Fd()), [][]byte{data}, int64(in.Offset), syncFlags(in.Flags))
+	var n int
+	err := writeFor(caller, h, func(fd int) (err error) {
+		// One call, since a short write has to be reported as such.
+		n, err = unix.Pwritev2(fd, [][]byte{data}, int64(in.Offset), flags)
+		return err
+	})
 	return uint32(max(n, 0)), o.status(err)
 }
 
@@ -157,11 +186,9 @@ func syncFlags(openFlags uint32) int {
 }
 
 func (o *FS) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
-	file, err := o.handle(in.Fh).FileToWrite()
-	if err == nil {
-		err = unix.Fallocate(int(file.Fd()), in.Mode, int64(in.Offset), int64(in.Length))
-	}
-	return o.status(err)
+	return o.status(writeFor(in.Caller, o.handle(in.Fh), func(fd int) error {
+		return unix.Fallocate(fd, in.Mode, int64(in.Offset), int64(in.Length))
+	}))
 }
 
 func (o *FS) Flush(<-chan struct{}, *fuse.FlushIn) fuse.Status { return fuse.OK }

@@ -21,6 +21,7 @@ const trust = time.Second
 // capabilities are those that FS relies on.
 const capabilities = fuse.CAP_ATOMIC_O_TRUNC | // so that O_TRUNC brings nothing back
 	fuse.CAP_DONT_MASK | // a default ACL overrides the umask
+	fuse.CAP_DIRECT_IO_ALLOW_MMAP | // for a file that is appended to
 	fuse.CAP_HANDLE_KILLPRIV_V2 // spares a request for each write
 
 // FS is a fuse.RawFileSystem. Its node IDs are the numbers of the folder's nodes.
@@ -156,13 +157,22 @@ func (o *FS) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Statu
 
 func (o *FS) Rename(_ <-chan struct{}, in *fuse.RenameIn, name, newName string) fuse.Status {
 	return o.on(in.NodeId, func(from *adopt.Node) error {
-		return from.Rename(name, o.folder.Node(in.Newdir), newName, uint(in.Flags))
+		return asCaller(in.Caller, func() error { return from.Rename(name, o.folder.Node(in.Newdir), newName, uint(in.Flags)) })
 	})
 }
 
 func (o *FS) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *fuse.EntryOut) fuse.Status {
-	return o.entry(in.Oldnodeid, out, func(file *adopt.Node) (*adopt.Node, adopt.Attr, error) {
-		return file.Link(o.folder.Node(in.NodeId), name)
+	return o.entry(in.Oldnodeid, out, func(file *adopt.Node) (linked *adopt.Node, attr adopt.Attr, err error) {
+		link := func() error {
+			linked, attr, err = file.Link(o.folder.Node(in.NodeId), name)
+			return err
+		}
+		if isGuest(in.Caller) { // once the file is plain, linking does not touch the store
+			err = plainFor(in.Caller, file, adopt.Whole, func() error { return asCaller(in.Caller, link) })
+		} else {
+			err = link()
+		}
+		return linked, attr, err
 	})
 }
 
