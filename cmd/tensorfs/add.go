@@ -24,7 +24,8 @@ NAME defaults to the last element of PATH. Adding to a name again makes a new
 version. Each model of a cache keeps its own name. With --each, every PATH is
 a model of its own, named PARENT/DIR.
 
-With --move it then proves that the store holds the files, and deletes them.`,
+With --move it then proves that the store holds the files, and deletes them.
+It refuses a default store that lies on overlayfs or a network file system.`,
 		Args: func(command *cobra.Command, args []string) error {
 			if len(args) > 2 && !each {
 				return errors.New("add takes one path and a name: to add each path as its own model, use --each")
@@ -38,6 +39,15 @@ With --move it then proves that the store holds the files, and deletes them.`,
 			return a.complete(pathArg, nameArg)(command, args, typed)
 		},
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
+			if move {
+				paths := args[:1]
+				if each {
+					paths = args
+				}
+				if err := a.checkFitToMove(s, paths); err != nil {
+					return err
+				}
+			}
 			if each {
 				return a.addEach(ctx, s, args, options, move)
 			}

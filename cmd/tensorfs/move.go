@@ -4,9 +4,44 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"regexp"
+	"strings"
 
 	"tensorfs/store"
 )
+
+// storeIsDefault reports whether the user has not chosen the store's place.
+func (a *app) storeIsDefault() bool { return a.storeDir == "" && os.Getenv("TENSORFS_STORE") == "" }
+
+// checkFitToMove keeps the only copy of paths out of a poor place that nobody has chosen.
+func (a *app) checkFitToMove(s *store.Store, paths []string) error {
+	if !a.storeIsDefault() {
+		return nil
+	}
+	reason := s.Unfit()
+	if reason == "" {
+		return nil
+	}
+	cure := "keep the store on the files' own disk, and name it in later commands too or set TENSORFS_STORE"
+	dir, found := store.DirBeside(paths...)
+	if !found {
+		cure, dir = "name a store on a disk that lasts with --store, or this one if you are sure of it", s.Dir()
+	}
+	return fmt.Errorf("nothing was moved, as the default store %s %s: %s: `%s`", s.Dir(), reason, cure, commandWithStore(dir))
+}
+
+// commandWithStore returns this process's command line for a shell, with the store named.
+func commandWithStore(dir string) string {
+	words := append([]string{"tensorfs", "--store", dir}, os.Args[1:]...)
+	plain := regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+	for i, word := range words {
+		if !plain.MatchString(word) {
+			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(words, " ")
+}
 
 // movePath is `add --move`. It reports what it has done even if it then fails.
 func (a *app) movePath(ctx context.Context, s *store.Store, path string, options store.AddOptions) error {

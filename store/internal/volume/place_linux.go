@@ -34,6 +34,7 @@ type place struct {
 	path string
 	// device is that of the whole file system. stat gives each Btrfs subvolume its own.
 	device    uint64
+	fsType    string
 	isAdopted bool
 }
 
@@ -63,7 +64,7 @@ func placeOf(path string) (place, error) {
 		p.device = found.device
 		return p, err
 	}
-	p.device = deviceOf(mounts[at])
+	p.device, p.fsType = deviceOf(mounts[at]), mounts[at].FSType
 	return p, nil
 }
 

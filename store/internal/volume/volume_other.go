@@ -16,3 +16,9 @@ func Uncache(*os.File) {}
 func imageOf(uint64) string { return "" }
 
 func mountedStores() (map[uint64]bool, error) { return nil, nil }
+
+// Fleeting knows no file system here.
+func Fleeting(string) string { return "" }
+
+// StoreBeside knows no file system here.
+func StoreBeside(string) (string, bool) { return "", false }
