@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"strconv"
+	"slices"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -50,28 +50,15 @@ func MountFolder(f *folder.Folder, options Options) (*Server, error) {
 // mountOnAnchor is root's way, as whoever could put a link at the folder's path could have root mount anywhere.
 func mountOnAnchor(f *folder.Folder, files fuse.RawFileSystem, mounting fuse.MountOptions) (*fuse.Server, error) {
 	mounting.DirectMountStrict = true // to fusermount the anchor would mean something else
-	server, err := fuse.NewServer(files, f.Anchor(), &mounting)
+	server, err := connect(files, f.Anchor(), mounting, true)
 	if err != nil {
-		return nil, cannotMount(f, err)
+		return nil, cannotMount(f.Path(), err)
 	}
 	go server.Serve()
-	hideDeviceFromChildren()
 	if err := checkInPlace(f); err != nil {
 		return nil, errors.Join(err, server.Unmount())
 	}
 	return server, nil
-}
-
-// hideDeviceFromChildren does what go-fuse omits in a direct mount. A worker
-// that had the device open would keep a killed daemon's mount hanging.
-func hideDeviceFromChildren() {
-	entries, _ := os.ReadDir("/proc/self/fd") // the anchor lies there too, so it can be read
-	for _, entry := range entries {
-		if target, _ := os.Readlink("/proc/self/fd/" + entry.Name()); target == "/dev/fuse" {
-			fd, _ := strconv.Atoi(entry.Name())
-			syscall.CloseOnExec(fd)
-		}
-	}
 }
 
 // mountOnPath goes through fusermount, which mounts only where this user may write.
@@ -79,12 +66,35 @@ func mountOnPath(f *folder.Folder, files fuse.RawFileSystem, mounting fuse.Mount
 	if err := checkInPlace(f); err != nil {
 		return nil, err
 	}
-	server, err := fuse.NewServer(files, f.Path(), &mounting)
+	protect := unprotect(f.Anchor())
+	server, err := connect(files, f.Path(), mounting, true)
+	protectErr := protect() // before any request is answered, so that the mount never shows another mode
 	if err != nil {
-		return nil, cannotMount(f, err)
+		return nil, errors.Join(cannotMount(f.Path(), err), protectErr)
 	}
 	go server.Serve()
+	if protectErr != nil {
+		return nil, errors.Join(protectErr, unmount(f.Path(), true))
+	}
 	return server, nil
+}
+
+// unprotect lets the owner write to a write-protected directory, until protect is called.
+func unprotect(dir string) (protect func() error) {
+	protect = func() error { return nil }
+	var stat syscall.Stat_t
+	if syscall.Stat(dir, &stat) != nil || stat.Mode&syscall.S_IWUSR != 0 {
+		return protect
+	}
+	groups, _ := os.Getgroups()
+	if stat.Mode&syscall.S_ISGID != 0 && !slices.Contains(append(groups, os.Getegid()), int(stat.Gid)) {
+		return protect // chmod would drop that bit for good
+	}
+	mode := stat.Mode & 0o7777
+	if syscall.Chmod(dir, mode|syscall.S_IWUSR) != nil {
+		return protect // fusermount3 will say what it lacks
+	}
+	return func() error { return os.NewSyscallError("write-protecting the folder again", syscall.Chmod(dir, mode)) }
 }
 
 func checkInPlace(f *folder.Folder) error {
@@ -93,8 +103,4 @@ func checkInPlace(f *folder.Folder) error {
 		return fmt.Errorf("%s has just been moved to %s: move it back, or adopt it there", f.Path(), now)
 	}
 	return err
-}
-
-func cannotMount(f *folder.Folder, cause error) error {
-	return fmt.Errorf("cannot mount on %s (%w): %s", f.Path(), cause, mountCure)
 }

@@ -4,6 +4,8 @@
 // content is another inode. It may keep no name, so each path walk asks the
 // store, and a mount shows a change the moment that it is committed.
 //
+// A panic in the answer to a request ends the process.
+//
 // A process must not map files of its own mount: the Go runtime can deadlock.
 // It had better not use that mount at all. If it is killed while it waits for
 // its own answer, it cannot end, and the mount hangs until `umount -f`.
@@ -108,9 +110,8 @@ func Mount(tree *view.FS, dir string, options Options) (*Server, error) {
 		RootStableAttr: &gofs.StableAttr{Ino: 1},
 		MountOptions: fuse.MountOptions{
 			Name: typeName, FsName: typeName + "@" + store,
-			AllowOther:  options.AllowOther,
-			DirectMount: os.Geteuid() == 0,
-			MaxWrite:    1 << 20, MaxBackground: 32,
+			AllowOther: options.AllowOther,
+			MaxWrite:   1 << 20, MaxBackground: 32,
 			// Splicing helps only data that lies in a file as it is served.
 			DisableSplice: true,
 			// Without it the kernel drops a file's pages when it suspects a change.
@@ -121,14 +122,14 @@ func Mount(tree *view.FS, dir string, options Options) (*Server, error) {
 	})
 	if err != nil {
 		m.layer.Close()
-		return nil, fmt.Errorf("cannot mount on %s (%w): %s", dir, err, mountCure)
+		return nil, cannotMount(dir, err)
 	}
 	raiseReadahead(dir, options.ShortReadahead)
 	return newServer(dir, server, m.layer), nil
 }
 
 func (m *mount) serve(dir string, options *gofs.Options) (*fuse.Server, error) {
-	server, err := fuse.NewServer(gofs.NewNodeFS(&dirNode{mount: m}, options), dir, &options.MountOptions)
+	server, err := connect(gofs.NewNodeFS(&dirNode{mount: m}, options), dir, options.MountOptions, m.Dedicated)
 	if err != nil {
 		return nil, err
 	}

@@ -2,17 +2,25 @@
 
 package fusefs
 
-import "errors"
+import (
+	"errors"
 
-const mountCure = "`tensorfs export` works without FUSE"
+	"github.com/hanwen/go-fuse/v2/fuse"
+)
 
-var errUnsupported = errors.New("mounting needs Linux; " + mountCure)
+var errUnsupported = errors.New("mounting needs Linux; `tensorfs export` works without FUSE")
 
 func checkFUSE(Options) error                  { return errUnsupported }
 func clearDead(string) error                   { return errUnsupported }
 func endMount(string, func(string) bool) error { return errUnsupported }
 func unmount(string, bool) error               { return errUnsupported }
 func raiseReadahead(string, bool)              {}
+
+func cannotMount(_ string, cause error) error { return cause }
+
+func connect(fuse.RawFileSystem, string, fuse.MountOptions, bool) (*fuse.Server, error) {
+	return nil, errUnsupported
+}
 
 // Unmount ends the mount on dir, whichever process serves it or has died serving it.
 func Unmount(string) error { return errUnsupported }
