@@ -30,6 +30,7 @@ type adoptOptions struct {
 	minSize                       string
 	dryRun, noService, foreground bool
 	dropMissing, restoreMissing   bool
+	yes                           bool
 }
 
 func (a *app) adopt() *cobra.Command {
@@ -42,7 +43,9 @@ func (a *app) adopt() *cobra.Command {
 DIR is mounted over itself, and its large files move into the store: those that
 are there now, and new ones once they have settled. Through the mount nothing
 changes. Without it such a file is a dangling link, until adopt is run again.
-A folder keeps the settings that it has been given. release undoes it all.`,
+A folder remembers its store and its settings. release undoes it all.
+
+At a terminal, the first adopt of a folder shows what it would save, and asks.`,
 		Example:           "  tensorfs adopt ~/.cache/huggingface",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(pathArg),
@@ -50,7 +53,8 @@ A folder keeps the settings that it has been given. release undoes it all.`,
 	flags := command.Flags()
 	flags.BoolVar(&options.dryRun, "dry-run", false, "say what would be saved, and change nothing")
 	flags.StringArrayVar(&options.Exclude, "exclude", nil, "leave plain what matches `GLOB`; may be repeated")
-	flags.StringVar(&options.minSize, "min-size", "1MiB", "leave plain the files that are smaller than `SIZE`")
+	flags.StringVar(&options.minSize, "min-size", "", "leave plain the files that are smaller than `SIZE` (default 1MiB, and 64MiB for a file without tensors)")
+	flags.BoolVarP(&options.yes, "yes", "y", false, "do not ask at a terminal")
 	flags.DurationVar(&options.Settle, "settle", 2*time.Minute, "absorb a new file once it has not changed for `DURATION`")
 	flags.BoolVar(&options.AllowOther, "allow-other", os.Geteuid() == 0, "let in other users and containers, as far as the modes do")
 	flags.BoolVar(&options.noService, "no-service", false, "do not install the service that mounts DIR after a reboot")
@@ -59,7 +63,7 @@ A folder keeps the settings that it has been given. release undoes it all.`,
 	flags.BoolVar(&options.restoreMissing, "restore-missing", false, "put the files that status lists as missing back at their paths")
 	command.MarkFlagsMutuallyExclusive("dry-run", "drop-missing", "restore-missing")
 	command.MarkFlagsMutuallyExclusive("foreground", "drop-missing")
-	command.RunE = a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
+	command.RunE = a.withFolderStore(func(ctx context.Context, s *store.Store, args []string) error {
 		if err := awaitMount(ctx, args[0]); err != nil {
 			return err
 		}
@@ -68,12 +72,12 @@ A folder keeps the settings that it has been given. release undoes it all.`,
 		if !known && !errors.Is(err, folder.ErrNotAdopted) {
 			return err
 		}
-		if err := options.complete(flags, adopted.Settings, known); err != nil {
+		if err := options.complete(flags, adopted.Settings, adopted.ID != ""); err != nil {
 			return err
 		}
 		isNew := !known || adopted.Released
 		if options.dryRun {
-			return a.estimateFolder(ctx, s, adopted, isNew, options.Settings)
+			return a.rehearseAdopt(ctx, s, adopted.Path, isNew, options.Settings)
 		}
 		if isDaemon() {
 			return serveFolder(ctx, s, adopted.Path, options.ofFolder(), reportToParent, openProgressPipe(isNew))
@@ -85,18 +89,21 @@ A folder keeps the settings that it has been given. release undoes it all.`,
 
 // complete checks the flags, and takes those that are not given from what the folder had.
 func (o *adoptOptions) complete(flags *pflag.FlagSet, had folder.Settings, known bool) error {
-	size, err := humanize.ParseBytes(o.minSize)
-	if o.MinSize = int64(size); err != nil || o.MinSize < 0 {
-		return usagef("--min-size takes a size such as 1MiB, not %q", o.minSize)
+	o.MinSize, o.MinSizeWithoutTensors = folder.DefaultMinSize, folder.DefaultMinSizeWithoutTensors
+	if flags.Changed("min-size") {
+		size, err := humanize.ParseBytes(o.minSize)
+		if err != nil || int64(size) < 0 {
+			return usagef("--min-size takes a size such as 1MiB, not %q", o.minSize)
+		}
+		o.MinSize, o.MinSizeWithoutTensors = int64(size), int64(size)
+	} else if known {
+		o.MinSize, o.MinSizeWithoutTensors = had.MinSize, had.MinSizeWithoutTensors
 	}
 	if o.Settle < 0 {
 		return usagef("--settle takes a duration such as 2m, not %v", o.Settle)
 	}
 	if known && !flags.Changed("exclude") {
 		o.Exclude = had.Exclude
-	}
-	if known && !flags.Changed("min-size") {
-		o.MinSize = had.MinSize
 	}
 	if known && !flags.Changed("settle") {
 		o.Settle = had.Settle
@@ -112,30 +119,56 @@ func (o *adoptOptions) ofFolder() folder.Options {
 	return folder.Options{Settings: o.Settings, RestoreMissing: o.restoreMissing}
 }
 
-func (a *app) estimateFolder(ctx context.Context, s *store.Store, adopted folder.Adopted, isNew bool, settings folder.Settings) error {
-	if !isNew {
-		return fmt.Errorf("%s is adopted already: `tensorfs status` shows what it saves", adopted.Path)
-	}
+func estimateFolder(ctx context.Context, s *store.Store, dir string, settings folder.Settings) (folder.Status, error) {
 	update, finish := progress("estimating")
-	status, err := folder.Estimate(ctx, s, adopted.Path, settings, update)
-	if finish(); err != nil {
+	defer finish()
+	return folder.Estimate(ctx, s, dir, settings, update)
+}
+
+func printEstimate(status folder.Status) {
+	printSaving(status, "would take", "would be absorbed")
+	printNotes("left alone", status.LeftAlone)
+}
+
+func (a *app) rehearseAdopt(ctx context.Context, s *store.Store, dir string, isNew bool, settings folder.Settings) error {
+	if !isNew {
+		return fmt.Errorf("%s is adopted already: `tensorfs status` shows what it saves", dir)
+	}
+	status, err := estimateFolder(ctx, s, dir, settings)
+	if err != nil {
 		return err
 	}
-	return a.report(status, func() {
-		printSaving(status, "would take", "would be absorbed")
-		printNotes("left alone", status.LeftAlone)
-	})
+	// An estimate is worth having while a job still runs in the folder.
+	if err := folder.Precheck(ctx, s, dir, !a.storeIsDefault()); err != nil {
+		warn("as things stand, " + err.Error())
+	}
+	return a.report(status, func() { printEstimate(status) })
 }
 
 func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Adopted, isNew bool, options adoptOptions) error {
 	dir := adopted.Path
+	mounted, err := isServed(dir)
+	if err != nil {
+		return err
+	}
+	// Stubs are of no use without the mount, so only a plain folder is asked about.
+	_, notAdopted := os.Lstat(filepath.Join(dir, folder.Reserved))
+	asks := notAdopted != nil && !options.yes && !options.restoreMissing && !a.json && isTerminal(os.Stdin) && isTerminal(os.Stdout)
+	if isNew && !mounted {
+		err = a.precheck(ctx, s, dir, !a.storeIsDefault() || options.restoreMissing)
+	}
+	if err == nil && asks {
+		err = askToAdopt(ctx, s, dir, options.Settings)
+	}
+	if err != nil {
+		return err
+	}
+	freeBefore := freeSpace(dir)
 	// The service is installed once the mount answers, as the first round may take hours and be cut short.
 	tellOfService := func() {}
 	defer func() { tellOfService() }()
 	whenMounted := func() { tellOfService = ensureService(ctx, s, dir, options.noService || options.foreground) }
-	mounted, err := isServed(dir)
 	switch {
-	case err != nil:
 	case mounted && isNew:
 		err = fmt.Errorf("%s is mounted already, and is no folder of this store: name its store with --store", dir)
 	case mounted && options.restoreMissing:
@@ -154,8 +187,10 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 	default:
 		err = a.startFolder(ctx, dir, whenMounted)
 	}
+	var dropped folder.Dropped
 	if err == nil && options.dropMissing {
-		err = folder.DropMissing(ctx, s, dir)
+		dropped, err = folder.DropMissing(ctx, s, dir)
+		tellOfDropped(dropped)
 	}
 	if err != nil {
 		return err
@@ -164,12 +199,43 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 	if err != nil {
 		return err
 	}
-	return a.report(status, func() {
+	if err := a.report(struct {
+		folder.Status
+		folder.Dropped
+	}{status, dropped}, func() {
 		printFolder(status)
-		if isNew {
-			printConsequences(s, status)
+		if isNew && !asks {
+			printConsequences(s, dir, status.Settings)
 		}
-	})
+	}); err != nil {
+		return err
+	}
+	if notAdopted != nil && folder.SharesDisk(s, dir) {
+		checkGain(status, freeSpace(dir)-freeBefore)
+	}
+	if status.NeedsRoom > 0 {
+		return fmt.Errorf("some files did not fit into the store, and are still plain: free %s on the disk of %s, and run this again", size(status.NeedsRoom), s.Dir())
+	}
+	return nil
+}
+
+// freeSpace is 0 if it cannot be told.
+func freeSpace(dir string) int64 {
+	var stat syscall.Statfs_t
+	_ = syscall.Statfs(dir, &stat)
+	return int64(stat.Bavail) * stat.Frsize
+}
+
+// checkGain is for the file systems, such as ZFS, that do not say which extents a snapshot holds.
+func checkGain(status folder.Status, gained int64) {
+	const aboveNoise = 1 << 30
+	if saved := status.Plain - status.Stored - status.Shared; saved > aboveNoise && gained < saved/2 {
+		warn(fmt.Sprintf("so far the disk has gained only %s: a snapshot may still hold the originals", size(gained)))
+	}
+}
+
+func tellOfDropped(dropped folder.Dropped) {
+	warn(fmt.Sprintf("%s (%s) freed for good", count(dropped.DroppedFiles, "missing file"), size(dropped.DroppedBytes)))
 }
 
 // isServed reports whether dir is a live mount. It clears a dead one away.
@@ -185,28 +251,14 @@ func isServed(dir string) (bool, error) {
 	return false, err
 }
 
-func printConsequences(s *store.Store, status folder.Status) {
-	dir := status.Path
-	say("")
-	say("From now on:")
-	say("  New files of %s or more are absorbed once they have not changed for %v.", size(status.MinSize), status.Settle)
-	if !status.AllowOther {
-		say("  Other users, root and containers cannot enter it unless it is mounted with --allow-other.")
-	}
-	say("  Backups that keep to one file system (rsync -x, tar --one-file-system) skip it unless it is named.")
-	if onOtherDisk(s.Dir(), dir) {
-		say("  Its files take their room on another disk, that of the store %s.", s.Dir())
-	}
-	if here, err := syscall.Getwd(); err == nil {
-		if inside, _ := filepath.Rel(dir, here); filepath.IsLocal(inside) {
-			say("  This shell is still beneath the mount: run `cd \"$PWD\"`.")
+// withFolderStore is withStore for a command whose argument is a folder, which remembers its store.
+func (a *app) withFolderStore(body func(ctx context.Context, s *store.Store, args []string) error) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		if len(args) > 0 && a.storeIsDefault() && !command.Flags().Changed("store") {
+			if dir, found := folder.StoreOf(args[0]); found {
+				a.storeDir = dir
+			}
 		}
+		return a.withStore(body)(command, args)
 	}
-	say("  `tensorfs release %s` gives plain files back.", dir)
-}
-
-// onOtherDisk goes by size, since a mount has a device of its own.
-func onOtherDisk(a, b string) bool {
-	var first, second syscall.Statfs_t
-	return syscall.Statfs(a, &first) == nil && syscall.Statfs(b, &second) == nil && first.Blocks != second.Blocks
 }

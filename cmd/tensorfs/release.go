@@ -15,7 +15,7 @@ import (
 )
 
 func (a *app) release() *cobra.Command {
-	var dropMissing bool
+	var options folder.ReleaseOptions
 	command := &cobra.Command{
 		Use:   "release DIR",
 		Short: "Give an adopted folder its plain files back",
@@ -24,7 +24,10 @@ func (a *app) release() *cobra.Command {
 It checks for room first and needs no FUSE. If it is interrupted, run it again.`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(pathArg),
-		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
+		RunE: a.withFolderStore(func(ctx context.Context, s *store.Store, args []string) error {
+			if options.Force && !options.DropMissing {
+				return usagef("--force needs --drop-missing")
+			}
 			if err := awaitMount(ctx, args[0]); err != nil {
 				return err
 			}
@@ -32,33 +35,40 @@ It checks for room first and needs no FUSE. If it is interrupted, run it again.`
 			if err != nil && !errors.Is(err, folder.ErrNotAdopted) {
 				return err
 			}
-			return a.releaseFolder(ctx, s, adopted.Path, dropMissing)
+			return a.releaseFolder(ctx, s, adopted.Path, options)
 		}),
 	}
-	command.Flags().BoolVar(&dropMissing, "drop-missing", false, "free, for good, the files that status lists as missing")
+	command.Flags().BoolVar(&options.DropMissing, "drop-missing", false, "free, for good, the files that status lists as missing")
+	command.Flags().BoolVar(&options.Force, "force", false, "with --drop-missing, take a folder whose disk is absent for lost")
 	return a.withJSON(command)
 }
 
-func (a *app) releaseFolder(ctx context.Context, s *store.Store, dir string, dropMissing bool) error {
+func (a *app) releaseFolder(ctx context.Context, s *store.Store, dir string, options folder.ReleaseOptions) error {
 	mounted, err := isServed(dir)
 	if err != nil {
 		return err
 	}
-	options := folder.ReleaseOptions{DropMissing: dropMissing}
 	if mounted {
 		options.Unmount = func() error { return fusefs.Unmount(dir) }
 	}
 	var finish func()
 	options.Progress, finish = progress("releasing")
 	released, err := folder.Release(ctx, s, dir, options)
-	if finish(); err != nil {
+	if finish(); released.DroppedFiles > 0 || options.DropMissing && err == nil {
+		tellOfDropped(released.Dropped)
+	}
+	if err != nil {
 		if released.Files > 0 {
 			warn(fmt.Sprintf("%s brought back so far: run this again for the rest, or `tensorfs adopt` to use them all", count(released.Files, "file")))
 		}
 		return err
 	}
 	if err := a.report(released, func() {
-		say("%s: %s (%s) brought back", dir, count(released.Files, "file"), size(released.Bytes))
+		if released.MovedTo != "" {
+			say("%s has moved to %s, where it stays adopted", dir, released.MovedTo)
+		} else {
+			say("%s: %s (%s) brought back", dir, count(released.Files, "file"), size(released.Bytes))
+		}
 	}); err != nil {
 		return err
 	}

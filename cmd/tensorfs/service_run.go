@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,7 +35,8 @@ const (
 func wantedMounts(s *store.Store) (mounts []mountCommand, err error) {
 	folders, listErr := folder.List(s)
 	for _, adopted := range folders {
-		if !adopted.Released {
+		isListed := slices.ContainsFunc(mounts, func(m mountCommand) bool { return m.dir == adopted.Path })
+		if !adopted.Released && !isListed {
 			mounts = append(mounts, mountCommand{adopted.Path, []string{"service", remountCommand, adopted.Path}})
 		}
 	}
@@ -159,7 +161,7 @@ func (a *app) remountFolder() *cobra.Command {
 
 func findToRemount(s *store.Store, dir string) (folder.Adopted, error) {
 	adopted, err := folder.Find(s, dir)
-	if err != nil {
+	if err != nil && !errors.Is(err, folder.ErrNotAdopted) {
 		return adopted, err
 	}
 	if adopted.Path != dir {
@@ -169,8 +171,12 @@ func findToRemount(s *store.Store, dir string) (folder.Adopted, error) {
 		return adopted, fmt.Errorf("%s is being released", dir)
 	}
 	// The empty directory under a disk that is yet to be mounted must not be taken for the folder.
-	if _, err := os.Lstat(filepath.Join(dir, folder.Reserved)); err != nil {
-		return adopted, fmt.Errorf("the folder is not there (%w): mount its disk, or run `tensorfs adopt` on what is there now", err)
+	if _, absent := os.Lstat(filepath.Join(dir, folder.Reserved)); err != nil || absent != nil {
+		return adopted, fmt.Errorf("the folder is not there (%w): mount its disk, or run `tensorfs adopt` on what is there now", cmp.Or(absent, err))
+	}
+	// Its files would end up spread over the store and a copy of it.
+	if other, found := folder.StoreOf(dir); found && resolved(other) != resolved(s.Dir()) {
+		return adopted, fmt.Errorf("%s has since been adopted with the store %s", dir, other)
 	}
 	return adopted, nil
 }

@@ -5,7 +5,7 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -18,7 +18,7 @@ import (
 // overview is what status reports.
 type overview struct {
 	Store storeOverview `json:"store"`
-	// Mounts are those of any store, but for adopted folders.
+	// Mounts are those of any store, but for the Folders.
 	Mounts  []fusefs.Mounted `json:"mounts"`
 	Folders []folder.Status  `json:"folders"`
 }
@@ -34,27 +34,51 @@ type storeOverview struct {
 
 func (a *app) status() *cobra.Command {
 	return a.withJSON(&cobra.Command{
-		Use:   "status",
+		Use:   "status [DIR]",
 		Short: "Show the store, its mounts and its adopted folders",
-		Long: `Show the store, its mounts and its adopted folders.
+		Long: `Show the store, its mounts and its adopted folders. With DIR, the store is that of this folder.
 
-It fails if it knows of damage. Only verify reads every byte.`,
-		Args:              cobra.NoArgs,
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: a.withStore(func(ctx context.Context, s *store.Store, _ []string) error {
+It fails if a folder is not mounted, if a mount does not answer, or if it knows
+of damage. Only verify reads every byte.`,
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: a.complete(pathArg),
+		RunE: a.withFolderStore(func(ctx context.Context, s *store.Store, args []string) error {
 			o, err := overviewOf(ctx, s)
 			if err != nil {
 				return err
 			}
+			if len(args) > 0 && !o.has(args[0]) {
+				return fmt.Errorf("%s is no adopted folder of the store %s, and remembers no other that is there", args[0], s.Dir())
+			}
 			if err := a.report(o, func() { printOverview(o) }); err != nil {
 				return err
 			}
-			if len(o.Store.Damage) > 0 || slices.ContainsFunc(o.Folders, func(f folder.Status) bool { return len(f.Damage) > 0 }) {
+			if !o.isWell() {
 				return errReported
 			}
 			return nil
 		}),
 	})
+}
+
+// has tries the path as it is first, since resolving it would wait for a mount that is stopped.
+func (o overview) has(dir string) bool {
+	has := func(path string) bool {
+		return slices.ContainsFunc(o.Folders, func(f folder.Status) bool { return f.Path == path })
+	}
+	absolute, _ := filepath.Abs(dir) // "" is no folder's path
+	return has(absolute) || has(resolved(dir))
+}
+
+// isWell reports whether all that the store is meant to show can be read.
+func (o overview) isWell() bool {
+	store := resolved(o.Store.Path)
+	isDown := func(m fusefs.Mounted) bool { return (m.Dead || m.Stopped) && m.Store == store }
+	isUnreadable := func(f folder.Status) bool {
+		isWanted := !f.Foreign && (!f.Released || f.Absorbed > 0)
+		return len(f.Damage) > 0 || isWanted && !f.Mounted
+	}
+	return len(o.Store.Damage) == 0 && !slices.ContainsFunc(o.Mounts, isDown) && !slices.ContainsFunc(o.Folders, isUnreadable)
 }
 
 func overviewOf(ctx context.Context, s *store.Store) (o overview, err error) {
@@ -63,32 +87,32 @@ func overviewOf(ctx context.Context, s *store.Store) (o overview, err error) {
 		return o, err
 	}
 	o.Store = storeOverview{s.Dir(), len(usage.Models), usage.Logical, usage.Stored, append([]string{}, usage.Damage...)}
-	mounts, err := fusefs.Mounts()
-	if err != nil {
+	if o.Mounts, err = fusefs.Mounts(); err != nil {
 		return o, err
 	}
 	folders, err := folder.List(s)
 	if err != nil {
 		return o, err
 	}
+	var stopped []string
+	for _, m := range o.Mounts {
+		if m.Stopped {
+			stopped = append(stopped, m.Dir)
+		}
+	}
 	o.Folders = []folder.Status{}
 	for _, adopted := range folders {
-		if err := awaitMount(ctx, adopted.Path); err != nil {
-			return o, err
-		}
-		status, err := folder.StatusOf(ctx, s, adopted.Path)
+		status, err := folder.Describe(ctx, s, adopted, stopped)
 		if ctx.Err() != nil {
 			return o, ctx.Err()
 		} else if err != nil { // the others are still worth showing
-			status = folder.Status{Adopted: adopted, Waiting: []folder.Note{}, LeftAlone: []folder.Note{}, Missing: []folder.Missing{}}
 			status.Damage = []folder.Note{{Path: ".", Reason: err.Error()}}
-			if slices.ContainsFunc(mounts, func(m fusefs.Mounted) bool { return m.Dir == adopted.Path && m.Folder && m.Dead }) {
-				status.Damage[0].Reason = "the process that served it has died, and nothing is lost"
-			}
 		}
 		o.Folders = append(o.Folders, status)
 	}
-	o.Mounts = slices.DeleteFunc(mounts, func(m fusefs.Mounted) bool { return m.Folder })
+	o.Mounts = slices.DeleteFunc(o.Mounts, func(m fusefs.Mounted) bool {
+		return m.Folder && slices.ContainsFunc(o.Folders, func(f folder.Status) bool { return f.Path == m.Dir && !f.Absent })
+	})
 	return o, nil
 }
 
@@ -99,11 +123,16 @@ func printOverview(o overview) {
 		say("  damage: %s: run `tensorfs verify`", damage)
 	}
 	for _, m := range o.Mounts {
-		if m.Dead {
-			say("mount %s: its process has died: mount it again", m.Dir)
-		} else {
-			say("mount %s", m.Dir)
+		line := "mount " + m.Dir
+		if m.Store != "" && m.Store != resolved(s.Path) {
+			line += " of the store " + m.Store
 		}
+		if m.Dead {
+			line += ": its process has died: mount it again"
+		} else if m.Stopped {
+			line += ": it does not answer: if its process is stopped, continue it with `kill -CONT`"
+		}
+		say("%s", line)
 	}
 	for _, status := range o.Folders {
 		say("")
@@ -112,22 +141,39 @@ func printOverview(o overview) {
 }
 
 func printSaving(s folder.Status, takes, absorbed string) {
+	saved := max(s.Plain-s.Stored, 0)
 	say("%s %s %s for %s (%s, %s saved); %d of %s %s", s.Path, takes, size(s.Stored), size(s.Plain),
-		percent(s.Stored, s.Plain), size(max(s.Plain-s.Stored, 0)), s.Absorbed, count(s.Files, "file"), absorbed)
+		percent(s.Stored, s.Plain), size(saved-s.Shared), s.Absorbed, count(s.Files, "file"), absorbed)
+	if s.Shared > 0 {
+		say("  %s of the originals were shared with a snapshot or a reflink: the disk gains that only once those are gone", size(s.Shared))
+	}
+	if s.Shared > saved {
+		say("  until then it has %s less room than with plain files", size(s.Shared-saved))
+	}
 }
 
 func printFolder(s folder.Status) {
 	printSaving(s, "takes", "absorbed")
-	_, err := os.Lstat(s.Path)
+	command := func(verb string, flags ...string) string {
+		return shellLine(append([]string{"tensorfs", verb, s.Path}, flags...))
+	}
 	switch {
 	case s.Released && s.Absorbed == 0:
 		say("  it is no longer adopted")
-	case os.IsNotExist(err):
-		say("  the directory is gone: if it has moved, adopt it where it is now; then run `tensorfs release %s`", s.Path)
+	case s.Foreign:
+		say("  it is another store's, which this one has pulled or is a copy of: put the directory back, and adopt it")
+	case s.Absent:
+		say("  the directory is gone: mount its disk, or if it has moved, adopt it where it is now; if it was deleted, run `%s`", command("release", "--drop-missing"))
 	case s.Released:
-		say("  its release has not finished: run `tensorfs release %s`", s.Path)
+		say("  its release has not finished: run `%s`", command("release"))
 	case !s.Mounted:
-		say("  it is not mounted, so its absorbed files cannot be read: run `tensorfs adopt %s`", s.Path)
+		say("  it is not mounted, so its absorbed files cannot be read: run `%s`", command("adopt"))
+	}
+	if len(s.Beneath) > 0 {
+		say("  nothing is absorbed until these, which are still beneath the mount, have ended or left it:")
+	}
+	for _, process := range s.Beneath {
+		say("    %s", process)
 	}
 	printNotes("waiting", s.Waiting)
 	printNotes("left alone", s.LeftAlone)
@@ -135,7 +181,12 @@ func printFolder(s folder.Status) {
 	if len(s.Missing) == 0 {
 		return
 	}
-	say("  missing, but kept: `tensorfs export ID DIR` gives one back; adopt takes --restore-missing, and adopt or release --drop-missing")
+	var bytes int64
+	for _, m := range s.Missing {
+		bytes += m.Bytes
+	}
+	say("  missing, but kept: %s, %s", count(len(s.Missing), "file"), size(bytes))
+	say("  `tensorfs export ID DIR` gives one back; adopt takes --restore-missing, and adopt or release --drop-missing")
 	for _, m := range s.Missing {
 		say("    %s  %s (%s)", m.ID.Short(), m.Path, size(m.Bytes))
 	}

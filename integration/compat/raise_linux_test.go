@@ -100,4 +100,3 @@ func TestTheFirstReleaseCannotHarmARaisedStore(t *testing.T) {
 		})
 	}
 }
-

@@ -46,5 +46,5 @@ func TestUpkeepOfARemoteOfTheFirstRelease(t *testing.T) {
 		t.Errorf("%d of %d packs are left", after, before)
 	}
 	s.Run("verify", "--remote", url)
-	wantSteps(len(run)-2)
+	wantSteps(len(run) - 2)
 }

@@ -93,7 +93,9 @@ func TestAFileThatDoesNotFitIsLeftAlone(t *testing.T) {
 	d.store = newDisk(d.account, 8<<20, "mkfs.ext4", "-m0") + "/store"
 	files := harness.Files{"fits": blob(1), "large": harness.Weights(2, 16<<20)}
 	d.write(files)
-	mentions(t, d.adopt(), "1 of 2 files absorbed", "large: the store has too little room", "another disk")
+	result := d.try("adopt", d.dir, "--no-service", "--min-size=4KiB")
+	adoptDaemon(t, result.Stdout, d.dir)
+	refused(t, result, "1 of 2 files absorbed", "large: the store has too little room", "another disk", "MiB on the disk of "+d.store)
 	files.Check(t, d.dir)
 	equal(t, "what the attempt has left", listing(t, d.store+"/tmp"), "")
 }

@@ -87,7 +87,7 @@ func TestBeneathTheMountAnAbsorbedFileFails(t *testing.T) {
 	} {
 		refused(t, d.try(args...), "is a stub", "tensorfs adopt", "tensorfs release")
 	}
-	mentions(t, d.run("status"), "is not mounted", "tensorfs adopt "+d.dir)
+	refused(t, d.try("status"), "is not mounted", "tensorfs adopt "+d.dir)
 	d.adopt()
 	d.reads(d.path("m/link"), blob(1))
 }

@@ -54,7 +54,7 @@ func (f *Folder) Path() string { return f.inner.Path() }
 func (f *Folder) Anchor() string { return f.inner.Anchor() }
 
 // Source is for package fusefs. It returns the source of the folder's mount in the kernel's table.
-func (f *Folder) Source() string { return "tensorfs-folder" }
+func (f *Folder) Source() string { return f.inner.Source() }
 
 // Absorb absorbs every file that can be, settled or not. It must not run beside Tend, or beside itself.
 func (f *Folder) Absorb(ctx context.Context, report store.Progress) error {

@@ -4,23 +4,27 @@ package folder
 
 import (
 	"context"
-	"errors"
-	"fmt"
 
 	"tensorfs/store"
 	"tensorfs/store/internal/adopt"
 	"tensorfs/store/internal/repo"
-	"tensorfs/store/internal/stub"
+	"tensorfs/store/internal/volume"
 )
 
 // Reserved is the one name that adopting adds to a folder. The mount answers to it, but does not list it.
 const Reserved = adopt.Reserved
 
+// The Settings with which the command adopts a folder unless it is told otherwise.
+const (
+	DefaultMinSize               = adopt.DefaultMinSize
+	DefaultMinSizeWithoutTensors = adopt.DefaultMinSizeWithoutTensors
+)
+
 // ErrNotAdopted occurs when the store knows no folder at a path.
 var ErrNotAdopted = adopt.ErrNotAdopted
 
 type (
-	// Adopted is a folder that a store knows: its Path and Settings. Released is set once a release has begun.
+	// Adopted is a folder that a store knows: its ID, Path and Settings. Released is set once a release has begun.
 	Adopted = adopt.Adopted
 	// Status is the state of a folder: its Plain and Stored size, and the files
 	// that are Waiting, LeftAlone or Missing, or have Damage.
@@ -30,41 +34,47 @@ type (
 	// Missing is an absorbed file whose stub has vanished beneath the mount. The store keeps its content.
 	Missing = adopt.Missing
 	// ReleaseOptions adjusts Release. Unmount, if set, is called once it is known that
-	// the files will fit. DropMissing frees the content of Missing files.
+	// the files will fit. DropMissing frees the content of Missing files, with Force also if their disk is absent.
 	ReleaseOptions = adopt.ReleaseOptions
 	// Released is the result of Release. Its Problems name the stubs that are left.
 	Released = adopt.Released
+	// Dropped counts the missing files that have been freed for good.
+	Dropped = adopt.Dropped
+	// Process is one that is Beneath a folder's mount.
+	Process = adopt.Process
+	// WorseStore gives the Reason why files would be worse off in a store than in their folder, and perhaps a Better place.
+	WorseStore = adopt.WorseStore
 )
 
 // List returns the store's folders, in the order of paths.
 func List(s *store.Store) (folders []Adopted, err error) {
-	for item, err := range s.Items(stub.FolderKind, "") {
-		if err != nil {
-			return nil, err
-		}
-		adopted, err := adopt.Describe(item)
-		if err != nil {
-			return nil, err
-		}
-		folders = append(folders, adopted)
-	}
-	return folders, nil
+	err = on(context.Background(), s, "/", func(r *repo.Repo, _ string) error {
+		folders, err = adopt.List(r)
+		return err
+	})
+	return folders, err
 }
 
-// Find returns the folder at path, which need not exist any more, or fails with
-// ErrNotAdopted. Even then the result has the real Path.
-func Find(s *store.Store, path string) (Adopted, error) {
-	path, err := adopt.RealPath(path)
-	if err != nil {
-		return Adopted{}, err
-	}
-	item, err := s.Item(stub.FolderKind, path)
-	if errors.Is(err, store.ErrNotFound) {
-		return Adopted{Path: path}, fmt.Errorf("%s %w", path, ErrNotAdopted)
-	} else if err != nil {
-		return Adopted{}, err
-	}
-	return adopt.Describe(item)
+// Find returns the folder at path, which need not exist any more, or fails with ErrNotAdopted.
+// Even then the result has the real Path, and for a copy of a folder the ID and Settings of the original.
+func Find(s *store.Store, path string) (adopted Adopted, err error) {
+	err = on(context.Background(), s, path, func(r *repo.Repo, path string) error {
+		adopted, err = adopt.Find(r, path)
+		return err
+	})
+	return adopted, err
+}
+
+// StoreOf returns the directory of the store that this user has adopted the folder at path with, if that is there.
+func StoreOf(path string) (dir string, found bool) { return adopt.StoreOf(path) }
+
+// SharesDisk reports whether the store lies on the file system of the folder at path.
+func SharesDisk(s *store.Store, path string) bool { return volume.SameFileSystem(s.Dir(), path) }
+
+// Precheck says quickly why Adopt would refuse a directory that is new to the store.
+// For a store that the user has not chosen, it may also fail with a WorseStore.
+func Precheck(ctx context.Context, s *store.Store, path string, storeIsChosen bool) error {
+	return on(ctx, s, path, func(r *repo.Repo, path string) error { return adopt.Precheck(r, path, storeIsChosen) })
 }
 
 // Estimate returns the Status that a directory would have once it was adopted, or
@@ -81,10 +91,24 @@ func Estimate(ctx context.Context, s *store.Store, path string, settings Setting
 // StatusOf describes the folder at path, mounted or not.
 func StatusOf(ctx context.Context, s *store.Store, path string) (status Status, err error) {
 	err = on(ctx, s, path, func(r *repo.Repo, path string) error {
-		status, err = adopt.StatusOf(ctx, r, path)
+		status, err = adopt.StatusAt(ctx, r, path)
 		return err
 	})
 	return status, err
+}
+
+// Describe is StatusOf for a folder of List, whose path another may have by now. It asks
+// none of the mounts on the paths in stopped. Even with an error, the result names the folder.
+func Describe(ctx context.Context, s *store.Store, adopted Adopted, stopped []string) (Status, error) {
+	var status Status
+	err := on(ctx, s, "/", func(r *repo.Repo, _ string) (err error) {
+		status, err = adopt.StatusOf(ctx, r, adopted.ID, stopped)
+		return err
+	})
+	if err != nil {
+		return adopt.NewStatus(adopted), err
+	}
+	return status, nil
 }
 
 // Configure changes the settings of the folder at path. A running Tend takes them up with its next round.
@@ -92,15 +116,13 @@ func Configure(ctx context.Context, s *store.Store, path string, settings Settin
 	return on(ctx, s, path, func(r *repo.Repo, path string) error { return adopt.Configure(r, path, settings) })
 }
 
-// DropMissing frees, for good, the content of the files that are Missing from the folder at path.
-func DropMissing(ctx context.Context, s *store.Store, path string) error {
-	return on(ctx, s, path, func(r *repo.Repo, path string) error {
-		status, err := adopt.StatusOf(ctx, r, path)
-		if err != nil {
-			return err
-		}
-		return adopt.Drop(ctx, r, status.Missing)
+// DropMissing frees, for good, the content of the files that are Missing from the mounted folder at path.
+func DropMissing(ctx context.Context, s *store.Store, path string) (dropped Dropped, err error) {
+	err = on(ctx, s, path, func(r *repo.Repo, path string) error {
+		dropped, err = adopt.DropMissing(ctx, r, path)
+		return err
 	})
+	return dropped, err
 }
 
 // Release turns each stub of the folder at path into a plain file again. It needs no

@@ -11,6 +11,9 @@ import (
 // FirstRelease writes format 1, and knows no other.
 const FirstRelease = "24448c6"
 
+// SecondRelease writes format 2, and is the first to adopt folders.
+const SecondRelease = "dcdaf24"
+
 // Releases lists the commits whose programs, stores and remotes must keep working.
 // Every test in integration/compat runs against each.
 var Releases = []string{

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path"
 	"slices"
@@ -18,6 +17,7 @@ import (
 	"tensorfs/store/internal/disk"
 	"tensorfs/store/internal/progress"
 	"tensorfs/store/internal/stub"
+	"tensorfs/store/internal/volume"
 	"tensorfs/store/internal/writers"
 )
 
@@ -25,7 +25,6 @@ var (
 	errInUse    = errors.New("it is open or mapped")
 	errChanged  = errors.New("it has changed")
 	errSettling = errors.New("it has not settled yet")
-	errNoRoom   = fmt.Errorf("the store has too little room for it (%w)", unix.ENOSPC)
 )
 
 // attempt is the absorbing of one file.
@@ -40,6 +39,8 @@ type setback struct {
 	cause error
 	ctime stub.Time
 	retry time.Time
+	// enough is the free space at which a file that did not fit is tried sooner.
+	enough int64
 }
 
 // passes reports whether a cause may be gone in a moment.
@@ -72,24 +73,39 @@ func (f *Folder) Absorb(ctx context.Context, report progress.Func) error {
 // round absorbs the files that are due, and returns when the next one will be, or zero.
 // With hurry someone is waiting: all files are due, and are stored at the usual priority.
 func (f *Folder) round(ctx context.Context, hurry bool, report progress.Func) (next time.Time, err error) {
+	if err := f.followMove(); err != nil && !disk.IsFull(err) {
+		return next, err
+	}
 	s, err := f.sweep(ctx)
 	if err != nil || s.settings.Released {
 		return next, err
 	}
+	if s.settings.HasSmallFiles {
+		if err := f.bringBackSmallFiles(ctx, s); err != nil && !disk.IsFull(err) {
+			return next, err
+		}
+	}
+	if stragglers, err := f.stragglers(); err != nil || len(stragglers) > 0 {
+		return time.Now().Add(time.Minute), err
+	}
 	f.forgetSetbacks(s)
 	var due []candidate
-	var total, done int64
 	for _, c := range s.large {
 		if c.obstacle != "" {
 			continue
 		}
 		if when, _ := f.dueAt(c, s.settings.Settle); hurry || !when.After(time.Now()) {
-			due, total = append(due, c), total+c.Size
+			due = append(due, c)
 		} else {
 			next = earlier(next, when)
 		}
 	}
+	due = f.worthAbsorbing(ctx, due, s.settings.Settings)
 	slices.SortFunc(due, inTurn)
+	var total, done int64
+	for _, c := range due {
+		total += c.Size
+	}
 	for _, c := range due {
 		// Storing and proving count for half each.
 		advance := progress.Counter(func(read, _ int64) {
@@ -142,7 +158,7 @@ func (f *Folder) noteSetback(c candidate, cause error, settle time.Duration) (re
 	retry = time.Now().Add(pause)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.setbacks[c.ID] = setback{cause, c.Ctime, retry}
+	f.setbacks[c.ID] = setback{cause, c.Ctime, retry, spaceAt(f.repo.Dir()).free + c.Size/8}
 	return retry
 }
 
@@ -157,6 +173,7 @@ func (f *Folder) forgetSetbacks(s *survey) {
 		}
 	}
 	f.setbacks = kept
+	f.forgetVerdicts(s)
 }
 
 // absorb stores a file, proves that, and exchanges it with a stub.
@@ -164,6 +181,10 @@ func (f *Folder) absorb(ctx context.Context, e beneath.Entry, hurry bool, advanc
 	// An inode's number and birth tell it from its successor only if the clock has ticked in between.
 	const tick = 20 * time.Millisecond
 	time.Sleep(min(tick, time.Until(time.Unix(0, e.ID.Born).Add(tick))))
+	floor := f.floorFor(e.Size)
+	if spaceAt(f.repo.Dir()).free < floor {
+		return errNoRoom
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	lease, record, err := f.begin(e, cancel)
@@ -171,9 +192,10 @@ func (f *Folder) absorb(ctx context.Context, e beneath.Entry, hurry bool, advanc
 		return err
 	}
 	defer f.end()
+	record.Shared = volume.SharedBytes(lease.File)
 	staged, done := f.stage(beneath.Old)
 	defer done()
-	err = f.runJob(ctx, job{Store: f.repo.Dir(), Staged: staged, Record: record, Background: !hurry}, lease, advance)
+	err = f.runJob(ctx, job{Store: f.repo.Dir(), Staged: staged, Record: record, Floor: floor, Background: !hurry}, lease, advance)
 	if !lease.Intact() {
 		return errChanged
 	} else if disk.IsFull(err) {
@@ -211,7 +233,7 @@ func (f *Folder) begin(e beneath.Entry, cancel func()) (*writers.Lease, *stub.Re
 	if !alone {
 		return nil, nil, errInUse
 	}
-	record := &stub.Record{Folder: f.path, Path: []byte(e.Path), Attr: e.Attr}
+	record := &stub.Record{Folder: f.path, FolderID: f.id, Path: []byte(e.Path), Attr: e.Attr}
 	if record.Xattrs, err = ref.Xattrs(); err != nil {
 		return nil, nil, err
 	}

@@ -123,7 +123,7 @@ func TestARequestWhileAFileIsAbsorbedTakesEffect(t *testing.T) {
 		t.Parallel()
 		atEachStep(t, func(x fixture, f *Folder) func() {
 			return meanwhile(t, func() error {
-				return use(f, base, func(n *Node) error {
+				return f.withNode(base, func(n *Node) error {
 					return n.Change(func(path string) error { return unix.Setxattr(path, attribute, []byte("new"), 0) })
 				})
 			}, func() {
@@ -194,7 +194,7 @@ func TestTensorsAreFoundWithoutExtensions(t *testing.T) {
 		x.absorbAll(f)
 		x.wantContent(f, "damaged", damaged)
 		tensors := map[string]int{}
-		for _, record := range storetest.Must(f.listRecords()) {
+		for _, record := range storetest.Must(listRecords(f.repo, f.id)) {
 			listing := storetest.Must(tree.LoadListing(f.repo.Reader().Load, record.layout))
 			tensors[filepath.Dir(record.path)] += listing.Summary().Tensors
 		}

@@ -12,6 +12,7 @@ import (
 	"tensorfs/store/internal/progress"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/stub"
+	"tensorfs/store/internal/volume"
 )
 
 // Estimate returns the Status that a directory would have once it was adopted,
@@ -26,7 +27,7 @@ func Estimate(ctx context.Context, r *repo.Repo, path string, settings Settings,
 	if err := f.check(ctx, false); err != nil {
 		return Status{}, fmt.Errorf("cannot adopt %s: %w", f.path, err)
 	}
-	found := &survey{settings: entry{Settings: settings}, records: map[string]*sighting{}}
+	found := &survey{settings: entry{Adopted: Adopted{Path: path, Settings: settings}}, records: map[string]*sighting{}}
 	if err := f.walk(ctx, found); err != nil {
 		return Status{}, err
 	}
@@ -36,7 +37,7 @@ func Estimate(ctx context.Context, r *repo.Repo, path string, settings Settings,
 	if err != nil {
 		return status, err
 	}
-	err = f.rehearse(ctx, due, &status, report)
+	err = f.rehearse(ctx, f.worthAbsorbing(ctx, due, settings), &status, report)
 	return status, err
 }
 
@@ -50,7 +51,7 @@ func (f *Folder) rehearse(ctx context.Context, due []candidate, status *Status, 
 	slices.SortFunc(due, inTurn)
 	stored, err := ingest.Rehearse(ctx, f.repo, func(put func(ingest.Input) error) error {
 		for _, c := range due {
-			err := f.rehearseOne(c, put, advance)
+			shared, err := f.rehearseOne(c, put, advance)
 			if ctx.Err() != nil {
 				return ctx.Err()
 			} else if err != nil {
@@ -58,7 +59,7 @@ func (f *Folder) rehearse(ctx context.Context, due []candidate, status *Status, 
 				continue
 			}
 			status.Absorbed, status.AbsorbedBytes = status.Absorbed+1, status.AbsorbedBytes+c.Size
-			status.Stored -= c.Size
+			status.Stored, status.Shared = status.Stored-c.Size, status.Shared+shared
 		}
 		return nil
 	})
@@ -66,23 +67,23 @@ func (f *Folder) rehearse(ctx context.Context, due []candidate, status *Status, 
 	return err
 }
 
-func (f *Folder) rehearseOne(c candidate, put func(ingest.Input) error, advance func(int64)) error {
+func (f *Folder) rehearseOne(c candidate, put func(ingest.Input) error, advance func(int64)) (shared int64, err error) {
 	if err := f.checkParent(c.Path); err != nil {
-		return err
+		return 0, err
 	}
 	ref, err := f.dir.Resolve(c.Path)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer ref.Close()
 	file, err := openUnnoticed(ref)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer file.Close()
-	input := inputOf(f.repo, f.dir, c.Path, file, c.Size)
+	input := (&finder{dir: f.dir, shelf: f.shelf}).input(c.Path, file, c.Size)
 	input.Files, input.Advance = byPath{&model{f.dir, f.shelf, []string{c.Path}}}, advance
-	return put(input)
+	return volume.SharedBytes(file), put(input)
 }
 
 // byPath shows a model's one file as an absorbed one. It can still open that when a later file needs it as a base.

@@ -55,7 +55,7 @@ var scenarios = []scenario{
 			})
 		})},
 	{name: "truncate", absorbed: true, changes: map[string]string{tuned: digest(originals[tuned][:5000])}, ignored: []string{tuned},
-		run: changing(func(f *Folder) error { return use(f, tuned, func(n *Node) error { return n.Truncate(5000) }) })},
+		run: changing(func(f *Folder) error { return f.withNode(tuned, func(n *Node) error { return n.Truncate(5000) }) })},
 	{name: "remove", absorbed: true, changes: map[string]string{tuned: ""}, ignored: []string{"new"},
 		run: changing(func(f *Folder) error { return errors.Join(remove(f, tuned), f.dir.SyncAll()) })},
 	{name: "release", absorbed: true, run: func(x fixture, h hooks, _ func()) error {

@@ -129,23 +129,8 @@ func (x fixture) packBytes() (size int64) {
 	return size
 }
 
-// use runs fn on the node at name, and then forgets it as the kernel would.
-func use(f *Folder, name string, fn func(*Node) error) error {
-	if name == "." {
-		return fn(f.Node(RootNumber))
-	}
-	return use(f, path.Dir(name), func(dir *Node) error {
-		n, _, err := dir.Lookup(path.Base(name))
-		if err != nil {
-			return err
-		}
-		defer n.Forget(1)
-		return fn(n)
-	})
-}
-
 func useOpen(f *Folder, name string, flags int, fn func(*Handle) error) error {
-	return use(f, name, func(n *Node) error {
+	return f.withNode(name, func(n *Node) error {
 		h, err := n.Open(flags)
 		if err != nil {
 			return err
@@ -156,7 +141,7 @@ func useOpen(f *Folder, name string, flags int, fn func(*Handle) error) error {
 }
 
 func remove(f *Folder, name string) error {
-	return use(f, path.Dir(name), func(dir *Node) error { return dir.Remove(path.Base(name), false) })
+	return f.withNode(path.Dir(name), func(dir *Node) error { return dir.Remove(path.Base(name), false) })
 }
 
 func readAll(h *Handle) ([]byte, error) {
@@ -227,7 +212,7 @@ func (x fixture) plainLooks() looks {
 func (x fixture) shownLooks(f *Folder) (looks, error) {
 	all := looks{}
 	for _, name := range x.names() {
-		if err := use(f, name, func(n *Node) error {
+		if err := f.withNode(name, func(n *Node) error {
 			attr, err := n.Attr()
 			note := make([]byte, 16)
 			size, _ := n.Getxattr(attribute, note)

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -17,7 +18,9 @@ import (
 	"tensorfs/store/internal/disk"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/source"
+	"tensorfs/store/internal/stub"
 	"tensorfs/store/internal/tree"
+	"tensorfs/store/internal/volume"
 )
 
 // ErrNotAdopted occurs when the store knows no folder at a path.
@@ -38,6 +41,8 @@ type Options struct {
 // Folder is an adopted directory, which only this process changes until Close.
 // Its methods, and those of its nodes, may be called concurrently.
 type Folder struct {
+	// id is empty until the folder has been claimed and recorded.
+	id     string
 	path   string
 	repo   *repo.Repo
 	shelf  *tree.Shelf
@@ -46,6 +51,10 @@ type Folder struct {
 	log    *slog.Logger
 	// since is when the folder was adopted: see number.
 	since int64
+	// sameDisk is set if the store lies on the folder's file system.
+	sameDisk bool
+	// deserted is set once no process is left beneath the mount.
+	deserted atomic.Bool
 
 	// The locks, in the order in which they are taken. A node's own comes first.
 	//
@@ -79,8 +88,16 @@ type Folder struct {
 	// unreadable has the causes of failed reads, by record.
 	unreadable map[string]string
 
-	// written and removed each hold a signal that Tend has work.
-	written, removed chan struct{}
+	// withoutTensors has the ctimes of the files in which none were found.
+	withoutTensors map[beneath.ID]stub.Time
+	// accessed has the reads whose atimes are yet to be committed, by record.
+	accessed map[string][]access
+	// grace is how long content outlasts its removal, and the time at which placeholderGone: see mayComeBack.
+	grace           time.Duration
+	placeholderGone time.Time
+
+	// written, removed and read each hold a signal that Tend has work.
+	written, removed, read chan struct{}
 }
 
 // Adopt opens the directory at a real path, which must not be mounted over, and records
@@ -95,7 +112,7 @@ func Adopt(ctx context.Context, r *repo.Repo, path string, options Options, hook
 		return nil, err
 	}
 	f.worker = options.Worker
-	if err := f.register(ctx, options.Settings); err != nil {
+	if err := f.register(ctx, options); err != nil {
 		f.Close()
 		return nil, err
 	}
@@ -131,8 +148,10 @@ func open(r *repo.Repo, path string, log *slog.Logger, hook disk.Hook) (*Folder,
 		byID: map[beneath.ID]*Node{}, byNumber: map[uint64]*Node{}, keptInos: map[beneath.ID]uint64{},
 		reading: map[beneath.ID]int{}, preparing: map[string]bool{},
 		setbacks: map[beneath.ID]setback{}, unreadable: map[string]string{},
-		written: make(chan struct{}, 1), removed: make(chan struct{}, 1),
+		withoutTensors: map[beneath.ID]stub.Time{}, accessed: map[string][]access{},
+		written: make(chan struct{}, 1), removed: make(chan struct{}, 1), read: make(chan struct{}, 1),
 	}
+	f.sameDisk = volume.SameFileSystem(path, r.Dir()) // now, as this process must not ask its own mount
 	root, err := dir.Stat(beneath.RefOf(dir.Root), "")
 	if err != nil {
 		f.Close()
@@ -140,48 +159,6 @@ func open(r *repo.Repo, path string, log *slog.Logger, hook disk.Hook) (*Folder,
 	}
 	f.addNode(root.ID, nil).lookups = 1
 	return f, nil
-}
-
-// register claims the folder, and commits its settings.
-func (f *Folder) register(ctx context.Context, settings Settings) error {
-	entry, known, err := readEntry(f.repo, f.path)
-	if err != nil {
-		return err
-	}
-	if err := f.check(ctx, known); err != nil {
-		return fmt.Errorf("cannot adopt %s: %w", f.path, err)
-	}
-	if err := f.claim(ctx); err != nil {
-		return err
-	}
-	if !known {
-		err = f.dir.Probe()
-	}
-	if err == nil {
-		err = f.commitSettings(entry, settings)
-	}
-	if err != nil && !known {
-		if staged, listErr := f.dir.Staged(); listErr == nil && len(staged) == 0 {
-			_ = f.dir.Unclaim() // the cause matters more
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("cannot adopt %s: %w", f.path, err)
-	}
-	return nil
-}
-
-func (f *Folder) commitSettings(entry entry, settings Settings) error {
-	if entry.Since == 0 {
-		// By the file system's clock, which is coarser than ours.
-		staging, err := f.dir.Stat(beneath.RefOf(f.dir.Staging), "")
-		if err != nil {
-			return err
-		}
-		entry.Since = staging.ID.Born
-	}
-	entry.Settings, entry.Released, f.since = settings, false, entry.Since
-	return writeEntry(f.repo, f.path, entry)
 }
 
 // claim gives a process that has just been unmounted the time to end.

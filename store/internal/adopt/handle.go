@@ -22,10 +22,11 @@ type Handle struct {
 	writes bool
 }
 
-// Open takes the access mode of open(2), and O_TRUNC. An absorbed file that is
+// Open takes the access mode of open(2), O_TRUNC and O_NOATIME. An absorbed file that is
 // opened only for writing stays absorbed until the first write, since `touch`
 // opens files so. With O_RDWR it comes back now: a mapping cannot be told ENOSPC.
 func (n *Node) Open(flags int) (*Handle, error) {
+	unnoticed := flags&unix.O_NOATIME != 0
 	flags &= unix.O_ACCMODE | unix.O_TRUNC
 	h := &Handle{Node: n, writes: flags != os.O_RDONLY}
 	var was *absorbed
@@ -49,6 +50,9 @@ func (n *Node) Open(flags int) (*Handle, error) {
 		n.f.giveWay(n)
 	}
 	switch {
+	case was == nil && unnoticed:
+		h.file, err = openWithoutAtime(plain, flags)
+		plain.Close()
 	case was == nil:
 		h.file, err = plain.Open(flags) // not under the lock, as it may wait for someone's lease
 		plain.Close()
@@ -57,7 +61,9 @@ func (n *Node) Open(flags int) (*Handle, error) {
 	case flags == os.O_RDWR:
 		err = n.bringBack(whole)
 	case flags == os.O_RDONLY:
-		err = n.openContent()
+		if err = n.openContent(); err == nil && !unnoticed {
+			n.noteAccess()
+		}
 	}
 	if err != nil {
 		n.countClose()

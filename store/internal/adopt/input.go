@@ -18,42 +18,69 @@ import (
 	"tensorfs/store/internal/format/tvm"
 	"tensorfs/store/internal/ingest"
 	"tensorfs/store/internal/object"
-	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/stub"
 	"tensorfs/store/internal/tensor"
 	"tensorfs/store/internal/tree"
 )
 
-// inputOf finds the tensors of the file at name, by its content or by a manifest
-// near it. A file that is damaged or unknown is plain bytes.
-func inputOf(r *repo.Repo, dir *beneath.Dir, name string, file *os.File, size int64) ingest.Input {
-	part, found := partOf(oneFile{path.Base(name), file, size}, path.Base(name))
-	if !found {
-		if model := modelAround(r, dir, name); model != nil {
-			part, _ = partOf(model, name)
+// finder finds the tensors of a folder's files, by their content or by a manifest near them.
+type finder struct {
+	dir   *beneath.Dir
+	shelf *tree.Shelf
+	// parts are those that the manifests near the directory examined describe.
+	examined string
+	parts    map[string]format.Part
+}
+
+// part is empty for a file that is damaged or unknown, which is plain bytes.
+func (f *finder) part(name string, file format.File) format.Part {
+	base := path.Base(name)
+	if part, found := partsOf(oneFile{base, file, file.Size()})[base]; found {
+		return part
+	}
+	if dir := path.Dir(name); f.examined != dir {
+		f.examined, f.parts = dir, nil
+		if model := f.modelAround(name); model != nil {
+			f.parts = partsOf(model)
 		}
 	}
+	return f.parts[name]
+}
+
+// holdsTensors takes the path of a plain file or of a stub.
+func (f *finder) holdsTensors(name string) (bool, error) {
+	file, err := (&model{f.dir, f.shelf, []string{name}}).Open(name)
+	if err != nil {
+		return false, err
+	}
+	defer file.Close()
+	part := f.part(name, file)
+	return len(part.Tensors)+len(part.Regions) > 0, nil
+}
+
+func (f *finder) input(name string, file *os.File, size int64) ingest.Input {
+	content := oneFile{stub.Content, file, size}
+	part := f.part(name, content)
 	part.Path, part.MD5 = stub.Content, ""
 	return ingest.Input{
 		Entries: object.Snapshot{{Path: stub.Content, Type: object.File, Size: size}},
-		Files:   oneFile{stub.Content, file, size},
+		Files:   content,
 		Parts:   map[string]format.Part{stub.Content: part},
 	}
 }
 
-func partOf(files format.Dir, name string) (part format.Part, found bool) {
+func partsOf(files format.Dir) map[string]format.Part {
 	report, err := format.Examine(files, tensor.Formats)
 	if err != nil {
-		return part, false // if the file itself cannot be read, storing it says so
+		return nil // if the file itself cannot be read, storing it says so
 	}
-	part, found = report.Parts[name]
-	return part, found
+	return report.Parts
 }
 
 // oneFile is a format.Dir, and its format.File.
 type oneFile struct {
 	name string
-	file *os.File
+	file io.ReaderAt
 	size int64
 }
 
@@ -80,13 +107,13 @@ type model struct {
 }
 
 // modelAround returns nil unless a manifest may describe the file at name.
-func modelAround(r *repo.Repo, dir *beneath.Dir, name string) *model {
+func (f *finder) modelAround(name string) *model {
 	const orbaxManifest, orbaxDepth = "manifest.ocdbt", 3
-	m := &model{dir: dir, shelf: tree.Local(r)}
+	m := &model{dir: f.dir, shelf: f.shelf}
 	var top string
 	for above, depth := name, 0; above != "." && depth < orbaxDepth; depth++ {
 		above = path.Dir(above)
-		if ref, err := dir.Resolve(path.Join(above, orbaxManifest)); err == nil {
+		if ref, err := f.dir.Resolve(path.Join(above, orbaxManifest)); err == nil {
 			ref.Close()
 			top = above
 		}
@@ -148,18 +175,26 @@ func (m *model) Open(name string) (format.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return ownFile{oneFile{name, file, e.Size}}, nil
+	return ownFile{file, e.Size}, nil
 }
 
 // openUnnoticed leaves the atime alone, by which people choose what to delete from a cache.
 func openUnnoticed(ref beneath.Ref) (*os.File, error) {
-	file, err := ref.Open(os.O_RDONLY | unix.O_NONBLOCK | unix.O_NOATIME)
+	return openWithoutAtime(ref, os.O_RDONLY|unix.O_NONBLOCK)
+}
+
+func openWithoutAtime(ref beneath.Ref, flags int) (*os.File, error) {
+	file, err := ref.Open(flags | unix.O_NOATIME)
 	if errors.Is(err, unix.EPERM) { // only its owner may
-		return ref.Open(os.O_RDONLY | unix.O_NONBLOCK)
+		return ref.Open(flags)
 	}
 	return file, err
 }
 
-type ownFile struct{ oneFile }
+// ownFile is a format.File that has a descriptor of its own.
+type ownFile struct {
+	*os.File
+	size int64
+}
 
-func (o ownFile) Close() error { return o.file.Close() }
+func (o ownFile) Size() int64 { return o.size }

@@ -36,6 +36,8 @@ import (
 type job struct {
 	Store, Staged string
 	Record        *stub.Record
+	// Floor is the free space of the store's disk at which it gives up.
+	Floor int64
 	// Background lowers the worker's priority.
 	Background bool
 }
@@ -54,6 +56,12 @@ func (j job) run(ctx context.Context, r *repo.Repo, dir *beneath.Dir, lease *wri
 	if err != nil {
 		return err
 	}
+	defer advance(j.Record.Size)
+	return prove(ctx, r, layout, lease)
+}
+
+// prove succeeds only if the leased file can be deleted, as the store has it under layout, with parity.
+func prove(ctx context.Context, r *repo.Repo, layout object.ID, lease *writers.Lease) error {
 	if err := maintain.Protect(ctx, r, layout); err != nil {
 		return err
 	}
@@ -61,7 +69,6 @@ func (j job) run(ctx context.Context, r *repo.Repo, dir *beneath.Dir, lease *wri
 	if err != nil {
 		return err
 	}
-	defer advance(j.Record.Size)
 	return r.WithoutGC(func() error {
 		stored, err := tree.NewChecker(r).Listing(layout)
 		if err != nil {
@@ -74,19 +81,17 @@ func (j job) run(ctx context.Context, r *repo.Repo, dir *beneath.Dir, lease *wri
 func (j job) commit(ctx context.Context, r *repo.Repo, dir *beneath.Dir, lease *writers.Lease, advance func(int64)) (layout object.ID, err error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	input := inputOf(r, dir, string(j.Record.Path), lease.File, j.Record.Size)
+	input := (&finder{dir: dir, shelf: tree.Local(r)}).input(string(j.Record.Path), lease.File, j.Record.Size)
 	b, err := batch.Begin(r)
 	if err != nil {
 		return layout, err
 	}
 	defer b.Close()
-	// The disk must not fill up under a program that is saving a checkpoint.
-	floor := min(freeAt(r.Dir())/16, 1<<30)
 	input.Advance = func(size int64) {
 		advance(size)
 		if !lease.Intact() {
 			stop(errChanged)
-		} else if freeAt(r.Dir()) < floor {
+		} else if spaceAt(r.Dir()).free < j.Floor {
 			stop(errNoRoom)
 		}
 	}
@@ -106,15 +111,6 @@ func (j job) commit(ctx context.Context, r *repo.Repo, dir *beneath.Dir, lease *
 		commit.Items = []journal.Item{a.item()}
 		return nil
 	})
-}
-
-// freeAt returns 0 if it cannot tell.
-func freeAt(path string) int64 {
-	var stat unix.Statfs_t
-	if unix.Statfs(path, &stat) != nil {
-		return 0
-	}
-	return int64(stat.Bavail) * stat.Frsize
 }
 
 // runJob succeeds only if the file has been proved.

@@ -11,36 +11,8 @@ import (
 	"slices"
 
 	"tensorfs/store/internal/beneath"
-	"tensorfs/store/internal/maintain"
-	"tensorfs/store/internal/object"
-	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/stub"
 )
-
-// Drop frees the content of missing files, for good.
-func Drop(ctx context.Context, r *repo.Repo, missing []Missing) error {
-	var keys []string
-	for _, m := range missing {
-		keys = append(keys, m.Record)
-	}
-	return drop(ctx, r, keys)
-}
-
-func drop(ctx context.Context, r *repo.Repo, keys []string) error {
-	var layouts []object.ID
-	for _, key := range keys {
-		item, err := r.Latest.Item(stub.FileKind, key)
-		if err != nil {
-			return err
-		}
-		layouts = append(layouts, item.Layouts...)
-	}
-	if err := dropRecords(r, keys); err != nil || len(keys) == 0 {
-		return err
-	}
-	_, err := maintain.Reclaim(ctx, r, layouts)
-	return err
-}
 
 // restoreMissing makes a copy of each missing file's stub, which then inherits the record.
 func (f *Folder) restoreMissing(ctx context.Context) error {

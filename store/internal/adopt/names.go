@@ -5,11 +5,11 @@ package adopt
 import (
 	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"tensorfs/store/internal/beneath"
-	"tensorfs/store/internal/stub"
 )
 
 // Make has create make the entry called name in a directory, of which it gets a
@@ -26,11 +26,6 @@ func (n *Node) Make(name string, create func(dir int) error) (child *Node, attr 
 		return err
 	})
 	return child, attr, err
-}
-
-// Symlink is Make for a link. create is given the text to store for target.
-func (n *Node) Symlink(name, target string, create func(dir int, text string) error) (*Node, Attr, error) {
-	return n.Make(name, func(dir int) error { return create(dir, stub.Escape(target)) })
 }
 
 // Create is Make for a new regular file, which create returns open. With O_TMPFILE the name is "".
@@ -134,6 +129,9 @@ func (o *occupant) moved(to *place) {
 	if to != nil && (o.isStub || o.entry.IsDir()) {
 		f.moves++
 	}
+	if to == nil && isPlaceholder(o.entry.Info) {
+		f.placeholderGone = time.Now()
+	}
 	if to == nil {
 		f.stopAbsorbing(o.entry.ID)
 		if o.entry.Nlink == 1 && f.byID[o.entry.ID] == nil {
@@ -205,6 +203,10 @@ func (n *Node) Rename(name string, to *Node, newName string, flags uint) error {
 }
 
 func (f *Folder) rename(source, target *occupant, flags uint) error {
+	if isDeadStub(source.entry) && (target.isStub || target.entry.IsFile()) {
+		f.log.Warn("a stub whose content is gone was kept from replacing a file", "name", target.name)
+		return syscall.EPERM
+	}
 	if target.isStub && flags == 0 {
 		// Staged first, so that no crash can hide the removal. A survey that still finds the stub ignores this.
 		_ = unix.Linkat(int(target.dir), target.name, int(f.dir.Staging.Fd()), beneath.NewName(beneath.New), 0)

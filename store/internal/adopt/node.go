@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"tensorfs/store/internal/beneath"
 	"tensorfs/store/internal/stub"
@@ -48,6 +49,9 @@ type Node struct {
 	content   *tree.File
 	contentOf beneath.ID
 	restored  *os.File
+
+	// writtenBack is set for a node that shows a stub as a link: see writeBack.
+	writtenBack time.Time
 }
 
 type place struct {
@@ -83,11 +87,11 @@ func (n *Node) endIfUnused() {
 	if n.lookups > 0 || n.opens > 0 || n.Number == RootNumber {
 		return
 	}
-	delete(n.f.byID, n.id)
+	n.retire()
 	delete(n.f.byNumber, n.Number)
 	n.held.Close()
 	n.held = beneath.None
-	if n.absorbed != nil && len(n.places) == 0 {
+	if (n.absorbed != nil || !n.writtenBack.IsZero()) && len(n.places) == 0 {
 		signal(n.f.removed)
 	}
 }
@@ -213,6 +217,9 @@ func (f *Folder) enter(ref beneath.Ref, at *place) (*Node, Attr, error) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if n := f.byID[e.ID]; n != nil && !n.writtenBack.IsZero() && time.Since(n.writtenBack) >= linkTime {
+		n.retire()
+	}
 	var a *absorbed
 	if _, isStub := e.Stub(); isStub && f.byID[e.ID] == nil {
 		f.mu.Unlock()
@@ -286,6 +293,9 @@ func (n *Node) Attr() (attr Attr, err error) {
 
 // Readlink returns the text of a link.
 func (n *Node) Readlink() (target string, err error) {
+	if !n.writtenBack.IsZero() {
+		return "", n.becomeFile()
+	}
 	err = n.with(func(ref beneath.Ref, _ beneath.Info, a *absorbed) error {
 		if a != nil {
 			return syscall.EINVAL

@@ -25,10 +25,12 @@ type absorbed struct {
 	*stub.Record
 }
 
-// keyOf includes the link's identity, so that the copies of a stub are files of their own.
-func keyOf(s stub.Stub, link beneath.ID) string { return s.String() + "/" + link.String() }
+func (f *Folder) keyOf(link beneath.Entry) string {
+	s, _ := link.Stub()
+	return stub.Key(s, link.ID, f.id)
+}
 
-func (a *absorbed) key() string { return keyOf(a.stub, a.link) }
+func (a *absorbed) key() string { return stub.Key(a.stub, a.link, a.FolderID) }
 
 func (a *absorbed) item() journal.Item {
 	return journal.Item{Kind: stub.FileKind, Key: a.key(), Value: a.Encode(), Layouts: []object.ID{a.stub.Layout}}
@@ -51,7 +53,7 @@ func (f *Folder) describe(index tables.Reader, e beneath.Entry) (a *absorbed, he
 		return nil, "", nil
 	}
 	a = &absorbed{stub: s, link: e.ID}
-	item, err := index.Item(stub.FileKind, a.key())
+	item, err := index.Item(stub.FileKind, f.keyOf(e))
 	if err != nil {
 		return nil, "", err
 	}
@@ -67,8 +69,8 @@ func (f *Folder) describe(index tables.Reader, e beneath.Entry) (a *absorbed, he
 	if err != nil || a.Record == nil {
 		return nil, "", err
 	}
-	if heirOf != "" || a.Folder != f.path {
-		a.Folder, a.Ino = f.path, freshNumber(e.ID)
+	if heirOf != "" {
+		a.Folder, a.FolderID, a.Ino, a.Shared = f.path, f.id, freshNumber(e.ID), 0
 	}
 	// A restore may give a user another number. Root cannot go by the link, which anyone could have made.
 	if heirOf != "" && !isRoot() && int(a.UID) != os.Geteuid() {
@@ -89,6 +91,9 @@ func (f *Folder) closestRecord(index tables.Reader, s stub.Stub, path string) (k
 			return "", nil, err
 		}
 		score := 0
+		if record.Owner() == f.id {
+			score += 4
+		}
 		if record.Folder == f.path {
 			score += 2
 		}

@@ -11,10 +11,10 @@ import (
 	"os/user"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"unicode/utf8"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"tensorfs/store/internal/beneath"
@@ -43,7 +43,7 @@ func (f *Folder) check(ctx context.Context, known bool) error {
 	if err := extent.CheckApart(ctx, f.path); err != nil || known {
 		return err
 	}
-	if err := unix.Access(f.path, unix.W_OK); err != nil {
+	if err := unix.Access(f.path, unix.W_OK); err != nil && !f.dir.WasAdopted() {
 		return fmt.Errorf("it cannot be written to (%w)", err)
 	}
 	return f.checkStubs()
@@ -91,17 +91,13 @@ func (f *Folder) checkNesting() error {
 			return fmt.Errorf("it lies inside the adopted folder %s", above)
 		}
 	}
-	table, err := os.ReadFile("/proc/self/mounts")
-	if err != nil {
-		return err
-	}
-	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
-	for line := range strings.Lines(string(table)) {
-		if point := unescape.Replace(strings.Split(line, " ")[1]); point != f.path && contains(f.path, point) {
-			return fmt.Errorf("that would hide the mount on %s: unmount it, or release it if it is adopted", point)
+	inside, err := mountinfo.GetMounts(mountinfo.PrefixFilter(f.path))
+	for _, m := range inside {
+		if m.Mountpoint != f.path {
+			return fmt.Errorf("that would hide the mount on %s: unmount it, or release it if it is adopted", m.Mountpoint)
 		}
 	}
-	return nil
+	return err
 }
 
 func (f *Folder) checkFileSystem() error {
@@ -156,23 +152,30 @@ func existingPart(path string) string {
 
 // checkStubs refuses what another store has adopted, and a folder that holds an adopted one.
 func (f *Folder) checkStubs() error {
-	_, err := f.dir.Stat(beneath.RefOf(f.dir.Root), beneath.StagingName)
-	wasAdopted := err == nil
-	var unknown string
-	anyKnown := false
+	known, unknown, err := f.sampleStubs()
+	if err != nil || known != "" || unknown == "" || !f.dir.WasAdopted() {
+		return err
+	}
+	if store := f.dir.Marker().Stores[0]; len(store) > 0 && string(store) != f.repo.Dir() {
+		return fmt.Errorf("it was adopted with another store, which has the bytes of %s and was at %s: mount its disk, or name it with --store", unknown, store)
+	}
+	return fmt.Errorf("it was adopted with another store, which has the bytes of %s: name that with --store", unknown)
+}
+
+// sampleStubs returns the path of a stub that the store knows, or else of one that it does not.
+func (f *Folder) sampleStubs() (known, unknown string, err error) {
 	err = f.dir.Walk(".", func(e beneath.Entry, _ error) error {
 		if filepath.Base(e.Path) == beneath.StagingName {
 			return fmt.Errorf("it contains the adopted folder %s: release that first", filepath.Join(f.path, filepath.Dir(e.Path)))
 		}
-		if _, isStub := e.Stub(); !isStub || anyKnown {
+		if _, isStub := e.Stub(); !isStub || known != "" {
 			return nil
 		}
 		a, _, err := f.describe(f.repo.Latest, e)
-		unknown, anyKnown = e.Path, a != nil
+		if unknown = e.Path; a != nil {
+			known = e.Path
+		}
 		return err
 	})
-	if err == nil && wasAdopted && unknown != "" && !anyKnown {
-		return fmt.Errorf("it was adopted with another store, which has the bytes of %s: name that with --store", unknown)
-	}
-	return err
+	return known, unknown, err
 }

@@ -8,19 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"slices"
-	"syscall"
-
-	"github.com/dustin/go-humanize"
 
 	"tensorfs/store/internal/beneath"
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/disk"
-	"tensorfs/store/internal/journal"
-	"tensorfs/store/internal/object"
-	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/progress"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/stub"
@@ -35,6 +28,9 @@ type Released struct {
 	Missing int `json:"missing"`
 	// Problems name the stubs that are left.
 	Problems []Note `json:"problems"`
+	Dropped
+	// MovedTo is set if there was nothing to do, as the folder has been adopted at that path since.
+	MovedTo string `json:"moved_to,omitempty"`
 }
 
 // ReleaseOptions adjusts Release.
@@ -43,7 +39,9 @@ type ReleaseOptions struct {
 	Unmount func() error
 	// DropMissing frees the content of the files that have no stub.
 	DropMissing bool
-	Progress    progress.Func
+	// Force takes a folder for lost if its disk is not there.
+	Force    bool
+	Progress progress.Func
 }
 
 // Release turns each stub of the folder at path into a plain file again. It needs
@@ -51,15 +49,12 @@ type ReleaseOptions struct {
 // read stays a stub, and is among the result's Problems.
 func Release(ctx context.Context, r *repo.Repo, path string, options ReleaseOptions, hook disk.Hook) (result Released, err error) {
 	result.Problems = []Note{}
-	e, known, err := readEntry(r, path)
+	e, known, err := findEntry(r, path)
 	if err != nil {
 		return result, err
 	}
-	if _, err := os.Lstat(path + "/" + Reserved); !known && err != nil {
-		return result, fmt.Errorf("%s %w", path, ErrNotAdopted)
-	}
 	if options.Unmount != nil && known {
-		if err := checkRoomIfMounted(ctx, r, path); err != nil {
+		if err := checkRoomIfMounted(ctx, r, path, e.ID); err != nil {
 			return result, err
 		}
 		if err := options.Unmount(); err != nil {
@@ -67,26 +62,57 @@ func Release(ctx context.Context, r *repo.Repo, path string, options ReleaseOpti
 		}
 	}
 	f, err := open(r, path, nil, hook)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = (&Folder{path: path, repo: r}).forgetGone(ctx, e, options.DropMissing, &result)
+	if isAbsent(err) {
+		err = releaseFormer(ctx, r, path, options, &result)
 		return result, err
 	} else if err != nil {
 		return result, err
 	}
 	defer f.Close()
-	// It has been moved or restored, or belongs to another store.
+	if !known && !f.dir.WasAdopted() && !f.isRestoredWithoutStaging() {
+		err = releaseFormer(ctx, r, path, options, &result)
+		return result, err
+	}
+	// It is a copy or has been restored, or belongs to another store.
 	if !known {
 		if err := errors.Join(f.checkFileSystem(), f.checkStore(), f.checkStubs()); err != nil {
 			return result, fmt.Errorf("cannot release %s: %w", path, err)
 		}
 	}
-	f.since = e.Since
-	err = f.release(ctx, e, options, &result)
+	if err = f.release(ctx, options, &result); err == nil && options.DropMissing && len(result.Problems) == 0 {
+		_, err = releaseAbsent(ctx, r, path, f.id, options, &result)
+	}
 	return result, err
 }
 
-func (f *Folder) release(ctx context.Context, e entry, options ReleaseOptions, result *Released) error {
+// isRestoredWithoutStaging reports whether the directory has a folder's path, and stubs that the store knows.
+func (f *Folder) isRestoredWithoutStaging() bool {
+	entries, _ := listEntries(f.repo) // it has just been read
+	if !slices.ContainsFunc(entries, func(e entry) bool { return e.Path == f.path }) {
+		return false
+	}
+	known, _, err := f.sampleStubs()
+	return err == nil && known != ""
+}
+
+// releaseFormer is Release for a path at which there is no folder.
+func releaseFormer(ctx context.Context, r *repo.Repo, path string, options ReleaseOptions, result *Released) error {
+	if found, err := releaseAbsent(ctx, r, path, "", options, result); found || err != nil {
+		return err
+	}
+	entries, err := listEntries(r)
+	if moved, found := first(entries, func(e entry) bool { return e.MovedFrom == path }); found {
+		result.MovedTo = moved.Path
+		return changeEntry(r, moved.ID, func(e *entry) { e.MovedFrom = "" })
+	}
+	return cmp.Or(err, fmt.Errorf("%s %w", path, ErrNotAdopted))
+}
+
+func (f *Folder) release(ctx context.Context, options ReleaseOptions, result *Released) error {
 	if err := f.claim(ctx); err != nil {
+		return err
+	}
+	if err := f.enroll(ctx, false, nil); err != nil {
 		return err
 	}
 	if err := f.recover(ctx); err != nil {
@@ -102,11 +128,10 @@ func (f *Folder) release(ctx context.Context, e entry, options ReleaseOptions, r
 		total += a.Size
 		needs = append(needs, &sighting{layout: a.stub.Layout, room: roomFor(a.Record)})
 	}
-	if err := f.checkRoom(needs); err != nil {
+	if err := checkRoom(f.repo, f.path, needs); err != nil {
 		return err
 	}
-	e.Released = true
-	if err := writeEntry(f.repo, f.path, e); err != nil {
+	if err := changeEntry(f.repo, f.id, func(e *entry) { e.Released = true }); err != nil && !disk.IsFull(err) {
 		return err
 	}
 	advance := progress.Counter(options.Progress, total)
@@ -127,13 +152,13 @@ func (f *Folder) release(ctx context.Context, e entry, options ReleaseOptions, r
 	if err != nil {
 		return err
 	}
-	if result.Problems = s.stubsLeft(); len(result.Problems) > 0 {
+	if result.Problems = f.stubsLeft(s); len(result.Problems) > 0 {
 		return nil
 	}
 	if err := f.finish(s); err != nil {
 		return err
 	}
-	return f.forget(ctx, e, s, options.DropMissing, result)
+	return forget(ctx, f.repo, f.id, s, options.DropMissing, result)
 }
 
 func adviceOnDamage(err error) string {
@@ -143,11 +168,11 @@ func adviceOnDamage(err error) string {
 	return err.Error() + ": run `tensorfs verify --repair`, or remove it"
 }
 
-// reclaimDespiteDamage only logs the damage or unreadable pack that stops gc, as the plain files are worth more than the space.
+// reclaimDespiteDamage only logs the damage, unreadable pack or full disk that stops gc, as the plain files are worth more than the space.
 func (f *Folder) reclaimDespiteDamage(ctx context.Context) error {
 	err := f.reclaim(ctx)
 	failed, onFile := errors.AsType[*fs.PathError](err)
-	if errors.Is(err, blobs.ErrDamaged) || onFile && failed.Op == "read" {
+	if errors.Is(err, blobs.ErrDamaged) || disk.IsFull(err) || onFile && failed.Op == "read" {
 		f.log.Warn(err.Error())
 		return nil
 	}
@@ -155,12 +180,11 @@ func (f *Folder) reclaimDespiteDamage(ctx context.Context) error {
 }
 
 // stubsLeft names the stubs that a release has not met, and those that may lie where it cannot look.
-func (s *survey) stubsLeft() []Note {
+func (f *Folder) stubsLeft(s *survey) []Note {
 	const moved = "it was moved or copied during the release: release again"
 	left, named := []Note{}, map[string]bool{}
 	for _, e := range s.misrecorded {
-		text, _ := e.Stub()
-		named[keyOf(text, e.ID)] = true
+		named[f.keyOf(e)] = true
 		left = append(left, Note{Path: e.Path, Reason: moved})
 	}
 	for key, seen := range s.records {
@@ -230,119 +254,4 @@ func (f *Folder) finish(s *survey) error {
 		return err
 	}
 	return f.dir.SyncAll()
-}
-
-// forgetGone is the release of a folder whose directory does not exist, so that all its files are missing.
-func (f *Folder) forgetGone(ctx context.Context, e entry, dropMissing bool, result *Released) error {
-	records, err := f.listRecords()
-	if err != nil {
-		return err
-	}
-	return f.forget(ctx, e, &survey{records: records}, dropMissing, result)
-}
-
-// forget removes the folder from the store, unless that keeps files of it. It drops only what s has found missing.
-func (f *Folder) forget(ctx context.Context, e entry, s *survey, dropMissing bool, result *Released) error {
-	records, err := f.listRecords()
-	if err != nil {
-		return err
-	}
-	var dropped []string
-	for key := range records {
-		if seen := s.records[key]; dropMissing && seen != nil && s.isMissing(seen) {
-			dropped = append(dropped, key)
-		}
-	}
-	if err := drop(ctx, f.repo, dropped); err != nil {
-		return err
-	}
-	if result.Missing = len(records) - len(dropped); result.Missing > 0 {
-		e.Released = true
-		return writeEntry(f.repo, f.path, e)
-	}
-	return f.repo.Commit(func(commit *journal.Record) error {
-		commit.Removed = []journal.Item{{Kind: stub.FolderKind, Key: f.path}}
-		return nil
-	})
-}
-
-// checkRoomIfMounted spares a folder that cannot be released from being unmounted.
-func checkRoomIfMounted(ctx context.Context, r *repo.Repo, path string) error {
-	status, mounted, err := askMount(path)
-	if !mounted || err != nil {
-		return ctx.Err() // the check is made again beneath the mount
-	}
-	f := &Folder{path: path, repo: r}
-	records, err := f.listRecords()
-	if err != nil {
-		return err
-	}
-	for _, missing := range status.Missing {
-		delete(records, missing.Record)
-	}
-	return f.checkRoom(slices.Collect(maps.Values(records)))
-}
-
-// checkRoom counts on the space that a store on the same disk gives back file by file.
-func (f *Folder) checkRoom(files []*sighting) error {
-	var need, largest int64
-	for _, file := range files {
-		need, largest = need+file.room, max(largest, file.room)
-	}
-	free := freeAt(f.path)
-	if need > free && isSameDisk(f.path, f.repo.Dir()) {
-		freed, err := f.exclusive(files)
-		if err != nil {
-			return err
-		}
-		need = min(need, max(need-freed, 0)+largest)
-	}
-	if need > free {
-		return fmt.Errorf("the plain files of %s need %s, and its disk has %s free; nothing was changed: make room, or remove some of them",
-			f.path, humanize.IBytes(uint64(need)), humanize.IBytes(uint64(free)))
-	}
-	return nil
-}
-
-// isSameDisk goes by statfs, which a mount passes on from the disk beneath it.
-func isSameDisk(a, b string) bool {
-	var first, second syscall.Statfs_t
-	if syscall.Statfs(a, &first) != nil || syscall.Statfs(b, &second) != nil {
-		return false
-	}
-	const slack = 1 << 14 // blocks that others write in between
-	return first.Blocks == second.Blocks && max(first.Bavail, second.Bavail)-min(first.Bavail, second.Bavail) < slack
-}
-
-// exclusive returns the space in the store that only files need.
-func (f *Folder) exclusive(files []*sighting) (size int64, err error) {
-	ours := map[object.ID]int{}
-	for _, file := range files {
-		ours[file.layout]++
-	}
-	err = f.repo.WithoutGC(func() error {
-		walk := f.repo.NewWalk()
-		visit := func(layout object.ID) error {
-			if err := walk.Visit(object.LayoutKey(layout)); !errors.Is(err, blobs.ErrDamaged) {
-				return err
-			}
-			return nil
-		}
-		for hold, err := range f.repo.Indexed.Holds(nil) {
-			if ours[hold.Layout]--; err == nil && ours[hold.Layout] < 0 {
-				err = visit(hold.Layout)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		walk.OnObject = func(entry pack.Entry) { size += entry.Size() }
-		for _, file := range files {
-			if err := visit(file.layout); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	return size, err
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"tensorfs/store/internal/beneath"
+	"tensorfs/store/internal/disk"
 	"tensorfs/store/internal/maintain"
 	"tensorfs/store/internal/modeltest"
 	"tensorfs/store/internal/storetest"
@@ -132,6 +133,35 @@ func TestARescuedFileIsForItsOwnerAlone(t *testing.T) {
 	x.wantPlain("tensorfs-recovered-X", []byte("secret"))
 	if mode := storetest.Must(os.Stat(x.path("tensorfs-recovered-X"))).Mode(); mode != 0o600 {
 		t.Errorf("its mode is %v", mode)
+	}
+}
+
+func TestADisplacedOriginalGoesOnlyIfTheStoreHasItsBytes(t *testing.T) {
+	for _, changed := range []bool{false, true} {
+		x := newFixture(t)
+		crashed := false
+		crashBeforeUnlink := func(op disk.Op) error {
+			if crashed = crashed || op.Verb == disk.Remove && strings.HasPrefix(op.Path, beneath.Old); crashed {
+				return unix.EIO
+			}
+			return nil
+		}
+		check(t, x.try(hooks{inFolder: crashBeforeUnlink}, func(f *Folder) error { return f.Absorb(t.Context(), nil) }))
+		// Without its stub it has no place to go back to.
+		check(t, os.Remove(x.path(base)))
+		displaced := storetest.Must(filepath.Glob(x.path(Reserved + "/" + beneath.Old + "*")))[0]
+		data, mtime := slices.Clone(originals[base]), storetest.Must(os.Stat(displaced)).ModTime()
+		if changed {
+			data[len(data)-1]++
+		}
+		check(t, errors.Join(os.WriteFile(displaced, data, 0), os.Chtimes(displaced, mtime, mtime)))
+		x.with(func(*Folder) {})
+		rescued := storetest.Must(filepath.Glob(x.path("tensorfs-recovered-*")))
+		if (len(rescued) == 1) != changed {
+			t.Fatalf("with changed=%v, these are rescued: %q", changed, rescued)
+		} else if changed {
+			x.wantPlain(filepath.Base(rescued[0]), data)
+		}
 	}
 }
 

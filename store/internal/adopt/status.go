@@ -7,10 +7,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io/fs"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"tensorfs/store/internal/beneath"
 	"tensorfs/store/internal/blobs"
@@ -24,6 +25,12 @@ import (
 type Status struct {
 	Adopted
 	Mounted bool `json:"mounted"`
+	// Absent is set if the directory is not at Path, and Foreign if it then is
+	// another store's: this one has pulled the folder, or is a copy.
+	Absent  bool `json:"absent"`
+	Foreign bool `json:"foreign"`
+	// Beneath has the processes that the mount has not reached. Nothing is absorbed until they have ended.
+	Beneath []Process `json:"beneath"`
 	// Files and Plain count all regular files, as they look through the mount.
 	Files int   `json:"files"`
 	Plain int64 `json:"plain"`
@@ -32,6 +39,10 @@ type Status struct {
 	// Absorbed and AbsorbedBytes count the files that are in the store.
 	Absorbed      int   `json:"absorbed"`
 	AbsorbedBytes int64 `json:"absorbed_bytes"`
+	// Shared is how much of their originals a snapshot or a reflink held too. The disk gains that only once those go.
+	Shared int64 `json:"shared_originals"`
+	// NeedsRoom is how much to free on the store's disk for the files that did not fit.
+	NeedsRoom int64 `json:"needs_room"`
 	// Waiting files are yet to be absorbed. Those that are LeftAlone will not be, as things stand.
 	Waiting   []Note `json:"waiting"`
 	LeftAlone []Note `json:"left_alone"`
@@ -60,6 +71,7 @@ type Missing struct {
 
 // Status surveys the folder.
 func (f *Folder) Status(ctx context.Context) (Status, error) {
+	f.retryForRoom(false)
 	f.surveying.Lock()
 	s, err := f.survey(ctx)
 	f.surveying.Unlock()
@@ -67,18 +79,28 @@ func (f *Folder) Status(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 	status, err := f.statusOf(ctx, s)
+	if err != nil {
+		return status, err
+	}
+	// New settings, a file made beneath the mount, and a process that has left have told nobody.
+	status.Beneath, err = f.stragglers()
 	if len(status.Waiting) > 0 {
-		signal(f.written) // new settings, or a file made beneath the mount, have told nobody
+		signal(f.written)
 	}
 	return status, err
 }
 
-func (f *Folder) statusOf(ctx context.Context, s *survey) (Status, error) {
-	status := Status{
-		Adopted: Adopted{f.path, s.settings.Settings, s.settings.Released},
-		Files:   s.files, Plain: s.bytes, Stored: s.bytes,
+// NewStatus returns the Status of a folder of which nothing is known.
+func NewStatus(adopted Adopted) Status {
+	return Status{
+		Adopted: adopted, Beneath: []Process{},
 		Waiting: []Note{}, LeftAlone: []Note{}, Missing: []Missing{}, Damage: []Note{},
 	}
+}
+
+func (f *Folder) statusOf(ctx context.Context, s *survey) (Status, error) {
+	status := NewStatus(s.settings.Adopted)
+	status.Files, status.Plain, status.Stored = s.files, s.bytes, s.bytes
 	f.notePlain(&status, s)
 	if err := f.noteCopies(&status, s); err != nil {
 		return status, err
@@ -105,15 +127,23 @@ func (f *Folder) statusOf(ctx context.Context, s *survey) (Status, error) {
 }
 
 func (f *Folder) notePlain(status *Status, s *survey) {
+	var didNotFit []int64
 	for _, c := range s.large {
+		if f.staysPlain(c, s.settings.Settings) {
+			continue
+		}
 		if c.obstacle != "" {
 			status.LeftAlone = append(status.LeftAlone, Note{c.Path, c.Size, c.obstacle})
 		} else if _, cause := f.dueAt(c, 0); passes(cause) {
 			status.Waiting = append(status.Waiting, Note{c.Path, c.Size, cause.Error()})
 		} else {
 			status.LeftAlone = append(status.LeftAlone, Note{c.Path, c.Size, cause.Error()})
+			if errors.Is(cause, errNoRoom) {
+				didNotFit = append(didNotFit, c.Size)
+			}
 		}
 	}
+	status.NeedsRoom = f.roomNeeded(didNotFit)
 	for _, dir := range s.closed {
 		reason := "the directory cannot be read"
 		if s.blind {
@@ -134,7 +164,8 @@ func (f *Folder) noteCopies(status *Status, s *survey) error {
 			status.Damage = append(status.Damage, Note{Path: e.Path, Reason: f.adviceOnUnknown(e)})
 			continue
 		}
-		s.records[a.key()] = &sighting{layout: a.stub.Layout, path: e.Path, size: a.Size, room: roomFor(a.Record), inFolder: true}
+		seen := sightingOf(a.stub.Layout, a.Record)
+		seen.path, seen.inFolder, s.records[a.key()] = e.Path, true, seen
 		if ancestor := s.records[heirOf]; ancestor != nil && !ancestor.inFolder {
 			delete(s.records, heirOf)
 		}
@@ -164,6 +195,7 @@ func (f *Folder) noteRecord(status *Status, s *survey, key string, seen *sightin
 	}
 	status.Files, status.Plain = status.Files+1, status.Plain+seen.size
 	status.Absorbed, status.AbsorbedBytes = status.Absorbed+1, status.AbsorbedBytes+seen.size
+	status.Shared += seen.shared
 	f.mu.Lock()
 	cause := f.unreadable[key]
 	f.mu.Unlock()
@@ -185,48 +217,82 @@ func (f *Folder) noteRecord(status *Status, s *survey, key string, seen *sightin
 	return nil
 }
 
-// StatusOf describes the folder at path. If that is mounted it asks the mount,
-// which shows its Status as JSON in the file called Reserved.
-func StatusOf(ctx context.Context, r *repo.Repo, path string) (status Status, err error) {
-	e, err := findEntry(r, path)
+// StatusAt describes the folder at path.
+func StatusAt(ctx context.Context, r *repo.Repo, path string) (Status, error) {
+	adopted, err := Find(r, path)
+	if err != nil {
+		return Status{}, err
+	}
+	return StatusOf(ctx, r, adopted.ID, nil)
+}
+
+// StatusOf describes the folder with an ID. If that is mounted it asks the mount,
+// which shows its Status as JSON in the file called Reserved, unless that is among the stopped.
+func StatusOf(ctx context.Context, r *repo.Repo, id string, stopped []string) (status Status, err error) {
+	e, known, err := readEntry(r.Latest, id)
+	if !known || err != nil {
+		return status, cmp.Or(err, fmt.Errorf("%s %w", id, ErrNotAdopted))
+	}
+	point, err := e.mountPoint(r)
 	if err != nil {
 		return status, err
 	}
-	if status, mounted, err := askMount(path); mounted {
+	if slices.Contains(stopped, point) {
+		return status, errors.New("its mount does not answer: if its process is stopped, continue it with `kill -CONT`")
+	} else if point != "" {
+		status, err := askMount(point)
+		if errors.Is(err, syscall.ENOTCONN) || errors.Is(err, syscall.ECONNABORTED) {
+			err = errors.New("the process that served it has died, and nothing is lost")
+		}
+		status.ID, status.Path = id, point
 		return status, err
 	}
-	f, err := open(r, path, nil, nil)
-	if errors.Is(err, fs.ErrNotExist) {
-		return statusOfGone(ctx, r, path, e)
+	if there, _, err := findEntry(r, e.Path); err != nil {
+		return status, err
+	} else if there.ID != id {
+		return statusOfAbsent(ctx, r, e)
+	}
+	f, err := open(r, e.Path, nil, nil)
+	if isAbsent(err) {
+		return statusOfAbsent(ctx, r, e)
 	} else if err != nil {
 		return status, err
 	}
 	defer f.Close()
+	f.id = id
 	if err := f.dir.Peek(); err != nil {
 		return status, err
 	}
-	return f.Status(ctx)
+	s, err := f.survey(ctx)
+	if err != nil {
+		return status, err
+	}
+	s.large = f.worthAbsorbing(ctx, s.large, e.Settings)
+	return f.statusOf(ctx, s)
 }
 
-func askMount(path string) (status Status, mounted bool, err error) {
+func askMount(path string) (status Status, err error) {
 	file := filepath.Join(path, Reserved)
 	if info, err := os.Lstat(file); err != nil || !info.Mode().IsRegular() {
-		return status, false, nil
+		return status, cmp.Or(err, fmt.Errorf("%s is not mounted any more", path))
 	}
+	status = NewStatus(Adopted{})
 	text, err := os.ReadFile(file)
 	if err == nil {
 		err = json.Unmarshal(text, &status)
 	}
 	status.Mounted = true
-	return status, true, err
+	return status, err
 }
 
-// statusOfGone describes a folder whose directory does not exist, so that all its files are missing.
-func statusOfGone(ctx context.Context, r *repo.Repo, path string, e entry) (Status, error) {
-	f := &Folder{path: path, repo: r}
-	records, err := f.listRecords()
+// statusOfAbsent describes a folder whose directory is not at its path, so that all its files are missing.
+func statusOfAbsent(ctx context.Context, r *repo.Repo, e entry) (Status, error) {
+	records, err := listRecords(r, e.ID)
 	if err != nil {
 		return Status{}, err
 	}
-	return f.statusOf(ctx, &survey{settings: e, records: records})
+	f := &Folder{id: e.ID, path: e.Path, repo: r}
+	status, err := f.statusOf(ctx, &survey{settings: e, records: records})
+	status.Absent, status.Foreign = true, e.Store != "" && e.Store != storeID(r)
+	return status, err
 }

@@ -3,6 +3,7 @@
 package adopt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -10,9 +11,11 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"unique"
 
 	"tensorfs/store/internal/beneath"
 	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/source"
 	"tensorfs/store/internal/stub"
 )
@@ -24,6 +27,8 @@ type survey struct {
 	records map[string]*sighting
 	// released are the staged stubs that nothing uses any more.
 	released []beneath.Entry
+	// lingering is set if others are staged that may yet come back.
+	lingering bool
 	// misrecorded are the stubs that have no record here, or one with another path.
 	misrecorded []beneath.Entry
 	// linked are the stubs that have several names, and escaped the links that only look like stubs.
@@ -40,9 +45,10 @@ type survey struct {
 
 // sighting is what a survey keeps of a record.
 type sighting struct {
-	layout     object.ID
-	path       string
-	size, room int64
+	layout             object.ID
+	folder             unique.Handle[string]
+	path               string
+	size, room, shared int64
 	// inFolder and staged say where its stub was found.
 	inFolder, staged bool
 }
@@ -76,10 +82,11 @@ func (f *Folder) survey(ctx context.Context) (*survey, error) {
 // it is staged before its record is committed, and staged again when it is removed.
 func (f *Folder) surveyOnce(ctx context.Context) (s *survey, err error) {
 	s = &survey{}
-	if s.settings, _, err = readEntry(f.repo, f.path); err != nil {
+	if s.settings, _, err = readEntry(f.repo.Latest, f.id); err != nil {
 		return nil, err
 	}
-	if s.records, err = f.listRecords(); err != nil {
+	s.settings.Path = cmp.Or(s.settings.Path, f.path) // a full store has not recorded its release
+	if s.records, err = listRecords(f.repo, f.id); err != nil {
 		return nil, err
 	}
 	staged, err := f.noteStaged(s)
@@ -99,9 +106,9 @@ func (f *Folder) surveyOnce(ctx context.Context) (s *survey, err error) {
 	return s, err
 }
 
-func (f *Folder) listRecords() (map[string]*sighting, error) {
+func listRecords(r *repo.Repo, folderID string) (map[string]*sighting, error) {
 	records := map[string]*sighting{}
-	for item, err := range f.repo.Latest.Items(stub.FileKind, "") {
+	for item, err := range r.Latest.Items(stub.FileKind, "") {
 		if err != nil {
 			return nil, err
 		}
@@ -109,25 +116,38 @@ func (f *Folder) listRecords() (map[string]*sighting, error) {
 		if err != nil {
 			return nil, err
 		}
-		if record.Folder == f.path && len(item.Layouts) == 1 {
-			records[strings.Clone(item.Key)] = &sighting{layout: item.Layouts[0], path: string(record.Path), size: record.Size, room: roomFor(record)}
+		if record.Owner() == folderID && len(item.Layouts) == 1 {
+			records[strings.Clone(item.Key)] = sightingOf(item.Layouts[0], record)
 		}
 	}
 	return records, nil
 }
 
-// noteStaged returns the staged stubs.
+func sightingOf(layout object.ID, record *stub.Record) *sighting {
+	return &sighting{
+		layout: layout, folder: unique.Make(record.Folder), path: string(record.Path),
+		size: record.Size, room: roomFor(record), shared: record.Shared,
+	}
+}
+
+// noteStaged returns the staged stubs that will not come back.
 func (f *Folder) noteStaged(s *survey) (stubs []beneath.Entry, err error) {
 	// Not in the middle of a rename, which stages the stub that it replaces.
 	f.names.RLock()
 	defer f.names.RUnlock()
 	staged, err := f.dir.Staged()
 	for _, e := range staged {
-		if text, isStub := e.Stub(); isStub {
+		if _, isStub := e.Stub(); !isStub {
+			continue
+		}
+		seen := s.records[f.keyOf(e)]
+		if seen != nil {
+			seen.staged = true
+		}
+		if f.mayComeBack(e, seen) {
+			s.lingering = true
+		} else {
 			stubs = append(stubs, e)
-			if seen := s.records[keyOf(text, e.ID)]; seen != nil {
-				seen.staged = true
-			}
 		}
 	}
 	return stubs, err
@@ -139,13 +159,13 @@ func (f *Folder) walk(ctx context.Context, s *survey) error {
 		return err
 	}
 	return f.dir.Walk(".", func(e beneath.Entry, err error) error {
-		text, isStub := e.Stub()
+		_, isStub := e.Stub()
 		switch {
 		case errors.Is(err, fs.ErrPermission):
 			s.closed = append(s.closed, e.Path)
 			s.blind = s.blind || int(e.UID) == os.Geteuid()
 		case isStub:
-			s.noteStub(e, text)
+			s.noteStub(e, s.records[f.keyOf(e)])
 		case e.IsLink() && stub.Unescape(e.Target) != e.Target:
 			s.escaped = append(s.escaped, e)
 		case e.IsFile():
@@ -159,12 +179,11 @@ func (f *Folder) walk(ctx context.Context, s *survey) error {
 	})
 }
 
-func (s *survey) noteStub(e beneath.Entry, text stub.Stub) {
-	seen := s.records[keyOf(text, e.ID)]
+func (s *survey) noteStub(e beneath.Entry, seen *sighting) {
 	if seen != nil {
 		seen.inFolder = true
 	}
-	if seen == nil || seen.path != e.Path && e.Nlink == 1 {
+	if seen == nil || e.Nlink == 1 && (seen.path != e.Path || seen.folder.Value() != s.settings.Path) {
 		s.misrecorded = append(s.misrecorded, e)
 	}
 	if e.Nlink > 1 {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"tensorfs/store/internal/beneath"
 	"tensorfs/store/internal/disk"
@@ -26,7 +27,7 @@ func (f *Folder) recover(ctx context.Context) error {
 	if err := f.dir.Recover(); err != nil {
 		return err
 	}
-	if err := f.clearStaging(); err != nil {
+	if err := f.clearStaging(ctx); err != nil {
 		return err
 	}
 	s, err := f.sweep(ctx)
@@ -43,7 +44,7 @@ func (f *Folder) recover(ctx context.Context) error {
 }
 
 // clearStaging removes all but stubs.
-func (f *Folder) clearStaging() error {
+func (f *Folder) clearStaging(ctx context.Context) error {
 	staged, err := f.dir.Staged()
 	if err != nil {
 		return err
@@ -53,7 +54,7 @@ func (f *Folder) clearStaging() error {
 			continue
 		}
 		if e.IsFile() && strings.HasPrefix(e.Path, beneath.Old) {
-			err = f.dealWithOriginal(e)
+			err = f.dealWithOriginal(ctx, e)
 		} else {
 			err = f.dir.Remove(e.Path)
 		}
@@ -64,8 +65,8 @@ func (f *Folder) clearStaging() error {
 	return nil
 }
 
-// dealWithOriginal removes a displaced file that cannot go back only if it is what a record describes.
-func (f *Folder) dealWithOriginal(e beneath.Entry) error {
+// dealWithOriginal removes a displaced file that cannot go back only if the store holds its very bytes.
+func (f *Folder) dealWithOriginal(ctx context.Context, e beneath.Entry) error {
 	for item, err := range f.repo.Latest.Items(stub.FileKind, "") {
 		if err != nil {
 			return err
@@ -74,13 +75,31 @@ func (f *Folder) dealWithOriginal(e beneath.Entry) error {
 		if err != nil {
 			return err
 		}
-		if record.Folder == f.path && record.Ino == f.number(e.ID) && record.Size == e.Size && record.Mtime == e.Mtime {
+		if record.Owner() == f.id && record.Ino == f.number(e.ID) && record.Size == e.Size && f.isStored(ctx, e, item.Layouts) {
 			return f.dir.Remove(e.Path)
 		}
+	}
+	if err := ctx.Err(); err != nil {
+		return err
 	}
 	name, err := f.dir.Rescue(e.Path)
 	f.log.Warn("a file was written to while it was being absorbed, and has lost its place", "now", name)
 	return err
+}
+
+// isStored runs the proof on a staged file.
+func (f *Folder) isStored(ctx context.Context, staged beneath.Entry, layouts []object.ID) bool {
+	ref, err := beneath.RefOf(f.dir.Staging).Child(staged.Path)
+	if err != nil || len(layouts) != 1 {
+		return false
+	}
+	defer ref.Close()
+	lease, err := leaseOn(ref)
+	if err != nil {
+		return false
+	}
+	defer lease.Close()
+	return prove(ctx, f.repo, layouts[0], lease) == nil
 }
 
 // separate makes each name of a hard-linked stub a copy, as a swap replaces only one name.
@@ -124,8 +143,7 @@ func (f *Folder) sweep(ctx context.Context) (*survey, error) {
 	}
 	var released []beneath.Entry
 	for _, e := range s.released {
-		text, _ := e.Stub()
-		key := keyOf(text, e.ID)
+		key := f.keyOf(e)
 		if seen := s.records[key]; seen != nil && seen.inFolder {
 			if err := f.dir.Remove(e.Path); err != nil {
 				return nil, err
@@ -158,14 +176,14 @@ func (f *Folder) recordStubs(ctx context.Context, s *survey) (outlived []string,
 				if err != nil {
 					return err
 				}
-				if a == nil || heirOf == "" && !f.isOutdated(s, a, e) {
+				if a == nil || heirOf == "" && a.Folder == s.settings.Path && string(a.Path) == e.Path {
 					continue
 				}
 				if ancestor := s.records[heirOf]; ancestor != nil && s.isMissing(ancestor) {
 					outlived = append(outlived, heirOf)
 				}
 				needed = needed || s.records[a.key()] == nil
-				a.Path = []byte(e.Path)
+				a.Folder, a.Path = s.settings.Path, []byte(e.Path)
 				if err := f.setRecord(commit, a); err != nil {
 					return err
 				}
@@ -177,14 +195,6 @@ func (f *Folder) recordStubs(ctx context.Context, s *survey) (outlived []string,
 		}
 	}
 	return outlived, nil
-}
-
-// isOutdated reports whether a stub's own record has another path or folder.
-func (f *Folder) isOutdated(s *survey, a *absorbed, e beneath.Entry) bool {
-	if e.Nlink > 1 {
-		return false // its other name may be in another folder, which must keep the record
-	}
-	return string(a.Path) != e.Path || a.Ino == freshNumber(e.ID) && s.records[a.key()] == nil
 }
 
 func dropRecords(r *repo.Repo, keys []string) error {
@@ -204,8 +214,14 @@ func dropRecords(r *repo.Repo, keys []string) error {
 // reclaim gives back the space of the absorbed files that have been removed or rewritten.
 func (f *Folder) reclaim(ctx context.Context) error {
 	s, err := f.sweep(ctx)
-	if err != nil || len(s.released) == 0 {
+	if err != nil {
 		return err
+	}
+	if s.lingering {
+		time.AfterFunc(time.Second, func() { signal(f.removed) })
+	}
+	if len(s.released) == 0 {
+		return nil
 	}
 	var layouts []object.ID
 	for _, e := range s.released {

@@ -84,7 +84,7 @@ func TestAWriteToOneCopyOfAStubLeavesTheOther(t *testing.T) {
 	x := newAbsorbed(t)
 	check(t, errors.Join(x.copyStub(base, "copy"), os.Link(x.path(base), x.path("link"))))
 	x.with(func(f *Folder) {
-		check(t, use(f, base, func(n *Node) error { return n.Truncate(1) }))
+		check(t, f.withNode(base, func(n *Node) error { return n.Truncate(1) }))
 		x.freeAll(f)
 		x.wantContent(f, base, originals[base][:1])
 		x.wantContent(f, "copy", originals[base])
@@ -96,7 +96,7 @@ func TestAFileThatVanishedUnseenIsKept(t *testing.T) {
 	for name, settle := range map[string]func(x fixture, missing []Missing){
 		"until it is dropped": func(x fixture, missing []Missing) {
 			held := x.packBytes()
-			check(t, Drop(t.Context(), x.repo(), missing))
+			check(t, drop(t.Context(), x.repo(), []string{missing[0].Record}))
 			if x.packBytes() >= held {
 				t.Error("nothing was freed")
 			}
@@ -134,11 +134,11 @@ func TestAReleaseKeepsMissingFilesUnlessTold(t *testing.T) {
 	check(t, os.Remove(x.path(tuned)))
 	result := storetest.Must(x.release(hooks{}, ReleaseOptions{}))
 	x.GC(maintain.GCOptions{})
-	if status := storetest.Must(StatusOf(t.Context(), x.repo(), x.dir)); result.Missing != 1 || len(status.Missing) != 1 || x.packBytes() == 0 {
+	if status := storetest.Must(StatusAt(t.Context(), x.repo(), x.dir)); result.Missing != 1 || len(status.Missing) != 1 || x.packBytes() == 0 {
 		t.Fatalf("the release gives %+v, and leaves %+v", result, status)
 	}
 	storetest.Must(x.release(hooks{}, ReleaseOptions{DropMissing: true}))
-	if _, err := findEntry(x.repo(), x.dir); !errors.Is(err, ErrNotAdopted) || x.packBytes() > 0 {
+	if _, err := Find(x.repo(), x.dir); !errors.Is(err, ErrNotAdopted) || x.packBytes() > 0 {
 		t.Errorf("looking for the folder gives %v, and the store has %d bytes", err, x.packBytes())
 	}
 }
@@ -155,15 +155,15 @@ func TestAFolderMayMoveWhileItIsNotMounted(t *testing.T) {
 	})
 }
 
-func TestALinkThatLooksLikeAStubStaysALink(t *testing.T) {
+func TestAStubThatAnotherUserWritesStaysALink(t *testing.T) {
 	x := newAbsorbed(t)
 	target := storetest.Must(os.Readlink(x.path(base)))
 	x.with(func(f *Folder) {
-		_, _, err := f.Node(RootNumber).Symlink("link", target, func(dir int, text string) error { return unix.Symlinkat(text, dir, "link") })
+		_, _, err := f.Node(RootNumber).Symlink("link", target, uint32(os.Geteuid()+1), func(dir int, text string) error { return unix.Symlinkat(text, dir, "link") })
 		check(t, err)
 	})
 	x.with(func(f *Folder) {
-		check(t, use(f, "link", func(n *Node) error {
+		check(t, f.withNode("link", func(n *Node) error {
 			if got, err := n.Readlink(); got != target || storetest.Must(n.Attr()).Size != int64(len(target)) {
 				t.Errorf("the link leads to %q (error: %v)", got, err)
 			}

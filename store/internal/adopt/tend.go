@@ -4,12 +4,10 @@ package adopt
 
 import (
 	"context"
-	"errors"
-	"maps"
 	"sync"
 	"time"
 
-	"tensorfs/store/internal/beneath"
+	"tensorfs/store/internal/disk"
 )
 
 // longPause is how long a folder, or a file that could not be absorbed, is left alone at most.
@@ -17,7 +15,11 @@ const longPause = 15 * time.Minute
 
 // Tend absorbs files as they settle, and frees the space of removed ones, until ctx ends.
 func (f *Folder) Tend(ctx context.Context) {
+	f.mu.Lock()
+	f.grace = removalGrace
+	f.mu.Unlock()
 	var tasks sync.WaitGroup
+	tasks.Go(func() { f.keepAtimes(ctx) })
 	tasks.Go(func() {
 		f.repeat(ctx, f.written, func() (time.Time, error) { return f.round(ctx, false, nil) })
 	})
@@ -26,11 +28,29 @@ func (f *Folder) Tend(ctx context.Context) {
 			if !f.hasStaged() {
 				return time.Time{}, nil
 			}
-			defer f.retryForRoom()
+			defer f.retryForRoom(true)
 			return time.Time{}, f.reclaim(ctx)
 		})
 	})
 	tasks.Wait()
+}
+
+// keepAtimes lets reads gather for a moment before it commits their times.
+func (f *Folder) keepAtimes(ctx context.Context) {
+	const gather = time.Second
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-f.read:
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(gather):
+		}
+		if err := f.saveAtimes(); err != nil && !disk.IsFull(err) {
+			f.log.Error("recording access times failed", "error", err)
+		}
+	}
 }
 
 // repeat runs task when there is work, at the time that it has asked for, and
@@ -69,17 +89,4 @@ func (f *Folder) hasStaged() bool {
 		}
 	}
 	return err != nil
-}
-
-// retryForRoom gives the files that did not fit another chance, though not more than one a minute.
-func (f *Folder) retryForRoom() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	maps.DeleteFunc(f.setbacks, func(_ beneath.ID, s setback) bool {
-		retry := errors.Is(s.cause, errNoRoom) && time.Until(s.retry) < longPause-time.Minute
-		if retry {
-			signal(f.written)
-		}
-		return retry
-	})
 }

@@ -26,7 +26,7 @@ type Dir struct {
 	// Hook, if set, sees each step that changes the directory or makes a change last.
 	Hook disk.Hook
 
-	device uint64
+	id     ID
 	intent *os.File
 }
 
@@ -57,8 +57,11 @@ func Open(name string) (*Dir, error) {
 // Inherit takes over the descriptors of another process's Dir.
 func Inherit(root, staging *os.File) (*Dir, error) {
 	info, err := stat(RefOf(root), "")
-	return &Dir{Root: root, Staging: staging, device: info.ID.Device}, err
+	return &Dir{Root: root, Staging: staging, id: info.ID}, err
 }
+
+// ID returns that of the directory itself, with its real Device.
+func (d *Dir) ID() ID { return d.id }
 
 // Close also ends a claim.
 func (d *Dir) Close() {
@@ -81,7 +84,7 @@ func (d *Dir) do(verb disk.Verb, name string, step func() error) (err error) {
 // Stat describes the entry called name in dir, or with "" dir itself, which may then be any inode.
 func (d *Dir) Stat(dir Ref, name string) (Info, error) {
 	info, err := stat(dir, name)
-	if info.ID.Device == d.device {
+	if info.ID.Device == d.id.Device {
 		info.ID.Device = 0
 	}
 	return info, err

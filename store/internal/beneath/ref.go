@@ -107,9 +107,17 @@ func (i Info) IsFile() bool { return i.Mode&unix.S_IFMT == unix.S_IFREG }
 // IsLink reports whether the inode is a symbolic link.
 func (i Info) IsLink() bool { return i.Mode&unix.S_IFMT == unix.S_IFLNK }
 
-func stat(dir Ref, name string) (Info, error) {
+// Identify returns the ID of what is at path, with its real Device. It asks no mount that could hang.
+func Identify(path string) (ID, error) {
+	info, err := statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC|unix.AT_NO_AUTOMOUNT)
+	return info.ID, err
+}
+
+func stat(dir Ref, name string) (Info, error) { return statx(dir, name, unix.AT_EMPTY_PATH) }
+
+func statx(dir Ref, name string, flags int) (Info, error) {
 	var s unix.Statx_t
-	err := unix.Statx(int(dir), name, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &s)
+	err := unix.Statx(int(dir), name, flags|unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &s)
 	timeOf := func(t unix.StatxTimestamp) stub.Time { return stub.Time{Sec: t.Sec, Nsec: t.Nsec} }
 	return Info{
 		ID{unix.Mkdev(s.Dev_major, s.Dev_minor), s.Ino, s.Btime.Sec*1e9 + int64(s.Btime.Nsec)},

@@ -44,14 +44,16 @@ func (d *Dir) Peek() (err error) {
 // Claim makes this process the only one to change the folder, and creates the
 // staging directory if need be. The claim lasts while any process has Staging open.
 func (d *Dir) Claim() error {
-	err := d.keepingTime(func() error { return unix.Mkdirat(int(d.Root.Fd()), StagingName, 0o700) })
-	if err != nil && !errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("cannot create %s in it: %w", StagingName, err)
+	if !d.WasAdopted() {
+		err := d.changeRoot(func() error { return unix.Mkdirat(int(d.Root.Fd()), StagingName, 0o700) })
+		if err != nil && !errors.Is(err, fs.ErrExist) {
+			return fmt.Errorf("cannot create %s in it: %w", StagingName, err)
+		}
 	}
 	if err := d.Peek(); err != nil {
 		return fmt.Errorf("cannot open its %s: %w", StagingName, err)
 	}
-	err = d.lock()
+	err := d.lock()
 	if err == nil {
 		err = d.furnish()
 	}
@@ -89,6 +91,9 @@ func (d *Dir) furnish() (err error) {
 	if err := d.Staging.Chmod(0o700); err != nil {
 		return err
 	}
+	if intent, err := d.Stat(RefOf(d.Staging), intentName); err == nil && intent.IsFile() && isReadOnly(intent.Mode) {
+		_ = unix.Fchmodat(int(d.Staging.Fd()), intentName, 0o600, 0) // after `chmod -R a-w`; opening says if this fails
+	}
 	if d.intent, err = OpenAt(RefOf(d.Staging), intentName, unix.O_RDWR|unix.O_CREAT|unix.O_NOFOLLOW, 0o600); err != nil {
 		return err
 	}
@@ -102,11 +107,14 @@ func (d *Dir) furnish() (err error) {
 	return d.Root.Sync()
 }
 
-// keepingTime makes a change to the root, which then looks as old as before.
-func (d *Dir) keepingTime(change func() error) error {
+// changeRoot makes a change to the root, even if that is write-protected. It then has the mode and mtime that it had.
+func (d *Dir) changeRoot(change func() error) error {
 	before, err := stat(RefOf(d.Root), "")
 	if err != nil {
 		return err
+	}
+	if isReadOnly(before.Mode) && unix.Fchmod(int(d.Root.Fd()), before.Mode&0o7777|0o200) == nil {
+		defer func() { _ = unix.Fchmod(int(d.Root.Fd()), before.Mode&0o7777) }() // it has just worked
 	}
 	if err := change(); err != nil {
 		return err
@@ -117,11 +125,11 @@ func (d *Dir) keepingTime(change func() error) error {
 
 // Unclaim removes the staging directory, in which nothing may be staged.
 func (d *Dir) Unclaim() error {
-	if err := d.Remove(intentName); err != nil {
+	if err := errors.Join(d.Remove(markerName), d.Remove(intentName)); err != nil {
 		return err
 	}
 	return d.do(disk.Remove, StagingName, func() error {
-		return d.keepingTime(func() error { return unix.Unlinkat(int(d.Root.Fd()), StagingName, unix.AT_REMOVEDIR) })
+		return d.changeRoot(func() error { return unix.Unlinkat(int(d.Root.Fd()), StagingName, unix.AT_REMOVEDIR) })
 	})
 }
 

@@ -1,6 +1,7 @@
 package maintain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -35,7 +36,7 @@ func (m *meter) measureFolders(ctx context.Context) error {
 		layout object.ID
 		size   int64
 	}
-	folders := map[string][]file{}
+	folders, paths := map[string][]file{}, map[string]string{}
 	for item, err := range m.repo.Indexed.Items(stub.FileKind, "") {
 		if err != nil {
 			return err
@@ -44,14 +45,17 @@ func (m *meter) measureFolders(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		id := record.Owner()
+		paths[id] = record.Folder
 		for _, layout := range item.Layouts {
-			folders[record.Folder] = append(folders[record.Folder], file{record.FullPath(), layout, record.Size})
+			folders[id] = append(folders[id], file{record.FullPath(), layout, record.Size})
 		}
 	}
-	for _, path := range slices.Sorted(maps.Keys(folders)) {
-		usage := FolderUsage{Path: path, Files: len(folders[path])}
+	byPath := func(a, b string) int { return cmp.Or(cmp.Compare(paths[a], paths[b]), cmp.Compare(a, b)) }
+	for _, id := range slices.SortedFunc(maps.Keys(folders), byPath) {
+		usage := FolderUsage{Path: paths[id], Files: len(folders[id])}
 		w := m.newWalk()
-		for _, file := range folders[path] {
+		for _, file := range folders[id] {
 			if err := ctx.Err(); err != nil {
 				return err
 			}

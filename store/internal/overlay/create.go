@@ -45,7 +45,7 @@ func (o *FS) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, out *fuse.E
 
 func (o *FS) Symlink(_ <-chan struct{}, in *fuse.InHeader, target, name string, out *fuse.EntryOut) fuse.Status {
 	return o.entry(in.NodeId, out, func(dir *adopt.Node) (*adopt.Node, adopt.Attr, error) {
-		return dir.Symlink(name, target, func(fd int, text string) error {
+		return dir.Symlink(name, target, in.Uid, func(fd int, text string) error {
 			return asCaller(in.Caller, func() error { return unix.Symlinkat(text, fd, name) })
 		})
 	})

@@ -12,7 +12,7 @@ import (
 )
 
 // LatestFormat is the highest store format that this program knows, and that of new stores.
-const LatestFormat = 2
+const LatestFormat = 3
 
 var errNewerFormat = errors.New("upgrade tensorfs")
 

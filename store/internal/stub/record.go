@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"strings"
 
 	"tensorfs/store/internal/object"
 )
@@ -13,15 +14,37 @@ import (
 const (
 	// Kinds starts the name of both.
 	Kinds = "folder/"
-	// FolderKind maps a folder's path to its settings.
+	// FolderKind maps a folder's ID to its path and settings. In format 2 the ID is the path.
 	FolderKind = Kinds + "root"
-	// FileKind maps a stub, a slash and the identity of the link to a Record.
+	// FileKind maps a Key to a Record.
 	FileKind = Kinds + "file"
 )
 
-// Format is that of a store or remote with these catalogues. It keeps out the
-// programs that would push and serve absorbed content.
-const Format = 2
+// Format is that of a store in which folders have IDs.
+const Format = 3
+
+// Key names the record of one link in one folder. Each copy of a stub is a file
+// of its own, also in a snapshot, which has the same inodes.
+func Key(s Stub, link fmt.Stringer, folderID string) string {
+	return Rekey(s.String()+"/"+link.String(), folderID)
+}
+
+// Rekey returns the Key of the same link in another folder.
+func Rekey(key, folderID string) string {
+	text, rest, _ := strings.Cut(key, "/")
+	link, _, _ := strings.Cut(rest, "/")
+	if folderID == "" || filepath.IsAbs(folderID) {
+		return text + "/" + link
+	}
+	return text + "/" + link + "/" + folderID
+}
+
+// FolderPath returns the path in an item of FolderKind.
+func FolderPath(key string, value []byte) string {
+	var folder struct{ Path string }
+	_ = json.Unmarshal(value, &folder) // one that does not decode goes by its key
+	return cmp.Or(folder.Path, key)
+}
 
 // Recovered stands for the folder of the files whose records have been lost.
 const Recovered = reserved + "recovered"
@@ -72,12 +95,19 @@ type Xattr struct {
 
 // Record is all of an absorbed file but its bytes.
 type Record struct {
-	Folder string `json:"folder"`
+	// Folder is the last known path of the folder. Format 2 has no FolderID.
+	Folder   string `json:"folder"`
+	FolderID string `json:"folder_id,omitempty"`
 	// Path is where in Folder the stub was last seen. It need not be text.
 	Path []byte `json:"path"`
 	Attr
 	Xattrs []Xattr `json:"xattrs,omitempty"`
+	// Shared is how much of the original a snapshot or a reflink held too, so that deleting it freed nothing.
+	Shared int64 `json:"shared,omitempty"`
 }
+
+// Owner returns the ID of the record's folder.
+func (r *Record) Owner() string { return cmp.Or(r.FolderID, r.Folder) }
 
 // Encode returns the value of a catalogue item.
 func (r *Record) Encode() []byte {

@@ -28,7 +28,7 @@ type Catalogue struct {
 // groupOf returns the Name of an item's Catalogue.
 func groupOf(item tables.Item) string {
 	if item.Kind == stub.FolderKind {
-		return item.Catalogue() + item.Key
+		return item.Catalogue() + stub.FolderPath(item.Key, item.Value)
 	}
 	if file := absorbedFile(item); file != nil {
 		return item.Catalogue() + file.Folder

@@ -1,0 +1,275 @@
+//go:build linux
+
+package adopt
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"tensorfs/store/internal/beneath"
+	"tensorfs/store/internal/journal"
+	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/stub"
+)
+
+// location is where a folder was last seen. A copy of a directory has another inode, and a
+// snapshot has the same inode at another path, so it takes both to recognise one.
+type location struct {
+	// Inode is that of the folder's directory.
+	Inode string `json:"inode"`
+	// Disk is the path of the top of its file system, and DiskInode that directory's inode.
+	Disk      string `json:"disk"`
+	DiskInode string `json:"disk_inode"`
+	// FileSystem tells apart two that were made in the same second. On XFS it may change with a reboot.
+	FileSystem string `json:"file_system"`
+	// Store is the inode of the store that serves it. A copy of the store, or one that has pulled the folder, has another.
+	Store string `json:"store"`
+}
+
+// inodeOf leaves out the device, whose number may differ after a reboot.
+func inodeOf(id beneath.ID) string { return fmt.Sprintf("%x.%x", id.Ino, id.Born) }
+
+// storeID is "" for a store that does not exist.
+func storeID(r *repo.Repo) string {
+	id, err := beneath.Identify(r.Dir())
+	if err != nil {
+		return ""
+	}
+	return inodeOf(id)
+}
+
+func fileSystemAt(path string) string {
+	var stat unix.Statfs_t
+	_ = unix.Statfs(path, &stat) // zeros match no other
+	return fmt.Sprintf("%08x%08x", uint32(stat.Fsid.Val[0]), uint32(stat.Fsid.Val[1]))
+}
+
+func fileSystemOf(dir *beneath.Dir) string { return fileSystemAt(beneath.RefOf(dir.Root).Path()) }
+
+func newFolderID() string {
+	var id [8]byte
+	_, _ = rand.Read(id[:]) // it cannot fail
+	return hex.EncodeToString(id[:])
+}
+
+// locate returns the location of an open directory that is now at path.
+func locate(r *repo.Repo, dir *beneath.Dir, path string) location {
+	root := dir.ID()
+	here := location{Inode: inodeOf(root), Disk: path, DiskInode: inodeOf(root), FileSystem: fileSystemOf(dir), Store: storeID(r)}
+	for here.Disk != "/" {
+		above, err := beneath.Identify(filepath.Dir(here.Disk))
+		if err != nil || above.Device != root.Device {
+			break
+		}
+		here.Disk, here.DiskInode = filepath.Dir(here.Disk), inodeOf(above)
+	}
+	return here
+}
+
+// device returns that of the folder's file system, if this is where it was.
+func (l location) device() (device uint64, present bool) {
+	top, err := beneath.Identify(l.Disk)
+	return top.Device, err == nil && inodeOf(top) == l.DiskInode && fileSystemAt(l.Disk) == l.FileSystem
+}
+
+// is reports whether an open directory is the folder itself, at its path or moved on its file system.
+func (e entry) is(dir *beneath.Dir) bool {
+	if e.Inode != inodeOf(dir.ID()) {
+		return false
+	}
+	if e.Path == dir.Root.Name() {
+		return e.FileSystem == fileSystemOf(dir) || e.ID == dir.Marker().Folder
+	}
+	device, present := e.device()
+	return present && device == dir.ID().Device
+}
+
+// seemsToBe reports whether an open directory has the folder's path and has come from it, as a restored backup has.
+func (e entry) seemsToBe(dir *beneath.Dir) bool {
+	return e.Path == dir.Root.Name() && (e.ID == dir.Marker().Folder || e.hasPathForID() && dir.WasAdopted())
+}
+
+// first returns the first entry that one of the tests picks, trying them in turn.
+func first(entries []entry, tests ...func(entry) bool) (e entry, found bool) {
+	for _, test := range tests {
+		if i := slices.IndexFunc(entries, test); i >= 0 {
+			return entries[i], true
+		}
+	}
+	return e, false
+}
+
+// entryOf returns the folder that an open directory is, if any.
+func entryOf(entries []entry, dir *beneath.Dir) (e entry, found bool) {
+	return first(entries,
+		func(e entry) bool { return e.is(dir) && e.Path == dir.Root.Name() },
+		func(e entry) bool { return e.is(dir) })
+}
+
+// Find returns the folder at a real path, which need not exist any more, or fails with
+// ErrNotAdopted. A copy of a folder is not adopted, but gets the ID and Settings of its original.
+func Find(r *repo.Repo, path string) (Adopted, error) {
+	e, found, err := findEntry(r, path)
+	if e.Path = path; err == nil && !found {
+		e.AllowOther = isRoot() // the copy may be another user's
+		err = fmt.Errorf("%s %w", path, ErrNotAdopted)
+	}
+	return e.Adopted, err
+}
+
+func findEntry(r *repo.Repo, path string) (e entry, found bool, err error) {
+	entries, err := listEntries(r)
+	if err != nil {
+		return e, false, err
+	}
+	mounts, err := listMounts()
+	if err != nil {
+		return e, false, err
+	}
+	if m, mounted := mounts[path]; mounted {
+		e, found = first(entries, func(e entry) bool { return m.serves(r, e) })
+		return e, found, nil
+	}
+	dir, err := beneath.Open(path)
+	if err != nil { // whoever needs the directory meets the error again
+		e, found = first(entries, func(e entry) bool { return e.Path == path })
+		return e, found, nil
+	}
+	defer dir.Close()
+	if e, found = entryOf(entries, dir); found {
+		return e, true, nil
+	}
+	marker := dir.Marker()
+	e, _ = first(entries,
+		func(e entry) bool { return e.seemsToBe(dir) && !e.hasPathForID() },
+		func(e entry) bool { return e.seemsToBe(dir) },
+		func(e entry) bool { return e.ID == marker.Folder })
+	return e, e.seemsToBe(dir), nil
+}
+
+// StoreOf returns the store that the folder at path was last adopted with, if that is there.
+func StoreOf(path string) (store string, found bool) {
+	mounts, _ := listMounts() // without them a mounted folder has no marker, and nothing is found
+	path, err := filepath.Abs(path)
+	if _, mounted := mounts[path]; !mounted && err == nil { // resolving would wait for a mount that is stopped
+		path, err = RealPath(path)
+	}
+	if err != nil {
+		return "", false
+	}
+	if m, mounted := mounts[path]; mounted {
+		return m.store, m.owner == os.Geteuid() && isStore(m.store)
+	}
+	dir, err := beneath.Open(path)
+	if err != nil {
+		return "", false
+	}
+	defer dir.Close()
+	stores := dir.Marker().Stores
+	for _, store := range []string{string(stores[0]), filepath.Join(path, string(stores[1]))} {
+		if isStore(store) && store != path {
+			return store, true
+		}
+	}
+	return "", false
+}
+
+func isStore(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, "journal"))
+	return filepath.IsAbs(dir) && err == nil
+}
+
+// identify returns the folder that the directory is, or else a new one, and the folders
+// that it replaces. A folder that may still be somewhere else is never replaced.
+// With all, the directory need not have come from them: to have had its path is enough.
+func (f *Folder) identify(ctx context.Context, all bool) (e entry, known bool, replaced []entry, err error) {
+	entries, err := listEntries(f.repo)
+	if err != nil {
+		return e, false, nil, err
+	}
+	e, known = entryOf(entries, f.dir)
+	for _, old := range entries {
+		if old.ID == e.ID || old.Path != f.path || !all && (known || !old.seemsToBe(f.dir)) {
+			continue
+		}
+		// Another store's folder does not depend on this store.
+		if old.Store == storeID(f.repo) && !old.hasPathForID() {
+			if err := old.checkGone(ctx); errors.Is(err, errNotGone) {
+				continue
+			} else if err != nil {
+				return e, false, nil, err
+			}
+		}
+		replaced = append(replaced, old)
+	}
+	if !known {
+		e.ID = newFolderID()
+	}
+	for _, old := range replaced {
+		e.Since, e.HasSmallFiles = cmp.Or(e.Since, old.Since), e.HasSmallFiles || old.HasSmallFiles
+	}
+	if known && e.Path != f.path {
+		e.MovedFrom = e.Path
+	}
+	e.Path = f.path
+	return e, known, replaced, nil
+}
+
+// replace commits e, and in the same step gives it the records of the folders that it replaces.
+func replace(r *repo.Repo, e entry, replaced []entry) error {
+	if len(replaced) == 0 {
+		return writeEntry(r, e)
+	}
+	return commitRaised(r, func(commit *journal.Record) error {
+		commit.Items = []journal.Item{e.item()}
+		for _, old := range replaced {
+			commit.Removed = append(commit.Removed, journal.Item{Kind: stub.FolderKind, Key: old.ID})
+		}
+		for item, err := range r.Indexed.Items(stub.FileKind, "") {
+			if err != nil {
+				return err
+			}
+			record, err := stub.Decode(item.Value)
+			if err != nil {
+				return err
+			}
+			if slices.ContainsFunc(replaced, func(old entry) bool { return old.ID == record.Owner() }) {
+				record.FolderID = e.ID
+				commit.Removed = append(commit.Removed, journal.Item{Kind: stub.FileKind, Key: item.Key})
+				commit.Items = append(commit.Items, journal.Item{
+					Kind: stub.FileKind, Key: stub.Rekey(item.Key, e.ID), Value: record.Encode(), Layouts: item.Layouts,
+				})
+			}
+		}
+		return nil
+	})
+}
+
+// followMove has the store learn the new path of a mounted folder whose parent has been renamed.
+func (f *Folder) followMove() error {
+	now, err := os.Readlink(f.Anchor())
+	if err != nil {
+		return err
+	}
+	e, known, err := readEntry(f.repo.Latest, f.id)
+	if !known || e.Path == now || e.hasPathForID() {
+		return err
+	}
+	// The link's text is no path if the directory has been deleted, or its disk detached.
+	if mounts, err := listMounts(); err != nil || mounts[now].folder != f.id {
+		return err
+	}
+	return changeEntry(f.repo, f.id, func(e *entry) { e.Path, e.location = now, locate(f.repo, f.dir, now) })
+}
+
+func isAbsent(err error) bool { return errors.Is(err, fs.ErrNotExist) || beneath.IsGone(err) }
