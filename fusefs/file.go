@@ -83,7 +83,7 @@ func (f *fileNode) Open(ctx context.Context, flags uint32) (gofs.FileHandle, uin
 	if flags&syscall.O_ACCMODE != syscall.O_RDONLY || flags&syscall.O_TRUNC != 0 {
 		return nil, 0, syscall.EROFS
 	}
-	file, err := interruptibly(ctx, f.mount, asksToEnd, f.open, func(file view.File) { _ = file.Close() })
+	file, err := f.openInterruptibly(ctx)
 	if errors.Is(err, fs.ErrNotExist) && !errors.Is(err, store.ErrDamaged) {
 		return nil, 0, syscall.ESTALE // the kernel looks the path up again
 	} else if err != nil {
@@ -95,6 +95,14 @@ func (f *fileNode) Open(ctx context.Context, flags uint32) (gofs.FileHandle, uin
 		return nil, 0, f.errno("open", f.path, err)
 	}
 	return &handle{f, file}, fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH, 0
+}
+
+func (f *fileNode) openInterruptibly(ctx context.Context) (view.File, error) {
+	discard := func(file view.File) { _ = file.Close() }
+	if f.warm != "" { // on any mount, this may read the whole copy
+		return untilSignal(ctx, asksToEnd, f.open, discard)
+	}
+	return interruptibly(ctx, f.mount, asksToEnd, f.open, discard)
 }
 
 // open fails with fs.ErrNotExist for a copy that is gone or damaged. The kernel

@@ -24,15 +24,23 @@ const errInterrupted = syscall.EINTR
 // mayWait reports whether an operation can take much longer than the disk does.
 func (m *mount) mayWait() bool { return m.ShortReadahead || m.VerifyOnOpen }
 
-// interruptibly returns what work does, unless the caller gets one of signals
+// interruptibly is untilSignal on a mount that may wait, and otherwise saves its cost.
+func interruptibly[T any](ctx context.Context, m *mount, signals uint64, work func() (T, error), discard func(T)) (T, error) {
+	if !m.mayWait() {
+		return work()
+	}
+	return untilSignal(ctx, signals, work, discard)
+}
+
+// untilSignal returns what work does, unless the caller gets one of signals
 // first: until it has an answer, not even SIGKILL ends it. work then goes on,
 // and discard, which may be nil, gets its result.
 //
 // The kernel reports every signal, a timer's too. Most programs do not expect
 // EINTR from a file, so the others are ignored.
-func interruptibly[T any](ctx context.Context, m *mount, signals uint64, work func() (T, error), discard func(T)) (T, error) {
+func untilSignal[T any](ctx context.Context, signals uint64, work func() (T, error), discard func(T)) (T, error) {
 	caller, known := fuse.FromContext(ctx)
-	if !known || !m.mayWait() {
+	if !known {
 		return work()
 	}
 	var result, none T
