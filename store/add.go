@@ -57,25 +57,39 @@ func (s *Store) AddHubCache(ctx context.Context, path string, options AddOptions
 	return ingest.AddHubCache(ctx, s.repo.Until(ctx), s.shown, path, options)
 }
 
+// MoveOption adjusts a move beyond what AddOptions can.
+type MoveOption func(*move.Mover)
+
+// DropXattrs says whether a move may delete files with extended attributes, which no store keeps. By default it may not.
+func DropXattrs(drop bool) MoveOption { return func(m *move.Mover) { m.DropXattrs = drop } }
+
+func (s *Store) mover(options AddOptions, more []MoveOption) move.Mover {
+	m := move.Mover{Repo: s.repo, Shown: s.shown, Options: options}
+	for _, adjust := range more {
+		adjust(&m)
+	}
+	return m
+}
+
 // Move is Add, and then deletes the files and links that it can prove the store
 // to hold, as DiffPath would: all of them or none. What Add left out stays, and
 // so do the targets of links. With an error it still returns what it has added.
 //
 // After an interruption, Move finishes the deletion and adds no version.
 // With DryRun it proves and deletes nothing.
-func (s *Store) Move(ctx context.Context, path string, options AddOptions) (Moved, error) {
-	return move.Mover{Repo: s.repo, Shown: s.shown, Options: options}.Path(ctx, path)
+func (s *Store) Move(ctx context.Context, path string, options AddOptions, more ...MoveOption) (Moved, error) {
+	return s.mover(options, more).Path(ctx, path)
 }
 
 // MoveEach is AddEach, and deletes each path as Move does before it adds the next.
-func (s *Store) MoveEach(ctx context.Context, paths []string, options AddOptions) iter.Seq2[Moved, error] {
-	return move.Mover{Repo: s.repo, Shown: s.shown, Options: options}.Each(ctx, paths)
+func (s *Store) MoveEach(ctx context.Context, paths []string, options AddOptions, more ...MoveOption) iter.Seq2[Moved, error] {
+	return s.mover(options, more).Each(ctx, paths)
 }
 
 // MoveHubCache is AddHubCache, and deletes each model from the cache before it
 // adds the next. One that cannot be added or proved stays whole.
-func (s *Store) MoveHubCache(ctx context.Context, path string, options AddOptions) (MovedCache, error) {
-	return move.Mover{Repo: s.repo, Shown: s.shown, Options: options}.HubCache(ctx, path)
+func (s *Store) MoveHubCache(ctx context.Context, path string, options AddOptions, more ...MoveOption) (MovedCache, error) {
+	return s.mover(options, more).HubCache(ctx, path)
 }
 
 // WasHubCache is IsHubCache, and also true of a cache whose models have all been moved.

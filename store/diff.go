@@ -18,7 +18,8 @@ type (
 	// Change is how a tensor or a file differs between two models.
 	Change = compare.Change
 
-	// DiffOptions adjusts DiffPath: the globs that Add was told to Exclude, FollowLinks and Progress.
+	// DiffOptions adjusts DiffPath: the globs that Add was told to Exclude, FollowLinks,
+	// DropXattrs, AssumeNoWriters and Progress.
 	DiffOptions = compare.Options
 	// Proof is the result of DiffPath. Held says whether the path may be deleted.
 	Proof = compare.Proof
@@ -44,7 +45,8 @@ func (s *Store) Diff(ctx context.Context, refA, refB string) (Difference, error)
 
 // DiffPath reads every byte under path, and the same files from the store's
 // device, to tell whether path may be deleted. What Add skips is not held, nor
-// is a file that has a writer. It fails if path changes meanwhile, or overlaps the store.
+// is a file that has extended attributes or may have a writer, nor anything by a
+// store in memory. It fails if path changes meanwhile, or overlaps the store.
 func (s *Store) DiffPath(ctx context.Context, ref, path string, options DiffOptions) (proof Proof, err error) {
 	return compare.Prove(ctx, s.repo.Until(ctx), ref, path, options)
 }

@@ -20,8 +20,8 @@ func (a *app) diff() *cobra.Command {
 		Short: "Compare two models, or prove that an original can be deleted",
 		Long: `Compare two models, or prove that an original can be deleted.
 
-With a PATH it reads both sides, and exits 0 only if REF gives back every file
-under PATH. A path wins over a name: write NAME@ID for the other.
+With a PATH it reads both sides, and exits 0 only if deleting PATH would lose
+nothing. A path wins over a name: write NAME@ID for the other.
 
 With only a Hugging Face cache, it does the same for every model in that.`,
 		Args:              cobra.RangeArgs(1, 2),
@@ -42,6 +42,8 @@ With only a Hugging Face cache, it does the same for every model in that.`,
 	}
 	command.Flags().StringArrayVar(&options.Exclude, "exclude", nil, "ignore what matches `GLOB` under PATH; may be repeated")
 	command.Flags().BoolVar(&options.FollowLinks, "follow-links", false, "also compare the linked directories outside PATH that REF lacks")
+	command.Flags().BoolVar(&options.DropXattrs, "drop-xattrs", false, "give up extended attributes, which no store keeps")
+	command.Flags().BoolVar(&options.AssumeNoWriters, "assume-no-writers", false, "vouch that nothing writes to PATH where writers do not show, as on NFS or overlayfs")
 	return a.withJSON(command)
 }
 
@@ -62,6 +64,9 @@ func (a *app) prove(ctx context.Context, s *store.Store, ref, path string, optio
 		}
 	}); err != nil || proof.Held {
 		return err
+	}
+	if len(proof.Doubts) > 0 {
+		return fmt.Errorf("it is not proved that %s holds everything under the path %s: do not delete it", ref, path)
 	}
 	refusal := fmt.Errorf("%s does not hold everything under the path %s: do not delete it", ref, path)
 	if other, err := s.Resolve(path); err == nil && path != ref {

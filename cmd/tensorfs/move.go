@@ -44,13 +44,13 @@ func commandWithStore(dir string) string {
 }
 
 // movePath is `add --move`. It reports what it has done even if it then fails.
-func (a *app) movePath(ctx context.Context, s *store.Store, path string, options store.AddOptions) error {
+func (a *app) movePath(ctx context.Context, s *store.Store, path string, options store.AddOptions, xattrs store.MoveOption) error {
 	if store.WasHubCache(path) && !isOneModel(path, options) {
-		return a.moveCache(ctx, s, path, options)
+		return a.moveCache(ctx, s, path, options, xattrs)
 	}
 	var finish func()
 	options.Progress, finish = progress("moving")
-	moved, err := s.Move(ctx, path, options)
+	moved, err := s.Move(ctx, path, options, xattrs)
 	if finish(); moved.Name == "" {
 		return err
 	}
@@ -60,10 +60,10 @@ func (a *app) movePath(ctx context.Context, s *store.Store, path string, options
 	}))
 }
 
-func (a *app) moveCache(ctx context.Context, s *store.Store, path string, options store.AddOptions) error {
+func (a *app) moveCache(ctx context.Context, s *store.Store, path string, options store.AddOptions, xattrs store.MoveOption) error {
 	var finish func()
 	options.Progress, finish = progress("moving")
-	moved, err := s.MoveHubCache(ctx, path, options)
+	moved, err := s.MoveHubCache(ctx, path, options, xattrs)
 	if finish(); err != nil && len(moved.Added) == 0 {
 		return err
 	}

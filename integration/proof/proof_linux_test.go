@@ -107,7 +107,7 @@ func TestTheStoresOwnMountIsNoOriginal(t *testing.T) {
 	}
 }
 
-func TestADoubtWarnsAndDeletesNothing(t *testing.T) {
+func TestADoubtFailsTheProof(t *testing.T) {
 	for name, arrange := range map[string]func(t *testing.T, s *harness.Store) (dir, phrase string){
 		"a store on tmpfs": func(t *testing.T, s *harness.Store) (string, string) {
 			s.Dir = mount(t, t.TempDir(), "-t", "tmpfs", "tmpfs") + "/store"
@@ -127,9 +127,26 @@ func TestADoubtWarnsAndDeletesNothing(t *testing.T) {
 			dir, phrase := arrange(t, s)
 			model.Write(t, dir)
 			expect(t, s.Try("add", dir, "m", "--move"), 1, phrase)
-			expect(t, s.Try("diff", "m", dir), 0, phrase)
+			expect(t, s.Try("diff", "m", dir), 1, phrase)
+			if vouched := s.Try("diff", "m", dir, "--assume-no-writers"); (vouched.Code == 0) != (name == "files on overlayfs") {
+				t.Errorf("with the user's word that nothing writes: %+v", vouched)
+			}
 			model.Check(t, dir)
 		})
+	}
+}
+
+func TestExtendedAttributesGoOnlyIfGivenUp(t *testing.T) {
+	s, dir := harness.NewStore(t), model.Write(t, t.TempDir()+"/m")
+	must(t, syscall.Setxattr(dir+"/weights", "user.origin", []byte("here"), 0))
+	expect(t, s.Try("add", dir, "m", "--move"), 1, "--drop-xattrs")
+	expect(t, s.Try("add", "--each", dir, "--move"), 1, "--drop-xattrs")
+	expect(t, s.Try("diff", "m", dir), 1, "do not delete it")
+	model.Check(t, dir)
+	expect(t, s.Try("diff", "m", dir, "--drop-xattrs"), 0, "user.origin")
+	expect(t, s.Try("add", dir, "m", "--move", "--drop-xattrs"), 0, "user.origin")
+	if _, err := os.Lstat(dir); err == nil {
+		t.Error("the directory is still there")
 	}
 }
 
@@ -150,7 +167,7 @@ func TestAnotherUsersFileIsADoubt(t *testing.T) {
 		return harness.Result{Stderr: string(output), Code: command.ProcessState.ExitCode()}
 	}
 	expect(t, try("add", dir, "--move"), 1, "a writer of weights cannot be ruled out, as it belongs to another user")
-	expect(t, try("diff", "m", dir), 0, "another user")
+	expect(t, try("diff", "m", dir), 1, "another user")
 	model.Check(t, dir)
 	must(t, os.Chown(dir+"/weights", nobody, nobody))
 	expect(t, try("add", dir, "--move"), 0, "deleted 2 files")

@@ -62,12 +62,16 @@ func ProveHubCache(ctx context.Context, r *repo.Repo, path string, options Optio
 			}
 		}
 		for _, spare := range cache.Spares {
-			if proved, err := p.CompareSpare(ctx, spare); err != nil {
+			found, err := p.CompareSpare(ctx, spare)
+			switch {
+			case err != nil:
 				return err
-			} else if proved == nil {
+			case found == nil:
 				proof.Skipped = append(proof.Skipped, spare.Unheld())
-			} else {
-				proof.Notices = append(proof.Notices, proved.Doubts()...)
+			case !found.Held:
+				proof.Skipped = append(proof.Skipped, found.Objections().Error())
+			default:
+				proof.Notices = append(proof.Notices, found.Notices...)
 			}
 		}
 		if now, err := hubcache.Read(path, options.Exclude); err != nil {
@@ -118,8 +122,8 @@ func (p *Prover) compareRevision(ctx context.Context, name string, revision hubc
 }
 
 // CompareSpare proves that a blob is a copy of a file in one of the versions that have
-// been compared. It returns nil if it is not, and otherwise the blob under watch.
-func (p *Prover) CompareSpare(ctx context.Context, spare hubcache.Spare) (*original.Tree, error) {
+// been compared. It returns nil if it is not. The finding has no Version.
+func (p *Prover) CompareSpare(ctx context.Context, spare hubcache.Spare) (*Finding, error) {
 	if stored, _ := p.findFile(func(e object.Entry) bool { return e.Size == spare.Size }); stored == nil {
 		return nil, nil
 	}
@@ -145,7 +149,8 @@ func (p *Prover) CompareSpare(ctx context.Context, spare hubcache.Spare) (*origi
 		return nil, err
 	}
 	p.spares = append(p.spares, watched)
-	return watched, nil
+	found := &Finding{Original: watched}
+	return found, p.conclude(&found.Proof, watched)
 }
 
 // findFile searches the versions that have been compared. It returns a nil listing if none has such a file.

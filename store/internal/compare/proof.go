@@ -1,8 +1,10 @@
 package compare
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	"tensorfs/store/internal/catalog"
 	"tensorfs/store/internal/inspect"
@@ -20,19 +22,23 @@ type Options struct {
 	// FollowLinks enters every directory that a link leads to outside the path.
 	// Without it, only those are entered that the version has.
 	FollowLinks bool
-	Progress    progress.Func
+	// DropXattrs gives up extended attributes, which no store keeps.
+	DropXattrs bool
+	// AssumeNoWriters is the caller's word that nothing writes to the files whose writers do not show.
+	AssumeNoWriters bool
+	Progress        progress.Func
 }
 
 // Proof says whether a path may be deleted.
 type Proof struct {
-	// Held is set if the version gives back everything under the path.
+	// Held is set if the version gives back everything under the path, and there are no Doubts.
 	Held bool `json:"held"`
 	// Bytes is the size of the files under the path.
 	Bytes int64 `json:"bytes"`
 	// Notices name what the version will not give back although Held may be
-	// set: what was excluded, and extended attributes.
+	// set: what was excluded, and the extended attributes that were given up.
 	Notices []string `json:"notices"`
-	// Doubts say why Held is not certain: writers that cannot be ruled out, or a store in memory.
+	// Doubts say why nothing could be proved: writers that cannot be ruled out, or a store in memory.
 	Doubts []string `json:"doubts"`
 	// Difference has the version as its first side. It lists tensors only if Held is not set.
 	Difference
@@ -99,4 +105,19 @@ func diffWithFiles(ctx context.Context, r *repo.Repo, layout object.ID, files *s
 		return nil, err
 	}
 	return diffTensors(ctx, a, b, changed)
+}
+
+// Objections returns what stands against deleting, or nil. It names only the first few things.
+func (p Proof) Objections() error {
+	const most = 10
+	var errs []error
+	for _, doubt := range p.Doubts {
+		errs = append(errs, errors.New(doubt))
+	}
+	for _, file := range p.Files {
+		if isLoss(file) {
+			errs = append(errs, fmt.Errorf("%s: %s", file.Path, cmp.Or(file.Note, "the store does not have it as it is now")))
+		}
+	}
+	return errors.Join(errs[:min(len(errs), most)]...)
 }

@@ -112,7 +112,12 @@ func TestTheProofNamesWhatWillNotComeBack(t *testing.T) {
 	for _, path := range []string{".", "sub", "sub/b"} {
 		Check(t, unix.Setxattr(path, "user.note", []byte("x"), 0))
 	}
-	proof := Must(s.DiffPath(t.Context(), "m", ".", store.DiffOptions{Exclude: []string{"*.tmp", "logs"}}))
+	options := store.DiffOptions{Exclude: []string{"*.tmp", "logs"}}
+	if proof := Must(s.DiffPath(t.Context(), "m", ".", options)); proof.Held || len(proof.Files) != 3 {
+		t.Errorf("the attributes were not given up: %+v", proof)
+	}
+	options.DropXattrs = true
+	proof := Must(s.DiffPath(t.Context(), "m", ".", options))
 	for _, want := range []string{"sub/x.tmp is excluded", "logs is excluded", "attributes of . ", "attributes of sub ", "sub/b will not come back: user.note"} {
 		if !proof.Held || !strings.Contains(strings.Join(proof.Notices, "\n"), want) {
 			t.Errorf("no %q in %+v", want, proof)

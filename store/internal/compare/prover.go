@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/catalog"
@@ -79,10 +81,6 @@ func (p *Prover) Compare(ctx context.Context, version catalog.Version, path stri
 	if err != nil {
 		return Finding{}, err
 	}
-	attributes, err := watched.Attributes()
-	if err != nil {
-		return Finding{}, err
-	}
 	found := Finding{Version: version, Original: watched, stored: stored, damaged: len(damage) > 0}
 	found.Bytes, found.Tensors, found.Files = watched.Size(), []TensorChange{}, diffEntries(stored.Entries, entries)
 	if version.Commit != "" {
@@ -95,14 +93,39 @@ func (p *Prover) Compare(ctx context.Context, version catalog.Version, path stri
 			found.Files = append(found.Files, FileChange{ChangeChanged, path, "it is open for writing: wait until nothing writes to it"})
 		}
 	}
-	found.Held = !slices.ContainsFunc(found.Files, isLoss)
-	found.Notices = append([]string{}, attributes...)
-	found.Doubts = append([]string{}, watched.Doubts()...)
-	if err := checkLasting(p.repo); err != nil {
-		found.Doubts = append(found.Doubts, err.Error())
+	if err := p.conclude(&found.Proof, watched); err != nil {
+		return Finding{}, err
 	}
 	p.findings = append(p.findings, found)
 	return found, nil
+}
+
+// conclude adds to proof what stands against deleting watched apart from its bytes, and sets Held.
+func (p *Prover) conclude(proof *Proof, watched *original.Tree) error {
+	attributes, err := watched.Attributes()
+	if err != nil {
+		return err
+	}
+	proof.Notices, proof.Doubts = []string{}, []string{}
+	for _, path := range slices.Sorted(maps.Keys(attributes)) {
+		names := strings.Join(attributes[path], ", ")
+		if p.options.DropXattrs {
+			proof.Notices = append(proof.Notices, "the extended attributes of "+path+" will not come back: "+names)
+			continue
+		}
+		note := "no store keeps its extended attributes (" + names + "): --drop-xattrs gives them up"
+		proof.Files = append(proof.Files, FileChange{ChangeChanged, path, note})
+	}
+	if !p.options.AssumeNoWriters {
+		for _, doubt := range watched.Doubts() {
+			proof.Doubts = append(proof.Doubts, doubt+": stop whatever may write, and run `tensorfs diff --assume-no-writers`")
+		}
+	}
+	if err := checkLasting(p.repo); err != nil {
+		proof.Doubts = append(proof.Doubts, err.Error()+": use a store on a disk")
+	}
+	proof.Held = len(proof.Doubts) == 0 && !slices.ContainsFunc(proof.Files, isLoss)
+	return nil
 }
 
 // readBoth hashes each watched file that stored may hold, while it checks the stored one.

@@ -183,11 +183,11 @@ func (c *cacheMover) proveSpares(ctx context.Context, p *compare.Prover, dir str
 		if _, err := os.Lstat(spare.Path); !isOurs || err != nil {
 			continue
 		}
-		watched, err := p.CompareSpare(ctx, spare)
+		found, err := p.CompareSpare(ctx, spare)
 		if err != nil {
 			return nil, err
-		} else if watched != nil && len(watched.Doubts()) == 0 {
-			names, _ := watched.Names()
+		} else if found != nil && found.Held {
+			names, _ := found.Original.Names()
 			proved = append(proved, names...)
 		}
 	}

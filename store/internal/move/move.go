@@ -2,7 +2,6 @@
 package move
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,7 +37,9 @@ type Mover struct {
 	// Shown is where Options.Base is looked up.
 	Shown   catalog.Catalog
 	Options ingest.Options
-	Deleter original.Deleter
+	// DropXattrs deletes files although no store keeps their extended attributes.
+	DropXattrs bool
+	Deleter    original.Deleter
 }
 
 // Path moves a directory, or one file. With an error it still returns what was added and deleted.
@@ -139,13 +140,13 @@ func (m Mover) prove(ctx context.Context, added []*ingest.Added, paths []string,
 	if err := maintain.Protect(ctx, m.Repo, layouts...); err != nil {
 		return err
 	}
-	options := compare.Options{Exclude: m.Options.Exclude, Progress: m.Options.Progress}
+	options := compare.Options{Exclude: m.Options.Exclude, DropXattrs: m.DropXattrs, Progress: m.Options.Progress}
 	return compare.WithProver(m.Repo, options, func(p *compare.Prover) error {
 		var trees []*original.Tree
 		for i, path := range paths {
 			found, err := p.Compare(ctx, added[i].Version, path)
 			if err == nil {
-				err = objections(found.Proof)
+				err = found.Objections()
 			}
 			if err != nil {
 				return notProved(path, err)
@@ -165,21 +166,6 @@ func (m Mover) prove(ctx context.Context, added []*ingest.Added, paths []string,
 
 func notProved(path string, err error) error {
 	return errors.Join(err, fmt.Errorf("%s is %w", path, ErrNotProved))
-}
-
-// objections returns the first few things that stand against deleting.
-func objections(proof compare.Proof) error {
-	const most = 10
-	var errs []error
-	for _, doubt := range proof.Doubts {
-		errs = append(errs, errors.New(doubt))
-	}
-	for _, file := range proof.Files {
-		if file.Change != compare.ChangeRemoved {
-			errs = append(errs, fmt.Errorf("%s: %s", file.Path, cmp.Or(file.Note, "the store does not have it as it is now")))
-		}
-	}
-	return errors.Join(errs[:min(len(errs), most)]...)
 }
 
 // delete deletes a tree's own files and links, and the directories that this empties.

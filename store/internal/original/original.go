@@ -14,7 +14,6 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/source"
@@ -191,13 +190,13 @@ func (t *Tree) Doubts() []string {
 	return doubts
 }
 
-// Attributes names the extended attributes, which no store keeps, in one line for each entry.
-func (t *Tree) Attributes() ([]string, error) {
+// Attributes gives the names of the extended attributes, which no store keeps, for each path that has any.
+func (t *Tree) Attributes() (map[string][]string, error) {
 	entries := t.Entries
 	if t.IsDir {
 		entries = append(object.Snapshot{{Path: "."}}, entries...)
 	}
-	var lines []string
+	byPath := map[string][]string{}
 	for _, entry := range entries {
 		if entry.Type == object.Link {
 			continue
@@ -207,10 +206,10 @@ func (t *Tree) Attributes() ([]string, error) {
 			return nil, err
 		}
 		if len(names) > 0 {
-			lines = append(lines, "the extended attributes of "+entry.Path+" will not come back: "+strings.Join(names, ", "))
+			byPath[entry.Path] = names
 		}
 	}
-	return lines, nil
+	return byPath, nil
 }
 
 // Names returns the files and links under the root, and apart from them what the links lead to.
