@@ -9,7 +9,7 @@ import (
 )
 
 type (
-	// GCOptions adjusts GC: DryRun and Progress.
+	// GCOptions adjusts GC: DryRun, DropSkipped and Progress.
 	GCOptions = maintain.GCOptions
 	// Collected is the result of GC: the bytes Freed, and the packs Deleted and Rewritten.
 	Collected = maintain.Collected

@@ -101,16 +101,11 @@ func (s *Store) Revision() (Revision, error) {
 }
 
 // Upgrade raises the store to the latest format now, rather than with the first
-// write that needs it. It returns the formats before and after.
+// write. It returns the formats before and after.
 func (s *Store) Upgrade() (from, to int, err error) {
 	if err := s.MustExist(); err != nil {
 		return 0, 0, err
 	}
-	release, err := s.repo.LockToWrite()
-	if err != nil {
-		return 0, 0, err
-	}
-	defer release()
 	from = s.repo.Format()
-	return from, repo.LatestFormat, s.repo.Raise(repo.LatestFormat)
+	return from, repo.LatestFormat, s.repo.Upgrade()
 }

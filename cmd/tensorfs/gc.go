@@ -53,7 +53,9 @@ them. Other machines may push, pull and mount meanwhile.`,
 		}),
 	}
 	command.Flags().BoolVar(&options.DryRun, "dry-run", false, "only show what would be freed")
+	command.Flags().BoolVar(&options.DropSkipped, "drop-skipped", false, "give up, for good, the versions that reindex skipped for a missing pack")
 	at.addTo(command, "collect the remote at `URL`, and not the store")
 	command.Flags().DurationVar(&grace, "grace", 24*time.Hour, "with --remote, keep a withdrawn pack for this `TIME`")
+	command.MarkFlagsMutuallyExclusive("drop-skipped", "remote")
 	return a.withJSON(command)
 }

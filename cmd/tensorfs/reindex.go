@@ -27,7 +27,7 @@ func (a *app) reindex() *cobra.Command {
 				say("indexed %s and %s", count(int(result.Records), "record"), count(result.Packs, "pack"))
 			})
 			if err == nil && result.Incomplete {
-				return errors.New("the new index lacks a version or a change: restore what is missing from a backup and reindex, before the next gc")
+				return errors.New("the new index lacks a version or a change: restore what is missing from a backup, and reindex")
 			}
 			return err
 		}),

@@ -39,11 +39,17 @@ func (f *fixture) testReading(t *testing.T) {
 	f.checkStore(t, s)
 	includesJSON(t, "du", answer(s, "du"), answer(s.Using(f.release), "du"))
 
-	// Reading leaves the store to the release.
-	f.checkMount(t, s.Using(f.release).Mount())
-
 	must(t, os.Remove(filepath.Join(s.Dir, "index.db")))
 	f.checkStore(t, s)
+	if got, want := formatOf(t, s.Dir), formatOf(t, f.storeDir); got != want {
+		t.Errorf("reading has changed the format from %q to %q", want, got)
+	}
+}
+
+func formatOf(t *testing.T, dir string) string {
+	text, err := os.ReadFile(filepath.Join(dir, "format"))
+	must(t, err)
+	return string(text)
 }
 
 func (f *fixture) testWriting(t *testing.T, commands []string) {

@@ -48,3 +48,13 @@ func TestUpkeepOfARemoteOfTheFirstRelease(t *testing.T) {
 	s.Run("verify", "--remote", url)
 	wantSteps(len(run) - 2)
 }
+
+// checkpoints returns a run in which each step is closest to the one before.
+func checkpoints(steps int) (run []harness.Files) {
+	weights := harness.Weights(7, 600_000)
+	for step := range steps {
+		weights = harness.Tuned(uint64(step), weights)
+		run = append(run, harness.Files{"model.safetensors": harness.Safetensors(map[string][]byte{"w": weights})})
+	}
+	return run
+}

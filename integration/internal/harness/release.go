@@ -18,6 +18,7 @@ const SecondRelease = "dcdaf24"
 // Every test in integration/compat runs against each.
 var Releases = []string{
 	FirstRelease,
+	SecondRelease,
 }
 
 // ReleaseSource returns a directory with the files of a commit. Do not write to it.

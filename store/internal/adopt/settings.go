@@ -161,16 +161,13 @@ func changeEntry(r *repo.Repo, id string, change func(*entry)) error {
 	})
 }
 
-// commitRaised creates the store, or raises its format, before it commits.
+// commitRaised creates the store if need be, and commits.
 func commitRaised(r *repo.Repo, plan func(*journal.Record) error) error {
 	release, err := r.LockToWrite()
 	if err != nil {
 		return err
 	}
 	defer release()
-	if err := r.Raise(stub.Format); err != nil {
-		return err
-	}
 	return r.Commit(plan)
 }
 

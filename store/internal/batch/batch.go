@@ -39,8 +39,6 @@ type Batch struct {
 	pinned atomic.Pointer[tables.Pinned]
 	files  *disk.OpenFiles
 
-	needsFormat2 atomic.Bool
-
 	// gate is shared while objects are put, and exclusive while packs move.
 	gate sync.RWMutex
 	// mending keeps two goroutines from rewriting one pack.
@@ -122,11 +120,6 @@ func (b *Batch) Commit(plan func(*journal.Record) error) error {
 	}
 	if err := b.fail(b.writer.Seal()); err != nil {
 		return err
-	}
-	if b.needsFormat2.Load() {
-		if err := b.fail(b.repo.Raise(2)); err != nil {
-			return err
-		}
 	}
 	err := b.repo.Commit(func(record *journal.Record) error {
 		if err := plan(record); err != nil {
@@ -229,9 +222,6 @@ func (b *Batch) Write(header pack.Header, encoded []byte) error {
 		return err
 	}
 	b.Stored.Add(size)
-	if !header.IsFormat1() {
-		b.needsFormat2.Store(true)
-	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.staged[header.Key] = location

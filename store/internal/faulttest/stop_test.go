@@ -17,7 +17,6 @@ import (
 	"tensorfs/store/internal/journal"
 	"tensorfs/store/internal/lock"
 	"tensorfs/store/internal/maintain"
-	"tensorfs/store/internal/naming"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/tables"
@@ -196,23 +195,4 @@ func TestLeaseOutlastsTheLockFile(t *testing.T) {
 		_, err = LabelOf(t, mount, layout)
 		return err
 	}))
-}
-
-// The gc of a tensorfs that knows only format 1 would not have seen the command.
-func TestRemovedLockFileFailsAChangeToFormat1(t *testing.T) {
-	t.Parallel()
-	w := NewWorld(t, "add base a")
-	NoError(t, os.WriteFile(w.Path("format"), []byte("tensorfs 1\n"), 0o600))
-	err := w.With(nil, func(r *repo.Repo) error {
-		release, err := r.LockToWrite()
-		NoError(t, err)
-		defer release()
-		w.Remove("lock")
-		_, err = naming.Tag(r, "a", "z")
-		return err
-	})
-	if err == nil || !strings.Contains(err.Error(), "lock was removed") {
-		t.Errorf("tag gives %v", err)
-	}
-	w.Expect("after the refused tag", "a=base")
 }

@@ -85,7 +85,7 @@ func (w World) Try(hook disk.Hook, command string) error {
 		case "repair":
 			_, err = maintain.Repair(ctx, r, maintain.VerifyOptions{}, nil)
 		case "raise":
-			err = raise(r)
+			err = r.Upgrade()
 		case "lower":
 			w.DropParity().Remove(tables.File)
 			err = os.WriteFile(w.Path("format"), []byte("tensorfs 1\n"), 0o600)
@@ -96,15 +96,6 @@ func (w World) Try(hook disk.Hook, command string) error {
 		}
 		return err
 	})
-}
-
-func raise(r *repo.Repo) error {
-	release, err := r.LockToWrite()
-	if err != nil {
-		return err
-	}
-	defer release()
-	return r.Raise(repo.LatestFormat)
 }
 
 func (w World) setItem(r *repo.Repo, tree, key string) error {

@@ -20,6 +20,8 @@ type Rebuilt struct {
 	Packs   int
 	// Lost has the numbers of the records that are damaged or missing.
 	Lost []uint64
+	// Skipped counts the versions and items that were left out, as a pack of theirs is missing.
+	Skipped int
 	// Problems say what was damaged or incomplete, and what became of it.
 	Problems []string
 }
@@ -36,12 +38,12 @@ type rebuilder struct {
 	suspects []object.ID
 }
 
-// Rebuild fills the empty index x, for a store of the given format. From old,
-// which may be nil, it takes the objects whose headers are damaged.
-func Rebuild(d *disk.Disk, x, old *tables.Index, format int) (Rebuilt, error) {
+// Rebuild fills the empty index x. From old, which may be nil,
+// it takes the objects whose headers are damaged.
+func Rebuild(d *disk.Disk, x, old *tables.Index) (Rebuilt, error) {
 	r := &rebuilder{indexer: indexer{d, x, x.Writer()}, old: old, writtenBy: map[pack.Name]uint64{}}
-	stamp := func() error { return x.ChangeState(func(state *tables.State) { state.Format = format }) }
-	for _, step := range []func() error{r.count, r.survey, r.addPacks, r.applyRecords, stamp, r.useSoundCopies, r.dropIncomplete} {
+	start := func() error { return x.ChangeState(func(*tables.State) {}) }
+	for _, step := range []func() error{start, r.count, r.survey, r.addPacks, r.applyRecords, r.useSoundCopies, r.dropIncomplete} {
 		if err := step(); err != nil {
 			return r.result, err
 		}
@@ -228,7 +230,7 @@ func (r *rebuilder) spares() (spares []pack.Entry, err error) {
 
 // dropIncomplete leaves out what a copy of the store caught without its packs.
 // The journal keeps it, so a later rebuild that finds the packs brings it back.
-// A version that still has its layout stays, as damage, or gc would take the rest of it.
+// A version that still has its layout stays, as damage.
 func (r *rebuilder) dropIncomplete() error {
 	for _, layout := range r.suspects {
 		_, err := blobs.LocatorOf(r.index.Reader)(object.LayoutKey(layout))
@@ -241,10 +243,11 @@ func (r *rebuilder) dropIncomplete() error {
 			if err != nil {
 				return err
 			}
-			if err := r.index.DropHold(hold); err != nil {
+			if err := r.index.Skip(hold); err != nil {
 				return err
 			}
-			r.problem("a version of %v is incomplete and was skipped: restore its packs and reindex before the next gc, or add it again", hold)
+			r.result.Skipped++
+			r.problem("a version of %v is incomplete and was skipped: restore its packs and reindex, or add it again", hold)
 		}
 	}
 	return nil

@@ -11,7 +11,7 @@ import (
 	"tensorfs/store/internal/pack"
 )
 
-// errReindexed occurs when the index is deleted under a gc, or rebuilt by an older tensorfs, which does not wait for it.
+// errReindexed occurs when the index is deleted under a gc.
 var errReindexed = errors.New("the index was rebuilt while gc ran: run it again")
 
 // catchUp adds what has come to be needed since the walk began: all in the new

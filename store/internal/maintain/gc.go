@@ -22,8 +22,10 @@ import (
 // GCOptions adjusts GC.
 type GCOptions struct {
 	// DryRun only reports what would be freed.
-	DryRun   bool
-	Progress progress.Func
+	DryRun bool
+	// DropSkipped gives up the versions that Reindex has skipped. Until then, what they may need is kept.
+	DropSkipped bool
+	Progress    progress.Func
 }
 
 // Collected is the result of GC.
@@ -89,6 +91,9 @@ func (c *collector) run(ctx context.Context) (Collected, error) {
 	}
 	defer func() { c.letGo() }()
 	if err := checkJournal(r); err != nil {
+		return Collected{}, err
+	}
+	if err := settleSkipped(r, c.DropSkipped); err != nil {
 		return Collected{}, err
 	}
 	if c.indexFile, err = os.Open(r.Disk.Path(tables.File)); err == nil {
@@ -223,7 +228,13 @@ func (c *collector) freeInRounds(ctx context.Context) error {
 
 func (c *collector) walk(ctx context.Context) (err error) {
 	c.live = nil // or two walks would be in memory at once
-	if c.live, err = findLive(ctx, c.repo); err != nil || !c.keepRemoved {
+	if c.live, err = findLive(ctx, c.repo); err != nil {
+		return err
+	}
+	if !c.DropSkipped {
+		err = c.live.keepSkipped()
+	}
+	if err != nil || !c.keepRemoved {
 		return err
 	}
 	return c.live.addRemoved(c.released)

@@ -158,6 +158,11 @@ func (l *liveSet) addBasesOf(name pack.Name) error {
 func (l *liveSet) blockage() error {
 	var errs []error
 	for _, hold := range l.broken {
+		if errors.Is(hold.cause, errSkipped) {
+			const cure = "restore the pack and run `tensorfs reindex`, or to give it up, `tensorfs gc --drop-skipped`"
+			errs = append(errs, fmt.Errorf("%v: %w; whatever it may need was kept: %s", hold.Hold, hold.cause, cure))
+			continue
+		}
 		holder, removal := hold.String(), l.removalOf(hold.Hold)
 		if file := absorbedBy(l.repo, hold.Hold); file != nil {
 			holder, removal = file.FullPath(), "remove that file"

@@ -2,8 +2,6 @@ package maintain
 
 import (
 	"fmt"
-	"slices"
-	"strings"
 
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/disk"
@@ -41,8 +39,7 @@ func Reindex(r *repo.Repo) (Reindexed, error) {
 	}
 	defer release()
 	rebuilt, err := r.RebuildIndex()
-	skipped := slices.ContainsFunc(rebuilt.Problems, func(problem string) bool { return strings.Contains(problem, "was skipped") })
-	result := Reindexed{rebuilt.Records, rebuilt.Packs, rebuilt.Problems, skipped || len(rebuilt.Lost) > 0}
+	result := Reindexed{rebuilt.Records, rebuilt.Packs, rebuilt.Problems, rebuilt.Skipped > 0 || len(rebuilt.Lost) > 0}
 	if err != nil {
 		return result, err
 	}

@@ -17,7 +17,6 @@ import (
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/shipment"
-	"tensorfs/store/internal/stub"
 	"tensorfs/store/internal/tables"
 	"tensorfs/store/internal/upkeep"
 )
@@ -77,11 +76,6 @@ func (p *puller) run(ctx context.Context, names []string) error {
 	defer p.batch.Close()
 	if chosen.leftOut && !chosen.hasAdopted() {
 		slog.Info("the files of adopted folders are left out: `tensorfs pull URL @folder` fetches them")
-	}
-	if chosen.hasAdopted() {
-		if err := p.local.Raise(stub.Format); err != nil {
-			return err
-		}
 	}
 	p.batch.CommitEvery(2 * time.Second)
 	if err := p.pullChosen(ctx, chosen); err != nil {

@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"time"
 
+	"tensorfs/store/internal/disk"
 	"tensorfs/store/internal/journal"
 	"tensorfs/store/internal/pack"
 )
 
 // Commit writes the record that plan fills in, unless it stays empty. No other
-// change comes between what plan reads and the record.
+// change comes between what plan reads and the record. The first record raises
+// a store of an earlier format.
 func (r *Repo) Commit(plan func(*journal.Record) error) error {
 	return r.Exclusively(func() error {
 		record, err := r.nextRecord()
@@ -51,7 +53,8 @@ func (r *Repo) write(record *journal.Record) error {
 	if err != nil {
 		return err
 	}
-	if err := r.checkLockFile(); err != nil {
+	// A record that makes room is valid in every format, so a full disk need not stop it.
+	if err := r.raise(); err != nil && (!disk.IsFull(err) || !makesRoom(record)) {
 		return err
 	}
 	release, err := r.share(recordSlots + int64(record.Number))
@@ -66,9 +69,6 @@ func (r *Repo) write(record *journal.Record) error {
 		r.keepReserve()
 	}
 	if err != nil {
-		return err
-	}
-	if err := r.checkLockFile(); err != nil { // again, as the process may have been stopped in between
 		return err
 	}
 	err = r.catchUp(true)

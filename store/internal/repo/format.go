@@ -3,12 +3,9 @@ package repo
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"strconv"
 	"strings"
-
-	"tensorfs/store/internal/tables"
 )
 
 // LatestFormat is the highest store format that this program knows, and that of new stores.
@@ -45,59 +42,23 @@ func (r *Repo) writeFormat(format int) error {
 	return nil
 }
 
-// A tensorfs that knows only format 1 reads the number once, at its start. Its
-// gc or reindex may still be waiting for a lock, and would destroy what it does
-// not understand. Both first sweep the staging directory, where they take each
-// name for a lock slot, and both stop when the kernel refuses a negative one.
-const (
-	fence = stagingDir + "/-1"
-	// pendingFence, which they ignore, is the fence of a raise that is under way.
-	pendingFence = stagingDir + "/fence"
-)
-
-// Raise brings the store to at least the given format. Whoever is about to
-// publish something that needs the format calls it first, with gc locked out.
-//
-// The rename of the format file is the one step that raises the store. A crash
-// before it leaves a store that older programs use as ever.
-func (r *Repo) Raise(format int) error {
-	if r.Format() < format {
-		if err := r.Exclusively(func() error { return r.raise(format) }); err != nil {
-			return err
-		}
-	}
-	// The process that raised the store may have died just before this step.
-	if err := r.Disk.Rename(pendingFence, fence); !errors.Is(err, fs.ErrNotExist) {
+// Upgrade raises the store to the latest format without waiting for a commit to do so.
+func (r *Repo) Upgrade() error {
+	if err := r.Prepare(); err != nil {
 		return err
 	}
-	return nil
+	return r.Exclusively(r.raise)
 }
 
-func (r *Repo) raise(format int) error {
+// raise gives the store the latest format. The caller holds the commit lock.
+func (r *Repo) raise() error {
 	from := r.Format()
-	if from >= format {
+	if from == LatestFormat {
 		return nil
 	}
-	if err := r.catchUp(true); err != nil {
+	if err := r.writeFormat(LatestFormat); err != nil {
 		return err
 	}
-	if _, err := r.onDisk.State(); errors.Is(err, tables.ErrMissing) { // there was no room for it
-		if _, err := r.rebuildMissing(); err != nil {
-			return err
-		}
-	}
-	if err := r.onDisk.ChangeState(func(state *tables.State) { state.Format = format }); err != nil {
-		return err
-	}
-	if err := r.Disk.Touch(pendingFence); err != nil {
-		return err
-	}
-	if err := r.writeFormat(format); err != nil {
-		return err
-	}
-	slog.Info(fmt.Sprintf("raised %s from store format %d to %d, which older versions of tensorfs do not open", r.Dir(), from, format))
+	slog.Info(fmt.Sprintf("raised %s from store format %d to %d, which older versions of tensorfs do not open", r.Dir(), from, LatestFormat))
 	return nil
 }
-
-// isCurrent reports whether only programs that know the store's format have written the index.
-func (r *Repo) isCurrent(state tables.State) bool { return max(state.Format, 1) >= r.Format() }

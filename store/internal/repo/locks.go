@@ -2,7 +2,6 @@ package repo
 
 import (
 	"context"
-	"fmt"
 	"sync"
 
 	"tensorfs/store/internal/lock"
@@ -80,28 +79,7 @@ func (r *Repo) lockToChange(mode lock.Mode) (release func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.Format() == 1 {
-		r.changers.Store(holder, nil)
-	}
-	return sync.OnceFunc(func() {
-		r.changers.Delete(holder)
-		holder.Close()
-	}), nil
-}
-
-// checkLockFile fails if the lock file has been removed under a change that
-// began in format 1. A tensorfs that knows only that format looks nowhere else
-// for locks, so its gc may have taken what the change relies on.
-func (r *Repo) checkLockFile() error {
-	for holder := range r.changers.Range {
-		if holder.(*lock.Holder).HasFile() {
-			continue
-		}
-		if _, stillHeld := r.changers.Load(holder); stillHeld {
-			return fmt.Errorf("%s was removed while this command ran: run it again", r.slots.File)
-		}
-	}
-	return nil
+	return sync.OnceFunc(holder.Close), nil
 }
 
 // WithoutGC runs fn, on a fresh index, while no gc deletes. It needs no write access.

@@ -34,7 +34,7 @@ func (r *Repo) RebuildIndex() (result indexer.Rebuilt, err error) {
 func (r *Repo) rebuildMissing() (*position, error) {
 	_, err := r.replaceIndex(nil, func(result indexer.Rebuilt) error {
 		if len(result.Problems) > 0 {
-			return fmt.Errorf("%s is missing or out of date, and %s: %w", tables.File, result.Problems[0], errNeedsReindex)
+			return fmt.Errorf("%s is missing, and %s: %w", tables.File, result.Problems[0], errNeedsReindex)
 		}
 		return nil
 	})
@@ -64,7 +64,7 @@ func (r *Repo) replaceIndex(old *tables.Index, accept func(indexer.Rebuilt) erro
 	if err := r.Disk.Touch(temp); err != nil {
 		return result, err
 	}
-	result, err = indexer.Rebuild(r.Disk, tables.OpenUnsynced(r.Disk, temp), old, r.Format())
+	result, err = indexer.Rebuild(r.Disk, tables.OpenUnsynced(r.Disk, temp), old)
 	if err != nil {
 		return result, err
 	}

@@ -59,7 +59,7 @@ func (r *Repo) Refresh() (tables.State, error) {
 // lookAtDisk takes up what others have applied. An index that is missing or
 // damaged is left for catchUp to find.
 func (r *Repo) lookAtDisk() {
-	if state, err := r.stateOf(r.onDisk); err == nil {
+	if state, err := r.onDisk.State(); err == nil {
 		r.advance(&position{r.onDisk, state})
 	}
 }
@@ -84,7 +84,7 @@ func (r *Repo) catchUpToRead() error {
 	if fresh, err := r.isFresh(); fresh || err != nil {
 		return err
 	}
-	// The record's writer has died, found the disk full, or is an older tensorfs.
+	// The record's writer has died, or found the disk full.
 	holder, err := lock.Briefly(func(ctx context.Context) (*lock.Holder, error) {
 		return r.slots.Acquire(ctx, commitSlot, lock.Exclusive)
 	})

@@ -60,11 +60,11 @@ func (r *Repo) indexInMemory(rebuild bool) (*tables.Index, error) {
 	if !rebuild {
 		return tables.InMemory(r.onDisk)
 	}
-	_, before := r.stateOf(r.onDisk)
+	_, before := r.onDisk.State()
 	x, err := r.rebuildInMemory()
 	// Whoever has made the index meanwhile may have gone on to write packs,
 	// which the rebuild would take for those of a lost record.
-	if _, after := r.stateOf(r.onDisk); before != nil && after == nil {
+	if _, after := r.onDisk.State(); before != nil && after == nil {
 		return tables.InMemory(r.onDisk)
 	}
 	return x, err
@@ -75,26 +75,16 @@ func (r *Repo) rebuildInMemory() (*tables.Index, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := indexer.Rebuild(r.Disk, x, nil, r.Format()); err != nil {
+	if _, err := indexer.Rebuild(r.Disk, x, nil); err != nil {
 		return nil, err
 	}
 	return x, nil
 }
 
-// stateOf takes an index on disk for missing if an older program has written it
-// since the store was raised: that may have skipped what it did not understand.
-func (r *Repo) stateOf(x *tables.Index) (tables.State, error) {
-	state, err := x.State()
-	if err == nil && !x.IsInMemory() && !r.isCurrent(state) {
-		return state, tables.ErrMissing
-	}
-	return state, err
-}
-
 // replay applies later records to x.
 func (r *Repo) replay(x *tables.Index, writable bool) (*position, error) {
 	for {
-		state, err := r.stateOf(x)
+		state, err := x.State()
 		if err != nil {
 			return nil, err
 		}

@@ -75,10 +75,8 @@ type shared struct {
 	committing *semaphore.Weighted
 	refreshing sync.Mutex
 
-	slots lock.Slots
-	// changers has a key for each holder of gcSlot that changes a store of format 1.
-	changers sync.Map
-	leases   leases
+	slots  lock.Slots
+	leases leases
 	// packs are those that readers have used a moment ago.
 	packs *disk.OpenFiles
 

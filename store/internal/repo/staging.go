@@ -41,7 +41,7 @@ func (r *Repo) SweepStaging() error {
 	}
 	for _, entry := range entries {
 		slot, err := strconv.ParseInt(entry.Name(), 16, 64)
-		if err != nil || slot < 0 { // not a staging directory; the fence is one such
+		if err != nil || slot < 0 { // not a staging directory, such as the "-1" in stores of format 2
 			continue
 		}
 		held, err := r.heldSlots(slot, slot+1)

@@ -15,7 +15,7 @@ import (
 // What the journal says. A lookup here that misses a record would show an old
 // model or let gc take a live one, so these are mirrored.
 var (
-	// metaTable has the keys stateKey, removedKey and changedKey.
+	// metaTable has the keys stateKey, removedKey and changedKey, and those under skippedPrefix.
 	metaTable = index.Bucket{Name: "meta", Mirrored: true}
 	// nameTable maps a name to its history.
 	nameTable = index.Bucket{Name: "names", Mirrored: true}

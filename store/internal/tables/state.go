@@ -16,9 +16,6 @@ type State struct {
 	Applied uint64 `json:"applied"`
 	// NamesChanged is the time of the last record that changed a name.
 	NamesChanged int64 `json:"names_changed"`
-	// Format is the store format for which the index is complete; 0 means 1. A
-	// tensorfs that knows only format 1 drops it whenever it applies a record.
-	Format int `json:"format,omitempty"`
 }
 
 var stateKey = []byte("progress")
