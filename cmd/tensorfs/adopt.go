@@ -30,7 +30,7 @@ type adoptOptions struct {
 	minSize                       string
 	dryRun, noService, foreground bool
 	dropMissing, restoreMissing   bool
-	yes                           bool
+	yes, force                    bool
 }
 
 func (a *app) adopt() *cobra.Command {
@@ -60,6 +60,7 @@ At a terminal, the first adopt of a folder shows what it would save, and asks.`,
 	flags.BoolVar(&options.noService, "no-service", false, "do not install the service that mounts DIR after a reboot")
 	flags.BoolVar(&options.foreground, "foreground", false, "serve in this process, until Ctrl-C or unmount, and install no service")
 	flags.BoolVar(&options.dropMissing, "drop-missing", false, "free, for good, the files that status lists as missing")
+	flags.BoolVar(&options.force, "force", false, forceHelp)
 	flags.BoolVar(&options.restoreMissing, "restore-missing", false, "put the files that status lists as missing back at their paths")
 	command.MarkFlagsMutuallyExclusive("dry-run", "drop-missing", "restore-missing")
 	command.MarkFlagsMutuallyExclusive("foreground", "drop-missing")
@@ -98,6 +99,9 @@ func (o *adoptOptions) complete(flags *pflag.FlagSet, had folder.Settings, known
 		o.MinSize, o.MinSizeWithoutTensors = int64(size), int64(size)
 	} else if known {
 		o.MinSize, o.MinSizeWithoutTensors = had.MinSize, had.MinSizeWithoutTensors
+	}
+	if o.force && !o.dropMissing {
+		return usagef("--force needs --drop-missing")
 	}
 	if o.Settle < 0 {
 		return usagef("--settle takes a duration such as 2m, not %v", o.Settle)
@@ -151,9 +155,12 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 	if err != nil {
 		return err
 	}
+	if _, err := os.Lstat(dir); os.IsNotExist(err) && options.restoreMissing {
+		return fmt.Errorf("%s does not exist: make an empty directory there, and run this again", dir)
+	}
 	// Stubs are of no use without the mount, so only a plain folder is asked about.
 	_, notAdopted := os.Lstat(filepath.Join(dir, folder.Reserved))
-	asks := notAdopted != nil && !options.yes && !options.restoreMissing && !a.json && isTerminal(os.Stdin) && isTerminal(os.Stdout)
+	asks := notAdopted != nil && !options.yes && !options.restoreMissing && !a.json && isTerminal(os.Stdin) && isTerminal(os.Stderr)
 	if isNew && !mounted {
 		err = a.precheck(ctx, s, dir, !a.storeIsDefault() || options.restoreMissing)
 	}
@@ -189,8 +196,8 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 	}
 	var dropped folder.Dropped
 	if err == nil && options.dropMissing {
-		dropped, err = folder.DropMissing(ctx, s, dir)
-		tellOfDropped(dropped)
+		dropped, err = folder.DropMissing(ctx, s, dir, options.force)
+		tellOfDropped(dropped, err)
 	}
 	if err != nil {
 		return err
@@ -203,7 +210,7 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 		folder.Status
 		folder.Dropped
 	}{status, dropped}, func() {
-		printFolder(status)
+		printFolder(s.Dir(), status)
 		if isNew && !asks {
 			printConsequences(s, dir, status.Settings)
 		}
@@ -212,6 +219,9 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 	}
 	if notAdopted != nil && folder.SharesDisk(s, dir) {
 		checkGain(status, freeSpace(dir)-freeBefore)
+	}
+	if len(status.Damage) > 0 {
+		return fmt.Errorf("%s is mounted, but has damage", dir)
 	}
 	if status.NeedsRoom > 0 {
 		return fmt.Errorf("some files did not fit into the store, and are still plain: free %s on the disk of %s, and run this again", size(status.NeedsRoom), s.Dir())
@@ -234,7 +244,10 @@ func checkGain(status folder.Status, gained int64) {
 	}
 }
 
-func tellOfDropped(dropped folder.Dropped) {
+func tellOfDropped(dropped folder.Dropped, failure error) {
+	if failure != nil && dropped.DroppedFiles == 0 {
+		return
+	}
 	warn(fmt.Sprintf("%s (%s) freed for good", count(dropped.DroppedFiles, "missing file"), size(dropped.DroppedBytes)))
 }
 

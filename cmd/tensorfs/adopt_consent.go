@@ -43,7 +43,7 @@ func askToAdopt(ctx context.Context, s *store.Store, dir string, settings folder
 	printEstimate(estimate)
 	say("The originals of those files will be deleted. Their only copy will be in the store, %s.", s.Dir())
 	printConsequences(s, dir, settings)
-	fmt.Print("\nAdopt it? [y/N] ")
+	fmt.Fprintf(os.Stderr, "\nAdopt %s? [y/N] ", printable(dir))
 	answer := make(chan string, 1)
 	go func() {
 		line, _ := bufio.NewReader(os.Stdin).ReadString('\n') // the end of the input is a no

@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"regexp"
 
 	"github.com/spf13/cobra"
 
@@ -14,19 +16,28 @@ import (
 	"tensorfs/store/folder"
 )
 
+const forceHelp = "with --drop-missing, also free files whose disk is absent, or whose stubs lie elsewhere"
+
+var folderID = regexp.MustCompile(`^[0-9a-f]{16}$`)
+
 func (a *app) release() *cobra.Command {
 	var options folder.ReleaseOptions
 	command := &cobra.Command{
-		Use:   "release DIR",
+		Use:   "release DIR|ID",
 		Short: "Give an adopted folder its plain files back",
 		Long: `Give an adopted folder its plain files back, and end its mount.
 
-It checks for room first and needs no FUSE. If it is interrupted, run it again.`,
+It checks for room first and needs no FUSE. If it is interrupted, run it again.
+A folder that is gone can also be named by the ID that status shows.`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(pathArg),
 		RunE: a.withFolderStore(func(ctx context.Context, s *store.Store, args []string) error {
 			if options.Force && !options.DropMissing {
 				return usagef("--force needs --drop-missing")
+			}
+			if _, err := os.Lstat(args[0]); folderID.MatchString(args[0]) && os.IsNotExist(err) {
+				released, err := folder.ReleaseByID(ctx, s, args[0], options)
+				return a.reportRelease(args[0], options, released, err)
 			}
 			if err := awaitMount(ctx, args[0]); err != nil {
 				return err
@@ -39,7 +50,7 @@ It checks for room first and needs no FUSE. If it is interrupted, run it again.`
 		}),
 	}
 	command.Flags().BoolVar(&options.DropMissing, "drop-missing", false, "free, for good, the files that status lists as missing")
-	command.Flags().BoolVar(&options.Force, "force", false, "with --drop-missing, take a folder whose disk is absent for lost")
+	command.Flags().BoolVar(&options.Force, "force", false, forceHelp)
 	return a.withJSON(command)
 }
 
@@ -54,8 +65,13 @@ func (a *app) releaseFolder(ctx context.Context, s *store.Store, dir string, opt
 	var finish func()
 	options.Progress, finish = progress("releasing")
 	released, err := folder.Release(ctx, s, dir, options)
-	if finish(); released.DroppedFiles > 0 || options.DropMissing && err == nil {
-		tellOfDropped(released.Dropped)
+	finish()
+	return a.reportRelease(dir, options, released, err)
+}
+
+func (a *app) reportRelease(dir string, options folder.ReleaseOptions, released folder.Released, err error) error {
+	if options.DropMissing {
+		tellOfDropped(released.Dropped, err)
 	}
 	if err != nil {
 		if released.Files > 0 {

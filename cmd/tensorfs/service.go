@@ -159,7 +159,9 @@ var plainWord = regexp.MustCompile(`^[\w@+=:,./-]+$`)
 func shellLine(words []string) string {
 	quoted := make([]string, len(words))
 	for i, word := range words {
-		if quoted[i] = word; !plainWord.MatchString(word) {
+		if quoted[i] = word; printable(word) != word { // a shell reads the escapes that it is printed with
+			quoted[i] = "$'" + printable(strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(word)) + "'"
+		} else if !plainWord.MatchString(word) {
 			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 		}
 	}

@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -43,6 +44,10 @@ of damage. Only verify reads every byte.`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: a.complete(pathArg),
 		RunE: a.withFolderStore(func(ctx context.Context, s *store.Store, args []string) error {
+			// Only the default store may be one that is yet to be made.
+			if _, err := os.Stat(filepath.Join(s.Dir(), "format")); os.IsNotExist(err) && !a.storeIsDefault() {
+				return fmt.Errorf("there is no store at %s: mount its disk, or name another with --store", s.Dir())
+			}
 			o, err := overviewOf(ctx, s)
 			if err != nil {
 				return err
@@ -136,7 +141,7 @@ func printOverview(o overview) {
 	}
 	for _, status := range o.Folders {
 		say("")
-		printFolder(status)
+		printFolder(s.Path, status)
 	}
 }
 
@@ -152,18 +157,17 @@ func printSaving(s folder.Status, takes, absorbed string) {
 	}
 }
 
-func printFolder(s folder.Status) {
+func printFolder(store string, s folder.Status) {
 	printSaving(s, "takes", "absorbed")
-	command := func(verb string, flags ...string) string {
-		return shellLine(append([]string{"tensorfs", verb, s.Path}, flags...))
-	}
+	command := func(verb string) string { return shellLine([]string{"tensorfs", verb, s.Path}) }
+	forget := shellLine([]string{"tensorfs", "--store", store, "release", s.ID, "--drop-missing"})
 	switch {
 	case s.Released && s.Absorbed == 0:
 		say("  it is no longer adopted")
 	case s.Foreign:
-		say("  it is another store's, which this one has pulled or is a copy of: put the directory back, and adopt it")
+		say("  it is another store's, which this one has pulled or is a copy of: put the directory back and adopt it, or run `%s`", forget)
 	case s.Absent:
-		say("  the directory is gone: mount its disk, or if it has moved, adopt it where it is now; if it was deleted, run `%s`", command("release", "--drop-missing"))
+		say("  the directory is gone: mount its disk, or if it has moved, adopt it where it is now; if it was deleted, run `%s`", forget)
 	case s.Released:
 		say("  its release has not finished: run `%s`", command("release"))
 	case !s.Mounted:

@@ -285,3 +285,23 @@ func TestAtATerminalAFirstAdoptAsks(t *testing.T) {
 		d.run("release", d.dir)
 	}
 }
+
+func TestAFileWhoseTarWasInterruptedComesBack(t *testing.T) {
+	a := newAccount(t, root)
+	d, files := absorbedAt(a, a.home+"/models")
+	must(t, os.Remove(d.path("m/weights")))
+	must(t, os.WriteFile(d.path("m/weights"), nil, 0))
+	a.run("release", d.dir)
+	files.Check(t, d.dir)
+}
+
+func TestAnEncryptedDirectoryInAPlainFolderStaysOutOfTheStore(t *testing.T) {
+	harness.NeedTools(t, "e4crypt")
+	a := newAccount(t, root)
+	d := newAdoption(a, newDisk(a, 32<<20, "mkfs.ext4", "-b4096", "-I256", "-Oencrypt")+"/models")
+	must(t, os.Mkdir(d.path("vault"), 0o700))
+	output(t, exec.Command("sh", "-c", `echo secret | e4crypt add_key -S 0x0123456789abcdef -k @u "$0"`, d.path("vault")))
+	d.write(harness.Files{"vault/weights": blob(1)})
+	mentions(t, d.adopt(), "vault/weights: it is encrypted")
+	equal(t, "what is stored", a.storedBytes(), 0)
+}

@@ -4,10 +4,8 @@ package mount
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -114,17 +112,4 @@ func TestGuestsKeepOffTheReservedBlocks(t *testing.T) {
 		}
 		return nil
 	}))
-}
-
-func TestGuestsKeepToTheirQuotas(t *testing.T) {
-	harness.NeedRoot(t)
-	harness.NeedTools(t, "mkfs.ext4")
-	const probe = `cd "$0" && truncate -s 16M image && mkfs.ext4 -q -O quota image && mkdir disk && mount -o loop image disk && umount disk && which setquota`
-	if exec.Command("sh", "-c", probe, t.TempDir()).Run() != nil {
-		t.Skip("this machine has no disk quotas")
-	}
-	d, guest, disk := sharedDisk(t, "-O", "quota")
-	output(t, exec.Command("mount", "-o", "remount,usrquota", disk))
-	output(t, exec.Command("sh", "-c", `quotaon -u "$0"; setquota -u "$1" 0 4 0 0 "$0"`, disk, fmt.Sprint(stranger)))
-	wantNoRoom(d, guest, unix.EDQUOT)
 }

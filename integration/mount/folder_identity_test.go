@@ -111,7 +111,8 @@ func TestACopyTakesNothingFromItsOriginal(t *testing.T) {
 	output(t, exec.Command("cp", "-a", original.dir, d.dir))
 	d.adopt()
 	must(t, os.Remove(d.path("m/weights")))
-	refused(t, d.try("release", d.dir, "--drop-missing"), "moved to "+original.dir)
+	refused(t, d.try("release", d.folders()[1].ID, "--drop-missing"), "moved to "+original.dir)
+	d.run("release", d.dir, "--drop-missing")
 	a.run("gc")
 	original.adopt()
 	files.Check(t, original.dir)
@@ -200,7 +201,8 @@ func TestTwoDisksAtOnePathHaveTwoFolders(t *testing.T) {
 	other := newAdoption(a, d.dir)
 	other.write(harness.Files{"other": blob(2)})
 	other.adopt()
-	refused(t, a.try("adopt", d.dir, "--no-service", "--drop-missing"), "its disk is not mounted")
+	other.adopt("--drop-missing")
+	refused(t, a.try("release", a.folders()[1].ID, "--drop-missing"), "its disk is not mounted")
 	other.unmount()
 	second.detach()
 	first.attach()
@@ -253,4 +255,106 @@ func TestAWriteProtectedFolderIsReleased(t *testing.T) {
 		d.run("release", d.dir)
 		sameSurvey(t, without(traitsOf(t, d.dir), identity), without(before, identity))
 	})
+}
+
+func TestAFolderThatIsOnlyHiddenIsNotGone(t *testing.T) {
+	bindFUSEDevice(t, 0o666)
+	a, disk := newAccount(t, nobody), newImageDisk(t)
+	systemMount(t, harness.Files{"conf": []byte("user_allow_other\n")}.Write(t, t.TempDir())+"/conf", "/etc/fuse.conf", "", unix.MS_BIND)
+	parent := disk.dir + "/srv/ann"
+	must(t, errors.Join(os.MkdirAll(parent, 0o711), os.Chown(parent, nobody, nobody)))
+	d, _ := absorbedAt(a, parent+"/models")
+	d.unmount()
+	must(t, unix.Mount("tmpfs", parent, "tmpfs", 0, ""))
+	refused(t, a.try("release", d.dir, "--drop-missing"), "covers its path")
+	must(t, errors.Join(unix.Unmount(parent, 0), os.Rename(parent, parent+"2")))
+	refused(t, a.try("release", d.dir, "--drop-missing"), "cannot be read")
+}
+
+func TestAStoreThatHasMovedStillDoubtsAnAbsentDisk(t *testing.T) {
+	a, disk := newAccount(t, root), newImageDisk(t)
+	d, _ := absorbedAt(a, disk.dir+"/models")
+	d.unmount()
+	copied := d.at(a.home + "/copy")
+	output(t, exec.Command("cp", "-a", d.dir, copied.dir))
+	disk.detach()
+	output(t, exec.Command("cp", "-a", a.store, a.store+"2"))
+	a.store += "2"
+	copied.adopt()
+	refused(t, a.try("release", d.dir, "--drop-missing"), "its disk is not mounted")
+	equal(t, "the exit code of status", a.try("status").Code, 1)
+}
+
+func TestACloneWithANewUUIDIsASecondFolderInAnyPlace(t *testing.T) {
+	harness.NeedTools(t, "tune2fs", "e2fsck")
+	a, disk := newAccount(t, root), newImageDisk(t)
+	d, files := absorbedAt(a, disk.dir+"/models")
+	d.unmount()
+	clone := disk.snapshot()
+	clone.detach()
+	disk.detach()
+	output(t, exec.Command("sh", "-c", `e2fsck -fp "$0"; tune2fs -U random "$0"`, clone.image))
+	clone.dir = disk.dir
+	clone.attach()
+	a.run("release", d.dir)
+	clone.detach()
+	disk.attach()
+	d.adopt()
+	files.Check(t, d.dir)
+}
+
+func TestADiskThatIsMountedAtTwoPathsInTurnKeepsItsChanges(t *testing.T) {
+	a, disk := newAccount(t, root), newImageDisk(t)
+	d, _ := absorbedAt(a, disk.dir+"/models")
+	for i, dir := range []string{publicDir(t), disk.dir, publicDir(t)} {
+		mode := 0o600 | os.FileMode(i)
+		must(t, os.Chmod(d.path("m/weights"), mode))
+		d.unmount()
+		disk.detach()
+		disk.dir = dir
+		disk.attach()
+		d = d.at(dir + "/models")
+		d.adopt()
+		equal(t, "the mode", stat(t, d.path("m/weights")).Mode&0o777, uint32(mode))
+	}
+}
+
+func TestFilesWhoseStubsHaveMovedAwayAreNotDropped(t *testing.T) {
+	a, disk := newAccount(t, root), newImageDisk(t)
+	d, files := absorbedAt(a, disk.dir+"/models")
+	d.unmount()
+	moved := d.at(newImageDisk(t).dir + "/models")
+	output(t, exec.Command("mv", d.dir, moved.dir))
+	refused(t, a.try("release", d.dir, "--drop-missing"), "1 missing file (", moved.path("m/weights"), "--force")
+	moved.adopt()
+	a.run("release", d.dir)
+	equal(t, "folders", len(a.folders()), 1)
+	files.Check(t, moved.dir)
+}
+
+func TestACopyOfAFolderAndItsStoreUsesTheCopy(t *testing.T) {
+	a := newAccount(t, root)
+	a.store = a.home + "/old/store"
+	d, files := absorbedAt(a, a.home+"/old/models")
+	d.unmount()
+	output(t, exec.Command("cp", "-a", a.home+"/old", a.home+"/new"))
+	copied := d.at(a.home + "/new/models")
+	adoptDaemon(t, a.withDefaultStore(harness.Binary, "adopt", copied.dir, "--no-service").Stdout, copied.dir)
+	must(t, os.RemoveAll(a.home+"/old"))
+	files.Check(t, copied.dir)
+}
+
+func TestASubvolumeThatIsRolledBackTakesNothingFromTheNewerOne(t *testing.T) {
+	harness.NeedTools(t, "btrfs")
+	a := newAccount(t, root)
+	disk := newDisk(a, 128<<20, "mkfs.btrfs")
+	output(t, exec.Command("btrfs", "subvolume", "create", disk+"/live"))
+	d, files := absorbedAt(a, disk+"/live/models")
+	d.unmount()
+	output(t, exec.Command("btrfs", "subvolume", "snapshot", disk+"/live", disk+"/snapshot"))
+	must(t, errors.Join(os.Rename(disk+"/live", disk+"/newer"), os.Rename(disk+"/snapshot", disk+"/live")))
+	a.run("release", d.dir)
+	a.run("gc")
+	a.run("release", disk+"/newer/models")
+	files.Check(t, disk+"/newer/models")
 }

@@ -74,3 +74,13 @@ func TestABackupOfFormat2IsRestored(t *testing.T) {
 	sameSurvey(t, without(traitsOf(t, d.dir), identity), without(before, identity))
 	equal(t, "missing files", len(d.status().Missing), 1)
 }
+
+func TestACopyAtThePathOfAFolderOfFormat2TakesNothingFromIt(t *testing.T) {
+	a := newAccount(t, root)
+	d, _, before := adoptedInFormat2(a, a.home+"/models")
+	output(t, exec.Command("sh", "-c", `mv "$0" "$0.kept" && cp -a "$0.kept" "$0"`, d.dir))
+	a.run("release", d.dir)
+	a.run("gc")
+	a.run("release", d.dir+".kept")
+	sameSurvey(t, without(traitsOf(t, d.dir+".kept"), identity), without(before, identity))
+}

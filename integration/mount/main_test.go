@@ -38,7 +38,7 @@ func TestMain(m *testing.M) {
 	harness.Main(m)
 }
 
-// isolate runs the tests again in a private mount namespace, where they may
+// isolate runs the tests again in a mount namespace of their own, where they may
 // bind files over /dev/fuse and /etc/fuse.conf.
 func isolate() error {
 	namespace, err := os.Readlink("/proc/self/ns/mnt")
@@ -46,11 +46,15 @@ func isolate() error {
 		return err
 	}
 	if outer := os.Getenv(outerVariable); outer != "" && outer != namespace {
+		// A private copy of every mount would look like a container to the adopt of other tests.
+		if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
+			return err
+		}
 		return dropInheritedMounts()
 	}
 	tests := exec.Command(self, os.Args[1:]...)
 	tests.Env, tests.Stdout, tests.Stderr = append(os.Environ(), outerVariable+"="+namespace), os.Stdout, os.Stderr
-	tests.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+	tests.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS}
 	if err := tests.Run(); tests.ProcessState == nil {
 		return fmt.Errorf("a mount namespace needs root: %w", err)
 	}

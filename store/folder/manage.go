@@ -34,7 +34,7 @@ type (
 	// Missing is an absorbed file whose stub has vanished beneath the mount. The store keeps its content.
 	Missing = adopt.Missing
 	// ReleaseOptions adjusts Release. Unmount, if set, is called once it is known that
-	// the files will fit. DropMissing frees the content of Missing files, with Force also if their disk is absent.
+	// the files will fit. DropMissing frees the content of Missing files, with Force also if they may still be needed.
 	ReleaseOptions = adopt.ReleaseOptions
 	// Released is the result of Release. Its Problems name the stubs that are left.
 	Released = adopt.Released
@@ -117,9 +117,10 @@ func Configure(ctx context.Context, s *store.Store, path string, settings Settin
 }
 
 // DropMissing frees, for good, the content of the files that are Missing from the mounted folder at path.
-func DropMissing(ctx context.Context, s *store.Store, path string) (dropped Dropped, err error) {
+// Without force it refuses if it finds one of their stubs on a local disk.
+func DropMissing(ctx context.Context, s *store.Store, path string, force bool) (dropped Dropped, err error) {
 	err = on(ctx, s, path, func(r *repo.Repo, path string) error {
-		dropped, err = adopt.DropMissing(ctx, r, path)
+		dropped, err = adopt.DropMissing(ctx, r, path, force)
 		return err
 	})
 	return dropped, err
@@ -130,6 +131,15 @@ func DropMissing(ctx context.Context, s *store.Store, path string) (dropped Drop
 func Release(ctx context.Context, s *store.Store, path string, options ReleaseOptions) (released Released, err error) {
 	err = on(ctx, s, path, func(r *repo.Repo, path string) error {
 		released, err = adopt.Release(ctx, r, path, options, nil)
+		return err
+	})
+	return released, err
+}
+
+// ReleaseByID is Release for a folder that is Absent, and whose path another may have by now.
+func ReleaseByID(ctx context.Context, s *store.Store, id string, options ReleaseOptions) (released Released, err error) {
+	err = on(ctx, s, "/", func(r *repo.Repo, _ string) error {
+		released, err = adopt.ReleaseByID(ctx, r, id, options)
 		return err
 	})
 	return released, err

@@ -25,6 +25,7 @@ var (
 	errInUse    = errors.New("it is open or mapped")
 	errChanged  = errors.New("it has changed")
 	errSettling = errors.New("it has not settled yet")
+	errHasRoom  = errors.New("it did not fit, and is being tried again")
 )
 
 // attempt is the absorbing of one file.
@@ -45,7 +46,7 @@ type setback struct {
 
 // passes reports whether a cause may be gone in a moment.
 func passes(cause error) bool {
-	return errors.Is(cause, errInUse) || errors.Is(cause, errChanged) || errors.Is(cause, errSettling)
+	return errors.Is(cause, errInUse) || errors.Is(cause, errChanged) || errors.Is(cause, errSettling) || errors.Is(cause, errHasRoom)
 }
 
 // giveWay ends any attempt on a file that is about to be written, so that the writer waits for no lease.

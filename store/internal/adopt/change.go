@@ -125,9 +125,7 @@ func (n *Node) Truncate(size int64) error {
 }
 
 // Whole is the size with which a file comes back uncut.
-const Whole = whole
-
-const whole = -1
+const Whole = -1
 
 // Guest takes a step that needs room on the disk, with no more right to that than another user has.
 // The nil Guest is this process.
@@ -147,16 +145,14 @@ func (n *Node) WhilePlain(size int64, guest Guest, request func() error) error {
 	}
 	defer n.countClose()
 	n.f.giveWay(n)
-	if err := n.bringBackFor(guest, size); err != nil {
+	if err := n.bringBack(guest, size); err != nil {
 		return err
 	}
 	return request()
 }
 
 // bringBack makes an absorbed file plain again, and cuts it to size. It must be counted as open.
-func (n *Node) bringBack(size int64) error { return n.bringBackFor(nil, size) }
-
-func (n *Node) bringBackFor(guest Guest, size int64) error {
+func (n *Node) bringBack(guest Guest, size int64) error {
 	if n.current() == nil {
 		return nil
 	}
@@ -176,7 +172,7 @@ func (n *Node) replaceStub(guest Guest, a *absorbed, size int64) error {
 	f := n.f
 	staged, done := f.stage(beneath.New)
 	defer done()
-	file, err := f.restoreFor(context.Background(), guest, staged, a, size, func(int64) {})
+	file, err := f.restore(context.Background(), guest, staged, a, size, func(int64) {})
 	if err != nil {
 		return err
 	}
@@ -222,19 +218,13 @@ func (n *Node) onlyPath() (string, error) {
 
 // restore stages a plain file, durably, with the bytes and attributes of an absorbed one.
 // It checks what the device then holds, as the store's copy is about to be freed.
-func (f *Folder) restore(ctx context.Context, staged string, a *absorbed, size int64, advance func(int64)) (*os.File, error) {
-	return f.restoreFor(ctx, nil, staged, a, size, advance)
-}
-
-func (f *Folder) restoreFor(ctx context.Context, guest Guest, staged string, a *absorbed, size int64, advance func(int64)) (*os.File, error) {
+func (f *Folder) restore(ctx context.Context, guest Guest, staged string, a *absorbed, size int64, advance func(int64)) (*os.File, error) {
 	record := *a.Record
-	if size != whole && size < record.Size {
+	if size != Whole && size < record.Size {
 		record.Size, record.Mtime = size, stub.Time{Nsec: unix.UTIME_NOW}
 	}
 	mayUseReserve := isRoot() && guest == nil
-	if free, err := beneath.RefOf(f.dir.Root).Free(); err != nil {
-		return nil, err
-	} else if free < min(record.Size, roomFor(a.Record)) && !mayUseReserve {
+	if spaceAt(f.Anchor()).free < min(record.Size, roomFor(a.Record)) && !mayUseReserve {
 		return nil, syscall.ENOSPC
 	}
 	file, err := f.dir.Create(staged)

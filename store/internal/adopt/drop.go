@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
@@ -27,8 +29,8 @@ func (d *Dropped) add(size int64) {
 	d.DroppedFiles, d.DroppedBytes = d.DroppedFiles+1, d.DroppedBytes+size
 }
 
-// DropMissing frees the missing files of the mounted folder at path, and those of earlier folders of that path that are gone.
-func DropMissing(ctx context.Context, r *repo.Repo, path string) (Dropped, error) {
+// DropMissing frees the missing files of the mounted folder at path. Without force it first searches for their stubs.
+func DropMissing(ctx context.Context, r *repo.Repo, path string, force bool) (Dropped, error) {
 	status, err := StatusAt(ctx, r, path)
 	if err != nil {
 		return Dropped{}, err
@@ -37,17 +39,29 @@ func DropMissing(ctx context.Context, r *repo.Repo, path string) (Dropped, error
 	if !status.Mounted {
 		return Dropped{}, fmt.Errorf("%s is not mounted", path)
 	}
-	var result Released
-	var keys []string
+	missing := map[string]int64{}
 	for _, m := range status.Missing {
-		keys = append(keys, m.Record)
-		result.add(m.Bytes)
+		missing[m.Record] = m.Bytes
 	}
-	if err := drop(ctx, r, keys); err != nil {
-		return Dropped{}, err
+	var dropped Dropped
+	err = dropped.drop(ctx, r, missing, force)
+	return dropped, err
+}
+
+// drop takes the sizes of missing files by their keys, and counts them once they are gone.
+func (d *Dropped) drop(ctx context.Context, r *repo.Repo, missing map[string]int64, force bool) error {
+	if !force {
+		if err := checkNoStrays(ctx, r, missing); err != nil {
+			return err
+		}
 	}
-	_, err = releaseAbsent(ctx, r, path, status.ID, ReleaseOptions{DropMissing: true}, &result)
-	return result.Dropped, err
+	if err := drop(ctx, r, slices.Collect(maps.Keys(missing))); err != nil {
+		return err
+	}
+	for _, size := range missing {
+		d.add(size)
+	}
+	return nil
 }
 
 func drop(ctx context.Context, r *repo.Repo, keys []string) error {
@@ -66,15 +80,36 @@ func drop(ctx context.Context, r *repo.Repo, keys []string) error {
 	return err
 }
 
-// releaseAbsent releases the folders that have had path and are not there any more: all but the one with the ID present.
-func releaseAbsent(ctx context.Context, r *repo.Repo, path, present string, options ReleaseOptions, result *Released) (found bool, err error) {
+// releaseAbsent releases the folders that are not there any more, and have name as their path or ID.
+func releaseAbsent(ctx context.Context, r *repo.Repo, name string, options ReleaseOptions, result *Released) error {
 	entries, err := listEntries(r)
+	if err != nil {
+		return err
+	}
+	found := false
 	for _, e := range entries {
-		if e.Path == path && e.ID != present {
+		if e.Path == name || e.shownID() == name {
 			found, err = true, errors.Join(err, releaseGone(ctx, r, e, options, result))
 		}
 	}
-	return found, err
+	if found {
+		return err
+	}
+	if moved, found := first(entries, func(e entry) bool { return e.MovedFrom == name }); found {
+		result.MovedTo = moved.Path
+		return changeEntry(r, moved.ID, func(e *entry) { e.MovedFrom = "" })
+	}
+	if above, found := first(entries, func(e entry) bool { return contains(e.Path, name) }); found {
+		return fmt.Errorf("%s %w, but lies in one: %s", name, ErrNotAdopted, above.Path)
+	}
+	return fmt.Errorf("%s %w", name, ErrNotAdopted)
+}
+
+// ReleaseByID is Release for a folder that is not at its path, which another may have by now.
+func ReleaseByID(ctx context.Context, r *repo.Repo, id string, options ReleaseOptions) (Released, error) {
+	result := Released{Problems: []Note{}}
+	err := releaseAbsent(ctx, r, id, options, &result)
+	return result, err
 }
 
 // releaseGone is the release of a folder whose directory is not there, so that all its files are missing.
@@ -86,7 +121,7 @@ func releaseGone(ctx context.Context, r *repo.Repo, e entry, options ReleaseOpti
 	var only Dropped
 	var copied []string
 	for key, seen := range records {
-		if held, err := isHeldByAnother(r, key, e.ID); err != nil {
+		if held, err := hasRecord(r, key, func(_ string, other *stub.Record) bool { return other.Owner() != e.ID }); err != nil {
 			return err
 		} else if held {
 			copied = append(copied, key)
@@ -103,7 +138,7 @@ func releaseGone(ctx context.Context, r *repo.Repo, e entry, options ReleaseOpti
 	if err := drop(ctx, r, copied); err != nil {
 		return err
 	}
-	return forget(ctx, r, e.ID, &survey{records: records}, options.DropMissing, result)
+	return forget(ctx, r, e.ID, &survey{records: records}, options, result)
 }
 
 // doubtGone returns why an absent folder may still need its content, or "".
@@ -115,14 +150,14 @@ func (e entry) doubtGone(ctx context.Context, r *repo.Repo, restored, force bool
 		return "", err
 	case doubt.found:
 		return doubt.reason, nil
-	case force, restored && e.Store != storeID(r): // another machine's disk will never be here
+	case force, restored && e.isForeign(r): // another machine's disk will never be here
 		return "", nil
 	}
-	return doubt.reason + ": mount that, or if the folder is lost for good, release it with --drop-missing --force", nil
+	return doubt.reason + "; if the folder is lost for good, release it with --drop-missing --force", nil
 }
 
-// isHeldByAnother reports whether a copy of a record's stub has a record in another folder.
-func isHeldByAnother(r *repo.Repo, key, folderID string) (bool, error) {
+// hasRecord reports whether the stub of key has a record that passes a test.
+func hasRecord(r *repo.Repo, key string, test func(key string, record *stub.Record) bool) (bool, error) {
 	s, isStub := stub.OfKey(key)
 	if !isStub {
 		return false, nil
@@ -131,7 +166,7 @@ func isHeldByAnother(r *repo.Repo, key, folderID string) (bool, error) {
 		if err != nil {
 			return false, err
 		}
-		if record, err := stub.Decode(item.Value); err != nil || record.Owner() != folderID {
+		if record, err := stub.Decode(item.Value); err != nil || test(item.Key, record) {
 			return err == nil, err
 		}
 	}
@@ -139,22 +174,21 @@ func isHeldByAnother(r *repo.Repo, key, folderID string) (bool, error) {
 }
 
 // forget removes a folder from the store, unless that keeps files of it. It drops only what s has found missing.
-func forget(ctx context.Context, r *repo.Repo, id string, s *survey, dropMissing bool, result *Released) error {
+func forget(ctx context.Context, r *repo.Repo, id string, s *survey, options ReleaseOptions, result *Released) error {
 	records, err := listRecords(r, id)
 	if err != nil {
 		return err
 	}
-	var keys []string
+	missing := map[string]int64{}
 	for key := range records {
-		if seen := s.records[key]; dropMissing && seen != nil && s.isMissing(seen) {
-			keys = append(keys, key)
-			result.add(seen.size)
+		if seen := s.records[key]; options.DropMissing && seen != nil && s.isMissing(seen) {
+			missing[key] = seen.size
 		}
 	}
-	if err := drop(ctx, r, keys); err != nil {
+	if err := result.drop(ctx, r, missing, options.Force); err != nil {
 		return err
 	}
-	if kept := len(records) - len(keys); kept > 0 {
+	if kept := len(records) - len(missing); kept > 0 {
 		result.Missing += kept
 		return changeEntry(r, id, func(e *entry) { e.Released = true })
 	}

@@ -45,47 +45,46 @@ func (f *Folder) register(ctx context.Context, options Options) error {
 
 // enroll gives a claimed directory its ID, and records it with settings, which for a release are nil.
 func (f *Folder) enroll(ctx context.Context, replaceAll bool, settings *Settings) error {
-	was, known, replaced, err := f.identify(ctx, replaceAll)
+	f.origin = f.dir.Marker().Folder
+	s, err := f.identify(ctx, replaceAll)
 	if err != nil {
 		return err
 	}
-	if was.Since == 0 {
+	if s.Since == 0 {
 		// By the file system's clock, which is coarser than ours.
 		staging, err := f.dir.Stat(beneath.RefOf(f.dir.Staging), "")
 		if err != nil {
 			return err
 		}
-		was.Since = staging.ID.Born
+		s.Since = staging.ID.Born
 	}
-	e := was
+	// before is the folder that the store has for the directory so far.
+	before, recorded := s.entry, s.known
+	if !s.known && len(s.replaced) > 0 {
+		before, recorded = s.replaced[0], true
+	}
 	if settings != nil {
-		e.Settings, e.Released = *settings, false
-	} else if !known && len(replaced) > 0 {
-		e.Settings, e.Released = replaced[0].Settings, replaced[0].Released
-	} else if !known {
-		e.Released = true
+		s.Settings, s.Released = *settings, false
+	} else {
+		s.Settings, s.Released = before.Settings, before.Released || !recorded
 	}
-	err = f.commitEntry(e, replaced)
-	if disk.IsFull(err) {
-		// A full store must still let a folder be mounted as it was, and be released.
-		if !known && len(replaced) > 0 {
-			was, known = replaced[0], true
-		}
-		if settings == nil || known && !was.Released && was.equal(e.Settings) {
-			e, err = was, nil
-		}
+	err = f.commitSuccession(s)
+	// A full store must still let a folder be mounted as it was, and be released.
+	isAsBefore := recorded && !before.Released && before.equal(s.Settings)
+	if disk.IsFull(err) && s.twin == "" && (settings == nil || isAsBefore) {
+		s.entry, err = before, nil
 	}
 	if err != nil {
 		return err
 	}
-	f.id, f.since = e.ID, e.Since
+	f.id, f.since = s.ID, s.Since
 	if err := f.dir.Mark(f.dir.NewMarker(f.id, f.repo.Dir())); !disk.IsFull(err) {
 		return err
 	}
 	return nil // the store knows the directory by its inode
 }
 
-func (f *Folder) commitEntry(e entry, replaced []entry) error {
+func (f *Folder) commitSuccession(s succession) error {
 	// The store has no inode before it exists.
 	if f.repo.Format() == 0 {
 		release, err := f.repo.LockToWrite()
@@ -94,6 +93,6 @@ func (f *Folder) commitEntry(e entry, replaced []entry) error {
 		}
 		release()
 	}
-	e.location = locate(f.repo, f.dir, f.path)
-	return replace(f.repo, e, replaced)
+	s.location = locate(f.repo, f.dir, f.path)
+	return s.commit(f.repo)
 }

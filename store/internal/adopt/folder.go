@@ -41,14 +41,14 @@ type Options struct {
 // Folder is an adopted directory, which only this process changes until Close.
 // Its methods, and those of its nodes, may be called concurrently.
 type Folder struct {
-	// id is empty until the folder has been claimed and recorded.
-	id     string
-	path   string
-	repo   *repo.Repo
-	shelf  *tree.Shelf
-	dir    *beneath.Dir
-	worker []string
-	log    *slog.Logger
+	// id is empty until the folder has been claimed and recorded. origin is the one that its marker had then.
+	id, origin string
+	path       string
+	repo       *repo.Repo
+	shelf      *tree.Shelf
+	dir        *beneath.Dir
+	worker     []string
+	log        *slog.Logger
 	// since is when the folder was adopted: see number.
 	since int64
 	// sameDisk is set if the store lies on the folder's file system.

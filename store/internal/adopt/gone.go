@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"tensorfs/store/internal/beneath"
 )
 
@@ -42,6 +44,9 @@ func (e entry) checkGone(ctx context.Context) error {
 	} else if !present {
 		return elsewhere{reason: "its disk is not mounted on " + e.Disk}
 	}
+	if hidden := e.hiddenBy(device); hidden != "" {
+		return elsewhere{reason: hidden}
+	}
 	// From the inside out, as most moves are short.
 	for dir, done := e.Path, ""; done != e.Disk && done != "/"; dir, done = filepath.Dir(dir), dir {
 		if err := e.search(ctx, dir, done, device); err != nil {
@@ -51,11 +56,33 @@ func (e entry) checkGone(ctx context.Context) error {
 	return nil
 }
 
+// hiddenBy says what keeps this process from seeing the place where the folder was, or returns "".
+func (e entry) hiddenBy(device uint64) string {
+	nearest := existingPart(filepath.Dir(e.Path))
+	if id, err := beneath.Identify(nearest); err != nil || id.Device != device {
+		return "another file system or a link covers its path, at " + nearest
+	}
+	if unix.Access(nearest, unix.R_OK|unix.X_OK) != nil {
+		return "it may have been renamed in " + nearest + ", which cannot be read"
+	}
+	// A mount on the path itself hides the directory, unless it serves a later folder, which then has that place.
+	if id, err := beneath.Identify(e.Path); err == nil && id.Device != device && !isFolderMount(e.Path) {
+		return "another file system is mounted on it"
+	}
+	return ""
+}
+
+func isFolderMount(path string) bool {
+	mounts, _ := listMounts() // it has just been read
+	_, found := mounts[path]
+	return found
+}
+
 // search looks for the folder under top, but not under done or on another file system.
 func (e entry) search(ctx context.Context, top, done string, device uint64) error {
 	return filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
 		if isAbsent(err) || errors.Is(err, fs.ErrPermission) || err == nil && !entry.IsDir() {
-			return nil // the user cannot have moved it to where they cannot look
+			return nil // every disk has directories that are closed to an ordinary user
 		} else if err != nil {
 			return err
 		}

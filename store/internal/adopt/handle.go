@@ -59,7 +59,7 @@ func (n *Node) Open(flags int) (*Handle, error) {
 	case flags&unix.O_TRUNC != 0:
 		err = h.Truncate(0)
 	case flags == os.O_RDWR:
-		err = n.bringBack(whole)
+		err = n.bringBack(nil, Whole)
 	case flags == os.O_RDONLY:
 		if err = n.openContent(); err == nil && !unnoticed {
 			n.noteAccess()
@@ -183,7 +183,7 @@ func (h *Handle) FileToWrite() (*os.File, error) {
 	if h.file != nil {
 		return h.file, nil
 	}
-	if err := h.Node.bringBack(whole); err != nil {
+	if err := h.Node.bringBack(nil, Whole); err != nil {
 		return nil, err
 	}
 	return h.File(), nil
@@ -191,7 +191,7 @@ func (h *Handle) FileToWrite() (*os.File, error) {
 
 // Truncate is Node.Truncate for a file that is open for writing.
 func (h *Handle) Truncate(size int64) error {
-	if err := h.Node.bringBack(size); err != nil {
+	if err := h.Node.bringBack(nil, size); err != nil {
 		return err
 	}
 	return h.File().Truncate(size)

@@ -3,8 +3,7 @@
 package adopt
 
 import (
-	"cmp"
-	"context"
+	"bytes"
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
@@ -14,12 +13,14 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/zeebo/blake3"
 	"golang.org/x/sys/unix"
 
 	"tensorfs/store/internal/beneath"
 	"tensorfs/store/internal/journal"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/stub"
+	"tensorfs/store/internal/volume"
 )
 
 // location is where a folder was last seen. A copy of a directory has another inode, and a
@@ -30,10 +31,11 @@ type location struct {
 	// Disk is the path of the top of its file system, and DiskInode that directory's inode.
 	Disk      string `json:"disk"`
 	DiskInode string `json:"disk_inode"`
-	// FileSystem tells apart two that were made in the same second. On XFS it may change with a reboot.
+	// FileSystem tells apart two that were made in the same second, and a clone that has a new UUID.
 	FileSystem string `json:"file_system"`
 	// Store is the inode of the store that serves it. A copy of the store, or one that has pulled the folder, has another.
-	Store string `json:"store"`
+	Store   string `json:"store"`
+	Machine string `json:"machine"`
 }
 
 // inodeOf leaves out the device, whose number may differ after a reboot.
@@ -48,13 +50,42 @@ func storeID(r *repo.Repo) string {
 	return inodeOf(id)
 }
 
+// fileSystemAt names the file system of a directory, or returns "" if that has no lasting name.
 func fileSystemAt(path string) string {
-	var stat unix.Statfs_t
-	_ = unix.Statfs(path, &stat) // zeros match no other
-	return fmt.Sprintf("%08x%08x", uint32(stat.Fsid.Val[0]), uint32(stat.Fsid.Val[1]))
+	dir, err := os.OpenFile(path, unix.O_DIRECTORY, 0)
+	if err != nil {
+		return ""
+	}
+	defer dir.Close()
+	return volume.Name(dir)
 }
 
-func fileSystemOf(dir *beneath.Dir) string { return fileSystemAt(beneath.RefOf(dir.Root).Path()) }
+// machineID is "" in most containers.
+func machineID() string {
+	id, _ := os.ReadFile("/etc/machine-id")
+	if len(bytes.TrimSpace(id)) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%.8x", blake3.Sum256(append(id, "tensorfs"...))) // the ID itself must not leave the machine
+}
+
+// mayEqual compares two names, of which either may be unknown.
+func mayEqual(a, b string) bool { return a == b || a == "" || b == "" }
+
+// isForeign reports whether another store serves the folder, which therefore does not depend on this one.
+// This store has then pulled it, or has been copied from another machine.
+func (e entry) isForeign(r *repo.Repo) bool {
+	if e.Store == storeID(r) {
+		return false
+	}
+	if !mayEqual(e.Machine, machineID()) {
+		return true
+	}
+	record, _, err := journal.Read(r.Disk, e.firstRecord)
+	return err == nil && slices.ContainsFunc(record.Items, func(item journal.Item) bool {
+		return item.Kind == stub.FolderKind && item.Key == e.ID && item.Time != 0
+	})
+}
 
 func newFolderID() string {
 	var id [8]byte
@@ -65,7 +96,7 @@ func newFolderID() string {
 // locate returns the location of an open directory that is now at path.
 func locate(r *repo.Repo, dir *beneath.Dir, path string) location {
 	root := dir.ID()
-	here := location{Inode: inodeOf(root), Disk: path, DiskInode: inodeOf(root), FileSystem: fileSystemOf(dir), Store: storeID(r)}
+	here := location{Inode: inodeOf(root), Disk: path, DiskInode: inodeOf(root), FileSystem: volume.Name(dir.Root), Store: storeID(r), Machine: machineID()}
 	for here.Disk != "/" {
 		above, err := beneath.Identify(filepath.Dir(here.Disk))
 		if err != nil || above.Device != root.Device {
@@ -79,7 +110,7 @@ func locate(r *repo.Repo, dir *beneath.Dir, path string) location {
 // device returns that of the folder's file system, if this is where it was.
 func (l location) device() (device uint64, present bool) {
 	top, err := beneath.Identify(l.Disk)
-	return top.Device, err == nil && inodeOf(top) == l.DiskInode && fileSystemAt(l.Disk) == l.FileSystem
+	return top.Device, err == nil && inodeOf(top) == l.DiskInode && mayEqual(fileSystemAt(l.Disk), l.FileSystem)
 }
 
 // is reports whether an open directory is the folder itself, at its path or moved on its file system.
@@ -88,7 +119,7 @@ func (e entry) is(dir *beneath.Dir) bool {
 		return false
 	}
 	if e.Path == dir.Root.Name() {
-		return e.FileSystem == fileSystemOf(dir) || e.ID == dir.Marker().Folder
+		return mayEqual(e.FileSystem, volume.Name(dir.Root))
 	}
 	device, present := e.device()
 	return present && device == dir.ID().Device
@@ -138,7 +169,10 @@ func findEntry(r *repo.Repo, path string) (e entry, found bool, err error) {
 	}
 	if m, mounted := mounts[path]; mounted {
 		e, found = first(entries, func(e entry) bool { return m.serves(r, e) })
-		return e, found, nil
+		if !found && m.store != "" && m.owner == os.Geteuid() && !isStore(m.store) {
+			err = fmt.Errorf("the store of %s is no longer at %s: run `tensorfs unmount` on the folder, and then this again", path, m.store)
+		}
+		return e, found, err
 	}
 	dir, err := beneath.Open(path)
 	if err != nil { // whoever needs the directory meets the error again
@@ -176,7 +210,8 @@ func StoreOf(path string) (store string, found bool) {
 	}
 	defer dir.Close()
 	stores := dir.Marker().Stores
-	for _, store := range []string{string(stores[0]), filepath.Join(path, string(stores[1]))} {
+	// A copy of both has its own store beside it, and the original may be about to go.
+	for _, store := range []string{filepath.Join(path, string(stores[1])), string(stores[0])} {
 		if isStore(store) && store != path {
 			return store, true
 		}
@@ -187,72 +222,6 @@ func StoreOf(path string) (store string, found bool) {
 func isStore(dir string) bool {
 	_, err := os.Stat(filepath.Join(dir, "journal"))
 	return filepath.IsAbs(dir) && err == nil
-}
-
-// identify returns the folder that the directory is, or else a new one, and the folders
-// that it replaces. A folder that may still be somewhere else is never replaced.
-// With all, the directory need not have come from them: to have had its path is enough.
-func (f *Folder) identify(ctx context.Context, all bool) (e entry, known bool, replaced []entry, err error) {
-	entries, err := listEntries(f.repo)
-	if err != nil {
-		return e, false, nil, err
-	}
-	e, known = entryOf(entries, f.dir)
-	for _, old := range entries {
-		if old.ID == e.ID || old.Path != f.path || !all && (known || !old.seemsToBe(f.dir)) {
-			continue
-		}
-		// Another store's folder does not depend on this store.
-		if old.Store == storeID(f.repo) && !old.hasPathForID() {
-			if err := old.checkGone(ctx); errors.Is(err, errNotGone) {
-				continue
-			} else if err != nil {
-				return e, false, nil, err
-			}
-		}
-		replaced = append(replaced, old)
-	}
-	if !known {
-		e.ID = newFolderID()
-	}
-	for _, old := range replaced {
-		e.Since, e.HasSmallFiles = cmp.Or(e.Since, old.Since), e.HasSmallFiles || old.HasSmallFiles
-	}
-	if known && e.Path != f.path {
-		e.MovedFrom = e.Path
-	}
-	e.Path = f.path
-	return e, known, replaced, nil
-}
-
-// replace commits e, and in the same step gives it the records of the folders that it replaces.
-func replace(r *repo.Repo, e entry, replaced []entry) error {
-	if len(replaced) == 0 {
-		return writeEntry(r, e)
-	}
-	return commitRaised(r, func(commit *journal.Record) error {
-		commit.Items = []journal.Item{e.item()}
-		for _, old := range replaced {
-			commit.Removed = append(commit.Removed, journal.Item{Kind: stub.FolderKind, Key: old.ID})
-		}
-		for item, err := range r.Indexed.Items(stub.FileKind, "") {
-			if err != nil {
-				return err
-			}
-			record, err := stub.Decode(item.Value)
-			if err != nil {
-				return err
-			}
-			if slices.ContainsFunc(replaced, func(old entry) bool { return old.ID == record.Owner() }) {
-				record.FolderID = e.ID
-				commit.Removed = append(commit.Removed, journal.Item{Kind: stub.FileKind, Key: item.Key})
-				commit.Items = append(commit.Items, journal.Item{
-					Kind: stub.FileKind, Key: stub.Rekey(item.Key, e.ID), Value: record.Encode(), Layouts: item.Layouts,
-				})
-			}
-		}
-		return nil
-	})
 }
 
 // followMove has the store learn the new path of a mounted folder whose parent has been renamed.

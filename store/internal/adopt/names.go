@@ -57,24 +57,19 @@ func (n *Node) Create(name string, create func(dir int) (*os.File, error)) (h *H
 }
 
 // Link gives the node of a file another name in dir.
-func (n *Node) Link(dir *Node, name string) (*Node, Attr, error) {
-	// As long as it is open it is not absorbed again.
-	if err := n.with(func(ref beneath.Ref, _ beneath.Info, _ *absorbed) error { return n.countOpen(ref) }); err != nil {
-		return nil, Attr{}, err
-	}
-	defer n.countClose()
-	n.f.giveWay(n)
-	if err := n.bringBack(whole); err != nil {
-		return nil, Attr{}, err
-	}
-	return dir.Make(name, func(dir int) error {
-		ref, _, err := n.pin()
-		if err != nil {
-			return err
-		}
-		defer ref.Close()
-		return unix.Linkat(unix.AT_FDCWD, ref.Path(), dir, name, unix.AT_SYMLINK_FOLLOW)
+func (n *Node) Link(dir *Node, name string) (link *Node, attr Attr, err error) {
+	err = n.WhilePlain(Whole, nil, func() error {
+		link, attr, err = dir.Make(name, func(dir int) error {
+			ref, _, err := n.pin()
+			if err != nil {
+				return err
+			}
+			defer ref.Close()
+			return unix.Linkat(unix.AT_FDCWD, ref.Path(), dir, name, unix.AT_SYMLINK_FOLLOW)
+		})
+		return err
 	})
+	return link, attr, err
 }
 
 // occupant is a name that is about to change, and what it holds.
@@ -203,10 +198,6 @@ func (n *Node) Rename(name string, to *Node, newName string, flags uint) error {
 }
 
 func (f *Folder) rename(source, target *occupant, flags uint) error {
-	if isDeadStub(source.entry) && (target.isStub || target.entry.IsFile()) {
-		f.log.Warn("a stub whose content is gone was kept from replacing a file", "name", target.name)
-		return syscall.EPERM
-	}
 	if target.isStub && flags == 0 {
 		// Staged first, so that no crash can hide the removal. A survey that still finds the stub ignores this.
 		_ = unix.Linkat(int(target.dir), target.name, int(f.dir.Staging.Fd()), beneath.NewName(beneath.New), 0)

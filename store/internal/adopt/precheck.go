@@ -34,10 +34,8 @@ func Precheck(r *repo.Repo, path string, storeIsChosen bool) error {
 	if !f.dir.WasAdopted() {
 		checks = append(checks, func() error { return checkUnused(f.dir) })
 	}
-	for _, check := range checks {
-		if err := check(); err != nil {
-			return fmt.Errorf("cannot adopt %s: %w", path, err)
-		}
+	if err := firstFailure(checks...); err != nil {
+		return fmt.Errorf("cannot adopt %s: %w", path, err)
 	}
 	return nil
 }

@@ -92,6 +92,8 @@ func (f *Folder) closestRecord(index tables.Reader, s stub.Stub, path string) (k
 		}
 		score := 0
 		if record.Owner() == f.id {
+			score += 8
+		} else if record.Owner() == f.origin {
 			score += 4
 		}
 		if record.Folder == f.path {

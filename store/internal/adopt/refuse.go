@@ -31,10 +31,8 @@ var (
 
 // check says why the folder cannot be adopted. It changes nothing.
 func (f *Folder) check(ctx context.Context, known bool) error {
-	for _, check := range []func() error{f.checkPlace, f.checkNesting, f.checkFileSystem, f.checkStore} {
-		if err := check(); err != nil {
-			return err
-		}
+	if err := firstFailure(f.checkPlace, f.checkNesting, f.checkFileSystem, f.checkStore); err != nil {
+		return err
 	}
 	extent, err := volume.ExtentOf(f.repo.Dir())
 	if err != nil {
@@ -47,6 +45,15 @@ func (f *Folder) check(ctx context.Context, known bool) error {
 		return fmt.Errorf("it cannot be written to (%w)", err)
 	}
 	return f.checkStubs()
+}
+
+func firstFailure(checks ...func() error) error {
+	for _, check := range checks {
+		if err := check(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func contains(dir, path string) bool {
@@ -156,7 +163,9 @@ func (f *Folder) checkStubs() error {
 	if err != nil || known != "" || unknown == "" || !f.dir.WasAdopted() {
 		return err
 	}
-	if store := f.dir.Marker().Stores[0]; len(store) > 0 && string(store) != f.repo.Dir() {
+	if store := string(f.dir.Marker().Stores[0]); store == f.repo.Dir() {
+		return fmt.Errorf("the store %s does not have the bytes of %s: mount the store's disk, or restore it from a backup", store, unknown)
+	} else if store != "" {
 		return fmt.Errorf("it was adopted with another store, which has the bytes of %s and was at %s: mount its disk, or name it with --store", unknown, store)
 	}
 	return fmt.Errorf("it was adopted with another store, which has the bytes of %s: name that with --store", unknown)

@@ -39,7 +39,7 @@ type ReleaseOptions struct {
 	Unmount func() error
 	// DropMissing frees the content of the files that have no stub.
 	DropMissing bool
-	// Force takes a folder for lost if its disk is not there.
+	// Force frees them even if the folder's disk is not there, or their stubs are found elsewhere.
 	Force    bool
 	Progress progress.Func
 }
@@ -63,25 +63,23 @@ func Release(ctx context.Context, r *repo.Repo, path string, options ReleaseOpti
 	}
 	f, err := open(r, path, nil, hook)
 	if isAbsent(err) {
-		err = releaseFormer(ctx, r, path, options, &result)
+		err = releaseAbsent(ctx, r, path, options, &result)
 		return result, err
 	} else if err != nil {
 		return result, err
 	}
 	defer f.Close()
 	if !known && !f.dir.WasAdopted() && !f.isRestoredWithoutStaging() {
-		err = releaseFormer(ctx, r, path, options, &result)
+		err = releaseAbsent(ctx, r, path, options, &result)
 		return result, err
 	}
 	// It is a copy or has been restored, or belongs to another store.
 	if !known {
-		if err := errors.Join(f.checkFileSystem(), f.checkStore(), f.checkStubs()); err != nil {
+		if err := firstFailure(f.checkFileSystem, f.checkStore, f.checkStubs); err != nil {
 			return result, fmt.Errorf("cannot release %s: %w", path, err)
 		}
 	}
-	if err = f.release(ctx, options, &result); err == nil && options.DropMissing && len(result.Problems) == 0 {
-		_, err = releaseAbsent(ctx, r, path, f.id, options, &result)
-	}
+	err = f.release(ctx, options, &result)
 	return result, err
 }
 
@@ -93,19 +91,6 @@ func (f *Folder) isRestoredWithoutStaging() bool {
 	}
 	known, _, err := f.sampleStubs()
 	return err == nil && known != ""
-}
-
-// releaseFormer is Release for a path at which there is no folder.
-func releaseFormer(ctx context.Context, r *repo.Repo, path string, options ReleaseOptions, result *Released) error {
-	if found, err := releaseAbsent(ctx, r, path, "", options, result); found || err != nil {
-		return err
-	}
-	entries, err := listEntries(r)
-	if moved, found := first(entries, func(e entry) bool { return e.MovedFrom == path }); found {
-		result.MovedTo = moved.Path
-		return changeEntry(r, moved.ID, func(e *entry) { e.MovedFrom = "" })
-	}
-	return cmp.Or(err, fmt.Errorf("%s %w", path, ErrNotAdopted))
 }
 
 func (f *Folder) release(ctx context.Context, options ReleaseOptions, result *Released) error {
@@ -158,7 +143,7 @@ func (f *Folder) release(ctx context.Context, options ReleaseOptions, result *Re
 	if err := f.finish(s); err != nil {
 		return err
 	}
-	return forget(ctx, f.repo, f.id, s, options.DropMissing, result)
+	return forget(ctx, f.repo, f.id, s, options, result)
 }
 
 func adviceOnDamage(err error) string {
@@ -223,14 +208,14 @@ func (f *Folder) listStubs(ctx context.Context, result *Released) (stubs []*abso
 
 func (f *Folder) giveBack(ctx context.Context, a *absorbed, advance func(int64)) error {
 	const margin = 128 << 20 // for gc to rewrite packs in
-	if free, err := beneath.RefOf(f.dir.Root).Free(); err == nil && free < roomFor(a.Record)+margin && f.hasStaged() {
+	if spaceAt(f.Anchor()).free < roomFor(a.Record)+margin && f.hasStaged() {
 		if err := f.reclaimDespiteDamage(ctx); err != nil {
 			return err
 		}
 	}
 	staged, done := f.stage(beneath.New)
 	defer done()
-	file, err := f.restore(ctx, staged, a, whole, advance)
+	file, err := f.restore(ctx, nil, staged, a, Whole, advance)
 	if err != nil {
 		return err
 	}

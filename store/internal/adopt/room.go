@@ -13,7 +13,6 @@ import (
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
-	"tensorfs/store/internal/beneath"
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
@@ -70,13 +69,12 @@ func (f *Folder) retryForRoom(freed bool) {
 	free := spaceAt(f.repo.Dir()).free
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	maps.DeleteFunc(f.setbacks, func(_ beneath.ID, s setback) bool {
-		retry := errors.Is(s.cause, errNoRoom) && (free >= s.enough || freed && time.Until(s.retry) < longPause-time.Minute)
-		if retry {
+	for id, s := range f.setbacks {
+		if errors.Is(s.cause, errNoRoom) && (free >= s.enough || freed && time.Until(s.retry) < longPause-time.Minute) {
+			f.setbacks[id] = setback{cause: errHasRoom, ctime: s.ctime, retry: time.Now()}
 			signal(f.written)
 		}
-		return retry
-	})
+	}
 }
 
 // checkRoomIfMounted spares a folder that cannot be released from being unmounted.

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/zeebo/blake3"
+
 	"tensorfs/store/internal/journal"
 	"tensorfs/store/internal/repo"
 	"tensorfs/store/internal/source"
@@ -66,10 +68,21 @@ type entry struct {
 	MovedFrom string `json:"moved_from,omitempty"`
 	// HasSmallFiles is set until the files that format 2 absorbed, though they hold no tensors, are plain again.
 	HasSmallFiles bool `json:"has_small_files,omitempty"`
+
+	// firstRecord is the number of the journal's record that brought it into this store.
+	firstRecord uint64
 }
 
 // hasPathForID is true of a folder as format 2 has it, until it is next adopted.
 func (e entry) hasPathForID() bool { return filepath.IsAbs(e.ID) }
+
+// shownID is the ID by which a user can name the folder when its path has become another's.
+func (e entry) shownID() string {
+	if e.hasPathForID() {
+		return fmt.Sprintf("%.8x", blake3.Sum256([]byte(e.ID)))
+	}
+	return e.ID
+}
 
 // List returns the store's folders, in the order of paths.
 func List(r *repo.Repo) ([]Adopted, error) {
@@ -113,7 +126,7 @@ func decodeEntry(item tables.Item) (e entry, err error) {
 	if err := json.Unmarshal(item.Value, &e); err != nil {
 		return e, fmt.Errorf("the settings of the folder %s do not decode: %w", item.Key, err)
 	}
-	e.ID, e.Path = item.Key, cmp.Or(e.Path, item.Key)
+	e.ID, e.Path, e.firstRecord = item.Key, cmp.Or(e.Path, item.Key), item.FirstRecord()
 	if e.hasPathForID() && e.MinSize == DefaultMinSize && e.MinSizeWithoutTensors == 0 {
 		e.MinSizeWithoutTensors, e.HasSmallFiles = DefaultMinSizeWithoutTensors, true
 	}

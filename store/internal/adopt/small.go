@@ -4,7 +4,6 @@ package adopt
 
 import (
 	"context"
-	"os"
 	"path"
 	"slices"
 
@@ -80,21 +79,12 @@ func (f *Folder) bringBackSmallFiles(ctx context.Context, s *survey) error {
 	return changeEntry(f.repo, f.id, func(e *entry) { e.HasSmallFiles = false })
 }
 
-// comparePaths keeps the files of one directory together.
+// comparePaths keeps the files of one directory together, so that a finder reads its manifests once.
 func comparePaths(a, b string) int {
 	return slices.Compare([]string{path.Dir(a), a}, []string{path.Dir(b), b})
 }
 
-func (n *Node) makePlain() error {
-	if n.current() == nil {
-		return nil
-	}
-	h, err := n.Open(os.O_RDWR)
-	if err == nil {
-		h.Close()
-	}
-	return err
-}
+func (n *Node) makePlain() error { return n.WhilePlain(Whole, nil, func() error { return nil }) }
 
 // withNode runs use on the node at name, and then forgets it as the kernel would.
 func (f *Folder) withNode(name string, use func(*Node) error) error {

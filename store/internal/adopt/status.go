@@ -18,6 +18,7 @@ import (
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/stub"
 	"tensorfs/store/internal/tree"
 )
 
@@ -72,6 +73,7 @@ type Missing struct {
 // Status surveys the folder.
 func (f *Folder) Status(ctx context.Context) (Status, error) {
 	f.retryForRoom(false)
+	_ = f.followMove() // the next round meets any error again
 	f.surveying.Lock()
 	s, err := f.survey(ctx)
 	f.surveying.Unlock()
@@ -245,6 +247,10 @@ func StatusOf(ctx context.Context, r *repo.Repo, id string, stopped []string) (s
 			err = errors.New("the process that served it has died, and nothing is lost")
 		}
 		status.ID, status.Path = id, point
+		if mounts, _ := listMounts(); mounts[point].store == "" && r.Format() >= stub.Format {
+			reason := "its process is an older tensorfs, which cannot write to this store any more: unmount it, and adopt it again"
+			status.Damage = append(status.Damage, Note{Path: ".", Reason: reason})
+		}
 		return status, err
 	}
 	if there, _, err := findEntry(r, e.Path); err != nil {
@@ -293,6 +299,6 @@ func statusOfAbsent(ctx context.Context, r *repo.Repo, e entry) (Status, error) 
 	}
 	f := &Folder{id: e.ID, path: e.Path, repo: r}
 	status, err := f.statusOf(ctx, &survey{settings: e, records: records})
-	status.Absent, status.Foreign = true, e.Store != "" && e.Store != storeID(r)
+	status.ID, status.Absent, status.Foreign = e.shownID(), true, e.isForeign(r)
 	return status, err
 }

@@ -158,6 +158,10 @@ func (f *Folder) walk(ctx context.Context, s *survey) error {
 	if err != nil {
 		return err
 	}
+	root, err := f.dir.Stat(beneath.RefOf(f.dir.Root), "")
+	if err != nil {
+		return err
+	}
 	return f.dir.Walk(".", func(e beneath.Entry, err error) error {
 		_, isStub := e.Stub()
 		switch {
@@ -172,7 +176,7 @@ func (f *Folder) walk(ctx context.Context, s *survey) error {
 			s.files++
 			s.bytes += e.Size
 			if e.Size >= max(1, s.settings.MinSize) {
-				s.large = append(s.large, candidate{e, obstacle(e, exclude)})
+				s.large = append(s.large, candidate{e, obstacle(e, root, exclude)})
 			}
 		}
 		return ctx.Err()
@@ -191,7 +195,7 @@ func (s *survey) noteStub(e beneath.Entry, seen *sighting) {
 	}
 }
 
-func obstacle(e beneath.Entry, exclude source.Patterns) string {
+func obstacle(e beneath.Entry, root beneath.Info, exclude source.Patterns) string {
 	for name := e.Path; name != "."; name = path.Dir(name) {
 		if exclude.Match(name) {
 			return "it is excluded"
@@ -202,6 +206,8 @@ func obstacle(e beneath.Entry, exclude source.Patterns) string {
 		return "it has several hard links"
 	case e.Mode&0o6000 != 0:
 		return "it is setuid or setgid"
+	case e.Encrypted && !root.Encrypted:
+		return "it is encrypted, and the folder is not"
 	case e.ID.Device != 0:
 		return "it lies in another subvolume"
 	case !isRoot() && int(e.UID) != os.Geteuid():

@@ -27,6 +27,9 @@ func (f *Folder) recover(ctx context.Context) error {
 	if err := f.dir.Recover(); err != nil {
 		return err
 	}
+	if err := f.replacePlaceholders(); err != nil {
+		return err
+	}
 	if err := f.clearStaging(ctx); err != nil {
 		return err
 	}

@@ -155,12 +155,19 @@ func TestAFolderMayMoveWhileItIsNotMounted(t *testing.T) {
 	})
 }
 
-func TestAStubThatAnotherUserWritesStaysALink(t *testing.T) {
+func TestALinkThatLooksLikeAStubStaysALink(t *testing.T) {
 	x := newAbsorbed(t)
-	target := storetest.Must(os.Readlink(x.path(base)))
+	text := storetest.Must(os.Readlink(x.path(base)))
+	target := text + "x"
 	x.with(func(f *Folder) {
-		_, _, err := f.Node(RootNumber).Symlink("link", target, uint32(os.Geteuid()+1), func(dir int, text string) error { return unix.Symlinkat(text, dir, "link") })
-		check(t, err)
+		link := func(target string, user int) error {
+			_, _, err := f.Node(RootNumber).Symlink("link", target, uint32(user), func(dir int, text string) error { return unix.Symlinkat(text, dir, "link") })
+			return err
+		}
+		if err := link(text, os.Geteuid()+1); !errors.Is(err, unix.ENODATA) {
+			t.Errorf("another user who writes the stub gets %v", err)
+		}
+		check(t, link(target, os.Geteuid()))
 	})
 	x.with(func(f *Folder) {
 		check(t, f.withNode("link", func(n *Node) error {

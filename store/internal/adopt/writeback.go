@@ -4,7 +4,6 @@ package adopt
 
 import (
 	"os"
-	"path"
 	"syscall"
 	"time"
 
@@ -25,23 +24,22 @@ const (
 
 // Symlink is Make for a link, which user asks for. create is given the text to store for target.
 func (n *Node) Symlink(name, target string, user uint32, create func(dir int, text string) error) (*Node, Attr, error) {
-	text, isFile := stub.Escape(target), false
-	if s, isStub := stub.Parse(target); isStub {
-		// A sweep that has not seen the link must not drop the record behind it.
-		n.f.surveying.Lock()
-		defer n.f.surveying.Unlock()
-		known, found, err := n.f.stubFor(s, user)
-		if err != nil {
-			return nil, Attr{}, n.f.fail("looking up a stub", err)
-		} else if found {
-			text, isFile = known.Target(), true
-		}
+	s, isStub := stub.Parse(target)
+	if !isStub {
+		return n.Make(name, func(dir int) error { return create(dir, stub.Escape(target)) })
 	}
-	if !isFile {
-		return n.Make(name, func(dir int) error { return create(dir, text) })
+	// A sweep that has not seen the link must not drop the record behind it.
+	n.f.surveying.Lock()
+	defer n.f.surveying.Unlock()
+	known, found, err := n.f.stubFor(s, user)
+	if err != nil {
+		return nil, Attr{}, n.f.fail("looking up a stub", err)
+	} else if !found { // its writer must not report that it has restored a file
+		n.f.log.Warn("refused a stub whose content the store does not have for its writer", "name", name)
+		return nil, Attr{}, syscall.ENODATA
 	}
 	defer signal(n.f.written)
-	return n.writeBack(name, func(dir int) error { return create(dir, text) })
+	return n.writeBack(name, func(dir int) error { return create(dir, known.Target()) })
 }
 
 // stubFor returns the stub of a file of user's that has the content of s. That is s, unless the file has been absorbed anew.
@@ -109,12 +107,6 @@ func (n *Node) becomeFile() error {
 	return syscall.ESTALE
 }
 
-// isDeadStub reports whether an entry is a stub that was written back after its content had gone.
-func isDeadStub(e beneath.Entry) bool {
-	_, isStub := stub.Parse(stub.Unescape(e.Target))
-	return isStub && stub.Unescape(e.Target) != e.Target
-}
-
 // isPlaceholder recognises what tar leaves in the place of a link until it has read the whole archive.
 func isPlaceholder(file beneath.Info) bool {
 	return file.IsFile() && file.Size == 0 && file.Mode&0o777 == 0
@@ -132,11 +124,35 @@ func (f *Folder) mayComeBack(staged beneath.Entry, seen *sighting) bool {
 	if time.Since(removed).Abs() < grace || time.Since(placeholderGone) < grace {
 		return true
 	}
-	parent, err := f.dir.Resolve(path.Dir(seen.path))
+	_, found := f.placeholderAt(seen.path)
+	return found
+}
+
+func (f *Folder) placeholderAt(name string) (id beneath.ID, found bool) {
+	ref, err := f.dir.Resolve(name)
 	if err != nil {
-		return false
+		return id, false
 	}
-	defer parent.Close()
-	there, err := f.dir.Stat(parent, path.Base(seen.path))
-	return err == nil && isPlaceholder(there)
+	defer ref.Close()
+	there, err := f.dir.Stat(ref, "")
+	return there.ID, err == nil && isPlaceholder(there)
+}
+
+// replacePlaceholders puts back the stubs that a tar has removed which never reached the end of its archive.
+func (f *Folder) replacePlaceholders() error {
+	staged, err := f.dir.Staged()
+	for _, e := range staged {
+		a, heirOf, err := f.describe(f.repo.Latest, e)
+		if err != nil {
+			return err
+		} else if a == nil || heirOf != "" {
+			continue
+		}
+		if id, found := f.placeholderAt(string(a.Path)); found {
+			if err := f.swap(e.Path, id, at(string(a.Path)), nil, func() {}); err != nil {
+				return err
+			}
+		}
+	}
+	return err
 }

@@ -76,13 +76,6 @@ func (r Ref) SetTimes(atime, mtime *stub.Time) error {
 	return unix.UtimesNanoAt(unix.AT_FDCWD, r.Path(), times, 0)
 }
 
-// Free returns the bytes that an ordinary user may still write on the inode's file system.
-func (r Ref) Free() (int64, error) {
-	var stat unix.Statfs_t
-	err := unix.Fstatfs(int(r), &stat)
-	return int64(stat.Bavail) * stat.Frsize, err
-}
-
 // ID tells an inode from all others, also from those that get its number later.
 type ID struct {
 	// Device is 0 for the folder's own, whose number may differ after a reboot.
@@ -96,6 +89,7 @@ func (id ID) String() string { return fmt.Sprintf("%x.%x.%x", id.Device, id.Ino,
 type Info struct {
 	ID ID
 	stub.Attr
+	Encrypted bool
 }
 
 // IsDir reports whether the inode is a directory.
@@ -126,5 +120,6 @@ func statx(dir Ref, name string, flags int) (Info, error) {
 			Atime: timeOf(s.Atime), Mtime: timeOf(s.Mtime), Ctime: timeOf(s.Ctime),
 			Nlink: s.Nlink, Rdev: unix.Mkdev(s.Rdev_major, s.Rdev_minor), Blksize: s.Blksize,
 		},
+		s.Attributes&unix.STATX_ATTR_ENCRYPTED != 0,
 	}, err
 }

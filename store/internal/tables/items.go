@@ -31,6 +31,12 @@ type Item struct {
 	Order uint64
 }
 
+// positionBits are the low ones of an Order. The others are the number of a record.
+const positionBits = 28
+
+// FirstRecord returns the number of the journal's record that first set the item.
+func (i Item) FirstRecord() uint64 { return i.Order >> positionBits }
+
 const maxItemKey = 4096
 
 // CheckItemKey reports why an item cannot have this kind and key, or nil.
@@ -150,7 +156,7 @@ func setItem(tx *index.Tx, item journal.Item, record *journal.Record, position i
 		}
 	}
 	stored := Item{Value: item.Value, Layouts: item.Layouts}
-	stored.Order = cmp.Or(old.Order, record.Number<<28|uint64(position))
+	stored.Order = cmp.Or(old.Order, record.Number<<positionBits|uint64(position))
 	// The later item wins a transfer, so a change must be later whatever the clocks say.
 	earliest := old.Time.Unix()
 	if compareContents(stored, old) != 0 {

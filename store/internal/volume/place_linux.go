@@ -175,3 +175,22 @@ func isOwnDir(path string) bool {
 	info, err := os.Lstat(path)
 	return err == nil && info.IsDir() && info.Mode()&0o002 == 0 && int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()
 }
+
+// Name returns a name of dir's file system that outlasts a reboot, or "". A Btrfs subvolume has its own.
+func Name(dir *os.File) string {
+	var space unix.Statfs_t
+	var stat unix.Stat_t
+	if unix.Fstatfs(int(dir.Fd()), &space) != nil || unix.Fstat(int(dir.Fd()), &stat) != nil {
+		return ""
+	}
+	if id := uint64(uint32(space.Fsid.Val[1]))<<32 | uint64(uint32(space.Fsid.Val[0])); id != stat.Dev && id != 0 {
+		return fmt.Sprintf("%016x", id)
+	}
+	// XFS and F2FS give the device's number, which may change.
+	const getUUID = 0x80111500 // FS_IOC_GETFSUUID, from Linux 6.9
+	var uuid [17]byte
+	if ioctl(dir, getUUID, unsafe.Pointer(&uuid)) != nil {
+		return ""
+	}
+	return fmt.Sprintf("%x", uuid[1:])
+}
