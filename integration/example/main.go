@@ -19,12 +19,12 @@ import (
 
 func main() {
 	log.SetFlags(0)
-	if err := buildAndRun(); err != nil {
+	if err := run(); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func buildAndRun() error {
+func run() error {
 	dir, err := os.MkdirTemp("", "tensorfs-example")
 	if err != nil {
 		return err
@@ -33,11 +33,6 @@ func buildAndRun() error {
 	if err := harness.Build(dir); err != nil {
 		return err
 	}
-	return run(dir)
-}
-
-// run works in dir, with the program that the harness has built.
-func run(dir string) error {
 	if err := writeCheckpoints(dir); err != nil {
 		return err
 	}
@@ -46,7 +41,7 @@ func run(dir string) error {
 	if err := shell(dir, "tensorfs add base", "tensorfs add tuned", "tensorfs du", "tensorfs mount mnt --daemon"); err != nil {
 		return err
 	}
-	err := shell(dir, "ls -l mnt/models/tuned mnt/tvm/tuned", "cmp tuned/model.safetensors mnt/models/tuned/model.safetensors && echo identical")
+	err = shell(dir, "ls -l mnt/models/tuned mnt/tvm/tuned", "cmp tuned/model.safetensors mnt/models/tuned/model.safetensors && echo identical")
 	if err == nil && term.IsTerminal(int(os.Stdin.Fd())) {
 		fmt.Printf("\nLook around in %s, then press Enter to unmount and clean up.\n", filepath.Join(dir, "mnt"))
 		go func() {
@@ -87,7 +82,7 @@ func shell(dir string, lines ...string) error {
 		fmt.Println("\n$", line)
 		command := exec.Command("sh", "-c", line)
 		command.Dir, command.Stdout, command.Stderr = dir, os.Stdout, os.Stderr
-		command.Env = append(os.Environ(), "TENSORFS_STORE="+dir+"/store", "XDG_STATE_HOME="+dir, "PATH="+filepath.Dir(harness.Binary)+":"+os.Getenv("PATH"))
+		command.Env = append(os.Environ(), "TENSORFS_STORE="+dir+"/store", "XDG_STATE_HOME="+dir+"/state", "PATH="+filepath.Dir(harness.Binary)+":"+os.Getenv("PATH"))
 		if err := command.Run(); err != nil {
 			return fmt.Errorf("%s: %w", line, err)
 		}

@@ -1,16 +1,17 @@
 package main
 
 import (
+	"os/exec"
+	"strings"
 	"testing"
 
 	"tensorfs/integration/internal/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
-
-func TestExampleRuns(t *testing.T) {
+func TestExampleRunsWithoutComplaint(t *testing.T) {
 	harness.NeedFUSE(t)
-	if err := run(t.TempDir()); err != nil {
-		t.Fatal(err)
+	output, err := exec.Command("go", "run", "-buildvcs=false", ".").CombinedOutput()
+	if text := string(output); err != nil || strings.Contains(text, "\ntensorfs: ") || !strings.Contains(text, "\nidentical\n") {
+		t.Fatalf("the example ended with %v, and printed:\n%s", err, text)
 	}
 }
