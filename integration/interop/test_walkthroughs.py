@@ -66,7 +66,7 @@ def shell(tmp_path: Path) -> Iterator[Shell]:
     for bash in shell.started:
         with suppress(ProcessLookupError):
             os.killpg(bash.pid, signal.SIGTERM)
-    for mount in ".cache/huggingface", "mnt":
+    for mount in ".cache/huggingface", "mnt", "run1":
         subprocess.run(["tensorfs", "unmount", home / mount], env=shell.environment, capture_output=True)
 
 
@@ -134,7 +134,26 @@ def test_shrink_a_hugging_face_cache(shell):
 
 
 def test_keep_a_training_run(shell):
-    keep, prune, load = blocks("Keep a training run")
+    adopt, prune, push = blocks("Keep a training run")
+    run = shell.home / "run1"
+    for step in 500, 1000:
+        write_model(run / f"checkpoint-{step}", step)
+    shell.run(adopt)
+    assert run.is_mount()
+    assert len(weights(0)) / 2 < tree_size(shell.store) < 0.8 * 2 * len(weights(0))
+    assert (run / "checkpoint-1000/model.safetensors").read_bytes() == weights(1000)
+    write_model(run / "checkpoint-1500", 1500)
+    shell.run(prune)
+    assert [path.name for path in run.iterdir()] == ["checkpoint-1500"]
+    assert (shell.home / "best/model.safetensors").read_bytes() == weights(1000)
+    shell.run(push)
+    shell.run("tensorfs --store other pull file://$HOME/nas/models best; tensorfs --store other diff best ./best")
+    shell.run("tensorfs release run1")
+    assert (run / "checkpoint-1500/model.safetensors").read_bytes() == weights(1500)
+
+
+def test_archive_checkpoints_by_name(shell):
+    keep, prune, load = blocks("Archive checkpoints by name")
     for step in 500, 1000, 1500:
         write_model(shell.home / f"run1/checkpoint-{step}", step)
     assert re.search(r"^run1/checkpoint-500 +- +4\.0 MiB +- ", shell.run(keep), re.MULTILINE)  # it leans on that
@@ -167,7 +186,10 @@ def test_share_models_with_a_team(shell):
 def test_recover_from_damage(shell):
     back_up, bad_sector, lost_pack, lost_store = blocks("Recover from damage")
     write_model(shell.home / "llama", 0)
+    (shell.home / "run1").mkdir()
+    shell.run("tensorfs adopt run1")  # as after the walk-throughs above
     shell.run(back_up)
+    shell.run("tensorfs release run1")
 
     def cure(script: str) -> None:
         shell.run("if tensorfs diff llama ./llama; then exit 1; fi")
