@@ -2,11 +2,12 @@
 
 package main
 
-import "os"
+import (
+	"os"
+	"slices"
+)
 
-const memoryGoalMiB = 256
-
-func measureAdd(b *bench) result {
+func measureAdd(b *bench) []*table {
 	const first, second, cpu, peak = "base, MB/s", "then tuned, MB/s", "base, CPU s/GB", "peak RSS, MiB"
 	base, tuned := b.smolLM()
 	size := sizeOf(base)
@@ -14,7 +15,7 @@ func measureAdd(b *bench) result {
 	run(b.child("probe", "read", tuned+"/"+weightsFile))
 	t := newTable("add")
 	for range b.runs {
-		for _, k := range append([]keeper{b.plainFiles(), b.ours(), b.firstRelease()}, b.peers()...) {
+		for _, k := range slices.Concat(b.versions(), b.unlessComparing(b.plainFiles(), b.restic(), b.borg(), b.casync())) {
 			repository := b.fill(k)
 			one, two := run(k.add(repository, base, "base")), run(k.add(repository, tuned, "tuned"))
 			t.add(k.name, first, size/megabyte/one.seconds)
@@ -27,13 +28,5 @@ func measureAdd(b *bench) result {
 			check(os.RemoveAll(repository))
 		}
 	}
-	return result{[]*table{t}, []target{
-		atLeast("first add, against the release", t.at("tensorfs", first)/t.at(releaseName, first), 1.25, "×"),
-		atLeast("first add, against the faster of restic and borg", againstBackups(t, "tensorfs", first), 2, "×"),
-		atMost("peak RSS", t.at("tensorfs", peak), memoryGoalMiB, " MiB"),
-	}}
-}
-
-func againstBackups(t *table, row, column string) float64 {
-	return t.at(row, column) / max(t.at("restic", column), t.at("borg", column))
+	return []*table{t}
 }

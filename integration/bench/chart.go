@@ -23,14 +23,17 @@ const (
 	rowHeight               = 24
 )
 
-func chart(size, read *table) []byte {
-	mounts := slices.DeleteFunc(slices.Clone(read.Rows), func(row string) bool {
-		return strings.HasPrefix(row, "plain files") || strings.Contains(row, warmed) || strings.HasPrefix(row, releaseName) || row == limitName+asUser
+// chart draws the figures that the page has, so that the two agree whichever sections were measured.
+func chart(page string) []byte {
+	_, sizes, _ := cutBlock(page, "size")
+	_, reads, _ := cutBlock(page, "read")
+	size, read := parseTable(sizes), parseTable(reads)
+	mounts := slices.DeleteFunc(slices.Clone(read.rows), func(row string) bool {
+		return strings.HasPrefix(row, "plain files") || strings.Contains(row, warmed) || row == limitName+asUser
 	})
-	keepers := slices.DeleteFunc(slices.Clone(size.Rows), func(row string) bool { return row == releaseName })
 	panels := []panel{
-		{"Five related models, % of their size (less is better)", size, familyColumn, keepers},
-		{"Ten bf16 checkpoints, % of their size (less is better)", size, bf16Column, keepers},
+		{"Five related models, % of their size (less is better)", size, familyColumn, size.rows},
+		{"Ten bf16 checkpoints, % of their size (less is better)", size, bf16Column, size.rows},
 		{"Cold read through a mount, MB/s", read, coldRead, mounts},
 		{"Cold mmap through a mount, MB/s", read, coldMmap, mounts},
 	}

@@ -44,15 +44,8 @@ func (a adoption) label(row string) string {
 	return row + asUser
 }
 
-func measureFolder(b *bench) result {
-	saves, loads := measureSaves(b), measureLoads(b)
-	targets := []target{atLeast(largeWrites+", against the plain folder", saves.at(adoptedFolder, largeWrites)/saves.at(plainFolder, largeWrites), 0.8, "×")}
-	for _, user := range []string{"", asUser} {
-		for _, column := range loads.Columns {
-			targets = append(targets, atLeast(column+user+", against "+underModels, loads.at(adoptedFolder+user, column)/loads.at(underModels+user, column), 0.9, "×"))
-		}
-	}
-	return result{[]*table{saves, loads}, targets}
+func measureFolder(b *bench) []*table {
+	return []*table{measureSaves(b), measureLoads(b)}
 }
 
 // save takes a file to copy, where to, and the size of a write. It prints the

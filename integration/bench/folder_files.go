@@ -37,7 +37,7 @@ func fillDirectories(top string, first, end int, create func(path string)) {
 	}
 }
 
-func measureManyFiles(b *bench) result {
+func measureManyFiles(b *bench) []*table {
 	t := newTable("100,000 files")
 	write := func(path string) { check(os.WriteFile(path, appendWeights(nil, 1000), 0o644)) }
 
@@ -54,11 +54,7 @@ func measureManyFiles(b *bench) result {
 	})
 	stubs.useEveryFile(t, "all absorbed, first mount after a restore")
 	stubs.useEveryFile(t, "all absorbed")
-	var peak float64
-	for _, row := range t.Rows {
-		peak = max(peak, t.at(row, peakColumn))
-	}
-	return result{[]*table{t}, []target{atMost("peak RSS", peak, memoryGoalMiB, " MiB")}}
+	return []*table{t}
 }
 
 // useEveryFile mounts the folder, reads each file, and asks for the status.

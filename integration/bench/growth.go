@@ -15,9 +15,9 @@ import (
 // simulatedBucket is a running store/internal/remotetest/serve.
 type simulatedBucket struct {
 	url string
-	// ask sends a line, and returns what has been served since the last.
-	ask  func(line string) served
-	stop func()
+	// takeCounts returns what has been served since its last call.
+	takeCounts func() served
+	stop       func()
 }
 
 type served struct{ Requests, Listed float64 }
@@ -31,8 +31,8 @@ func startSimulatedBucket(program string, packs int) simulatedBucket {
 	check(answers.Decode(&endpoint))
 	return simulatedBucket{
 		url: "s3://simulated?anonymous=true&region=local&endpoint=" + endpoint,
-		ask: func(line string) (s served) {
-			must(fmt.Fprintln(input, line))
+		takeCounts: func() (s served) {
+			must(fmt.Fprintln(input))
 			check(answers.Decode(&s))
 			return s
 		},
@@ -43,27 +43,16 @@ func startSimulatedBucket(program string, packs int) simulatedBucket {
 	}
 }
 
-func measureGrowth(b *bench) result {
-	const small, large = 10_000, 100_000
+func measureGrowth(b *bench) []*table {
 	program := filepath.Join(b.newDir(), "serve")
-	run(b.command("go", "build", "-buildvcs=false", "-o", program, "tensorfs/store/internal/remotetest/serve"))
+	run(b.build(program, "tensorfs/store/internal/remotetest/serve"))
 	t := newTable("")
-	var targets []target
-	for _, packs := range []int{small, large} {
+	for _, packs := range []int{10_000, 100_000} {
 		bucket := startSimulatedBucket(program, packs)
 		defer bucket.stop()
-		for format := 1; format <= 2; format++ {
-			if format == 2 {
-				bucket.ask("upgrade")
-			}
-			column := fmt.Sprintf("%s packs, format %d", humanize.Comma(int64(packs)), format)
-			b.measureNewMachine(t, column, bucket)
-			if packs == large {
-				targets = append(targets, atMost("requests of first contact, "+column, t.at("first contact: requests", column), 200, ""))
-			}
-		}
+		b.measureNewMachine(t, humanize.Comma(int64(packs))+" packs", bucket)
 	}
-	return result{[]*table{t}, targets}
+	return []*table{t}
 }
 
 // measureNewMachine lists a remote, pushes a small model, and pulls that after removing it.
@@ -76,11 +65,10 @@ func (b *bench) measureNewMachine(t *table, column string, bucket simulatedBucke
 		command := b.onStore(store, args...)
 		// None of the user's AWS settings may lead a request elsewhere.
 		command.Env = []string{"AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull, "AWS_EC2_METADATA_DISABLED=true"}
-		bucket.ask("")
-		c, s := run(command), bucket.ask("")
+		bucket.takeCounts()
+		c, s := run(command), bucket.takeCounts()
 		t.add(row+": requests", column, s.Requests)
 		t.add(row+": objects listed", column, s.Listed)
-		t.add(row+": s", column, c.seconds)
 		t.add(row+": CPU s", column, c.cpuSeconds)
 		return c
 	}

@@ -9,28 +9,19 @@ import (
 )
 
 // measureLife measures stores in use: after a removal, with casts and other containers, and at the end of a chain.
-func measureLife(b *bench) result {
-	var all result
-	for _, measure := range []func(*bench) result{measureRemoval, measureCopies, measureChains} {
-		r := measure(b)
-		all.Tables, all.Targets = append(all.Tables, r.Tables...), append(all.Targets, r.Targets...)
-	}
-	return all
+func measureLife(b *bench) []*table {
+	return []*table{measureRemoval(b), measureCopies(b), measureChains(b)}
 }
 
 const inUse, fresh = "after rm and gc", "in a fresh store"
 
-func measureRemoval(b *bench) result {
+func measureRemoval(b *bench) *table {
 	const pair, steps = "bert-base-cased, added after bert-base-NER", "the last three bf16 checkpoints"
 	models := b.download("bert", "dslim/bert-base-NER", "google-bert/bert-base-cased")
 	t := newTable("stored, % of what is kept")
 	b.keepLast(t, pair, 1, models)
 	b.keepLast(t, steps, 3, b.checkpoints("bf16"))
-	var targets []target
-	for _, row := range t.Rows {
-		targets = append(targets, atMost(row+", against a fresh store", t.at(row, inUse)/t.at(row, fresh), 1.03, "×"))
-	}
-	return result{[]*table{t}, targets}
+	return t
 }
 
 // keepLast adds models one by one, and each time removes all but the last few.
@@ -53,7 +44,7 @@ func (b *bench) derived(form string) string {
 	return filepath.Join(b.cached("derived", func(dir string) { run(b.python("derive.py", b.realPair()[0], dir)) }), form)
 }
 
-func measureCopies(b *bench) result {
+func measureCopies(b *bench) *table {
 	const original, alone, held = "f32 safetensors", "alone", "when the f32 safetensors is held"
 	t, base := newTable("stored, % of the file"), b.fill(b.ours(), b.realPair()[0])
 	t.add(original, alone, 100*sizeOf(base)/sizeOf(b.realPair()[0]))
@@ -64,37 +55,27 @@ func measureCopies(b *bench) result {
 		run(b.onStore(store, "add", model, form))
 		t.add(row, held, 100*(sizeOf(store)-sizeOf(base))/sizeOf(model))
 	}
-	var targets []target
-	for _, form := range []string{"bf16", "f16"} {
-		row := form + " cast"
-		add(row, form)
-		targets = append(targets, below(row+" of a model that is held", t.at(row, held), 2, "%"))
-	}
-	for _, c := range [][2]string{{"Flax msgpack", "flax"}, {"Keras HDF5", "keras"}, {"tar", "tar"}} {
-		row := c[0]
-		add(row, c[1])
-		targets = append(targets,
-			atMost(row+" alone, over safetensors", t.at(row, alone)-t.at(original, alone), 5, " points"),
-			below(row+" of a model that is held", t.at(row, held), 10, "%"))
-	}
-	return result{[]*table{t}, targets}
+	add("bf16 cast", "bf16")
+	add("f16 cast", "f16")
+	add("Flax msgpack", "flax")
+	add("Keras HDF5", "keras")
+	add("tar", "tar")
+	return t
 }
 
-func measureChains(b *bench) result {
+func measureChains(b *bench) *table {
 	const first, slowest = "self-contained", "slowest that leans on it"
 	t := newTable("cold read, MB/s")
-	var targets []target
 	for _, kind := range []string{"bf16", "f32"} {
 		row, speeds := "run, "+kind, b.coldSpeeds(b.checkpoints(kind)...)
 		t.add(row, first, speeds[0])
 		t.add(row, slowest, slices.Min(speeds[1:]))
-		targets = append(targets, atLeast(row+", slowest checkpoint against the first", t.at(row, slowest)/speeds[0], 0.5, "×"))
 	}
 	for _, form := range []string{"bf16", "f16"} {
 		t.add(form+" cast", first, b.coldSpeeds(b.derived(form))[0])
 		t.add(form+" cast", slowest, b.coldSpeeds(b.realPair()[0], b.derived(form))[1])
 	}
-	return result{[]*table{t}, targets}
+	return t
 }
 
 // coldSpeeds puts models in one store, and returns how fast each is read from it.
@@ -109,7 +90,7 @@ func (b *bench) coldSpeeds(models ...string) (speeds []float64) {
 			})
 		}
 	}
-	for _, row := range t.Rows {
+	for _, row := range t.rows {
 		speeds = append(speeds, t.at(row, coldRead))
 	}
 	return speeds

@@ -22,10 +22,10 @@ import (
 	"tensorfs/fusefs"
 )
 
-// A section's result replaces what the manual has between <!-- NAME --> and <!-- end -->.
+// A section's tables replace what the manual has between <!-- NAME --> and <!-- end -->.
 type section struct {
 	name    string
-	measure func(*bench) result
+	measure func(*bench) []*table
 }
 
 var sections = []section{
@@ -56,6 +56,10 @@ type bench struct {
 	// ctx ends with Ctrl-C.
 	ctx  context.Context
 	runs int
+	// docs is the directory of the manual, or empty.
+	docs string
+	// comparing puts the last release in the place of the peers.
+	comparing bool
 	// cache outlasts the run, and scratch is emptied after each section.
 	cache, scratch string
 	// Any user may run these.
@@ -91,24 +95,28 @@ func main() {
 		children[os.Args[1]](os.Args[2:])
 		return
 	}
-	var all []string
+	var available []string
 	for _, s := range sections {
-		all = append(all, s.name)
+		available = append(available, s.name)
 	}
-	only := flag.String("only", strings.Join(all, ","), "the `sections` to measure; with none, saved results are reported")
-	runs := flag.Int("runs", 5, "how many timings each median is taken from")
-	docs := flag.String("docs", "docs", "the `directory` of the page and chart to rewrite; with none, tables are only printed")
+	b := &bench{cache: filepath.Join(must(os.UserCacheDir()), "tensorfs", "bench")}
+	only := flag.String("only", "", "measure only these `sections` of "+strings.Join(available, ","))
+	flag.IntVar(&b.runs, "runs", 5, "how many timings each median is taken from")
+	flag.StringVar(&b.docs, "docs", "docs", "the `directory` of the page and chart to rewrite; with none, tables are only printed")
+	flag.BoolVar(&b.comparing, "compare", false, "print "+strings.Join(comparedSections, ",")+" beside release "+lastRelease+", without the peers, and rewrite nothing")
 	flag.Parse()
-	chosen := strings.FieldsFunc(*only, func(r rune) bool { return r == ',' })
-	if flag.NArg() > 0 || *runs < 1 || slices.ContainsFunc(chosen, func(name string) bool { return !slices.Contains(all, name) }) {
+	if b.comparing {
+		available = comparedSections
+	}
+	chosen := available
+	if *only != "" {
+		chosen = strings.Split(*only, ",")
+	}
+	if flag.NArg() > 0 || b.runs < 1 || slices.ContainsFunc(chosen, func(name string) bool { return !slices.Contains(available, name) }) {
 		flag.Usage()
 		check(errors.New("wrong usage"))
 	}
-	b := &bench{runs: *runs, cache: filepath.Join(must(os.UserCacheDir()), "tensorfs", "bench")}
-	if len(chosen) > 0 {
-		b.measure(chosen)
-	}
-	b.report(*docs)
+	b.measure(chosen)
 }
 
 func (b *bench) measure(chosen []string) {
@@ -121,7 +129,10 @@ func (b *bench) measure(chosen []string) {
 	check(os.Chmod(work, 0o755))
 	b.ctx, b.scratch = ctx, filepath.Join(work, "scratch")
 	b.tensorfs, b.self = filepath.Join(work, "tensorfs"), filepath.Join(work, "bench")
-	run(b.command("go", "build", "-buildvcs=false", "-o", b.tensorfs, "tensorfs/cmd/tensorfs"))
+	run(b.build(b.tensorfs, "tensorfs/cmd/tensorfs"))
+	if b.comparing {
+		b.buildRelease()
+	}
 	run(b.command("cp", must(os.Executable()), b.self))
 	defer openFUSEToAll(filepath.Join(work, "fuse"))()
 	for _, s := range sections {
@@ -129,7 +140,7 @@ func (b *bench) measure(chosen []string) {
 			log.Print("measuring ", s.name)
 			check(os.Mkdir(b.scratch, 0o755))
 			start := time.Now()
-			b.save(s.name, s.measure(b))
+			b.report(s.name, s.measure(b))
 			check(os.RemoveAll(b.scratch))
 			log.Printf("%s took %v", s.name, time.Since(start).Round(time.Second))
 		}

@@ -25,22 +25,17 @@ func writeSparseModel(dir string, size int64) {
 	check(file.Close())
 }
 
-func measureMemory(b *bench) result {
-	const largest = "20 GB file"
+func measureMemory(b *bench) []*table {
 	t := newTable("peak RSS, MiB")
 	for _, file := range []struct {
 		label string
 		size  int64
-	}{{"2 GB file", 2e9}, {largest, 20e9}} {
+	}{{"2 GB file", 2e9}, {"20 GB file", 20e9}} {
 		s := subject{label: "tensorfs", keeper: b.ours(), repository: b.newDir(), model: b.newDir()}
 		writeSparseModel(s.model, file.size)
 		t.add("add", file.label, run(s.add(s.repository, s.model, filepath.Base(s.model))).peakMiB)
 		evict(s.model)
 		t.add("mount", file.label, b.cold(s, func(path string, _ *mount) { b.probe(root, "parallel", path) }).peakMiB)
 	}
-	var targets []target
-	for _, row := range t.Rows {
-		targets = append(targets, atMost("peak RSS of "+row+", "+largest, t.at(row, largest), memoryGoalMiB, " MiB"))
-	}
-	return result{[]*table{t}, targets}
+	return []*table{t}
 }

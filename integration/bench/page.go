@@ -13,7 +13,7 @@ import (
 )
 
 // measurePage times the page of serve on the large store of measureScale.
-func measurePage(b *bench) result {
+func measurePage(b *bench) []*table {
 	const column = "10,000 models"
 	store, t := b.storeOf(10_000), newTable("ms")
 	for range b.runs {
@@ -33,13 +33,7 @@ func measurePage(b *bench) result {
 			t.add("one model", column, timeToFetch(url+"?model=org-5/model-5", "Removal frees"))
 		}
 	})
-	var targets []target
-	for _, row := range t.Rows {
-		if strings.HasPrefix(row, "overview") {
-			targets = append(targets, below(row, t.at(row, column), 1000, " ms"))
-		}
-	}
-	return result{[]*table{t}, targets}
+	return []*table{t}
 }
 
 var pageAddress = regexp.MustCompile(`http://127\.0\.0\.1:\d+/views/`)

@@ -6,8 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-
-	"tensorfs/integration/internal/harness"
 )
 
 // A keeper is a program that stores models in a repository, which starts as an empty directory.
@@ -39,19 +37,7 @@ func within(dir string, command *exec.Cmd) *exec.Cmd {
 	return command
 }
 
-const releaseName = "tensorfs " + harness.FirstRelease
-
 func (b *bench) ours() keeper { return b.tensorfsAt("tensorfs", b.tensorfs) }
-
-func (b *bench) firstRelease() keeper {
-	program := b.tensorfs + "-" + harness.FirstRelease
-	if _, err := os.Stat(program); err != nil {
-		source := b.newDir()
-		run(b.command("sh", "-c", `git archive "$0" | tar -x -C "$1"`, harness.FirstRelease, source))
-		run(within(source, b.command("go", "build", "-buildvcs=false", "-o", program, "./cmd/tensorfs")))
-	}
-	return b.tensorfsAt(releaseName, program)
-}
 
 func (b *bench) tensorfsAt(name, program string) keeper {
 	return keeper{
@@ -90,7 +76,9 @@ func (b *bench) restic() keeper {
 	}
 }
 
-func (b *bench) borg(name, compression string) keeper {
+func (b *bench) borg() keeper { return b.borgWith("borg", "lz4") }
+
+func (b *bench) borgWith(name, compression string) keeper {
 	borg := func(repository string, args ...string) *exec.Cmd {
 		command := b.command("borg", args...)
 		command.Env = append(os.Environ(), "BORG_REPO="+repository, "BORG_BASE_DIR="+repository+".cache")
@@ -121,6 +109,3 @@ func (b *bench) casync() keeper {
 		path: func(string) string { return "." },
 	}
 }
-
-// peers are at their default settings.
-func (b *bench) peers() []keeper { return []keeper{b.restic(), b.borg("borg", "lz4"), b.casync()} }

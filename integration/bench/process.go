@@ -34,6 +34,10 @@ func (b *bench) command(name string, args ...string) *exec.Cmd {
 	return exec.CommandContext(b.ctx, name, args...)
 }
 
+func (b *bench) build(program, pkg string) *exec.Cmd {
+	return b.command("go", "build", "-buildvcs=false", "-o", program, pkg)
+}
+
 func (b *bench) child(name string, args ...string) *exec.Cmd {
 	return b.command(b.self, append([]string{name}, args...)...)
 }

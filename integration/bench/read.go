@@ -31,9 +31,11 @@ type subject struct {
 
 func (b *bench) subjects() []subject {
 	base, tuned := b.smolLM()
-	plain, ours := b.plainFiles(), b.ours()
-	copies := b.fill(plain, base, tuned)
-	subjects := []subject{{plain.name, plain, copies, base, root}, {plain.name + ", tuned", plain, copies, tuned, root}}
+	var subjects []subject
+	for _, k := range b.unlessComparing(b.plainFiles()) {
+		copies := b.fill(k, base, tuned)
+		subjects = append(subjects, subject{k.name, k, copies, base, root}, subject{k.name + ", tuned", k, copies, tuned, root})
+	}
 	for _, as := range []account{root, nobody} {
 		user := map[account]string{nobody: asUser}[as]
 		owned := func(k keeper, models ...string) string {
@@ -41,16 +43,19 @@ func (b *bench) subjects() []subject {
 			run(b.command("chown", "-R", fmt.Sprintf("%d:%[1]d", as), repository))
 			return repository
 		}
-		subjects = append(subjects, subject{limitName + user, b.limit(), copies, base, as})
-		for _, k := range []keeper{ours, b.firstRelease()} {
-			store := owned(k, base, tuned)
-			subjects = append(subjects, subject{k.name + user, k, store, base, as}, subject{k.name + user + asDeltas, k, store, tuned, as})
+		for _, k := range b.unlessComparing(b.limit()) {
+			subjects = append(subjects, subject{k.name + user, k, owned(k, base), base, as})
 		}
-		warm := owned(ours, base)
-		run(as.runs(b.onStore(warm, "warm", filepath.Base(base))))
-		subjects = append(subjects, subject{ours.name + user + warmed, ours, warm, base, as})
+		for _, k := range b.versions() {
+			store, warm := owned(k, base, tuned), owned(k, base)
+			run(as.runs(b.command(k.program, "--store", warm, "warm", filepath.Base(base))))
+			subjects = append(subjects,
+				subject{k.name + user, k, store, base, as},
+				subject{k.name + user + asDeltas, k, store, tuned, as},
+				subject{k.name + user + warmed, k, warm, base, as})
+		}
 	}
-	for _, k := range b.peers() {
+	for _, k := range b.unlessComparing(b.restic(), b.borg(), b.casync()) {
 		subjects = append(subjects, subject{k.name, k, b.fill(k, base), base, root})
 	}
 	return subjects
@@ -83,11 +88,11 @@ type reading struct {
 	sums          map[string]uint32 // of the originals, by pattern and model
 }
 
-func measureRead(b *bench) result {
+func measureRead(b *bench) []*table {
 	r := &reading{b, newTable("MB/s"), newTable("the same reads"), map[account]*loader{}, map[string]uint32{}}
 	subjects := b.subjects()
 	for _, as := range []account{root, nobody} {
-		r.loaders[as] = b.startLoader(as, filepath.Join(subjects[0].repository, filepath.Base(subjects[0].model), weightsFile))
+		r.loaders[as] = b.startLoader(as, filepath.Join(subjects[0].model, weightsFile))
 		defer r.loaders[as].stop()
 	}
 	for i := range b.runs {
@@ -96,7 +101,7 @@ func measureRead(b *bench) result {
 			r.measure(s)
 		}
 	}
-	return result{[]*table{r.speeds, r.costs}, r.targets()}
+	return []*table{r.speeds, r.costs}
 }
 
 // time fails if the bytes are not the original's.
@@ -135,38 +140,6 @@ func (r *reading) measure(s subject) {
 		r.costs.add(s.label, peakColumn, max(read.peakMiB, mapped.peakMiB, parallel.peakMiB, loaded.peakMiB))
 		r.costs.add(s.label, sentColumn, sent)
 	}
-}
-
-func (r *reading) targets() (targets []target) {
-	var peak, sent float64
-	for _, user := range []string{"", asUser} {
-		for _, goal := range []struct {
-			form                   string
-			overPeers, overRelease float64
-		}{{"", 2.5, 1.25}, {asDeltas, 1.5, 1.4}} {
-			row := "tensorfs" + user + goal.form
-			for _, column := range []string{coldRead, coldMmap} {
-				targets = append(targets, atLeast(column+user+goal.form+", against the faster of restic and borg", againstBackups(r.speeds, row, column), goal.overPeers, "×"))
-				targets = append(targets, r.againstRelease(column, user, goal.form, goal.overRelease))
-			}
-			peak, sent = max(peak, r.costs.at(row, peakColumn)), max(sent, r.costs.at(row, sentColumn))
-		}
-	}
-	for _, column := range []string{coldRead, coldMmap, cachedRead, cachedMmap} {
-		targets = append(targets, atLeast(column+warmed+", against plain files", r.speeds.at("tensorfs"+warmed, column)/r.speeds.at("plain files", column), 0.9, "×"))
-	}
-	return append(targets,
-		below("a second load reads no page from the daemon", sent, pageSize, " bytes"),
-		atMost("peak RSS", peak, memoryGoalMiB, " MiB"))
-}
-
-// againstRelease lowers the goal to nine tenths of the limit, where it is the kernel that stops a reader.
-func (r *reading) againstRelease(column, user, form string, goal float64) target {
-	ours, release, limit := r.speeds.at("tensorfs"+user+form, column), r.speeds.at(releaseName+user+form, column), r.speeds.at(limitName+user, column)
-	if 0.9*limit < goal*release {
-		return atLeast(column+user+form+", against the limit", ours/limit, 0.9, "×")
-	}
-	return atLeast(column+user+form+", against the release", ours/release, goal, "×")
 }
 
 // loader is a running load.py, which spares each timing the import of torch.

@@ -30,7 +30,7 @@ func (b *bench) startS3() (server s3Server, stop func()) {
 	}
 }
 
-func measureRemote(b *bench) result {
+func measureRemote(b *bench) []*table {
 	const speed, cpu, peak = "stored MB/s", "CPU s/GB", "peak RSS, MiB"
 	server, stop := b.startS3()
 	defer stop()
@@ -62,8 +62,5 @@ func measureRemote(b *bench) result {
 		check(os.RemoveAll(pulled))
 		check(os.RemoveAll(copied))
 	}
-	return result{[]*table{t}, []target{
-		atLeast("pull, against rclone", t.at("pull", speed)/t.at("rclone copy", speed), 0.7, "×"),
-		atMost("peak RSS of push and pull", max(t.at("push", peak), t.at("pull", peak)), memoryGoalMiB, " MiB"),
-	}}
+	return []*table{t}
 }

@@ -3,62 +3,44 @@
 package main
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 )
 
-func (b *bench) resultPath(section string) string {
-	return filepath.Join(b.cache, "results", section+".json")
-}
-
-func (b *bench) save(section string, r result) {
-	check(os.MkdirAll(filepath.Dir(b.resultPath(section)), 0o755))
-	check(os.WriteFile(b.resultPath(section), must(json.Marshal(r)), 0o644))
-}
-
-func (b *bench) saved(section string) (r result, found bool) {
-	text, err := os.ReadFile(b.resultPath(section))
-	if errors.Is(err, fs.ErrNotExist) {
-		return r, false
-	}
-	check(json.Unmarshal(must(text, err), &r))
-	return r, true
-}
-
-// report prints every saved result and puts it in the manual. A section that has none stays as it is.
-func (b *bench) report(docs string) {
-	for _, s := range sections {
-		page := filepath.Join(docs, "performance.md")
-		if s.name == "growth" {
-			page = filepath.Join(docs, "remotes.md")
+// report prints a section's tables. Unless they are a comparison, it also puts them in the manual.
+func (b *bench) report(section string, tables []*table) {
+	fmt.Printf("## %s\n\n%s", section, markdown(tables...))
+	if b.comparing {
+		for _, t := range tables {
+			fmt.Print(markdown(againstRelease(t)))
 		}
-		r, found := b.saved(s.name)
-		if !found {
-			continue
-		}
-		fmt.Printf("## %s\n\n%s\n", s.name, r.markdown())
-		if docs != "" {
-			check(os.WriteFile(page, []byte(must(replaceBlock(string(must(os.ReadFile(page))), s.name, r.markdown()))), 0o644))
-		}
-	}
-	size, haveSize := b.saved("size")
-	read, haveRead := b.saved("read")
-	if docs != "" && haveSize && haveRead {
-		check(os.WriteFile(filepath.Join(docs, "performance.svg"), chart(size.Tables[0], read.Tables[0]), 0o644))
+	} else if b.docs != "" {
+		rewriteManual(b.docs, section, tables)
 	}
 }
 
-func replaceBlock(page, name, block string) (string, error) {
-	start, end := "<!-- "+name+" -->\n", "<!-- end -->\n"
+func rewriteManual(docs, section string, tables []*table) {
+	path := filepath.Join(docs, "performance.md")
+	if section == "growth" {
+		path = filepath.Join(docs, "remotes.md")
+	}
+	before, _, after := cutBlock(string(must(os.ReadFile(path))), section)
+	page := before + "\n" + markdown(tables...) + after
+	check(os.WriteFile(path, []byte(page), 0o644))
+	if section == "size" || section == "read" {
+		check(os.WriteFile(filepath.Join(docs, "performance.svg"), chart(page), 0o644))
+	}
+}
+
+// cutBlock divides a page around the tables of a section.
+func cutBlock(page, section string) (before, block, after string) {
+	start, end := "<!-- "+section+" -->\n", "<!-- end -->\n"
 	before, rest, _ := strings.Cut(page, start)
-	_, after, found := strings.Cut(rest, end)
+	block, after, found := strings.Cut(rest, end)
 	if !found {
-		return "", fmt.Errorf("the manual has no place for the %s tables: add the lines %q and %q", name, start, end)
+		check(fmt.Errorf("the manual has no place for the %s tables: add the lines %q and %q", section, start, end))
 	}
-	return before + start + "\n" + block + "\n" + end + after, nil
+	return before + start, block, end + after
 }

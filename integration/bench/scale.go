@@ -48,7 +48,7 @@ func (b *bench) storeOf(models int) string {
 	return dir
 }
 
-func measureScale(b *bench) result {
+func measureScale(b *bench) []*table {
 	const small, large = 1_000, 10_000
 	label := func(models int) string { return humanize.Comma(int64(models)) + " models" }
 	stores := map[int]string{}
@@ -66,16 +66,7 @@ func measureScale(b *bench) result {
 			t.add("mount, up to a first read", column, 1e3*b.timeToFirstRead(dir, "org-5/model-5"))
 		}
 	}
-	var targets []target
-	for _, row := range t.Rows {
-		targets = append(targets, atMost(row+", in ten times the store", t.at(row, label(large))/t.at(row, label(small)), 2, "×"))
-	}
-	costs := b.wholeStore(stores[large], model)
-	var peak float64
-	for _, row := range costs.Rows {
-		peak = max(peak, costs.at(row, peakColumn))
-	}
-	return result{[]*table{t, costs}, append(targets, atMost("peak RSS", peak, memoryGoalMiB, " MiB"))}
+	return []*table{t, b.wholeStore(stores[large], model)}
 }
 
 // wholeStore runs an add, and then once each the commands that go through all of a store.

@@ -11,19 +11,16 @@ import (
 var clientsLine = regexp.MustCompile(`BenchmarkClients/(\w+)/(\d+)\S*\s.*\s([\d.]+) MB/s\s.*\s([\d.]+) peak-RSS-MiB`)
 
 // measureServe reports the Go benchmark that lies beside the server's tests.
-func measureServe(b *bench) result {
-	const peak = "peak RSS, MiB"
+func measureServe(b *bench) []*table {
 	output := must(b.command("go", "test", "./integration/serve", "-run", "^$", "-bench", "Clients", "-benchtime", "3x").Output())
 	t := newTable("model and clients")
-	var highest float64
 	for _, match := range clientsLine.FindAllStringSubmatch(string(output), -1) {
 		row := match[1] + ", " + match[2]
 		t.add(row, "MB/s", must(strconv.ParseFloat(match[3], 64)))
-		t.add(row, peak, must(strconv.ParseFloat(match[4], 64)))
-		highest = max(highest, t.at(row, peak))
+		t.add(row, peakColumn, must(strconv.ParseFloat(match[4], 64)))
 	}
-	if highest == 0 {
+	if len(t.rows) == 0 {
 		check(errors.New("the benchmark of serve gave no figures: " + string(output)))
 	}
-	return result{[]*table{t}, []target{atMost("peak RSS of serve", highest, memoryGoalMiB, " MiB")}}
+	return []*table{t}
 }

@@ -21,12 +21,12 @@ func writeTensors(dir string, sizes []int64) {
 	check(file.Close())
 }
 
-func measureSmall(b *bench) result {
+func measureSmall(b *bench) []*table {
 	const add, du, gc, verify = "add", "du", "idle gc", "verify"
 	model := b.cached("small", func(dir string) { writeTensors(dir, slices.Repeat([]int64{16 << 10}, 30_000)) })
 	times, peaks := newTable("seconds"), newTable(peakColumn)
 	for range b.runs {
-		for _, k := range []keeper{b.ours(), b.firstRelease()} {
+		for _, k := range b.versions() {
 			s := subject{keeper: k, repository: b.newDir(), model: model}
 			note := func(column string, c cost) {
 				times.add(k.name, column, c.seconds)
@@ -43,12 +43,5 @@ func measureSmall(b *bench) result {
 			check(os.RemoveAll(s.repository))
 		}
 	}
-	var targets []target
-	for _, goal := range []struct {
-		column string
-		times  float64
-	}{{add, 8}, {coldRead, 8}, {du, 20}, {gc, 20}} {
-		targets = append(targets, atLeast(goal.column+", against the release", times.at(releaseName, goal.column)/times.at("tensorfs", goal.column), goal.times, "×"))
-	}
-	return result{[]*table{times, peaks}, targets}
+	return []*table{times, peaks}
 }

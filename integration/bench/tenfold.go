@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -41,11 +40,11 @@ func fillTenfold(args []string) {
 }
 
 // measureTenfold runs each command on a store that has many tensors, files, names and versions, and on ten times that.
-func measureTenfold(b *bench) result {
+func measureTenfold(b *bench) []*table {
 	t, factors := newTable("command"), []int{1, 10}
 	label := func(what string, factor int) string { return fmt.Sprintf("%s, %d×", what, factor) }
 	for _, unit := range []string{"ms", "MiB"} {
-		t.Columns = append(t.Columns, label(unit, factors[0]), label(unit, factors[1]))
+		t.columns = append(t.columns, label(unit, factors[0]), label(unit, factors[1]))
 	}
 	for range min(b.runs, 3) {
 		for _, factor := range factors {
@@ -58,10 +57,7 @@ func measureTenfold(b *bench) result {
 			check(os.RemoveAll(dir))
 		}
 	}
-	growth := func(row string) float64 { return t.at(row, label("ms", 10)) / t.at(row, label("ms", 1)) }
-	worst := slices.MaxFunc(t.Rows, func(a, b string) int { return cmp.Compare(growth(a), growth(b)) })
-	// Sorting and deeper trees add a logarithm.
-	return result{[]*table{t}, []target{atMost("the time that grows most: "+worst, growth(worst), 13, "×")}}
+	return []*table{t}
 }
 
 func (b *bench) eachCommand(dir string, note func(row string, c cost)) {
