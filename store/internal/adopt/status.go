@@ -259,7 +259,7 @@ func StatusOf(ctx context.Context, r *repo.Repo, id string, stopped []string) (s
 		return statusOfAbsent(ctx, r, e)
 	}
 	f, err := open(r, e.Path, nil, nil)
-	if isAbsent(err) {
+	if now, _ := RealPath(e.Path); isAbsent(err) || err != nil && now != e.Path { // a link may have taken its place
 		return statusOfAbsent(ctx, r, e)
 	} else if err != nil {
 		return status, err
