@@ -23,15 +23,12 @@ func (a *app) precheck(ctx context.Context, s *store.Store, dir string, storeIsC
 	if !isWorse {
 		return err
 	}
-	withStore := func(dir string) string {
-		return shellLine(append([]string{os.Args[0], "--store", dir}, os.Args[1:]...))
-	}
 	refusal := fmt.Sprintf("cannot adopt %s: the default store, %s, %s", dir, s.Dir(), worse.Reason)
 	if worse.Better != "" {
-		return fmt.Errorf("%s. To keep the files beside the folder, run `%s`", refusal, withStore(worse.Better))
+		return fmt.Errorf("%s. To keep the files beside the folder, run `%s`", refusal, commandWithStore(worse.Better))
 	}
 	return fmt.Errorf("%s, and there is no place as good beside the folder. Adopt a folder inside it, or to use that store all the same, run `%s`",
-		refusal, withStore(s.Dir()))
+		refusal, commandWithStore(s.Dir()))
 }
 
 // askToAdopt shows what adopting would do, and fails unless the user agrees.

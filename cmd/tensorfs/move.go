@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
-	"strings"
 
 	"tensorfs/store"
 )
@@ -29,18 +27,6 @@ func (a *app) checkFitToMove(s *store.Store, paths []string) error {
 		cure, dir = "name a store on a disk that lasts with --store, or this one if you are sure of it", s.Dir()
 	}
 	return fmt.Errorf("nothing was moved, as the default store %s %s: %s: `%s`", s.Dir(), reason, cure, commandWithStore(dir))
-}
-
-// commandWithStore returns this process's command line for a shell, with the store named.
-func commandWithStore(dir string) string {
-	words := append([]string{"tensorfs", "--store", dir}, os.Args[1:]...)
-	plain := regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-	for i, word := range words {
-		if !plain.MatchString(word) {
-			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(words, " ")
 }
 
 // movePath is `add --move`. It reports what it has done even if it then fails.

@@ -9,8 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -152,18 +150,4 @@ func lastingProgram() (string, error) {
 		return filepath.Abs(called)
 	}
 	return program, nil
-}
-
-var plainWord = regexp.MustCompile(`^[\w@+=:,./-]+$`)
-
-func shellLine(words []string) string {
-	quoted := make([]string, len(words))
-	for i, word := range words {
-		if quoted[i] = word; printable(word) != word { // a shell reads the escapes that it is printed with
-			quoted[i] = "$'" + printable(strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(word)) + "'"
-		} else if !plainWord.MatchString(word) {
-			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(quoted, " ")
 }

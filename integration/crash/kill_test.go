@@ -166,8 +166,6 @@ func (w *world) removeEverything() {
 	w.store.Run("gc")
 	for _, dir := range []string{"packs", "tmp", "warm"} {
 		left, err := os.ReadDir(filepath.Join(w.store.Dir, dir))
-		// The fence that a raised store puts up against older programs is there to stay.
-		left = slices.DeleteFunc(left, func(entry fs.DirEntry) bool { return entry.Name() == "-1" || entry.Name() == "fence" })
 		if len(left) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist) {
 			w.t.Errorf("gc leaves %v in %s (error: %v)", left, dir, err)
 		}

@@ -153,7 +153,7 @@ func writeEntry(r *repo.Repo, e entry) error {
 	if held, _, err := readEntry(r.Latest, e.ID); err != nil || bytes.Equal(held.item().Value, e.item().Value) {
 		return err
 	}
-	return commitRaised(r, func(commit *journal.Record) error {
+	return commitCreating(r, func(commit *journal.Record) error {
 		commit.Items = []journal.Item{e.item()}
 		return nil
 	})
@@ -174,8 +174,8 @@ func changeEntry(r *repo.Repo, id string, change func(*entry)) error {
 	})
 }
 
-// commitRaised creates the store if need be, and commits.
-func commitRaised(r *repo.Repo, plan func(*journal.Record) error) error {
+// commitCreating creates the store if need be, and commits.
+func commitCreating(r *repo.Repo, plan func(*journal.Record) error) error {
 	release, err := r.LockToWrite()
 	if err != nil {
 		return err

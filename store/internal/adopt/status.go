@@ -18,7 +18,6 @@ import (
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/repo"
-	"tensorfs/store/internal/stub"
 	"tensorfs/store/internal/tree"
 )
 
@@ -247,7 +246,7 @@ func StatusOf(ctx context.Context, r *repo.Repo, id string, stopped []string) (s
 			err = errors.New("the process that served it has died, and nothing is lost")
 		}
 		status.ID, status.Path = id, point
-		if mounts, _ := listMounts(); mounts[point].store == "" && r.Format() >= stub.Format {
+		if mounts, _ := listMounts(); mounts[point].store == "" && r.Format() == repo.LatestFormat {
 			reason := "its process is an older tensorfs, which cannot write to this store any more: unmount it, and adopt it again"
 			status.Damage = append(status.Damage, Note{Path: ".", Reason: reason})
 		}

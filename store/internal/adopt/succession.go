@@ -97,7 +97,7 @@ func (s succession) commit(r *repo.Repo) error {
 	if len(s.replaced) == 0 && s.twin == "" {
 		return writeEntry(r, s.entry)
 	}
-	return commitRaised(r, func(commit *journal.Record) error {
+	return commitCreating(r, func(commit *journal.Record) error {
 		commit.Items = []journal.Item{s.item()}
 		for _, old := range s.replaced {
 			commit.Removed = append(commit.Removed, journal.Item{Kind: stub.FolderKind, Key: old.ID})

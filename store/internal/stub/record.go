@@ -20,9 +20,6 @@ const (
 	FileKind = Kinds + "file"
 )
 
-// Format is that of a store in which folders have IDs.
-const Format = 3
-
 // Key names the record of one link in one folder. Each copy of a stub is a file
 // of its own, also in a snapshot, which has the same inodes.
 func Key(s Stub, link fmt.Stringer, folderID string) string {
