@@ -6,6 +6,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -193,7 +194,7 @@ func TestGCAfterAnInterruptedRecovery(t *testing.T) {
 		checked[plan.Changes()] = true
 		_ = w.Try(nil, "gc")
 		w.Run("reindex")
-		if got, err := w.Contents(); recoveredName.ReplaceAllString(got, "recovered") != "b=other recovered=half" {
+		if got, err := w.Contents(); regexp.MustCompile(`recovered_*/[0-9a-f]{12}`).ReplaceAllString(got, "recovered") != "b=other recovered=half" {
 			t.Fatalf("stopped at %v, the store ends with %q (error: %v)", plan.First, got, err)
 		}
 	}

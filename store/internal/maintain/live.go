@@ -13,6 +13,7 @@ import (
 	"tensorfs/store/internal/object"
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/stub"
 	"tensorfs/store/internal/tables"
 )
 
@@ -164,7 +165,7 @@ func (l *liveSet) blockage() error {
 			continue
 		}
 		holder, removal := hold.String(), l.removalOf(hold.Hold)
-		if file := absorbedBy(l.repo, hold.Hold); file != nil {
+		if file := stub.HeldBy(l.repo.Indexed, hold.Hold); file != nil {
 			holder, removal = file.FullPath(), "remove that file"
 		}
 		errs = append(errs, fmt.Errorf("%v: %w; whatever it may need was kept: run `tensorfs verify --repair`, or to give it up, %s", holder, hold.cause, removal))
@@ -181,4 +182,11 @@ func (l *liveSet) removalOf(hold tables.Hold) string {
 	}
 	kind, _, _ := strings.Cut(hold.String(), " ")
 	return "remove that entry of the catalogue " + kind
+}
+
+// Needed returns a test of whether the store may need an object.
+func Needed(ctx context.Context, r *repo.Repo) (func(object.Key) bool, error) {
+	live, err := findLive(ctx, r)
+	// A broken hold may need any object.
+	return func(key object.Key) bool { return live.Has(key) || len(live.broken) > 0 }, err
 }

@@ -1,6 +1,7 @@
 package maintain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -294,5 +295,45 @@ func (m *meter) measureFiles() error {
 	c.Index = sizes["."] + sizes[journal.Dir]
 	c.Dead = max(0, sizes[pack.Dir]-c.Stored)
 	c.OnDisk = c.Stored + c.Dead + c.Warm + c.Index + c.Parity
+	return nil
+}
+
+func (m *meter) measureFolders(ctx context.Context) error {
+	type file struct {
+		path   string
+		layout object.ID
+		size   int64
+	}
+	folders, paths := map[string][]file{}, map[string]string{}
+	for item, err := range m.repo.Indexed.Items(stub.FileKind, "") {
+		if err != nil {
+			return err
+		}
+		record, err := stub.Decode(item.Value)
+		if err != nil {
+			return err
+		}
+		id := record.Owner()
+		paths[id] = record.Folder
+		for _, layout := range item.Layouts {
+			folders[id] = append(folders[id], file{record.FullPath(), layout, record.Size})
+		}
+	}
+	byPath := func(a, b string) int { return cmp.Or(cmp.Compare(paths[a], paths[b]), cmp.Compare(a, b)) }
+	for _, id := range slices.SortedFunc(maps.Keys(folders), byPath) {
+		usage := FolderUsage{Path: paths[id], Files: len(folders[id])}
+		w := m.newWalk()
+		for _, file := range folders[id] {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			if err := m.tolerate(file.path, w.Visit(object.LayoutKey(file.layout))); err != nil {
+				return err
+			}
+			usage.Size += file.size
+		}
+		m.census.Logical += usage.Size
+		m.census.Folders = append(m.census.Folders, usage)
+	}
 	return nil
 }

@@ -2,6 +2,7 @@ package maintain
 
 import (
 	"fmt"
+	"syscall"
 
 	"tensorfs/store/internal/blobs"
 	"tensorfs/store/internal/disk"
@@ -101,4 +102,17 @@ func dirForOrphans(r *repo.Repo) (string, error) {
 			return dir, err
 		}
 	}
+}
+
+// keepAbsorbed holds an absorbed file whose record is lost. A name would show it to everyone who can read a mount.
+func keepAbsorbed(record *journal.Record, listing *tree.Listing) (problem string) {
+	size := listing.Entries[0].Size
+	file := stub.Record{Folder: stub.Recovered, Path: []byte(listing.Layout.Short()), Attr: stub.Attr{Size: size, Mode: syscall.S_IFREG}}
+	if len(record.Items) == 0 {
+		record.Items = []journal.Item{{Kind: stub.FolderKind, Key: stub.Recovered, Value: []byte(`{"exclude":[],"released":true}`)}}
+	}
+	record.Items = append(record.Items, journal.Item{
+		Kind: stub.FileKind, Key: stub.RecoveredKey(listing.Layout), Value: file.Encode(), Layouts: []object.ID{listing.Layout},
+	})
+	return fmt.Sprintf("snapshot %s is an absorbed file that had no record: `tensorfs adopt` on its folder shows it again, with the mode 0600", listing.Snapshot.Short())
 }

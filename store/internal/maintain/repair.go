@@ -150,12 +150,10 @@ func protectFound(ctx context.Context, found *verifier, staging string, report p
 	if len(names) == 0 {
 		return nil
 	}
-	live, err := findLive(ctx, r)
+	matters, err := Needed(ctx, r)
 	if err != nil {
 		return err
 	}
-	// A broken hold may need any object.
-	matters := func(key object.Key) bool { return live.Has(key) || len(live.broken) > 0 }
 	advance := progress.Counter(report, int64(len(names))*pack.TargetSize)
 	for _, name := range names {
 		err := protectPack(ctx, r, staging, name, matters)

@@ -19,6 +19,7 @@ import (
 	"tensorfs/store/internal/pack"
 	"tensorfs/store/internal/progress"
 	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/stub"
 	"tensorfs/store/internal/tables"
 	"tensorfs/store/internal/tree"
 	"tensorfs/store/internal/volume"
@@ -165,7 +166,7 @@ func (v *verifier) checkItem(ctx context.Context, hold tables.Hold) error {
 	before := len(v.result.Damage)
 	err := v.checkTree(ctx, hold.String(), hold.Layout)
 	for i := before; i < len(v.result.Damage); i++ {
-		if file := absorbedBy(v.repo, hold); file != nil {
+		if file := stub.HeldBy(v.repo.Indexed, hold); file != nil {
 			v.result.Damage[i].Model, v.result.Damage[i].File = file.Folder, string(file.Path)
 		}
 	}

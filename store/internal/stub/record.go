@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"tensorfs/store/internal/object"
+	"tensorfs/store/internal/tables"
 )
 
 // The catalogues of adopted folders.
@@ -123,3 +124,17 @@ func Decode(value []byte) (*Record, error) {
 
 // FullPath names the file for a message.
 func (r *Record) FullPath() string { return filepath.Join(r.Folder, string(r.Path)) }
+
+// HeldBy returns the record of the absorbed file that hold stands for, or nil.
+func HeldBy(index tables.Reader, hold tables.Hold) *Record {
+	kind, key := hold.Item()
+	if kind != FileKind {
+		return nil
+	}
+	item, err := index.Item(kind, key)
+	if err != nil {
+		return nil // it is asked only for a better message
+	}
+	record, _ := Decode(item.Value)
+	return record
+}
