@@ -42,7 +42,7 @@ compat:
 
 # The portable kernels are what arm64 runs.
 purego:
-	go test -tags purego ./store/internal/codec
+	go test -tags purego ./store/internal/storage/codec
 
 example:
 	go run ./integration/example

@@ -4,29 +4,29 @@ import (
 	"context"
 	"iter"
 
-	"tensorfs/store/internal/hubcache"
-	"tensorfs/store/internal/ingest"
-	"tensorfs/store/internal/move"
-	"tensorfs/store/internal/original"
+	"tensorfs/store/internal/model/add"
+	"tensorfs/store/internal/model/move"
+	"tensorfs/store/internal/userfiles/hfcache"
+	"tensorfs/store/internal/userfiles/safedelete"
 )
 
 type (
 	// AddOptions adjusts Add: the Name, the Base to store deltas against, globs
 	// to Exclude, FollowLinks, Force, DryRun and Progress. The zero value is ready to use.
-	AddOptions = ingest.Options
+	AddOptions = add.Options
 	// Added is the result of Add: the Version, and what storing it took.
-	Added = ingest.Added
+	Added = add.Added
 	// Imported is the result of AddHubCache: what was Added, what Skipped, and Notices.
-	Imported = ingest.Imported
+	Imported = add.Imported
 	// PathError is the Err that AddEach or MoveEach had with one Path.
-	PathError = ingest.PathError
+	PathError = add.PathError
 
 	// Moved is the result of Move: what was Added, and what Deleted.
 	Moved = move.Moved
 	// MovedCache is the result of MoveHubCache. What is Skipped is still in the cache.
 	MovedCache = move.MovedCache
 	// Deleted counts the files and links that a move has deleted, and the bytes of the files.
-	Deleted = original.Deleted
+	Deleted = safedelete.Deleted
 )
 
 // ErrNotProved occurs when Move deletes nothing, because its proof fails or leaves a doubt.
@@ -35,18 +35,18 @@ var ErrNotProved = move.ErrNotProved
 // Add stores a directory, or one file, as the current version of a name.
 // It refuses a damaged model with ErrRefused.
 func (s *Store) Add(ctx context.Context, path string, options AddOptions) (Added, error) {
-	return ingest.Add(ctx, s.repo.Until(ctx), s.shown, path, options)
+	return add.Path(ctx, s.repo.Until(ctx), s.shown, path, options)
 }
 
 // AddEach adds each path as a model named PARENT/DIR, the steps of a run in the
 // order of their numbers, and yields each result. It goes on after a PathError.
 func (s *Store) AddEach(ctx context.Context, paths []string, options AddOptions) iter.Seq2[Added, error] {
-	return ingest.AddEach(ctx, s.repo.Until(ctx), s.shown, paths, options)
+	return add.AddEach(ctx, s.repo.Until(ctx), s.shown, paths, options)
 }
 
 // IsHubCache reports whether path is a Hugging Face cache, the directory above
 // one, or one repository in one.
-func IsHubCache(path string) bool { return hubcache.Is(path) }
+func IsHubCache(path string) bool { return hfcache.Is(path) }
 
 // AddHubCache adds each model repository of a Hugging Face cache under its own
 // name. Every revision becomes a version, and the one of refs/main is current,
@@ -54,7 +54,7 @@ func IsHubCache(path string) bool { return hubcache.Is(path) }
 // A revision keeps the files that an earlier import had of its commit.
 // options.Name is allowed only for a single repository.
 func (s *Store) AddHubCache(ctx context.Context, path string, options AddOptions) (Imported, error) {
-	return ingest.AddHubCache(ctx, s.repo.Until(ctx), s.shown, path, options)
+	return add.HFCache(ctx, s.repo.Until(ctx), s.shown, path, options)
 }
 
 // MoveOption adjusts a move beyond what AddOptions can.
@@ -93,4 +93,4 @@ func (s *Store) MoveHubCache(ctx context.Context, path string, options AddOption
 }
 
 // WasHubCache is IsHubCache, and also true of a cache whose models have all been moved.
-func WasHubCache(path string) bool { return hubcache.WasOne(path) }
+func WasHubCache(path string) bool { return hfcache.WasOne(path) }

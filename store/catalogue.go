@@ -6,10 +6,10 @@ import (
 	"iter"
 	"time"
 
-	"tensorfs/store/internal/batch"
-	"tensorfs/store/internal/ingest"
-	"tensorfs/store/internal/repo"
-	"tensorfs/store/internal/tables"
+	"tensorfs/store/internal/model/add"
+	"tensorfs/store/internal/storage/batch"
+	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/internal/storage/tables"
 )
 
 type (
@@ -72,7 +72,7 @@ func (s *Store) Begin() (*Batch, error) {
 // AddTree stores a directory, or one file, as plain bytes. The result has no
 // name, and its Layout is for Item.Layouts. Links and exclude are as for Add.
 func (b *Batch) AddTree(ctx context.Context, path string, exclude ...string) (Version, error) {
-	return ingest.AddPlain(ctx, b.repo, b.batch, path, exclude)
+	return add.Plain(ctx, b.repo, b.batch, path, exclude)
 }
 
 // Commit makes the edit that plan returns, together with the batch's trees.

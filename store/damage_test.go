@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"tensorfs/store"
-	. "tensorfs/store/internal/storetest"
-	"tensorfs/store/internal/testenv"
+	. "tensorfs/store/internal/testutil/storetest"
+	"tensorfs/store/internal/testutil/testenv"
 )
 
 // listAndMeasure returns the names that Models and Usage each give, and what was logged.

@@ -3,44 +3,45 @@ package store
 import (
 	"context"
 
-	"tensorfs/store/internal/compare"
+	"tensorfs/store/internal/model/diff"
+	"tensorfs/store/internal/model/prove"
 )
 
 type (
 	// Difference is how a second model differs from a first, in its Tensors and its Files.
-	Difference = compare.Difference
+	Difference = diff.Difference
 	// TensorChange is what became of one tensor.
-	TensorChange = compare.TensorChange
+	TensorChange = diff.TensorChange
 	// FloatChange measures a change of values.
-	FloatChange = compare.FloatChange
+	FloatChange = diff.FloatChange
 	// FileChange is what became of one path.
-	FileChange = compare.FileChange
+	FileChange = diff.FileChange
 	// Change is how a tensor or a file differs between two models.
-	Change = compare.Change
+	Change = diff.Change
 
 	// DiffOptions adjusts DiffPath: the globs that Add was told to Exclude, FollowLinks,
 	// DropXattrs, AssumeNoWriters and Progress.
-	DiffOptions = compare.Options
+	DiffOptions = prove.Options
 	// Proof is the result of DiffPath. Held says whether the path may be deleted.
-	Proof = compare.Proof
+	Proof = prove.Proof
 	// CacheProof is the result of DiffHubCache.
-	CacheProof = compare.CacheProof
+	CacheProof = prove.CacheProof
 	// RevisionProof is the Proof of one revision in a cache.
-	RevisionProof = compare.RevisionProof
+	RevisionProof = prove.RevisionProof
 )
 
 // The changes. A Renamed tensor has the same bytes under another name.
 const (
-	ChangeAdded   = compare.ChangeAdded
-	ChangeRemoved = compare.ChangeRemoved
-	ChangeRenamed = compare.ChangeRenamed
-	ChangeChanged = compare.ChangeChanged
-	ChangeShared  = compare.ChangeShared
+	ChangeAdded   = diff.ChangeAdded
+	ChangeRemoved = diff.ChangeRemoved
+	ChangeRenamed = diff.ChangeRenamed
+	ChangeChanged = diff.ChangeChanged
+	ChangeShared  = diff.ChangeShared
 )
 
 // Diff compares two versions.
 func (s *Store) Diff(ctx context.Context, refA, refB string) (Difference, error) {
-	return compare.Diff(ctx, s.shown, refA, refB)
+	return diff.Versions(ctx, s.shown, refA, refB)
 }
 
 // DiffPath reads every byte under path, and the same files from the store's
@@ -48,11 +49,11 @@ func (s *Store) Diff(ctx context.Context, refA, refB string) (Difference, error)
 // is a file that has extended attributes or may have a writer, nor anything by a
 // store in memory. It fails if path changes meanwhile, or overlaps the store.
 func (s *Store) DiffPath(ctx context.Context, ref, path string, options DiffOptions) (proof Proof, err error) {
-	return compare.Prove(ctx, s.repo.Until(ctx), ref, path, options)
+	return prove.Path(ctx, s.repo.Until(ctx), ref, path, options)
 }
 
 // DiffHubCache is DiffPath for a whole Hugging Face cache: each revision must be
 // held by the version that has its name and commit.
 func (s *Store) DiffHubCache(ctx context.Context, path string, options DiffOptions) (CacheProof, error) {
-	return compare.ProveHubCache(ctx, s.repo, path, options)
+	return prove.HFCache(ctx, s.repo, path, options)
 }

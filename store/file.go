@@ -1,12 +1,12 @@
 package store
 
-import "tensorfs/store/internal/tree"
+import "tensorfs/store/internal/model/read"
 
 // File is an open stored file or tensor. It keeps its content, through Remove
 // and GC in any process, until it is closed. Its methods may be called concurrently.
-type File struct{ file *tree.File }
+type File struct{ file *read.File }
 
-func newFile(file *tree.File, err error) (*File, error) {
+func newFile(file *read.File, err error) (*File, error) {
 	if err != nil {
 		return nil, err
 	}

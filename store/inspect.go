@@ -3,7 +3,7 @@ package store
 import (
 	"context"
 
-	"tensorfs/store/internal/inspect"
+	"tensorfs/store/internal/model/inspect"
 )
 
 type (

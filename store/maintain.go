@@ -3,30 +3,31 @@ package store
 import (
 	"context"
 
-	"tensorfs/store/internal/maintain"
-	"tensorfs/store/internal/replica"
-	"tensorfs/store/internal/warm"
+	"tensorfs/store/internal/maintain/check"
+	"tensorfs/store/internal/maintain/gc"
+	"tensorfs/store/internal/model/warm"
+	"tensorfs/store/internal/remote/transfer"
 )
 
 type (
 	// GCOptions adjusts GC: DryRun, DropSkipped and Progress.
-	GCOptions = maintain.GCOptions
+	GCOptions = gc.Options
 	// Collected is the result of GC: the bytes Freed, and the packs Deleted and Rewritten.
-	Collected = maintain.Collected
+	Collected = gc.Collected
 
 	// VerifyOptions adjusts Verify. Ref limits it to one version.
-	VerifyOptions = maintain.VerifyOptions
+	VerifyOptions = check.VerifyOptions
 	// Verified is the result of Verify.
-	Verified = maintain.Verified
+	Verified = check.Verified
 	// Damage is one thing that Verify found wrong, with its Cause and its Cure.
-	Damage = maintain.Damage
+	Damage = check.Damage
 
 	// Repaired is the result of Repair: what it has done, and what Verify finds afterwards.
-	Repaired = maintain.Repaired
+	Repaired = check.Repaired
 
 	// Reindexed is the result of Reindex. Its Problems say what was damaged, and what became
 	// of it, and Incomplete that a version or a change is missing from the new index.
-	Reindexed = maintain.Reindexed
+	Reindexed = check.Reindexed
 
 	// Warmed counts the plain copies that Warm has ensured or DropWarm has removed.
 	Warmed = warm.Copies
@@ -42,31 +43,31 @@ func (s *Store) GC(ctx context.Context, options GCOptions) (result Collected, er
 	if err := s.MustExist(); err != nil {
 		return result, err
 	}
-	return maintain.GC(ctx, s.repo.Until(ctx), options)
+	return gc.Run(ctx, s.repo.Until(ctx), options)
 }
 
 // Verify reads every chunk and every whole file from the device, and checks their
 // hashes and the packs' parity. Damage is part of the result, not an error.
 func (s *Store) Verify(ctx context.Context, options VerifyOptions) (Verified, error) {
-	return maintain.Verify(ctx, s.repo.Until(ctx), options)
+	return check.Verify(ctx, s.repo.Until(ctx), options)
 }
 
 // Repair cures what Verify finds, and gives parity to packs that have none. What
 // parity cannot cure it fetches from the remote from, unless that is nil.
 func (s *Store) Repair(ctx context.Context, from Remote, options VerifyOptions) (Repaired, error) {
-	var fetch maintain.Fetch
+	var fetch check.Fetch
 	if from != nil {
 		fetch = func(ctx context.Context, layouts []ID) (int64, error) {
-			return replica.Restore(ctx, s.repo.Until(ctx), from, layouts, options.Progress)
+			return transfer.Restore(ctx, s.repo.Until(ctx), from, layouts, options.Progress)
 		}
 	}
-	return maintain.Repair(ctx, s.repo.Until(ctx), options, fetch)
+	return check.Repair(ctx, s.repo.Until(ctx), options, fetch)
 }
 
 // Reindex builds the index anew from the journal and the packs. It mends
 // damaged records from the old index where it can. If a record is lost for
 // good, every tree without a name gets one under "recovered/".
-func (s *Store) Reindex() (result Reindexed, err error) { return maintain.Reindex(s.repo) }
+func (s *Store) Reindex() (result Reindexed, err error) { return check.Reindex(s.repo) }
 
 // Warm keeps a plain copy of each file of a version, which a mount serves at
 // the speed of the disk. OpenWarm opens such a copy.

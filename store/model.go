@@ -4,14 +4,14 @@ import (
 	"iter"
 	"time"
 
-	"tensorfs/store/internal/catalog"
-	"tensorfs/store/internal/repo"
-	"tensorfs/store/internal/tables"
+	"tensorfs/store/internal/model/names"
+	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/internal/storage/tables"
 )
 
 // Version is one state of a name: its Snapshot and Layout, its size and where
 // it came from. Its Ref method returns NAME@ID.
-type Version = catalog.Version
+type Version = names.Version
 
 // Model is a name with its history.
 type Model struct {
@@ -25,7 +25,7 @@ type Model struct {
 }
 
 func newModel(h tables.History) Model {
-	return Model{h.Name, catalog.Versions(h), time.Unix(h.Times.Changed, 0), h}
+	return Model{h.Name, names.Versions(h), time.Unix(h.Times.Changed, 0), h}
 }
 
 // Current returns the version that the name shows.

@@ -4,7 +4,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"tensorfs/store/internal/volume"
+	"tensorfs/store/internal/userfiles/volume"
 )
 
 // Unfit says why the store's place is a poor one for the only copy of a file, or returns "".

@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
-	"tensorfs/store/internal/mirror"
-	"tensorfs/store/internal/replica"
-	"tensorfs/store/internal/shipment"
-	"tensorfs/store/internal/upkeep"
+	"tensorfs/store/internal/remote/admin"
+	"tensorfs/store/internal/remote/state"
+	"tensorfs/store/internal/remote/transfer"
+	"tensorfs/store/internal/remote/wire"
 )
 
 // Remote is a place for immutable objects, such as package remote opens. Its
@@ -32,19 +32,19 @@ type (
 	// NAME, the models under PREFIX/, or the catalogues whose kinds start with
 	// KIND for @KIND. By default everything does but adopted folders, which are @folder.
 	// A Push then reports those among its Problems, unless NoFolders is set.
-	TransferOptions = replica.Options
+	TransferOptions = transfer.Options
 	// Transferred is the result of Push or Pull. Its Problems say what could not move; the rest did.
-	Transferred = replica.Transferred
+	Transferred = transfer.Transferred
 	// Superseded gives two snapshots of a name. From is nil for a new name.
-	Superseded = replica.Superseded
+	Superseded = transfer.Superseded
 	// AttachOptions adjusts Attach: the CacheSize on disk, the catalogues to Push as they change, and a Log.
-	AttachOptions = replica.AttachOptions
+	AttachOptions = transfer.AttachOptions
 	// RemoteCatalogue counts a remote's Items under a Name such as @neuron, or @folder/PATH for an adopted folder.
-	RemoteCatalogue = upkeep.Catalogue
+	RemoteCatalogue = admin.Catalogue
 	// RemoteGCOptions adjusts GCRemote: the Grace period, which is a day by default, DryRun and Progress.
-	RemoteGCOptions = upkeep.GCOptions
+	RemoteGCOptions = admin.GCOptions
 	// RemoteCollected is the result of GCRemote: the bytes Freed, and those Waiting until Due.
-	RemoteCollected = upkeep.Collected
+	RemoteCollected = admin.Collected
 )
 
 // Push sends a remote the versions and catalogue items that it lacks, and of
@@ -52,7 +52,7 @@ type (
 // that fails leaves the remote valid, and the next one goes on from there.
 // A version that was removed from the remote goes only if options spell out its name.
 func (s *Store) Push(ctx context.Context, remote Remote, options TransferOptions) (Transferred, error) {
-	return replica.Push(ctx, s.repo.Until(ctx), remote, options)
+	return transfer.Push(ctx, s.repo.Until(ctx), remote, options)
 }
 
 // Pull fetches the versions and catalogue items that the store lacks, and of
@@ -60,7 +60,7 @@ func (s *Store) Push(ctx context.Context, remote Remote, options TransferOptions
 // options names it also replaces damaged chunks. A pull that fails keeps what
 // it has fetched, until GC, and the next one goes on from there.
 func (s *Store) Pull(ctx context.Context, remote Remote, options TransferOptions) (Transferred, error) {
-	return replica.Pull(ctx, s.repo.Until(ctx), remote, options)
+	return transfer.Pull(ctx, s.repo.Until(ctx), remote, options)
 }
 
 // Attach returns the store with a remote's models and catalogue items showing
@@ -68,7 +68,7 @@ func (s *Store) Pull(ctx context.Context, remote Remote, options TransferOptions
 // read. Changes, Verify and Usage still concern the store alone. Closing the
 // result pushes what is left to push.
 func (s *Store) Attach(ctx context.Context, remote Remote, options AttachOptions) (*Store, error) {
-	attachment, err := replica.Attach(ctx, s.repo, remote, options)
+	attachment, err := transfer.Attach(ctx, s.repo, remote, options)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +83,7 @@ func (s *Store) AskRemote() { s.upstream.Ask() }
 // ListRemote returns a remote's models whose names start with prefix, and all its catalogues, in order.
 // With an ErrDamaged, which means that some may be missing, it still returns the rest.
 func (s *Store) ListRemote(ctx context.Context, remote Remote, prefix string) (models []Model, _ []RemoteCatalogue, err error) {
-	listing, err := upkeep.List(ctx, s.repo.Until(ctx), remote, prefix)
+	listing, err := admin.List(ctx, s.repo.Until(ctx), remote, prefix)
 	for _, h := range listing.Histories {
 		models = append(models, newModel(h))
 	}
@@ -93,38 +93,38 @@ func (s *Store) ListRemote(ctx context.Context, remote Remote, prefix string) (m
 // RemoveRemote is Remove at a remote. It changes no store.
 // A Push that spells out the name brings its versions back.
 func (s *Store) RemoveRemote(ctx context.Context, remote Remote, ref string, options RemoveOptions) ([]Version, error) {
-	return upkeep.Remove(ctx, s.repo.Until(ctx), remote, ref, options.DryRun)
+	return admin.Remove(ctx, s.repo.Until(ctx), remote, ref, options.DryRun)
 }
 
 // PruneRemote is to Prune what RemoveRemote is to Remove.
 func (s *Store) PruneRemote(ctx context.Context, remote Remote, prefix string, keep int, options RemoveOptions) ([]Version, error) {
-	return upkeep.Prune(ctx, remote, prefix, keep, options.DryRun)
+	return admin.Prune(ctx, remote, prefix, keep, options.DryRun)
 }
 
 // RemoveRemoteItems is RemoveRemote for the items of a catalogue, which ref names as ListRemote does.
 // "@folder" stands for all adopted folders, and "@unnamed" for the trees that VerifyRemote finds without a record.
 func (s *Store) RemoveRemoteItems(ctx context.Context, remote Remote, ref string, options RemoveOptions) ([]RemoteCatalogue, error) {
-	return upkeep.RemoveItems(ctx, s.repo.Until(ctx), remote, ref, options.DryRun)
+	return admin.RemoveItems(ctx, s.repo.Until(ctx), remote, ref, options.DryRun)
 }
 
 // GCRemote frees what no name or catalogue item of a remote needs, beside any
 // number of pushes, pulls, mounts and other GCRemotes. One call withdraws a pack,
 // and one after the grace period deletes it.
 func GCRemote(ctx context.Context, remote Remote, options RemoteGCOptions) (RemoteCollected, error) {
-	return upkeep.GC(ctx, remote, options)
+	return admin.GC(ctx, remote, options)
 }
 
 // VerifyRemote reads all that a remote's names and catalogue items need, and checks
 // each chunk's hash. It marks damaged packs there, so that a Push replaces what they held.
 func VerifyRemote(ctx context.Context, remote Remote, options VerifyOptions) (Verified, error) {
-	return upkeep.Verify(ctx, remote, options)
+	return admin.Verify(ctx, remote, options)
 }
 
 // UpgradeRemote raises a remote to the latest format, after which older versions
 // of tensorfs refuse it. So does the first write. It returns the formats before and after.
 func UpgradeRemote(ctx context.Context, remote Remote) (from, to int, err error) {
-	from, err = mirror.Upgrade(ctx, remote)
-	return from, shipment.LatestFormat, err
+	from, err = state.Upgrade(ctx, remote)
+	return from, wire.LatestFormat, err
 }
 
 // upstream is what a Store needs of an attached remote.

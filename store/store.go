@@ -14,12 +14,12 @@ import (
 	"fmt"
 	"time"
 
-	"tensorfs/store/internal/blobs"
-	"tensorfs/store/internal/catalog"
-	"tensorfs/store/internal/ingest"
-	"tensorfs/store/internal/object"
-	"tensorfs/store/internal/progress"
-	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/model/add"
+	"tensorfs/store/internal/model/names"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/internal/sys/progress"
 )
 
 // ID is a BLAKE3 hash. String gives its 64 hex digits, Short the first 12.
@@ -30,18 +30,18 @@ type Progress = progress.Func
 
 var (
 	// ErrNotFound occurs when no name, version or object matches. It is an fs.ErrNotExist.
-	ErrNotFound = blobs.ErrNotFound
+	ErrNotFound = chunks.ErrNotFound
 	// ErrDamaged occurs when stored bytes are missing or fail their check.
-	ErrDamaged = blobs.ErrDamaged
+	ErrDamaged = chunks.ErrDamaged
 	// ErrRefused occurs when a model to be added is damaged. AddOptions.Force overrides it.
-	ErrRefused = ingest.ErrRefused
+	ErrRefused = add.ErrRefused
 )
 
 // Store is a directory of models.
 type Store struct {
 	// repo is what changes go to, and shown what lookups answer from.
 	repo  *repo.Repo
-	shown catalog.Catalog
+	shown names.Catalog
 	// upstream is the remote that shows through, if any.
 	upstream upstream
 }
@@ -53,7 +53,7 @@ func Open(dir string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{r, catalog.Local(r), noUpstream{}}, nil
+	return &Store{r, names.Local(r), noUpstream{}}, nil
 }
 
 // WithContext returns the same store, except that methods without a context of

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"io"
 
-	"tensorfs/store/internal/tensor"
+	"tensorfs/store/internal/format/tensor"
 )
 
 type (

@@ -1,9 +1,9 @@
 package store
 
 import (
-	"tensorfs/store/internal/catalog"
-	"tensorfs/store/internal/journal"
-	"tensorfs/store/internal/tree"
+	"tensorfs/store/internal/model/names"
+	"tensorfs/store/internal/model/read"
+	"tensorfs/store/internal/storage/journal"
 )
 
 // Tree is the immutable content of a version.
@@ -13,12 +13,12 @@ type Tree struct {
 	// Layout identifies the snapshot together with how this store cut it.
 	Layout ID
 
-	tree *tree.Tree
+	tree *read.Tree
 }
 
 // Entry is a file, directory or link of a Tree: its Path and Mode, a file's
 // Size, ID and Format, and a link's Target.
-type Entry = tree.Entry
+type Entry = read.Entry
 
 // Tree returns the tree with the given layout, as found in a Version or an
 // Item. It fails with ErrNotFound once gc has taken that.
@@ -38,7 +38,7 @@ func (s *Store) Public(version Version) (func(path string) bool, error) {
 	if err != nil {
 		return nil, err
 	}
-	public, err := catalog.PublicOf(s.repo.Latest, version)
+	public, err := names.PublicOf(s.repo.Latest, version)
 	return func(path string) bool {
 		i, found := t.Entries.Find(path)
 		return found && public.Has(i) || path == "." && public.Has(journal.Top)

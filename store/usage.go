@@ -3,43 +3,43 @@ package store
 import (
 	"context"
 
-	"tensorfs/store/internal/maintain"
-	"tensorfs/store/internal/repo"
+	"tensorfs/store/internal/maintain/usage"
+	"tensorfs/store/internal/storage/repo"
 )
 
 type (
 	// Usage says where a store's space goes. All figures are in bytes.
-	Usage = maintain.Usage
+	Usage = usage.Usage
 	// Saved is what Dedup, Coding and Deltas have each saved.
-	Saved = maintain.Saved
+	Saved = usage.Saved
 	// ModelUsage is one name's part of a Usage.
-	ModelUsage = maintain.ModelUsage
+	ModelUsage = usage.ModelUsage
 	// FolderUsage is one adopted folder's part of a Usage.
-	FolderUsage = maintain.FolderUsage
+	FolderUsage = usage.FolderUsage
 	// PrefixUsage is the part of a Usage that all names with one prefix have together.
-	PrefixUsage = maintain.PrefixUsage
+	PrefixUsage = usage.PrefixUsage
 	// Space is what something takes: its Portion, what is Shared and what Exclusive.
-	Space = maintain.Space
+	Space = usage.Space
 
 	// Census is a Usage that can also total the names Under a prefix, and list
 	// the models that are Related to one, without reading the store again.
-	Census = maintain.Census
+	Census = usage.Census
 	// Relation is what a model Shares with another, LeansOn and is a BaseFor.
-	Relation = maintain.Relation
+	Relation = usage.Relation
 )
 
 // Measure takes a census of the store. It reads no chunk.
 // Like Models, it outlasts damage to the index or the journal.
 func (s *Store) Measure(ctx context.Context) (*Census, error) {
 	r := s.repo.Until(ctx)
-	census, err := maintain.Measure(ctx, r)
+	census, err := usage.Measure(ctx, r)
 	if !repo.NeedsReindex(err) {
 		return census, err
 	}
 	if r, err = r.Salvage(err); err != nil {
 		return nil, err
 	}
-	return maintain.Measure(ctx, r)
+	return usage.Measure(ctx, r)
 }
 
 // Usage is Measure for a caller that needs only the figures.
@@ -54,5 +54,5 @@ func (s *Store) Usage(ctx context.Context) (Usage, error) {
 // Related lists the models and adopted folders that have tensors in common with
 // ref, the closest first. A NAME stands for all of its versions. It takes as long as Measure.
 func (s *Store) Related(ctx context.Context, ref string) ([]Relation, error) {
-	return maintain.Related(ctx, s.repo.Until(ctx), ref)
+	return usage.Related(ctx, s.repo.Until(ctx), ref)
 }

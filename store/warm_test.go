@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	. "tensorfs/store/internal/storetest"
+	. "tensorfs/store/internal/testutil/storetest"
 )
 
 func TestAWarmCopyThatChangesWhileOpenGivesWayToThePacks(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// simulatedBucket is a running store/internal/remotetest/serve.
+// simulatedBucket is a running store/internal/testutil/remotetest/serve.
 type simulatedBucket struct {
 	url string
 	// takeCounts returns what has been served since its last call.
@@ -45,7 +45,7 @@ func startSimulatedBucket(program string, packs int) simulatedBucket {
 
 func measureGrowth(b *bench) []*table {
 	program := filepath.Join(b.newDir(), "serve")
-	run(b.build(program, "tensorfs/store/internal/remotetest/serve"))
+	run(b.build(program, "tensorfs/store/internal/testutil/remotetest/serve"))
 	t := newTable("")
 	for _, packs := range []int{10_000, 100_000} {
 		bucket := startSimulatedBucket(program, packs)

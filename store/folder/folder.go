@@ -10,8 +10,8 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"tensorfs/store"
-	"tensorfs/store/internal/adopt"
-	"tensorfs/store/internal/overlay"
+	"tensorfs/store/internal/folder/adopt"
+	"tensorfs/store/internal/folder/overlay"
 )
 
 type (

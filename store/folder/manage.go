@@ -6,9 +6,9 @@ import (
 	"context"
 
 	"tensorfs/store"
-	"tensorfs/store/internal/adopt"
-	"tensorfs/store/internal/repo"
-	"tensorfs/store/internal/volume"
+	"tensorfs/store/internal/folder/adopt"
+	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/internal/userfiles/volume"
 )
 
 // Reserved is the one name that adopting adds to a folder. The mount answers to it, but does not list it.

@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"strings"
 
-	"tensorfs/store/internal/pyjson"
+	"tensorfs/store/internal/format/pyjson"
 )
 
 // maxDescription leaves room for a model card with pages of benchmark results.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"tensorfs/store"
-	"tensorfs/store/internal/pyjson"
+	"tensorfs/store/internal/format/pyjson"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"syscall"
 
 	"tensorfs/store"
-	"tensorfs/store/internal/source"
+	"tensorfs/store/internal/userfiles/walk"
 )
 
 // finding is what a directory holds that can be imported.
@@ -59,7 +59,7 @@ type finder struct {
 }
 
 func (c *Catalogue) newFinder(ctx context.Context, root string) (*finder, error) {
-	root, err := source.RealPath(root)
+	root, err := walk.RealPath(root)
 	f := &finder{ctx: ctx, root: root, finding: finding{first: map[[2]string]foundCopy{}, notices: []string{}}}
 	f.store, _ = os.Stat(c.store.Dir()) // it may not exist yet
 	return f, err
@@ -91,8 +91,8 @@ func legacyTree(dir string) *foundTree {
 func (f *finder) visit(name string, within *foundTree, depth int) error {
 	if err := f.ctx.Err(); err != nil {
 		return err
-	} else if depth > source.MaxDepth {
-		return fmt.Errorf("%s lies more than %d directories deep: import a directory further down", name, source.MaxDepth)
+	} else if depth > walk.MaxDepth {
+		return fmt.Errorf("%s lies more than %d directories deep: import a directory further down", name, walk.MaxDepth)
 	}
 	info, err := os.Lstat(name)
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"tensorfs/store"
-	"tensorfs/store/internal/source"
+	"tensorfs/store/internal/userfiles/walk"
 )
 
 // Count says how many things of one kind were found, and how many of those were new.
@@ -42,7 +42,7 @@ func (c *Catalogue) Import(ctx context.Context, path string) (Imported, error) {
 	f, err := c.newFinder(ctx, path)
 	// If path is a link, its own name may be the one that gives the compiler version.
 	if base := filepath.Base(path); err == nil && strings.HasPrefix(base, versionPrefix) {
-		f.root, err = source.RealPath(filepath.Dir(filepath.Clean(path)))
+		f.root, err = walk.RealPath(filepath.Dir(filepath.Clean(path)))
 		f.root = filepath.Join(f.root, base)
 	}
 	if err == nil {
@@ -116,7 +116,7 @@ func (c *Catalogue) merge(ctx context.Context, found finding, accept func(Import
 		if item := tree.value.item(tree.kind, tree.key, version.Layout); found.isFirst(item, tree.dir) {
 			trees[tree.kind] = append(trees[tree.kind], item)
 		}
-		files, err := source.Walk(tree.dir, source.Options{Store: c.store.Dir()})
+		files, err := walk.Dir(tree.dir, walk.Options{Store: c.store.Dir()})
 		if err != nil {
 			return result, fmt.Errorf("%s: %w", tree.dir, err)
 		}

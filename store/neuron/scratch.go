@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"tensorfs/store"
-	"tensorfs/store/internal/disk"
-	"tensorfs/store/internal/lock"
+	"tensorfs/store/internal/sys/disk"
+	"tensorfs/store/internal/sys/lock"
 )
 
 // The scratch layer's part of the store.

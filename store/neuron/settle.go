@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"tensorfs/store"
-	"tensorfs/store/internal/pyjson"
+	"tensorfs/store/internal/format/pyjson"
 )
 
 // settle moves an entry or record into the store if it is finished. It asks to

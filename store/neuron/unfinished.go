@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"tensorfs/store/internal/pyjson"
+	"tensorfs/store/internal/format/pyjson"
 )
 
 // An export has no marker, and optimum-neuron copies its files in no fixed order.

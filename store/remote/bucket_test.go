@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"tensorfs/store"
-	. "tensorfs/store/internal/modeltest"
-	"tensorfs/store/internal/object"
-	"tensorfs/store/internal/pack"
-	"tensorfs/store/internal/remotetest"
-	"tensorfs/store/internal/shipment"
+	"tensorfs/store/internal/remote/wire"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/pack"
+	. "tensorfs/store/internal/testutil/modeltest"
+	"tensorfs/store/internal/testutil/remotetest"
 )
 
 const grace = time.Hour
@@ -29,7 +29,7 @@ type bucket struct {
 // newBucket returns a remote that holds nothing.
 func newBucket(t *testing.T) bucket {
 	b := bucket{remotetest.New(1000), t}
-	check(t, b.Write(t.Context(), shipment.FormatFile, shipment.Format(shipment.LatestFormat)))
+	check(t, b.Write(t.Context(), wire.FormatFile, wire.Format(wire.LatestFormat)))
 	return b
 }
 
@@ -86,8 +86,8 @@ func (b bucket) copiesOf(tensor Tensor) int { return len(b.entriesOf(tensor)) }
 
 // entriesOf finds the one chunk of a small tensor in all packs.
 func (b bucket) entriesOf(tensor Tensor) (copies []pack.Entry) {
-	for _, path := range b.objects(shipment.Packs) {
-		name, _ := shipment.PackAt(path)
+	for _, path := range b.objects(wire.Packs) {
+		name, _ := wire.PackAt(path)
 		data := string(must(b.Get(b.t.Context(), path)))
 		for _, entry := range must(pack.Scan(name, strings.NewReader(data), int64(len(data)))).Entries {
 			if entry.Key == object.KeyOf(object.KindChunk, tensor.Data) {

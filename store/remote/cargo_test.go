@@ -10,11 +10,11 @@ import (
 	"testing"
 
 	"tensorfs/store"
-	"tensorfs/store/internal/codec"
-	. "tensorfs/store/internal/modeltest"
-	"tensorfs/store/internal/object"
-	"tensorfs/store/internal/pack"
-	"tensorfs/store/internal/shipment"
+	"tensorfs/store/internal/remote/wire"
+	"tensorfs/store/internal/storage/codec"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/pack"
+	. "tensorfs/store/internal/testutil/modeltest"
 )
 
 // holds reports whether any pack has the one chunk of a small tensor.
@@ -98,7 +98,7 @@ func TestARemoteHoldsEveryEncodingOfAStore(t *testing.T) {
 		a.add(name, files[name])
 	}
 	a.push(at)
-	if here, there := sizeOf(glob(a.Dir(), "packs/*")...), at.size(shipment.Packs); there > here*101/100 {
+	if here, there := sizeOf(glob(a.Dir(), "packs/*")...), at.size(wire.Packs); there > here*101/100 {
 		t.Errorf("%d bytes take %d at the remote", here, there)
 	}
 	want(t, "packs that gc would write again", at.gc().Withdrawn, 0)
@@ -157,8 +157,8 @@ func TestARunTravelsAndLeavesInAnyOrder(t *testing.T) {
 
 // largeChunks counts the copies of chunks that hold more than 100,000 bytes.
 func (b bucket) largeChunks() (count int) {
-	for _, path := range b.objects(shipment.Packs) {
-		name, _ := shipment.PackAt(path)
+	for _, path := range b.objects(wire.Packs) {
+		name, _ := wire.PackAt(path)
 		data := must(b.Get(b.t.Context(), path))
 		for _, entry := range must(pack.Scan(name, bytes.NewReader(data), int64(len(data)))).Entries {
 			if must(codec.ParseTable(data[entry.Location.Offset:][:entry.Location.Length])).Size > 100_000 {

@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"tensorfs/store"
-	"tensorfs/store/internal/journal"
-	. "tensorfs/store/internal/modeltest"
-	"tensorfs/store/internal/shipment"
+	"tensorfs/store/internal/remote/wire"
+	"tensorfs/store/internal/storage/journal"
+	. "tensorfs/store/internal/testutil/modeltest"
 )
 
 // failAfter lets n requests for objects under prefix pass, and refuses the rest for good.
@@ -63,14 +63,14 @@ func TestTransfersResume(t *testing.T) {
 	const size = 36 * mebibyte
 	a, b, at, files := newMachine(t), newMachine(t), newPlace(t), noise(size)
 	a.add("m", files)
-	at.failAfter(1, "write", shipment.Tables)
+	at.failAfter(1, "write", wire.Tables)
 	wantText(t, textOf(a.tryPush(at)), "permission denied")
 	at.intercept(nil)
 	if sent := a.push(at).Bytes; sent > size-15*mebibyte {
 		t.Errorf("the second push sent %d bytes", sent)
 	}
 
-	at.failAfter(5, "read", shipment.Packs) // the layout, the spans and three runs of chunks
+	at.failAfter(5, "read", wire.Packs) // the layout, the spans and three runs of chunks
 	wantText(t, textOf(b.tryPull(at)), "permission denied")
 	want(t, "names after a failed pull", b.histories(), "")
 	at.intercept(nil)
@@ -89,7 +89,7 @@ func TestAKilledPullResumes(t *testing.T) {
 		a.push(at)
 		var reads atomic.Int64
 		at.intercept(func(verb, name string) error {
-			if verb == "read" && strings.HasPrefix(name, shipment.Packs) { // the outline and two runs come at once
+			if verb == "read" && strings.HasPrefix(name, wire.Packs) { // the outline and two runs come at once
 				time.Sleep(time.Duration(reads.Add(1)-4) * 3 * time.Second)
 			}
 			return nil
@@ -263,13 +263,13 @@ func TestRemoteNamesCannotEscape(t *testing.T) {
 	version := journal.Version{Counter: 1, Snapshot: real.Snapshot, Layout: real.Layout}
 	badRef, badCommit, otherSnapshot := version, version, version
 	badRef.Refs, badCommit.Commit, otherSnapshot.Snapshot = []string{"../../x"}, "../x", store.ID{1}
-	forged := []shipment.Name{{Name: "ref", Versions: []journal.Version{badRef}}, {Name: "commit", Versions: []journal.Version{badCommit}},
+	forged := []wire.Name{{Name: "ref", Versions: []journal.Version{badRef}}, {Name: "commit", Versions: []journal.Version{badCommit}},
 		{Name: "snapshot", Versions: []journal.Version{otherSnapshot}}}
 	for _, name := range []string{"../x", "/x", "a/../../x", "", ".", "a@b", "a\x00", strings.Repeat("x", 40000)} {
-		forged = append(forged, shipment.Name{Name: name, Versions: []journal.Version{version}})
+		forged = append(forged, wire.Name{Name: name, Versions: []journal.Version{version}})
 	}
 	for _, name := range forged {
-		object, data, err := (&shipment.Record{Names: []shipment.Name{name}}).Encode()
+		object, data, err := (&wire.Record{Names: []wire.Name{name}}).Encode()
 		check(t, errors.Join(err, at.Write(t.Context(), object, data)))
 	}
 	b := newMachine(t)

@@ -14,10 +14,10 @@ import (
 	"time"
 
 	"tensorfs/store"
-	. "tensorfs/store/internal/modeltest"
-	"tensorfs/store/internal/remotetest"
-	"tensorfs/store/internal/shipment"
-	"tensorfs/store/internal/testenv"
+	"tensorfs/store/internal/remote/wire"
+	. "tensorfs/store/internal/testutil/modeltest"
+	"tensorfs/store/internal/testutil/remotetest"
+	"tensorfs/store/internal/testutil/testenv"
 )
 
 var (
@@ -57,7 +57,7 @@ func runFleet(t *testing.T, seed uint64, steps int) {
 		t: t, at: bucket{remotetest.New(8), t}, contents: map[store.ID]Files{},
 		pushed: map[string]time.Time{}, removed: map[string]time.Time{}, tally: map[string]int{},
 	}
-	check(t, f.at.Write(t.Context(), shipment.FormatFile, shipment.Format(shipment.LatestFormat)))
+	check(t, f.at.Write(t.Context(), wire.FormatFile, wire.Format(wire.LatestFormat)))
 	var running sync.WaitGroup
 	for i := range uint64(4) {
 		m, random := newMachine(t), rand.New(rand.NewPCG(seed, i))
@@ -196,7 +196,7 @@ func (f *fleet) newGate(seed uint64) remotetest.Gate {
 		}
 		isKilled, fails, isDone := changesToLive < 0, random.IntN(12) == 0, random.IntN(2) == 0
 		delay := time.Duration(random.Int64N(int64(time.Second)))
-		stalls := verb != remotetest.List && strings.HasPrefix(name, shipment.Packs) && random.IntN(60) == 0
+		stalls := verb != remotetest.List && strings.HasPrefix(name, wire.Packs) && random.IntN(60) == 0
 		mu.Unlock()
 		if wasKilled {
 			return errKilled
@@ -227,7 +227,7 @@ func (f *fleet) newGate(seed uint64) remotetest.Gate {
 func (f *fleet) checkChange(verb, name string) {
 	folder := name[:strings.Index(name, "/")+1]
 	f.count(verb + " " + folder)
-	if verb == remotetest.Write && folder != shipment.Records || verb == remotetest.Delete && folder == shipment.Records {
+	if verb == remotetest.Write && folder != wire.Records || verb == remotetest.Delete && folder == wire.Records {
 		return
 	}
 	if damage := f.at.unfinishedPushesAside(); len(damage) > 0 {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"tensorfs/store"
-	"tensorfs/store/internal/stub"
+	"tensorfs/store/internal/folder/stub"
 )
 
 func TestAPushThatLeavesOutFoldersIsIncomplete(t *testing.T) {

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"tensorfs/store"
-	. "tensorfs/store/internal/modeltest"
-	"tensorfs/store/internal/remotetest"
-	"tensorfs/store/internal/shipment"
+	"tensorfs/store/internal/remote/wire"
+	. "tensorfs/store/internal/testutil/modeltest"
+	"tensorfs/store/internal/testutil/remotetest"
 )
 
 // Tensors of one chunk. Those of a test's models share a pack.
@@ -44,7 +44,7 @@ func withHalfDead(t *testing.T) bucket {
 func TestGCWithdrawsAndDeletesOnlyAfterTheGracePeriod(t *testing.T) {
 	inFakeTime(t, func(t *testing.T) {
 		at := withHalfDead(t)
-		before := at.size(shipment.Packs)
+		before := at.size(wire.Packs)
 		dryRun := func() store.RemoteCollected {
 			return must(store.GCRemote(t.Context(), at.readOnly(), store.RemoteGCOptions{Grace: grace, DryRun: true}))
 		}
@@ -59,7 +59,7 @@ func TestGCWithdrawsAndDeletesOnlyAfterTheGracePeriod(t *testing.T) {
 		want(t, "a dry run after", dryRun(), store.RemoteCollected{Freed: first.Waiting, Deleted: 2})
 		want(t, "a gc after", at.gc(), store.RemoteCollected{Freed: first.Waiting, Deleted: 2})
 		want(t, "copies", fmt.Sprint(at.copiesOf(deadTensor), at.copiesOf(sharedTensor)), "0 1")
-		if after := at.size(shipment.Packs); after > before*55/100 {
+		if after := at.size(wire.Packs); after > before*55/100 {
 			t.Errorf("%d of %d bytes are left", after, before)
 		}
 		restored(t, at).wantFiles("kept", model(sharedTensor))
@@ -75,11 +75,11 @@ func TestARemovedBaseReallyLeaves(t *testing.T) {
 			a.add(fmt.Sprint("tuned", i), model(base.Tuned(i)))
 		}
 		a.push(at)
-		before := at.size(shipment.Packs)
+		before := at.size(wire.Packs)
 		a.removeAt(at, "base")
 		at.collect()
 		want(t, "copies of the base", at.copiesOf(base), 0)
-		if after := at.size(shipment.Packs); after >= before {
+		if after := at.size(wire.Packs); after >= before {
 			t.Errorf("%d bytes have become %d, so the others are no deltas", before, after)
 		}
 		b := restored(t, at)
@@ -134,7 +134,7 @@ func TestAPushThatStallsInItsLastWriteMendsWhatWasDeleted(t *testing.T) {
 	inFakeTime(t, func(t *testing.T) {
 		a, at := newMachine(t), withRemoved(t)
 		a.add("m", model(sharedTensor))
-		a.push(at.pausing(remotetest.Write, shipment.Records, at.collect))
+		a.push(at.pausing(remotetest.Write, wire.Records, at.collect))
 		restored(t, at).wantFiles("m", model(sharedTensor))
 	})
 }
@@ -153,10 +153,10 @@ func latePush(t *testing.T, at bucket) (publish func()) {
 			}
 		}
 	}
-	copyAll(shipment.Packs)
-	copyAll(shipment.Tables)
+	copyAll(wire.Packs)
+	copyAll(wire.Tables)
 	must(a.RemoveRemoteItems(t.Context(), at, "@unnamed", store.RemoveOptions{})) // or gc would keep it all
-	return func() { copyAll(shipment.Records) }
+	return func() { copyAll(wire.Records) }
 }
 
 func TestGCRescuesWhatARecordClaimsWithinTheGracePeriod(t *testing.T) {
@@ -180,7 +180,7 @@ func TestGCReadsAllRecordsAgainBeforeItDeletes(t *testing.T) {
 		publish := latePush(t, at)
 		at.gc()
 		time.Sleep(grace)
-		at.pausing(remotetest.Write, shipment.Records, publish).gc() // it withdraws the pack of that push
+		at.pausing(remotetest.Write, wire.Records, publish).gc() // it withdraws the pack of that push
 		at.wantAlwaysWhole().collect()
 		want(t, "dead copies", at.copiesOf(deadTensor), 0)
 		restored(t, at).wantFiles("late", model(sharedTensor))
@@ -190,13 +190,13 @@ func TestGCReadsAllRecordsAgainBeforeItDeletes(t *testing.T) {
 func TestReadersFollowWhatGCMoves(t *testing.T) {
 	inFakeTime(t, func(t *testing.T) {
 		puller, at := newMachine(t), withHalfDead(t)
-		puller.pull(at.pausing(remotetest.Read, shipment.Packs, at.collect))
+		puller.pull(at.pausing(remotetest.Read, wire.Packs, at.collect))
 		puller.wantFiles("kept", model(sharedTensor))
 
 		// The polls of this mount see nothing, as with a gc whose clock is off.
 		at = withHalfDead(t)
 		lazy := newMachine(t).attach(at.through(func(verb, name string, do func() error) error {
-			if verb == remotetest.List && name != shipment.Records && strings.HasPrefix(name, shipment.Records) {
+			if verb == remotetest.List && name != wire.Records && strings.HasPrefix(name, wire.Records) {
 				return nil
 			}
 			return do()
@@ -241,7 +241,7 @@ func TestGCStoppedAtEachChange(t *testing.T) {
 
 func TestGCDeletesNothingFromADamagedRemote(t *testing.T) {
 	inFakeTime(t, func(t *testing.T) {
-		for _, prefix := range []string{shipment.Packs, shipment.Tables, shipment.Records} {
+		for _, prefix := range []string{wire.Packs, wire.Tables, wire.Records} {
 			at := withHalfDead(t)
 			for _, name := range at.objects(prefix) {
 				at.scratch(name)
@@ -279,7 +279,7 @@ func TestGCDoesNotDeleteTheOnlySoundCopy(t *testing.T) {
 		a, b, start := newMachine(t), newMachine(t), newBucket(t)
 		a.add("m", model(sharedTensor))
 		b.add("m", model(sharedTensor))
-		a.push(start.pausing(remotetest.Write, shipment.Packs, func() { b.push(start) }))
+		a.push(start.pausing(remotetest.Write, wire.Packs, func() { b.push(start) }))
 		want(t, "copies", start.copiesOf(sharedTensor), 2)
 		refusals := 0
 		for _, victim := range start.entriesOf(sharedTensor) {

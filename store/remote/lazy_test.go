@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"tensorfs/store"
-	. "tensorfs/store/internal/modeltest"
+	. "tensorfs/store/internal/testutil/modeltest"
 	"tensorfs/store/view"
 )
 

@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"tensorfs/store"
-	"tensorfs/store/internal/remotetest"
-	"tensorfs/store/internal/shipment"
+	"tensorfs/store/internal/remote/wire"
+	"tensorfs/store/internal/testutil/remotetest"
 )
 
 // losing runs write, and deletes what that has added under the prefixes.
@@ -32,14 +32,14 @@ func (b bucket) unfinishedPushesAside() []store.Damage {
 
 func TestALostRecordIsNoRemoval(t *testing.T) {
 	for what, lose := range map[string]func(a machine, at bucket){
-		"the newest record": func(a machine, at bucket) { at.losing(func() { a.push(at) }, shipment.Records) },
+		"the newest record": func(a machine, at bucket) { at.losing(func() { a.push(at) }, wire.Records) },
 		"an older record": func(a machine, at bucket) {
-			at.losing(func() { a.push(at) }, shipment.Records)
+			at.losing(func() { a.push(at) }, wire.Records)
 			a.add("later", note("later"))
 			a.push(at, "later")
 		},
-		"a record and its tables": func(a machine, at bucket) { at.losing(func() { a.push(at) }, shipment.Records, shipment.Tables) },
-		"a bundle":                func(a machine, at bucket) { at.losing(func() { a.push(at); at.gc() }, shipment.Bundles) },
+		"a record and its tables": func(a machine, at bucket) { at.losing(func() { a.push(at) }, wire.Records, wire.Tables) },
+		"a bundle":                func(a machine, at bucket) { at.losing(func() { a.push(at); at.gc() }, wire.Bundles) },
 	} {
 		for _, verifiesFirst := range []bool{false, true} {
 			t.Run(fmt.Sprint(what, " ", verifiesFirst), func(t *testing.T) {
@@ -48,14 +48,14 @@ func TestALostRecordIsNoRemoval(t *testing.T) {
 					a.add("m", model(sharedTensor))
 					a.set("workload", "k", "item")
 					lose(a, at)
-					packs := fmt.Sprint(at.objects(shipment.Packs))
+					packs := fmt.Sprint(at.objects(wire.Packs))
 					if verifiesFirst {
 						wantText(t, fmt.Sprint(at.readOnly().verify("").Damage), "@unnamed")
 						wantText(t, fmt.Sprint(at.verify("").Damage), "no record names 2 ", "push again")
 					}
 					at.collect()
 					want(t, "trees that gc keeps", at.gc().Unnamed, 2)
-					want(t, "packs", fmt.Sprint(at.objects(shipment.Packs)), packs)
+					want(t, "packs", fmt.Sprint(at.objects(wire.Packs)), packs)
 					rescuer := newMachine(t)
 					rescuer.pull(at, "@unnamed")
 					name := "unnamed/" + a.current("m").Short()
@@ -64,7 +64,7 @@ func TestALostRecordIsNoRemoval(t *testing.T) {
 
 					a.push(at)
 					at.wantSound()
-					want(t, "packs after the cure", fmt.Sprint(at.objects(shipment.Packs)), packs)
+					want(t, "packs after the cure", fmt.Sprint(at.objects(wire.Packs)), packs)
 					restored(t, at).wantFiles("m", model(sharedTensor))
 				})
 			})
@@ -78,7 +78,7 @@ func TestASecondNameOutlastsTheLossOfItsRecord(t *testing.T) {
 		a.add("first", model(sharedTensor))
 		a.push(at)
 		a.add("second", model(sharedTensor))
-		at.losing(func() { a.push(at) }, shipment.Records)
+		at.losing(func() { a.push(at) }, wire.Records)
 		a.removeAt(at, "first")
 		at.collect()
 		restored(t, at).wantFiles("second", model(sharedTensor))
@@ -88,7 +88,7 @@ func TestASecondNameOutlastsTheLossOfItsRecord(t *testing.T) {
 func TestVerifyRestoresALostTable(t *testing.T) {
 	a, at := newMachine(t), newBucket(t)
 	a.add("m", model(sharedTensor))
-	at.losing(func() { a.push(at) }, shipment.Tables)
+	at.losing(func() { a.push(at) }, wire.Tables)
 	wantText(t, fmt.Sprint(at.verify("").Damage), "m@", "verify again")
 	at.wantSound()
 	restored(t, at).wantFiles("m", model(sharedTensor))
@@ -98,7 +98,7 @@ func TestGCFreesWhatAKilledPushLeaves(t *testing.T) {
 	inFakeTime(t, func(t *testing.T) {
 		a := newMachine(t)
 		a.add("m", model(sharedTensor))
-		for _, refused := range []string{shipment.Tables, shipment.Records} {
+		for _, refused := range []string{wire.Tables, wire.Records} {
 			at := newBucket(t)
 			chunks := int64(len(sharedTensor.Data) / 2)
 			_, err := a.tryPush(at.through(func(verb, name string, do func() error) error {
@@ -107,14 +107,14 @@ func TestGCFreesWhatAKilledPushLeaves(t *testing.T) {
 				}
 				return do()
 			}))
-			want(t, "whether the push has failed", err != nil && at.size(shipment.Packs) > chunks, true)
-			if refused == shipment.Records {
+			want(t, "whether the push has failed", err != nil && at.size(wire.Packs) > chunks, true)
+			if refused == wire.Records {
 				want(t, "unnamed trees", must(a.RemoveRemoteItems(t.Context(), at, "@unnamed", store.RemoveOptions{}))[0].Items, 1)
 			}
 			at.readOnly().wantSound()
 			at.collect()
 			at.collect()
-			want(t, "bytes in packs", at.size(shipment.Packs), 0)
+			want(t, "bytes in packs", at.size(wire.Packs), 0)
 		}
 	})
 }

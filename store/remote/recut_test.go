@@ -6,29 +6,29 @@ import (
 	"testing"
 
 	"tensorfs/store"
-	"tensorfs/store/internal/blobs"
-	"tensorfs/store/internal/mirror"
-	. "tensorfs/store/internal/modeltest"
-	"tensorfs/store/internal/object"
-	"tensorfs/store/internal/shipment"
+	"tensorfs/store/internal/remote/state"
+	"tensorfs/store/internal/remote/wire"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/object"
+	. "tensorfs/store/internal/testutil/modeltest"
 )
 
 // recut gives the current version of a name another layout, as another release might have, and returns that layout's pack.
 func (b bucket) recut(name string) string {
-	ctx, m := b.t.Context(), must(mirror.InMemory(b))
+	ctx, m := b.t.Context(), must(state.InMemory(b))
 	must(m.Sync(ctx))
 	version := must(m.Tables.History(name)).Current()
 	layout := must(object.DecodeLayout(must(m.Load(ctx, nil, object.LayoutKey(version.Layout)))))
 	layout.Files[0].Format = "other"
 	key := object.KeyOf(object.KindLayout, layout.Encode())
-	header, encoded, err := blobs.EncodeAlone(key, layout.Encode())
+	header, encoded, err := chunks.EncodeAlone(key, layout.Encode())
 	check(b.t, err)
 	uploader := m.NewUploader(ctx, 0, nil)
 	uploader.Add(header, encoded)
 	uploader.Flush()
 	check(b.t, uploader.Wait())
 	version.Layout = key.ID
-	_, _, err = m.Publish(ctx, &shipment.Record{Names: shipment.AppendVersion(nil, name, version, 2), Claimed: uploader.Packs})
+	_, _, err = m.Publish(ctx, &wire.Record{Names: wire.AppendVersion(nil, name, version, 2), Claimed: uploader.Packs})
 	check(b.t, err)
 	return uploader.Packs[0].Path()
 }
@@ -44,10 +44,10 @@ func TestRefsReachAVersionWithAnotherLayout(t *testing.T) {
 		a.push(at)
 		at.recut("m")
 		at.collect()
-		packs := at.size(shipment.Packs)
+		packs := at.size(wire.Packs)
 		addRef("v1")
 		a.push(at)
-		want(t, "bytes in packs", at.size(shipment.Packs), packs)
+		want(t, "bytes in packs", at.size(wire.Packs), packs)
 		there := must(restored(t, at).Resolve("m"))
 		want(t, "refs", fmt.Sprint(there.Refs), "[main v1]")
 		want(t, "whether the remote has our layout", there.Layout == must(a.Resolve("m")).Layout, false)
@@ -62,7 +62,7 @@ func TestAPushSaysWhenAnotherLayoutKeepsItFromRepairing(t *testing.T) {
 	layoutPack := at.recut("m")
 	problems := func(names ...string) string { return fmt.Sprint(must(a.tryPush(at, names...)).Problems) }
 
-	at.scratch(at.largest(shipment.Packs))
+	at.scratch(at.largest(wire.Packs))
 	at.verify("")
 	wantText(t, problems(), ref+" was not repaired")
 	a.push(at, "m") // both layouts have these chunks

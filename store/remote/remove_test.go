@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"tensorfs/store"
-	. "tensorfs/store/internal/modeltest"
-	"tensorfs/store/internal/remotetest"
-	"tensorfs/store/internal/shipment"
-	"tensorfs/store/internal/stub"
+	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/remote/wire"
+	. "tensorfs/store/internal/testutil/modeltest"
+	"tensorfs/store/internal/testutil/remotetest"
 	"tensorfs/store/view"
 )
 
@@ -137,7 +137,7 @@ func TestEveryMachineKeepsTheSameLastNames(t *testing.T) {
 		a, b, at := newMachine(t), newMachine(t), newBucket(t)
 		a.add("run/early", note("early"))
 		b.add("run/late", note("late"))
-		a.push(at.pausing(remotetest.Write, shipment.Records, func() {
+		a.push(at.pausing(remotetest.Write, wire.Records, func() {
 			time.Sleep(time.Second)
 			b.push(at)
 			want(t, "names meanwhile", b.namesAt(at), "run/late")
@@ -156,7 +156,7 @@ func TestARemovalWhoseRecordIsDamagedMustBeRepeated(t *testing.T) {
 		a.push(at)
 		time.Sleep(time.Hour)
 		a.removeAt(at, "m")
-		removal := at.objects(shipment.RecordsOf(time.Now()))[0]
+		removal := at.objects(wire.RecordsOf(time.Now()))[0]
 		at.scratch(removal)
 		wantText(t, fmt.Sprint(at.verify("").Damage), removal, "repeat the `tensorfs rm --remote`")
 		check(t, at.Delete(t.Context(), removal))
@@ -192,11 +192,11 @@ func TestUpkeepOfAdoptedFolders(t *testing.T) {
 		want(t, "folders after rm", a.namesAt(at), "@folder/data2")
 		verified := at.verify("@folder")
 		want(t, "what verify has read", fmt.Sprint(verified.Files, verified.Bytes, verified.Damage), fmt.Sprint(1, len(NPY(kept)), " []"))
-		if size := at.size(shipment.Packs); size > int64(len(kept.Data))*11/10 {
+		if size := at.size(wire.Packs); size > int64(len(kept.Data))*11/10 {
 			t.Errorf("%d bytes are left", size)
 		}
 
-		at.scratch(at.largest(shipment.Packs))
+		at.scratch(at.largest(wire.Packs))
 		wantText(t, fmt.Sprint(at.verify("").Damage), "@folder/data2 sub/kept.npy")
 		a.push(at, "@folder")
 		at.wantSound()

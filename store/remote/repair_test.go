@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"tensorfs/store"
-	. "tensorfs/store/internal/modeltest"
+	. "tensorfs/store/internal/testutil/modeltest"
 )
 
 func (m machine) damageBeyondParity() {

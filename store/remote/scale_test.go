@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"tensorfs/store"
-	. "tensorfs/store/internal/modeltest"
-	"tensorfs/store/internal/remotetest"
-	"tensorfs/store/internal/shipment"
-	"tensorfs/store/internal/testenv"
+	"tensorfs/store/internal/remote/wire"
+	. "tensorfs/store/internal/testutil/modeltest"
+	"tensorfs/store/internal/testutil/remotetest"
+	"tensorfs/store/internal/testutil/testenv"
 )
 
 func TestFirstContactTakesFewRequests(t *testing.T) {
@@ -28,7 +28,7 @@ func TestFirstContactTakesFewRequests(t *testing.T) {
 	if requests := at.TakeCounts().Requests; requests > most {
 		t.Errorf("it took %d requests", requests)
 	}
-	bundles := len(at.objects(shipment.Bundles))
+	bundles := len(at.objects(wire.Bundles))
 	at.TakeCounts()
 	b.push(at)
 	b.pull(at, "m")
@@ -50,8 +50,8 @@ func TestPushesMerge(t *testing.T) {
 		a, at := newMachine(t), newBucket(t)
 		lazy := newMachine(t).attach(at, store.AttachOptions{})
 		a.pushMany(at)
-		want(t, "bundles", len(at.objects(shipment.Bundles)), 1)
-		if loose := len(at.objects(shipment.Tables)) + len(at.objects(shipment.Records)); loose > 4 {
+		want(t, "bundles", len(at.objects(wire.Bundles)), 1)
+		if loose := len(at.objects(wire.Tables)) + len(at.objects(wire.Records)); loose > 4 {
 			t.Errorf("%d tables and records are left", loose)
 		}
 		want(t, "histories", restored(t, at).histories(), a.histories())
@@ -68,9 +68,9 @@ func TestPushesWorkWhereTheyCannotDelete(t *testing.T) {
 		}
 		return do()
 	}))
-	want(t, "bundles", len(at.objects(shipment.Bundles)), 0)
+	want(t, "bundles", len(at.objects(wire.Bundles)), 0)
 	at.gc()
-	want(t, "bundles after gc", len(at.objects(shipment.Bundles)), 1)
+	want(t, "bundles after gc", len(at.objects(wire.Bundles)), 1)
 	want(t, "histories", restored(t, at).histories(), a.histories())
 }
 
@@ -79,10 +79,10 @@ func TestAMergeDuringFirstContactHidesNothing(t *testing.T) {
 	a.add("m", note("text"))
 	a.push(start)
 	for _, verb := range []string{remotetest.List, remotetest.Read} {
-		for _, prefix := range []string{shipment.Records, shipment.Tables} {
+		for _, prefix := range []string{wire.Records, wire.Tables} {
 			b, at := newMachine(t), bucket{start.Copy(), t}
 			b.pull(at.pausing(verb, prefix, func() { at.gc() }))
-			want(t, "loose tables", len(at.objects(shipment.Tables)), 0)
+			want(t, "loose tables", len(at.objects(wire.Tables)), 0)
 			b.wantFiles("m", note("text"))
 		}
 	}
@@ -91,7 +91,7 @@ func TestAMergeDuringFirstContactHidesNothing(t *testing.T) {
 func TestDeletingAndPushingAgainCuresAMergedRemote(t *testing.T) {
 	a, start := newMachine(t), newBucket(t)
 	a.pushMany(start)
-	for _, prefix := range []string{shipment.Packs, shipment.Bundles} {
+	for _, prefix := range []string{wire.Packs, wire.Bundles} {
 		at := bucket{start.Copy(), t}
 		a.pull(at)
 		victim := at.largest(prefix)
@@ -107,7 +107,7 @@ func TestDeletingAndPushingAgainCuresAMergedRemote(t *testing.T) {
 func TestVerifySavesWhatIsSoundInABundle(t *testing.T) {
 	a, at := newMachine(t), newBucket(t)
 	a.pushMany(at)
-	victim := at.largest(shipment.Bundles)
+	victim := at.largest(wire.Bundles)
 	at.scratch(victim)
 	wantText(t, fmt.Sprint(at.verify("").Damage), victim, "has been saved")
 	check(t, at.Delete(t.Context(), victim))
@@ -130,8 +130,8 @@ func TestBundlesDoNotPileUpUnderARetentionPolicy(t *testing.T) {
 		a.add(fmt.Sprint("m", i), note(fmt.Sprint(i)))
 		a.push(retaining)
 	}
-	want(t, "bundles", len(at.objects(shipment.Bundles)), 1)
+	want(t, "bundles", len(at.objects(wire.Bundles)), 1)
 	a.push(at)
-	want(t, "loose tables once the policy allows it", len(at.objects(shipment.Tables)), 0)
+	want(t, "loose tables once the policy allows it", len(at.objects(wire.Tables)), 0)
 	want(t, "histories", restored(t, at).histories(), a.histories())
 }

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"tensorfs/store"
-	. "tensorfs/store/internal/modeltest"
+	. "tensorfs/store/internal/testutil/modeltest"
 	"tensorfs/store/remote"
 )
 

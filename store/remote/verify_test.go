@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"tensorfs/store"
-	. "tensorfs/store/internal/modeltest"
-	"tensorfs/store/internal/shipment"
+	"tensorfs/store/internal/remote/wire"
+	. "tensorfs/store/internal/testutil/modeltest"
 )
 
 func TestAPushReplacesWhatVerifyFinds(t *testing.T) {
@@ -25,7 +25,7 @@ func TestAPushReplacesWhatVerifyFinds(t *testing.T) {
 			a.push(at, "whole")
 			a.push(at)
 			at.readOnly().wantSound()
-			victim := at.largest(shipment.Packs)
+			victim := at.largest(wire.Packs)
 			harm(at, victim)
 			want(t, "damage in another model", len(at.verify("whole").Damage), 0)
 			wantText(t, fmt.Sprint(at.readOnly().verify("").Damage), victim, "delete the damaged packs")
@@ -57,10 +57,10 @@ func TestGCGoesOnOnceALostModelIsRemoved(t *testing.T) {
 		a, at := newMachine(t), withRemoved(t)
 		a.add("lost", model(Weights("w", 9, 100000)))
 		a.push(at)
-		check(t, at.Delete(t.Context(), at.largest(shipment.Packs)))
+		check(t, at.Delete(t.Context(), at.largest(wire.Packs)))
 		wantText(t, textOf(at.tryGC(t.Context())), "lost@", "is not whole")
 		a.removeAt(at, "lost")
 		at.collect()
-		want(t, "bytes in packs and tables", at.size(shipment.Packs)+at.size(shipment.Tables), 0)
+		want(t, "bytes in packs and tables", at.size(wire.Packs)+at.size(wire.Tables), 0)
 	})
 }

@@ -4,7 +4,7 @@ import (
 	"io/fs"
 
 	"tensorfs/store"
-	"tensorfs/store/internal/convert"
+	"tensorfs/store/view/internal/convert"
 )
 
 // Container is a format in which a model's tensors can be shown.

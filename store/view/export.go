@@ -17,7 +17,7 @@ import (
 	"github.com/zeebo/blake3"
 
 	"tensorfs/store"
-	"tensorfs/store/internal/convert"
+	"tensorfs/store/view/internal/convert"
 )
 
 // ExportOptions adjusts Export.

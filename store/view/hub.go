@@ -9,13 +9,13 @@ import (
 	"time"
 
 	"tensorfs/store"
-	"tensorfs/store/internal/hubcache"
+	"tensorfs/store/internal/userfiles/hfcache"
 )
 
 func (m moment) hub(name string) *Node {
 	lookup := func(child string) (*Node, error) {
-		name, ok := hubcache.NameOf(child)
-		if dir, _ := hubcache.DirName(name); !ok || dir != child {
+		name, ok := hfcache.NameOf(child)
+		if dir, _ := hfcache.DirName(name); !ok || dir != child {
 			return nil, fs.ErrNotExist
 		}
 		state, err := m.resolve(name)
@@ -29,7 +29,7 @@ func (m moment) hub(name string) *Node {
 			if err != nil {
 				return nil, err
 			}
-			if dir, ok := hubcache.DirName(model.Name); ok {
+			if dir, ok := hfcache.DirName(model.Name); ok {
 				children = append(children, m.repository(dir, model))
 			}
 		}
@@ -40,7 +40,7 @@ func (m moment) hub(name string) *Node {
 
 // commitOf gives a version that came from elsewhere the start of its ID as a commit.
 func commitOf(version store.Version) string {
-	return hubcache.SnapshotName(cmp.Or(version.Commit, version.Snapshot.String()[:40]), version.Refs)
+	return hfcache.SnapshotName(cmp.Or(version.Commit, version.Snapshot.String()[:40]), version.Refs)
 }
 
 // repository has files where a real cache has links into blobs/, as one on Windows does.
@@ -54,7 +54,7 @@ func (f *FS) repository(name string, model store.Model) *Node {
 			}
 		}
 		// Where main leads to a part of the model, it does so here too, as in the cache that it came from.
-		if current := model.Current(); refs["main"] == "" || !slices.Contains(current.Refs, hubcache.KeptRef) {
+		if current := model.Current(); refs["main"] == "" || !slices.Contains(current.Refs, hfcache.KeptRef) {
 			refs["main"] = commitOf(current)
 		}
 		return []*Node{

@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"tensorfs/store"
-	. "tensorfs/store/internal/modeltest"
-	"tensorfs/store/internal/storetest"
-	. "tensorfs/store/internal/viewtest"
+	. "tensorfs/store/internal/testutil/modeltest"
+	"tensorfs/store/internal/testutil/storetest"
+	. "tensorfs/store/internal/testutil/viewtest"
 	"tensorfs/store/remote"
 	"tensorfs/store/view"
 )

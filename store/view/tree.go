@@ -8,7 +8,7 @@ import (
 	"github.com/zeebo/blake3"
 
 	"tensorfs/store"
-	"tensorfs/store/internal/convert"
+	"tensorfs/store/view/internal/convert"
 )
 
 // clock gives the modification time of a path in a tree.

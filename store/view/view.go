@@ -25,7 +25,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"tensorfs/store"
-	"tensorfs/store/internal/convert"
+	"tensorfs/store/view/internal/convert"
 )
 
 // FS is the virtual tree of one store. Its methods may be called concurrently.

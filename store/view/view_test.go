@@ -12,8 +12,8 @@ import (
 
 	"tensorfs/store"
 	"tensorfs/store/internal/format/formattest"
-	. "tensorfs/store/internal/modeltest"
-	. "tensorfs/store/internal/viewtest"
+	. "tensorfs/store/internal/testutil/modeltest"
+	. "tensorfs/store/internal/testutil/viewtest"
 	"tensorfs/store/view"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"tensorfs/store/internal/pyjson"
+	"tensorfs/store/internal/format/pyjson"
 )
 
 // foreignTask is the name of a task whose record is sound, but is no conv2d or dense layer that we can read.

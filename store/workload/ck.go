@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"tensorfs/store/internal/pyjson"
+	"tensorfs/store/internal/format/pyjson"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 	"github.com/zeebo/blake3"
 
 	"tensorfs/store"
-	"tensorfs/store/internal/source"
+	"tensorfs/store/internal/userfiles/walk"
 )
 
 // Imported is the result of importing one path.
@@ -28,7 +28,7 @@ type Imported struct {
 	Title   string    `json:"title,omitempty"`
 	Skipped []Skipped `json:"skipped"`
 
-	files *source.Tree
+	files *walk.Tree
 }
 
 // Import stores logs and CK entries, all or none, and tells their formats by content.
@@ -65,7 +65,7 @@ func (im *Imported) examine(ctx context.Context, s *store.Store) error {
 	} else if _, err := os.Stat(im.Path + "/" + ckMetaPath); info.IsDir() && err != nil {
 		return fmt.Errorf("%s is a directory but not a CK entry (%w): name the logs in it, or a CK repository", im.Path, err)
 	}
-	if im.files, err = source.Walk(im.Path, source.Options{Store: s.Dir()}); err != nil {
+	if im.files, err = walk.Dir(im.Path, walk.Options{Store: s.Dir()}); err != nil {
 		return err
 	}
 	// Counting 128-bit hashes keeps a million unique shapes small.
@@ -104,7 +104,7 @@ func (im *Imported) keep(ctx context.Context, s *store.Store, batch *store.Batch
 	if err != nil {
 		return err
 	}
-	now, err := source.Walk(im.Path, source.Options{Store: s.Dir()})
+	now, err := walk.Dir(im.Path, walk.Options{Store: s.Dir()})
 	if err != nil {
 		return err
 	} else if changes := im.files.Changes(now); len(changes) > 0 {

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"tensorfs/store/internal/modeltest"
-	"tensorfs/store/internal/storetest"
+	"tensorfs/store/internal/testutil/modeltest"
+	"tensorfs/store/internal/testutil/storetest"
 )
 
 const (

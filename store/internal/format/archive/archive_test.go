@@ -8,10 +8,10 @@ import (
 
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/format/formattest"
-	. "tensorfs/store/internal/modeltest"
-	. "tensorfs/store/internal/storetest"
-	"tensorfs/store/internal/tensor"
-	"tensorfs/store/internal/viewtest"
+	"tensorfs/store/internal/format/tensor"
+	. "tensorfs/store/internal/testutil/modeltest"
+	. "tensorfs/store/internal/testutil/storetest"
+	"tensorfs/store/internal/testutil/viewtest"
 	"tensorfs/store/view"
 )
 

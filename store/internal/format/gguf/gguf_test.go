@@ -11,7 +11,7 @@ import (
 
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/format/formattest"
-	"tensorfs/store/internal/testenv"
+	"tensorfs/store/internal/testutil/testenv"
 )
 
 // file is a GGUF file to build. Values are strings or numbers of a fixed size.

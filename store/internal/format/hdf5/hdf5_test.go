@@ -10,7 +10,7 @@ import (
 
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/format/formattest"
-	"tensorfs/store/internal/modeltest"
+	"tensorfs/store/internal/testutil/modeltest"
 )
 
 // The files of testdata were made with h5py 3.16:

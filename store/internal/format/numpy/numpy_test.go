@@ -12,7 +12,7 @@ import (
 
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/format/formattest"
-	"tensorfs/store/internal/testenv"
+	"tensorfs/store/internal/testutil/testenv"
 )
 
 func withHeader(header string, size int) string {

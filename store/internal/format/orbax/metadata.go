@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"tensorfs/store/internal/format"
-	"tensorfs/store/internal/pyjson"
+	"tensorfs/store/internal/format/pyjson"
 )
 
 // metadata is what _METADATA says of the saved tree of values.

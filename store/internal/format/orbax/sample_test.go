@@ -13,7 +13,7 @@ import (
 
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/format/formattest"
-	"tensorfs/store/internal/testenv"
+	"tensorfs/store/internal/testutil/testenv"
 )
 
 func sample(t testing.TB, name string) formattest.Dir {

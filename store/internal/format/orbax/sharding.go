@@ -13,7 +13,7 @@ import (
 	"unicode/utf8"
 
 	"tensorfs/store/internal/format"
-	"tensorfs/store/internal/pyjson"
+	"tensorfs/store/internal/format/pyjson"
 )
 
 // shardings is a _sharding file. Its keys are the names of arrays, in base64 or

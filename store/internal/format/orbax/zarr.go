@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"tensorfs/store/internal/format"
-	"tensorfs/store/internal/pyjson"
+	"tensorfs/store/internal/format/pyjson"
 )
 
 // The keys that describe an array, below its name.

@@ -12,9 +12,9 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/format/pyjson"
 	"tensorfs/store/internal/format/safetensors"
 	"tensorfs/store/internal/format/torch"
-	"tensorfs/store/internal/pyjson"
 )
 
 // isIndex also takes variants, such as model.safetensors.index.fp16.json, and Keras's model.weights.json.

@@ -8,8 +8,8 @@ import (
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/format/formattest"
 	"tensorfs/store/internal/format/sets"
-	. "tensorfs/store/internal/modeltest"
-	"tensorfs/store/internal/tensor"
+	"tensorfs/store/internal/format/tensor"
+	. "tensorfs/store/internal/testutil/modeltest"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"unicode/utf8"
 
 	"tensorfs/store/internal/format"
-	"tensorfs/store/internal/pyjson"
+	"tensorfs/store/internal/format/pyjson"
 )
 
 const shardCap = 32 << 20

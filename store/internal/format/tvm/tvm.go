@@ -15,7 +15,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"tensorfs/store/internal/format"
-	"tensorfs/store/internal/pyjson"
+	"tensorfs/store/internal/format/pyjson"
 )
 
 // Format recognises a manifest by name, and with it its shards.

@@ -10,8 +10,8 @@ import (
 
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/format/formattest"
-	"tensorfs/store/internal/pyjson"
-	"tensorfs/store/internal/testenv"
+	"tensorfs/store/internal/format/pyjson"
+	"tensorfs/store/internal/testutil/testenv"
 )
 
 func TestLlamaFollowsFromThePackingRule(t *testing.T) {

@@ -1,0 +1,341 @@
+//go:build linux
+
+package adopt
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+
+	"github.com/zeebo/blake3"
+	"golang.org/x/sys/unix"
+
+	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/journal"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/sys/bufpool"
+	"tensorfs/store/internal/sys/disk"
+)
+
+// Change has change set the node's owner, mode, times or extended attributes, by
+// way of a path. For an absorbed file that leads to an empty stand-in, so that the
+// file system decides what each call means, and the outcome goes into the record.
+func (n *Node) Change(change func(path string) error) error {
+	n.change.Lock()
+	defer n.change.Unlock()
+	var was *absorbed
+	err := n.with(func(ref backing.Ref, _ backing.Info, a *absorbed) error {
+		if was = a; a != nil {
+			return nil
+		}
+		return change(ref.Path())
+	})
+	if err != nil || was == nil {
+		signal(n.f.written)
+		return err
+	}
+	record, err := n.f.tryOut(was.Record, change)
+	if err != nil {
+		return err
+	}
+	if !bytes.Equal(record.Encode(), was.Encode()) {
+		now := &absorbed{was.stub, was.link, record}
+		if err := n.f.repo.Commit(func(commit *journal.Record) error { return n.f.setRecord(commit, now) }); err != nil {
+			return n.f.fail("changing "+was.FullPath(), err)
+		}
+		n.f.mu.Lock()
+		n.absorbed = now
+		n.f.mu.Unlock()
+	}
+	return n.with(func(ref backing.Ref, _ backing.Info, _ *absorbed) error { return touchStub(ref) })
+}
+
+func (f *Folder) tryOut(was *stub.Record, change func(path string) error) (*stub.Record, error) {
+	standIn, err := backing.OpenAt(backing.RefOf(f.dir.Staging), ".", unix.O_TMPFILE|unix.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer standIn.Close()
+	ref := backing.RefOf(standIn)
+	if err := ref.Dress(was); err != nil {
+		return nil, err
+	}
+	if err := change(ref.Path()); err != nil {
+		return nil, err
+	}
+	info, err := f.dir.Stat(ref, "")
+	if err != nil {
+		return nil, err
+	}
+	now := *was
+	now.Mode, now.UID, now.GID, now.Atime, now.Mtime = info.Mode, info.UID, info.GID, info.Atime, info.Mtime
+	now.Xattrs, err = ref.XattrsDespite(info.Mode)
+	return &now, err
+}
+
+// Getxattr is getxattr(2), and for the name "" listxattr(2).
+func (n *Node) Getxattr(name string, dest []byte) (size int, err error) {
+	err = n.with(func(ref backing.Ref, _ backing.Info, a *absorbed) error {
+		switch {
+		case a != nil:
+			size, err = getRecorded(a.Xattrs, name, dest)
+		case name == "":
+			size, err = unix.Listxattr(ref.Path(), dest)
+		default:
+			size, err = unix.Getxattr(ref.Path(), name, dest)
+		}
+		return err
+	})
+	return max(size, 0), err
+}
+
+func getRecorded(xattrs []stub.Xattr, name string, dest []byte) (int, error) {
+	var answer []byte
+	found := name == ""
+	for _, x := range xattrs {
+		if name == "" {
+			answer = append(append(answer, x.Name...), 0)
+		} else if string(x.Name) == name {
+			answer, found = x.Value, true
+		}
+	}
+	if !found {
+		return 0, syscall.ENODATA
+	}
+	if copy(dest, answer) < len(answer) && len(dest) > 0 {
+		return 0, syscall.ERANGE
+	}
+	return len(answer), nil
+}
+
+// Truncate sets a file's size. Of an absorbed one it brings back only what stays.
+func (n *Node) Truncate(size int64) error {
+	h, err := n.Open(os.O_WRONLY)
+	if err != nil {
+		return err
+	}
+	defer h.Close()
+	return h.Truncate(size)
+}
+
+// Whole is the size with which a file comes back uncut.
+const Whole = -1
+
+// Guest takes a step that needs room on the disk, with no more right to that than another user has.
+// The nil Guest is this process.
+type Guest func(step func() error) error
+
+func (g Guest) do(step func() error) error {
+	if g == nil {
+		return step()
+	}
+	return g(step)
+}
+
+// WhilePlain brings back up to size bytes of an absorbed file for guest, and keeps it plain while request runs.
+func (n *Node) WhilePlain(size int64, guest Guest, request func() error) error {
+	if err := n.with(func(ref backing.Ref, _ backing.Info, _ *absorbed) error { return n.countOpen(ref) }); err != nil {
+		return err
+	}
+	defer n.countClose()
+	n.f.giveWay(n)
+	if err := n.bringBack(guest, size); err != nil {
+		return err
+	}
+	return request()
+}
+
+// bringBack makes an absorbed file plain again, and cuts it to size. It must be counted as open.
+func (n *Node) bringBack(guest Guest, size int64) error {
+	if n.current() == nil {
+		return nil
+	}
+	n.change.Lock()
+	defer n.change.Unlock()
+	a := n.current()
+	if a == nil {
+		return nil
+	}
+	if err := n.replaceStub(guest, a, size); err != nil {
+		return n.f.fail("bringing back "+a.FullPath(), err)
+	}
+	return nil
+}
+
+func (n *Node) replaceStub(guest Guest, a *absorbed, size int64) error {
+	f := n.f
+	staged, done := f.stage(backing.New)
+	defer done()
+	file, err := f.restore(context.Background(), guest, staged, a, size, func(int64) {})
+	if err != nil {
+		return err
+	}
+	info, err := f.dir.Stat(backing.RefOf(file), "")
+	held := backing.None
+	if err == nil {
+		held, err = backing.RefOf(file).Again()
+	}
+	swapped := false
+	finish := func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		n.become(info.ID, nil, held)
+		n.restored, f.keptInos[info.ID], swapped = file, a.Ino, true
+	}
+	if err == nil {
+		err = f.swap(staged, a.link, n.onlyPath, nil, finish)
+	}
+	if errors.Is(err, errUnlinked) {
+		f.names.Lock()
+		finish()
+		f.names.Unlock()
+		return nil
+	}
+	if !swapped {
+		held.Close()
+		_ = file.Close()
+	}
+	return err
+}
+
+func (n *Node) onlyPath() (string, error) {
+	n.f.mu.Lock()
+	defer n.f.mu.Unlock()
+	switch paths := n.paths(); len(paths) {
+	case 0:
+		return "", errUnlinked
+	case 1:
+		return paths[0], nil
+	}
+	return "", errors.New("its stub has been hard-linked beneath the mount: mount the folder again")
+}
+
+// restore stages a plain file, durably, with the bytes and attributes of an absorbed one.
+// It checks what the device then holds, as the store's copy is about to be freed.
+func (f *Folder) restore(ctx context.Context, guest Guest, staged string, a *absorbed, size int64, advance func(int64)) (*os.File, error) {
+	record := *a.Record
+	if size != Whole && size < record.Size {
+		record.Size, record.Mtime = size, stub.Time{Nsec: unix.UTIME_NOW}
+	}
+	mayUseReserve := isRoot() && guest == nil
+	if spaceAt(f.Anchor()).free < min(record.Size, roomFor(a.Record)) && !mayUseReserve {
+		return nil, syscall.ENOSPC
+	}
+	file, err := f.dir.Create(staged)
+	if err != nil {
+		return nil, err
+	}
+	if guest != nil {
+		err = file.Chown(int(record.UID), int(record.GID)) // so that each write meets the owner's quota
+	}
+	var written object.ID
+	if err == nil && record.Size > 0 {
+		written, err = f.copyContent(ctx, guest, file, a, record.Size, advance)
+	}
+	if err == nil {
+		err = file.Truncate(record.Size)
+	}
+	if err == nil {
+		err = backing.RefOf(file).Dress(&record)
+	}
+	if err == nil {
+		err = f.dir.Sync(file)
+	}
+	if err == nil && record.Size > 0 {
+		err = checkOnDevice(ctx, file, written)
+	}
+	if err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+func checkOnDevice(ctx context.Context, file *os.File, want object.ID) error {
+	got, err := deviceHash(ctx, file)
+	if err == nil && got != want {
+		return errors.New("the disk gives back other bytes than were written, so the file stays in the store: check the disk, and try again")
+	}
+	return err
+}
+
+// deviceHash returns the ID of what the device holds of a file that has been synced.
+// Nobody else may use that descriptor meanwhile. A lease on it stays.
+func deviceHash(ctx context.Context, file *os.File) (object.ID, error) {
+	hash := blake3.New()
+	err := disk.CopyFromDevice(untilDone{ctx, hash}, file)
+	return object.ID(hash.Sum(nil)), err
+}
+
+// untilDone is a writer that fails once its context has ended.
+type untilDone struct {
+	ctx context.Context
+	to  io.Writer
+}
+
+func (w untilDone) Write(data []byte) (int, error) {
+	if err := w.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return w.to.Write(data)
+}
+
+// roomFor returns the space that a file takes when it is brought back.
+func roomFor(record *stub.Record) int64 { return min(record.Size, 512*record.Blocks) }
+
+// copyContent returns the hash of what it has written.
+func (f *Folder) copyContent(ctx context.Context, guest Guest, file *os.File, a *absorbed, size int64, advance func(int64)) (id object.ID, err error) {
+	tree, err := f.shelf.Tree(a.stub.Layout)
+	if err != nil {
+		return id, err
+	}
+	content, err := tree.Open(stub.Content)
+	if err != nil {
+		return id, err
+	}
+	defer content.Close()
+	space := bufpool.Borrow(object.ChunkSize)
+	defer bufpool.Return(space)
+	hash := blake3.New()
+	for offset := int64(0); offset < size; offset += object.ChunkSize {
+		if err := ctx.Err(); err != nil {
+			return id, err
+		}
+		data := (*space)[:min(object.ChunkSize, size-offset)]
+		if n, err := content.ReadAt(data, offset); n < len(data) {
+			return id, errors.Join(err, io.ErrUnexpectedEOF)
+		}
+		hash.Write(data)
+		if err := guest.do(func() error { return f.writeOut(file, data, offset, roomFor(a.Record) < a.Size) }); err != nil {
+			return id, err
+		}
+		advance(int64(len(data)))
+	}
+	if id = object.ID(hash.Sum(nil)); size == a.Size && id != tree.Entries[0].ID {
+		return id, fmt.Errorf("the file is %w (its chunks do not add up to its hash)", chunks.ErrDamaged)
+	}
+	return id, nil
+}
+
+// writeOut, for a file that had holes, leaves one wherever a block is all zeros.
+func (f *Folder) writeOut(file *os.File, data []byte, offset int64, sparse bool) error {
+	const block = 4096
+	start := 0
+	for at := 0; sparse && at < len(data); at += block {
+		end := min(at+block, len(data))
+		if bytes.Count(data[at:end], []byte{0}) < end-at {
+			continue
+		}
+		if err := f.dir.WriteAt(file, data[start:at], offset+int64(start)); err != nil {
+			return err
+		}
+		start = end
+	}
+	return f.dir.WriteAt(file, data[start:], offset+int64(start))
+}

@@ -1,0 +1,199 @@
+//go:build linux
+
+package adopt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+
+	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/maintain/gc"
+	"tensorfs/store/internal/storage/journal"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/repo"
+)
+
+// Dropped counts the missing files that have been freed for good.
+type Dropped struct {
+	DroppedFiles int   `json:"dropped_files"`
+	DroppedBytes int64 `json:"dropped_bytes"`
+}
+
+func (d *Dropped) add(size int64) {
+	d.DroppedFiles, d.DroppedBytes = d.DroppedFiles+1, d.DroppedBytes+size
+}
+
+// DropMissing frees the missing files of the mounted folder at path. Without force it first searches for their stubs.
+func DropMissing(ctx context.Context, r *repo.Repo, path string, force bool) (Dropped, error) {
+	status, err := StatusAt(ctx, r, path)
+	if err != nil {
+		return Dropped{}, err
+	}
+	// Only then is it known that the directory is the folder, and no copy of it.
+	if !status.Mounted {
+		return Dropped{}, fmt.Errorf("%s is not mounted", path)
+	}
+	missing := map[string]int64{}
+	for _, m := range status.Missing {
+		missing[m.Record] = m.Bytes
+	}
+	var dropped Dropped
+	err = dropped.drop(ctx, r, missing, force)
+	return dropped, err
+}
+
+// drop takes the sizes of missing files by their keys, and counts them once they are gone.
+func (d *Dropped) drop(ctx context.Context, r *repo.Repo, missing map[string]int64, force bool) error {
+	if !force {
+		if err := checkNoStrays(ctx, r, missing); err != nil {
+			return err
+		}
+	}
+	if err := drop(ctx, r, slices.Collect(maps.Keys(missing))); err != nil {
+		return err
+	}
+	for _, size := range missing {
+		d.add(size)
+	}
+	return nil
+}
+
+func drop(ctx context.Context, r *repo.Repo, keys []string) error {
+	var layouts []object.ID
+	for _, key := range keys {
+		item, err := r.Latest.Item(stub.FileKind, key)
+		if err != nil {
+			return err
+		}
+		layouts = append(layouts, item.Layouts...)
+	}
+	if err := dropRecords(r, keys); err != nil || len(keys) == 0 {
+		return err
+	}
+	_, err := gc.Reclaim(ctx, r, layouts)
+	return err
+}
+
+// releaseAbsent releases the folders that are not there any more, and have name as their path or ID.
+func releaseAbsent(ctx context.Context, r *repo.Repo, name string, options ReleaseOptions, result *Released) error {
+	entries, err := listEntries(r)
+	if err != nil {
+		return err
+	}
+	found := false
+	for _, e := range entries {
+		if e.Path == name || e.shownID() == name {
+			found, err = true, errors.Join(err, releaseGone(ctx, r, e, options, result))
+		}
+	}
+	if found {
+		return err
+	}
+	if moved, found := first(entries, func(e entry) bool { return e.MovedFrom == name }); found {
+		result.MovedTo = moved.Path
+		return changeEntry(r, moved.ID, func(e *entry) { e.MovedFrom = "" })
+	}
+	if above, found := first(entries, func(e entry) bool { return contains(e.Path, name) }); found {
+		return fmt.Errorf("%s %w, but lies in one: %s", name, ErrNotAdopted, above.Path)
+	}
+	return fmt.Errorf("%s %w", name, ErrNotAdopted)
+}
+
+// ReleaseByID is Release for a folder that is not at its path, which another may have by now.
+func ReleaseByID(ctx context.Context, r *repo.Repo, id string, options ReleaseOptions) (Released, error) {
+	result := Released{Problems: []Note{}}
+	err := releaseAbsent(ctx, r, id, options, &result)
+	return result, err
+}
+
+// releaseGone is the release of a folder whose directory is not there, so that all its files are missing.
+func releaseGone(ctx context.Context, r *repo.Repo, e entry, options ReleaseOptions, result *Released) error {
+	records, err := listRecords(r, e.ID)
+	if err != nil {
+		return err
+	}
+	var only Dropped
+	var copied []string
+	for key, seen := range records {
+		if held, err := hasRecord(r, key, func(_ string, other *stub.Record) bool { return other.Owner() != e.ID }); err != nil {
+			return err
+		} else if held {
+			copied = append(copied, key)
+		} else {
+			only.add(seen.size)
+		}
+	}
+	if doubt, err := e.doubtGone(ctx, r, len(copied) > 0, options.Force); err != nil {
+		return err
+	} else if doubt != "" {
+		return fmt.Errorf("cannot release %s, of which the store holds %s (%s) that no other folder has: %s",
+			e.Path, english.Plural(only.DroppedFiles, "file", ""), humanize.IBytes(uint64(only.DroppedBytes)), doubt)
+	}
+	if err := drop(ctx, r, copied); err != nil {
+		return err
+	}
+	return forget(ctx, r, e.ID, &survey{records: records}, options, result)
+}
+
+// doubtGone returns why an absent folder may still need its content, or "".
+func (e entry) doubtGone(ctx context.Context, r *repo.Repo, restored, force bool) (string, error) {
+	err := e.checkGone(ctx)
+	doubt, inDoubt := errors.AsType[elsewhere](err)
+	switch {
+	case !inDoubt:
+		return "", err
+	case doubt.found:
+		return doubt.reason, nil
+	case force, restored && e.isForeign(r): // another machine's disk will never be here
+		return "", nil
+	}
+	return doubt.reason + "; if the folder is lost for good, release it with --drop-missing --force", nil
+}
+
+// hasRecord reports whether the stub of key has a record that passes a test.
+func hasRecord(r *repo.Repo, key string, test func(key string, record *stub.Record) bool) (bool, error) {
+	s, isStub := stub.OfKey(key)
+	if !isStub {
+		return false, nil
+	}
+	for item, err := range r.Latest.Items(stub.FileKind, s.String()+"/") {
+		if err != nil {
+			return false, err
+		}
+		if record, err := stub.Decode(item.Value); err != nil || test(item.Key, record) {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}
+
+// forget removes a folder from the store, unless that keeps files of it. It drops only what s has found missing.
+func forget(ctx context.Context, r *repo.Repo, id string, s *survey, options ReleaseOptions, result *Released) error {
+	records, err := listRecords(r, id)
+	if err != nil {
+		return err
+	}
+	missing := map[string]int64{}
+	for key := range records {
+		if seen := s.records[key]; options.DropMissing && seen != nil && s.isMissing(seen) {
+			missing[key] = seen.size
+		}
+	}
+	if err := result.drop(ctx, r, missing, options.Force); err != nil {
+		return err
+	}
+	if kept := len(records) - len(missing); kept > 0 {
+		result.Missing += kept
+		return changeEntry(r, id, func(e *entry) { e.Released = true })
+	}
+	return r.Commit(func(commit *journal.Record) error {
+		commit.Removed = []journal.Item{{Kind: stub.FolderKind, Key: id}}
+		return nil
+	})
+}

@@ -1,0 +1,93 @@
+//go:build linux
+
+package adopt
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/model/add"
+	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/internal/sys/progress"
+	"tensorfs/store/internal/userfiles/volume"
+)
+
+// Estimate returns the Status that a directory would have once it was adopted,
+// or the error with which Adopt would refuse it. It encodes every file that
+// would be absorbed, and changes nothing. Stored leaves out what the store has already.
+func Estimate(ctx context.Context, r *repo.Repo, path string, settings Settings, report progress.Func) (Status, error) {
+	f, err := open(r, path, nil, nil)
+	if err != nil {
+		return Status{}, err
+	}
+	defer f.Close()
+	if err := f.check(ctx, false); err != nil {
+		return Status{}, fmt.Errorf("cannot adopt %s: %w", f.path, err)
+	}
+	found := &survey{settings: entry{Adopted: Adopted{Path: path, Settings: settings}}, records: map[string]*sighting{}}
+	if err := f.walk(ctx, found); err != nil {
+		return Status{}, err
+	}
+	due := slices.DeleteFunc(slices.Clone(found.large), func(c candidate) bool { return c.obstacle != "" })
+	found.large = slices.DeleteFunc(found.large, func(c candidate) bool { return c.obstacle == "" })
+	status, err := f.statusOf(ctx, found)
+	if err != nil {
+		return status, err
+	}
+	err = f.rehearse(ctx, f.worthAbsorbing(ctx, due, settings), &status, report)
+	return status, err
+}
+
+// rehearse moves files, in status only, into the store.
+func (f *Folder) rehearse(ctx context.Context, due []candidate, status *Status, report progress.Func) error {
+	var total int64
+	for _, c := range due {
+		total += c.Size
+	}
+	advance := progress.Counter(report, total)
+	slices.SortFunc(due, inTurn)
+	stored, err := add.Rehearse(ctx, f.repo, func(put func(add.Input) error) error {
+		for _, c := range due {
+			shared, err := f.rehearseOne(c, put, advance)
+			if ctx.Err() != nil {
+				return ctx.Err()
+			} else if err != nil {
+				status.LeftAlone = append(status.LeftAlone, Note{c.Path, c.Size, err.Error()})
+				continue
+			}
+			status.Absorbed, status.AbsorbedBytes = status.Absorbed+1, status.AbsorbedBytes+c.Size
+			status.Stored, status.Shared = status.Stored-c.Size, status.Shared+shared
+		}
+		return nil
+	})
+	status.Stored += stored
+	return err
+}
+
+func (f *Folder) rehearseOne(c candidate, put func(add.Input) error, advance func(int64)) (shared int64, err error) {
+	if err := f.checkParent(c.Path); err != nil {
+		return 0, err
+	}
+	ref, err := f.dir.Resolve(c.Path)
+	if err != nil {
+		return 0, err
+	}
+	defer ref.Close()
+	file, err := openUnnoticed(ref)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	input := (&finder{dir: f.dir, shelf: f.shelf}).input(c.Path, file, c.Size)
+	input.Files, input.Advance = byPath{&model{f.dir, f.shelf, []string{c.Path}}}, advance
+	return volume.SharedBytes(file), put(input)
+}
+
+// byPath shows a model's one file as an absorbed one. It can still open that when a later file needs it as a base.
+type byPath struct{ *model }
+
+func (b byPath) Paths() []string                  { return []string{stub.Content} }
+func (b byPath) Open(string) (format.File, error) { return b.model.Open(b.paths[0]) }

@@ -1,0 +1,200 @@
+//go:build linux
+
+package adopt
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/format/tensor"
+	"tensorfs/store/internal/format/tvm"
+	"tensorfs/store/internal/model/add"
+	"tensorfs/store/internal/model/read"
+	"tensorfs/store/internal/storage/object"
+)
+
+// finder finds the tensors of a folder's files, by their content or by a manifest near them.
+type finder struct {
+	dir   *backing.Dir
+	shelf *read.Shelf
+	// parts are those that the manifests near the directory examined describe.
+	examined string
+	parts    map[string]format.Part
+}
+
+// part is empty for a file that is damaged or unknown, which is plain bytes.
+func (f *finder) part(name string, file format.File) format.Part {
+	base := path.Base(name)
+	if part, found := partsOf(oneFile{base, file, file.Size()})[base]; found {
+		return part
+	}
+	if dir := path.Dir(name); f.examined != dir {
+		f.examined, f.parts = dir, nil
+		if model := f.modelAround(name); model != nil {
+			f.parts = partsOf(model)
+		}
+	}
+	return f.parts[name]
+}
+
+// holdsTensors takes the path of a plain file or of a stub.
+func (f *finder) holdsTensors(name string) (bool, error) {
+	file, err := (&model{f.dir, f.shelf, []string{name}}).Open(name)
+	if err != nil {
+		return false, err
+	}
+	defer file.Close()
+	part := f.part(name, file)
+	return len(part.Tensors)+len(part.Regions) > 0, nil
+}
+
+func (f *finder) input(name string, file *os.File, size int64) add.Input {
+	content := oneFile{stub.Content, file, size}
+	part := f.part(name, content)
+	part.Path, part.MD5 = stub.Content, ""
+	return add.Input{
+		Entries: object.Snapshot{{Path: stub.Content, Type: object.File, Size: size}},
+		Files:   content,
+		Parts:   map[string]format.Part{stub.Content: part},
+	}
+}
+
+func partsOf(files format.Dir) map[string]format.Part {
+	report, err := format.Examine(files, tensor.Formats)
+	if err != nil {
+		return nil // if the file itself cannot be read, storing it says so
+	}
+	return report.Parts
+}
+
+// oneFile is a format.Dir, and its format.File.
+type oneFile struct {
+	name string
+	file io.ReaderAt
+	size int64
+}
+
+func (o oneFile) Paths() []string { return []string{o.name} }
+func (o oneFile) Size() int64     { return o.size }
+func (o oneFile) Close() error    { return nil }
+
+func (o oneFile) Open(name string) (format.File, error) {
+	if name != o.name {
+		return nil, fs.ErrNotExist
+	}
+	return o, nil
+}
+
+func (o oneFile) ReadAt(p []byte, offset int64) (int, error) {
+	return io.NewSectionReader(o.file, 0, o.size).ReadAt(p, offset)
+}
+
+// model is a format.Dir of some files of a folder, absorbed or not.
+type model struct {
+	dir   *backing.Dir
+	shelf *read.Shelf
+	paths []string
+}
+
+// modelAround returns nil unless a manifest may describe the file at name.
+func (f *finder) modelAround(name string) *model {
+	const orbaxManifest, orbaxDepth = "manifest.ocdbt", 3
+	m := &model{dir: f.dir, shelf: f.shelf}
+	var top string
+	for above, depth := name, 0; above != "." && depth < orbaxDepth; depth++ {
+		above = path.Dir(above)
+		if ref, err := f.dir.Resolve(path.Join(above, orbaxManifest)); err == nil {
+			ref.Close()
+			top = above
+		}
+	}
+	if top != "" && m.list(top, true) {
+		return m
+	}
+	isManifest := func(file string) bool {
+		base := path.Base(file)
+		return slices.Contains(tvm.ManifestNames, base) || base == ".metadata" || strings.HasSuffix(base, ".onnx")
+	}
+	if top == "" && m.list(path.Dir(name), false) && slices.ContainsFunc(m.paths, isManifest) {
+		return m
+	}
+	return nil
+}
+
+// list gives up on a directory that is too large to examine for each of its files.
+func (m *model) list(top string, deep bool) bool {
+	const mostFiles = 2048
+	err := m.dir.Walk(top, func(e backing.Entry, _ error) error {
+		if _, isStub := e.Stub(); isStub || e.IsFile() {
+			m.paths = append(m.paths, e.Path)
+		}
+		if len(m.paths) > mostFiles {
+			return fs.SkipAll
+		} else if e.IsDir() && !deep {
+			return fs.SkipDir
+		}
+		return nil
+	})
+	slices.Sort(m.paths)
+	return err == nil
+}
+
+func (m *model) Paths() []string { return m.paths }
+
+func (m *model) Open(name string) (format.File, error) {
+	if _, listed := slices.BinarySearch(m.paths, name); !listed {
+		return nil, fs.ErrNotExist
+	}
+	ref, err := m.dir.Resolve(name)
+	if err != nil {
+		return nil, err
+	}
+	defer ref.Close()
+	e, err := m.dir.Look(ref, "")
+	if err != nil {
+		return nil, err
+	}
+	if s, isStub := e.Stub(); isStub {
+		tree, err := m.shelf.Tree(s.Layout)
+		if err != nil {
+			return nil, err
+		}
+		return tree.Dir().Open(stub.Content)
+	}
+	file, err := openUnnoticed(ref)
+	if err != nil {
+		return nil, err
+	}
+	return ownFile{file, e.Size}, nil
+}
+
+// openUnnoticed leaves the atime alone, by which people choose what to delete from a cache.
+func openUnnoticed(ref backing.Ref) (*os.File, error) {
+	return openWithoutAtime(ref, os.O_RDONLY|unix.O_NONBLOCK)
+}
+
+func openWithoutAtime(ref backing.Ref, flags int) (*os.File, error) {
+	file, err := ref.Open(flags | unix.O_NOATIME)
+	if errors.Is(err, unix.EPERM) { // only its owner may
+		return ref.Open(flags)
+	}
+	return file, err
+}
+
+// ownFile is a format.File that has a descriptor of its own.
+type ownFile struct {
+	*os.File
+	size int64
+}
+
+func (o ownFile) Size() int64 { return o.size }

@@ -1,0 +1,84 @@
+//go:build linux
+
+package adopt
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"tensorfs/store/internal/testutil/storetest"
+)
+
+// TestMain makes this program a worker that notes its priority in a file, if it is called as one.
+func TestMain(m *testing.M) {
+	if len(os.Args) != 3 || os.Args[1] != "worker" {
+		os.Exit(m.Run())
+	}
+	if Work(context.Background()) != nil || os.WriteFile(os.Args[2], []byte(priorityOf(ownNiceness(), sessionNiceness())), 0o600) != nil {
+		os.Exit(1)
+	}
+}
+
+func ownNiceness() int { return 20 - storetest.Must(unix.Getpriority(unix.PRIO_PROCESS, os.Getpid())) }
+
+// autogroup is missing where the kernel does not group by session. It is there, but empty,
+// for a process that is still in the session of init, as this test may be and a worker never is.
+const autogroup = "/proc/self/autogroup"
+
+func sessionNiceness() string {
+	group, _ := os.ReadFile(autogroup)
+	_, niceness, _ := strings.Cut(strings.TrimSpace(string(group)), " nice ")
+	return niceness
+}
+
+func priorityOf(own int, session string) string {
+	if _, err := os.Stat(autogroup); err != nil {
+		session = "none"
+	}
+	return fmt.Sprintf("niceness %d, in a session with %s", own, session)
+}
+
+func TestOnlyAbsorbingInTheBackgroundHasALowerPriority(t *testing.T) {
+	x, noted := newFixture(t), filepath.Join(t.TempDir(), "priority")
+	storetest.Check(t, os.Remove(x.path(tuned)))
+	wantAbsorbed := func(name, want string) {
+		t.Helper()
+		if got, err := os.ReadFile(noted); string(got) != want || !x.isStub(name) {
+			t.Errorf("the worker for %s had %s (error: %v), want %s", name, got, err, want)
+		}
+	}
+	x.with(func(f *Folder) {
+		f.worker = []string{"/proc/self/exe", "worker", noted}
+		x.absorbAll(f)
+		wantAbsorbed(base, priorityOf(ownNiceness(), "0"))
+
+		storetest.Check(t, os.WriteFile(x.path(tuned), originals[tuned], 0o600))
+		storetest.Must(f.round(t.Context(), false, nil))
+		wantAbsorbed(tuned, priorityOf(min(ownNiceness()+10, 19), "10"))
+	})
+}
+
+func TestAWorkerHasALowerPriority(t *testing.T) {
+	niceness := func(run func(*exec.Cmd) error) int {
+		var output strings.Builder
+		command := exec.Command("nice")
+		command.Stdout = &output
+		ended := make(chan error)
+		go func() { ended <- run(command) }() // runMeekly keeps its goroutine's thread
+		storetest.Check(t, <-ended)
+		return storetest.Must(strconv.Atoi(strings.TrimSpace(output.String())))
+	}
+	usual := niceness((*exec.Cmd).Run)
+	got := fmt.Sprint(niceness(runMeekly), niceness((*exec.Cmd).Run))
+	if want := fmt.Sprint(min(usual+10, 19), usual); got != want {
+		t.Errorf("the niceness of a worker and of what is started after it is %s, want %s", got, want)
+	}
+}

@@ -1,0 +1,61 @@
+//go:build linux
+
+package adopt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+
+	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/stub"
+)
+
+// restoreMissing makes a copy of each missing file's stub, which then inherits the record.
+func (f *Folder) restoreMissing(ctx context.Context) error {
+	s, err := f.sweep(ctx)
+	if err != nil {
+		return err
+	}
+	var missing []*absorbed
+	for key, seen := range s.records {
+		text, isStub := stub.OfKey(key)
+		if !isStub || !s.isMissing(seen) {
+			continue
+		}
+		item, err := f.repo.Latest.Item(stub.FileKind, key)
+		if err != nil {
+			return err
+		}
+		record, err := stub.Decode(item.Value)
+		if err != nil {
+			return err
+		}
+		missing = append(missing, &absorbed{stub: text, Record: record})
+	}
+	// Of the files that have had one path, the last gets it.
+	slices.SortFunc(missing, func(a, b *absorbed) int { return b.Ctime.Compare(a.Ctime) })
+	for _, a := range missing {
+		if err := f.placeStub(a); err != nil && !errors.Is(err, fs.ErrExist) && !backing.IsGone(err) {
+			return fmt.Errorf("cannot restore %s: %w", a.FullPath(), err)
+		}
+	}
+	_, err = f.sweep(ctx)
+	return err
+}
+
+func (f *Folder) placeStub(a *absorbed) error {
+	staged, done := f.stage(backing.New)
+	defer done()
+	like := stubAttr(a.Record)
+	if !isRoot() {
+		like.UID, like.GID = uint32(os.Geteuid()), uint32(os.Getegid()) // this machine may number its users otherwise
+	}
+	if _, err := f.dir.Link(staged, a.stub.Target(), like); err != nil {
+		return err
+	}
+	return f.dir.Place(staged, string(a.Path), like)
+}

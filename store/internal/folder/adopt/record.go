@@ -1,0 +1,159 @@
+//go:build linux
+
+package adopt
+
+import (
+	"encoding/binary"
+	"os"
+
+	"github.com/zeebo/blake3"
+	"golang.org/x/sys/unix"
+
+	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/journal"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/tables"
+)
+
+// absorbed is a stub with its record. It is never changed.
+type absorbed struct {
+	stub stub.Stub
+	// link is the inode that is the stub.
+	link backing.ID
+	*stub.Record
+}
+
+func (f *Folder) keyOf(link backing.Entry) string {
+	s, _ := link.Stub()
+	return stub.Key(s, link.ID, f.id)
+}
+
+func (a *absorbed) key() string { return stub.Key(a.stub, a.link, a.FolderID) }
+
+func (a *absorbed) item() journal.Item {
+	return journal.Item{Kind: stub.FileKind, Key: a.key(), Value: a.Encode(), Layouts: []object.ID{a.stub.Layout}}
+}
+
+// stubAttr returns the owner and the mtime for a new stub.
+func stubAttr(record *stub.Record) stub.Attr {
+	like := record.Attr
+	if like.Mtime.Compare(like.Ctime) > 0 {
+		like.Mtime = like.Ctime // see touchStub
+	}
+	return like
+}
+
+// describe returns nil for anything but a stub that the store knows. A stub
+// without a record of its own is a copy, and inherits from the record with the key heirOf.
+func (f *Folder) describe(index tables.Reader, e backing.Entry) (a *absorbed, heirOf string, err error) {
+	s, isStub := e.Stub()
+	if !isStub {
+		return nil, "", nil
+	}
+	a = &absorbed{stub: s, link: e.ID}
+	item, err := index.Item(stub.FileKind, f.keyOf(e))
+	if err != nil {
+		return nil, "", err
+	}
+	if item.Kind != "" {
+		a.Record, err = stub.Decode(item.Value)
+	} else {
+		heirOf, a.Record, err = f.closestRecord(index, s, e.Path)
+	}
+	if err == nil && a.Record == nil {
+		heirOf = stub.RecoveredKey(s.Layout)
+		a.Record, err = recoveredRecord(index, heirOf, e)
+	}
+	if err != nil || a.Record == nil {
+		return nil, "", err
+	}
+	if heirOf != "" {
+		a.Folder, a.FolderID, a.Ino, a.Shared = f.path, f.id, freshNumber(e.ID), 0
+	}
+	// A restore may give a user another number. Root cannot go by the link, which anyone could have made.
+	if heirOf != "" && !isRoot() && int(a.UID) != os.Geteuid() {
+		a.UID, a.GID = e.UID, e.GID
+	}
+	return a, heirOf, nil
+}
+
+// closestRecord chooses, of the records of a stub's copies, the one of this folder and path.
+func (f *Folder) closestRecord(index tables.Reader, s stub.Stub, path string) (key string, closest *stub.Record, err error) {
+	best := -1
+	for item, err := range index.Items(stub.FileKind, s.String()+"/") {
+		if err != nil {
+			return "", nil, err
+		}
+		record, err := stub.Decode(item.Value)
+		if err != nil {
+			return "", nil, err
+		}
+		score := 0
+		if record.Owner() == f.id {
+			score += 8
+		} else if record.Owner() == f.origin {
+			score += 4
+		}
+		if record.Folder == f.path {
+			score += 2
+		}
+		if string(record.Path) == path {
+			score++
+		}
+		if score > best {
+			best, key, closest = score, item.Key, record
+		}
+	}
+	return key, closest, nil
+}
+
+// recoveredRecord makes up for a lost record, if reindex has found the content.
+// Nobody knows any more who could read the file, so only this user may.
+func recoveredRecord(index tables.Reader, key string, link backing.Entry) (*stub.Record, error) {
+	item, err := index.Item(stub.FileKind, key)
+	if err != nil || item.Kind == "" {
+		return nil, err
+	}
+	record, err := stub.Decode(item.Value)
+	if err != nil {
+		return nil, err
+	}
+	record.Mode, record.UID, record.GID = unix.S_IFREG|0o600, uint32(os.Geteuid()), uint32(os.Getegid())
+	record.Atime, record.Mtime, record.Ctime = link.Mtime, link.Mtime, link.Mtime
+	record.Blocks = (record.Size + 511) / 512
+	return record, nil
+}
+
+// setRecord adds a to a commit. It brings no content, which therefore must be held already.
+func (f *Folder) setRecord(commit *journal.Record, a *absorbed) error {
+	held, err := f.repo.Indexed.IsHeld(a.stub.Layout)
+	if err != nil {
+		return err
+	}
+	if !held {
+		return chunks.Collected(object.LayoutKey(a.stub.Layout))
+	}
+	commit.Items = append(commit.Items, a.item())
+	return nil
+}
+
+// number returns the inode number to show for a plain inode. An absorbed file
+// goes on showing its number, which the file system gives to the next new file.
+// So only what is older than the adoption shows its real one. f.mu is held.
+func (f *Folder) number(id backing.ID) uint64 {
+	if kept, found := f.keptInos[id]; found {
+		return kept
+	}
+	if id.Device == 0 && id.Born <= f.since {
+		return id.Ino
+	}
+	return freshNumber(id)
+}
+
+// freshNumber lies above the numbers that file systems give, and is positive as an int64.
+func freshNumber(id backing.ID) uint64 {
+	sum := blake3.Sum256([]byte(id.String()))
+	return binary.LittleEndian.Uint64(sum[:])>>2 | 1<<62
+}

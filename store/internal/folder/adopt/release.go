@@ -1,0 +1,242 @@
+//go:build linux
+
+package adopt
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+
+	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/internal/sys/disk"
+	"tensorfs/store/internal/sys/progress"
+)
+
+// Released is the result of Release.
+type Released struct {
+	// Files and Bytes count what was brought back.
+	Files int   `json:"files"`
+	Bytes int64 `json:"bytes"`
+	// Missing counts the files that had no stub. The store keeps their content.
+	Missing int `json:"missing"`
+	// Problems name the stubs that are left.
+	Problems []Note `json:"problems"`
+	Dropped
+	// MovedTo is set if there was nothing to do, as the folder has been adopted at that path since.
+	MovedTo string `json:"moved_to,omitempty"`
+}
+
+// ReleaseOptions adjusts Release.
+type ReleaseOptions struct {
+	// Unmount, if set, is called once it is known that the files will fit, and must end any mount of the folder.
+	Unmount func() error
+	// DropMissing frees the content of the files that have no stub.
+	DropMissing bool
+	// Force frees them even if the folder's disk is not there, or their stubs are found elsewhere.
+	Force    bool
+	Progress progress.Func
+}
+
+// Release turns each stub of the folder at path into a plain file again. It needs
+// no FUSE, and goes on where an earlier one has stopped. A file that cannot be
+// read stays a stub, and is among the result's Problems.
+func Release(ctx context.Context, r *repo.Repo, path string, options ReleaseOptions, hook disk.Hook) (result Released, err error) {
+	result.Problems = []Note{}
+	e, known, err := findEntry(r, path)
+	if err != nil {
+		return result, err
+	}
+	if options.Unmount != nil && known {
+		if err := checkRoomIfMounted(ctx, r, path, e.ID); err != nil {
+			return result, err
+		}
+		if err := options.Unmount(); err != nil {
+			return result, err
+		}
+	}
+	f, err := open(r, path, nil, hook)
+	if isAbsent(err) {
+		err = releaseAbsent(ctx, r, path, options, &result)
+		return result, err
+	} else if err != nil {
+		return result, err
+	}
+	defer f.Close()
+	if !known && !f.dir.WasAdopted() && !f.isRestoredWithoutStaging() {
+		err = releaseAbsent(ctx, r, path, options, &result)
+		return result, err
+	}
+	// It is a copy or has been restored, or belongs to another store.
+	if !known {
+		if err := firstFailure(f.checkFileSystem, f.checkStore, f.checkStubs); err != nil {
+			return result, fmt.Errorf("cannot release %s: %w", path, err)
+		}
+	}
+	err = f.release(ctx, options, &result)
+	return result, err
+}
+
+// isRestoredWithoutStaging reports whether the directory has a folder's path, and stubs that the store knows.
+func (f *Folder) isRestoredWithoutStaging() bool {
+	entries, _ := listEntries(f.repo) // it has just been read
+	if !slices.ContainsFunc(entries, func(e entry) bool { return e.Path == f.path }) {
+		return false
+	}
+	known, _, err := f.sampleStubs()
+	return err == nil && known != ""
+}
+
+func (f *Folder) release(ctx context.Context, options ReleaseOptions, result *Released) error {
+	if err := f.claim(ctx); err != nil {
+		return err
+	}
+	if err := f.enroll(ctx, false, nil); err != nil {
+		return err
+	}
+	if err := f.recover(ctx); err != nil {
+		return err
+	}
+	stubs, err := f.listStubs(ctx, result)
+	if err != nil {
+		return err
+	}
+	var total int64
+	var needs []*sighting
+	for _, a := range stubs {
+		total += a.Size
+		needs = append(needs, &sighting{layout: a.stub.Layout, room: roomFor(a.Record)})
+	}
+	if err := checkRoom(f.repo, f.path, needs); err != nil {
+		return err
+	}
+	if err := changeEntry(f.repo, f.id, func(e *entry) { e.Released = true }); err != nil && !disk.IsFull(err) {
+		return err
+	}
+	advance := progress.Counter(options.Progress, total)
+	for _, a := range stubs {
+		err := f.giveBack(ctx, a, advance)
+		if errors.Is(err, chunks.ErrDamaged) || errors.Is(err, chunks.ErrNotFound) {
+			result.Problems = append(result.Problems, Note{string(a.Path), a.Size, adviceOnDamage(err)})
+			continue
+		} else if err != nil {
+			return fmt.Errorf("cannot bring back %s: %w", a.FullPath(), err)
+		}
+		result.Files, result.Bytes = result.Files+1, result.Bytes+a.Size
+	}
+	if err := f.reclaimDespiteDamage(ctx); err != nil || len(result.Problems) > 0 {
+		return err
+	}
+	s, err := f.sweep(ctx)
+	if err != nil {
+		return err
+	}
+	if result.Problems = f.stubsLeft(s); len(result.Problems) > 0 {
+		return nil
+	}
+	if err := f.finish(s); err != nil {
+		return err
+	}
+	return forget(ctx, f.repo, f.id, s, options, result)
+}
+
+func adviceOnDamage(err error) string {
+	if errors.Is(err, chunks.ErrDamaged) && !chunks.IsLost(err) {
+		return err.Error() + ": release again once the store can be read, or run `tensorfs verify --repair`"
+	}
+	return err.Error() + ": run `tensorfs verify --repair`, or remove it"
+}
+
+// reclaimDespiteDamage only logs the damage, unreadable pack or full disk that stops gc, as the plain files are worth more than the space.
+func (f *Folder) reclaimDespiteDamage(ctx context.Context) error {
+	err := f.reclaim(ctx)
+	failed, onFile := errors.AsType[*fs.PathError](err)
+	if errors.Is(err, chunks.ErrDamaged) || disk.IsFull(err) || onFile && failed.Op == "read" {
+		f.log.Warn(err.Error())
+		return nil
+	}
+	return err
+}
+
+// stubsLeft names the stubs that a release has not met, and those that may lie where it cannot look.
+func (f *Folder) stubsLeft(s *survey) []Note {
+	const moved = "it was moved or copied during the release: release again"
+	left, named := []Note{}, map[string]bool{}
+	for _, e := range s.misrecorded {
+		named[f.keyOf(e)] = true
+		left = append(left, Note{Path: e.Path, Reason: moved})
+	}
+	for key, seen := range s.records {
+		switch {
+		case named[key]:
+		case seen.inFolder:
+			left = append(left, Note{seen.path, seen.size, moved})
+		case !seen.staged && !s.isMissing(seen):
+			left = append(left, Note{seen.path, seen.size, "its directory cannot be read: have it opened to this user, and release again"})
+		}
+	}
+	slices.SortFunc(left, func(a, b Note) int { return cmp.Compare(a.Path, b.Path) })
+	return left
+}
+
+// listStubs puts the newest first, as those are the deltas that keep the content of older ones alive.
+func (f *Folder) listStubs(ctx context.Context, result *Released) (stubs []*absorbed, err error) {
+	err = f.dir.Walk(".", func(e backing.Entry, err error) error {
+		if err != nil && int(e.UID) == os.Geteuid() {
+			return fmt.Errorf("%s/%s cannot be read, and may hold stubs: give it the mode u+rx", f.path, e.Path)
+		}
+		a, _, err := f.describe(f.repo.Latest, e)
+		if _, isStub := e.Stub(); isStub && a == nil && err == nil {
+			result.Problems = append(result.Problems, Note{Path: e.Path, Reason: f.adviceOnUnknown(e)})
+		} else if a != nil {
+			a.Path, stubs = []byte(e.Path), append(stubs, a)
+		}
+		if err != nil {
+			return err
+		}
+		return ctx.Err()
+	})
+	slices.SortStableFunc(stubs, func(a, b *absorbed) int { return cmp.Compare(b.link.Born, a.link.Born) })
+	return stubs, err
+}
+
+func (f *Folder) giveBack(ctx context.Context, a *absorbed, advance func(int64)) error {
+	const margin = 128 << 20 // for gc to rewrite packs in
+	if spaceAt(f.Anchor()).free < roomFor(a.Record)+margin && f.hasStaged() {
+		if err := f.reclaimDespiteDamage(ctx); err != nil {
+			return err
+		}
+	}
+	staged, done := f.stage(backing.New)
+	defer done()
+	file, err := f.restore(ctx, nil, staged, a, Whole, advance)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return f.swap(staged, a.link, at(string(a.Path)), nil, func() {})
+}
+
+// finish removes the last traces from a folder that has no stubs.
+func (f *Folder) finish(s *survey) error {
+	for _, link := range s.escaped {
+		if err := f.relink(link, stub.Unescape(link.Target)); err != nil {
+			return err
+		}
+	}
+	for _, released := range s.released {
+		if err := f.dir.Remove(released.Path); err != nil {
+			return err
+		}
+	}
+	if err := f.dir.Unclaim(); err != nil {
+		return err
+	}
+	return f.dir.SyncAll()
+}

@@ -1,0 +1,148 @@
+//go:build linux
+
+package adopt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"golang.org/x/sys/unix"
+
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/internal/userfiles/volume"
+)
+
+var errNoRoom = fmt.Errorf("the store has too little room for it (%w)", unix.ENOSPC)
+
+// space is that of a file system, as an ordinary user has it.
+type space struct{ free, total int64 }
+
+// spaceAt returns zeros if it cannot tell.
+func spaceAt(path string) space {
+	var stat unix.Statfs_t
+	if unix.Statfs(path, &stat) != nil {
+		return space{}
+	}
+	return space{int64(stat.Bavail) * stat.Frsize, int64(stat.Blocks) * stat.Frsize}
+}
+
+// floorFor returns the free space of the store's disk at which absorbing a file gives up.
+func (f *Folder) floorFor(size int64) int64 {
+	store := spaceAt(f.repo.Dir())
+	// The disk must not fill up under a program that is saving a checkpoint.
+	floor := min(store.free/16, 1<<30)
+	if f.sameDisk {
+		return floor
+	}
+	// Another disk gets nothing back, and keeps a twentieth even when all that is under way has been written.
+	const underWay, lists = 64 << 20, 1 << 20
+	return max(floor, store.total/20+min(size+size/32, underWay)+lists)
+}
+
+// roomNeeded says how much to free on the store's disk so that files of these sizes surely fit.
+func (f *Folder) roomNeeded(sizes []int64) int64 {
+	var sum, largest int64
+	for _, size := range sizes {
+		sum, largest = sum+size, max(largest, size)
+	}
+	if sum == 0 {
+		return 0
+	}
+	need := sum + sum/32 + f.floorFor(largest)
+	if f.sameDisk { // each file makes room for the next
+		need = largest + largest/8
+	}
+	return max(need-spaceAt(f.repo.Dir()).free, 1<<20)
+}
+
+// retryForRoom gives the files that did not fit another chance, if the disk has gained a good part of their size
+// or if freed says that the folder has given space back. For the latter they get only one chance a minute.
+func (f *Folder) retryForRoom(freed bool) {
+	free := spaceAt(f.repo.Dir()).free
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for id, s := range f.setbacks {
+		if errors.Is(s.cause, errNoRoom) && (free >= s.enough || freed && time.Until(s.retry) < longPause-time.Minute) {
+			f.setbacks[id] = setback{cause: errHasRoom, ctime: s.ctime, retry: time.Now()}
+			signal(f.written)
+		}
+	}
+}
+
+// checkRoomIfMounted spares a folder that cannot be released from being unmounted.
+func checkRoomIfMounted(ctx context.Context, r *repo.Repo, path, folderID string) error {
+	status, err := askMount(path)
+	if err != nil {
+		return ctx.Err() // the check is made again beneath the mount
+	}
+	records, err := listRecords(r, folderID)
+	if err != nil {
+		return err
+	}
+	for _, missing := range status.Missing {
+		delete(records, missing.Record)
+	}
+	return checkRoom(r, path, slices.Collect(maps.Values(records)))
+}
+
+// checkRoom counts on the space that a store on the same disk gives back file by file.
+func checkRoom(r *repo.Repo, path string, files []*sighting) error {
+	var need, largest int64
+	for _, file := range files {
+		need, largest = need+file.room, max(largest, file.room)
+	}
+	free := spaceAt(path).free
+	if need > free && volume.SameFileSystem(path, r.Dir()) {
+		freed, err := exclusive(r, files)
+		if err != nil {
+			return err
+		}
+		need = min(need, max(need-freed, 0)+largest)
+	}
+	if need > free {
+		return fmt.Errorf("the plain files of %s need %s, and its disk has %s free; nothing was changed: make room, or remove some of them",
+			path, humanize.IBytes(uint64(need)), humanize.IBytes(uint64(free)))
+	}
+	return nil
+}
+
+// exclusive returns the space in the store that only files need.
+func exclusive(r *repo.Repo, files []*sighting) (size int64, err error) {
+	ours := map[object.ID]int{}
+	for _, file := range files {
+		ours[file.layout]++
+	}
+	err = r.WithoutGC(func() error {
+		walk := r.NewWalk()
+		visit := func(layout object.ID) error {
+			if err := walk.Visit(object.LayoutKey(layout)); !errors.Is(err, chunks.ErrDamaged) {
+				return err
+			}
+			return nil
+		}
+		for hold, err := range r.Indexed.Holds(nil) {
+			if ours[hold.Layout]--; err == nil && ours[hold.Layout] < 0 {
+				err = visit(hold.Layout)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		walk.OnObject = func(entry pack.Entry) { size += entry.Size() }
+		for _, file := range files {
+			if err := visit(file.layout); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return size, err
+}

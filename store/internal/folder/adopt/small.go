@@ -1,0 +1,102 @@
+//go:build linux
+
+package adopt
+
+import (
+	"context"
+	"path"
+	"slices"
+
+	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/stub"
+)
+
+// staysPlain reports whether a file has been found to hold no tensors, and is too small for that.
+func (f *Folder) staysPlain(c candidate, settings Settings) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	ctime, found := f.withoutTensors[c.ID]
+	return found && ctime == c.Ctime && c.Size < settings.MinSizeWithoutTensors
+}
+
+// worthAbsorbing drops from files those that are too small unless they hold tensors, and hold none.
+func (f *Folder) worthAbsorbing(ctx context.Context, files []candidate, settings Settings) []candidate {
+	finder := finder{dir: f.dir, shelf: f.shelf}
+	return slices.DeleteFunc(files, func(c candidate) bool {
+		if c.Size >= settings.MinSizeWithoutTensors || ctx.Err() != nil {
+			return false
+		}
+		if f.staysPlain(c, settings) {
+			return true
+		}
+		// Of a file that cannot be opened, absorbing says why.
+		if holds, err := finder.holdsTensors(c.Path); holds || err != nil {
+			return false
+		}
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.withoutTensors[c.ID] = c.Ctime
+		return true
+	})
+}
+
+// forgetVerdicts drops what is known of files that are gone. It needs f.mu.
+func (f *Folder) forgetVerdicts(s *survey) {
+	kept := map[backing.ID]stub.Time{}
+	for _, c := range s.large {
+		if ctime, found := f.withoutTensors[c.ID]; found {
+			kept[c.ID] = ctime
+		}
+	}
+	f.withoutTensors = kept
+}
+
+// bringBackSmallFiles undoes the absorbing of files that would now stay plain, as far as there is room.
+func (f *Folder) bringBackSmallFiles(ctx context.Context, s *survey) error {
+	var small []*sighting
+	for _, seen := range s.records {
+		if seen.inFolder && seen.size < s.settings.MinSizeWithoutTensors {
+			small = append(small, seen)
+		}
+	}
+	slices.SortFunc(small, func(a, b *sighting) int { return comparePaths(a.path, b.path) })
+	finder, finished := finder{dir: f.dir, shelf: f.shelf}, true
+	for _, seen := range small {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		holds, err := finder.holdsTensors(seen.path)
+		if space := spaceAt(f.Anchor()); err == nil && !holds && space.free-seen.room < space.total/20 {
+			finished = false
+		} else if err == nil && !holds {
+			err = f.withNode(seen.path, (*Node).makePlain)
+		}
+		finished = finished && err == nil // a later round tries again
+	}
+	if !finished {
+		return nil
+	}
+	return changeEntry(f.repo, f.id, func(e *entry) { e.HasSmallFiles = false })
+}
+
+// comparePaths keeps the files of one directory together, so that a finder reads its manifests once.
+func comparePaths(a, b string) int {
+	return slices.Compare([]string{path.Dir(a), a}, []string{path.Dir(b), b})
+}
+
+func (n *Node) makePlain() error { return n.WhilePlain(Whole, nil, func() error { return nil }) }
+
+// withNode runs use on the node at name, and then forgets it as the kernel would.
+func (f *Folder) withNode(name string, use func(*Node) error) error {
+	if name == "." {
+		return use(f.Node(RootNumber))
+	}
+	return f.withNode(path.Dir(name), func(dir *Node) error {
+		n, _, err := dir.Lookup(path.Base(name))
+		if err != nil {
+			return err
+		}
+		defer n.Forget(1)
+		return use(n)
+	})
+}

@@ -1,0 +1,125 @@
+//go:build linux
+
+package adopt
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+
+	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/storage/journal"
+	"tensorfs/store/internal/storage/repo"
+)
+
+// succession says which folder a directory is, and whose records it gets.
+type succession struct {
+	// entry is a new one unless known is set.
+	entry
+	known bool
+	// replaced are the earlier folders of its path, which give their records up.
+	replaced []entry
+	// twin is the ID under which the directory was last adopted, when its disk was mounted elsewhere.
+	// That folder's records are the newer ones, and it keeps them.
+	twin string
+}
+
+// identify never replaces a folder that may still be somewhere else. With all,
+// the directory need not have come from those that it replaces: their path is enough.
+func (f *Folder) identify(ctx context.Context, all bool) (s succession, err error) {
+	entries, err := listEntries(f.repo)
+	if err != nil {
+		return s, err
+	}
+	if s.entry, s.known = entryOf(entries, f.dir); !s.known {
+		s.ID = newFolderID()
+	} else if s.Path != f.path {
+		s.MovedFrom = s.Path
+	}
+	s.Path = f.path
+	for _, old := range entries {
+		if s.known && old.ID != s.ID && old.ID == f.origin && old.Inode == s.Inode {
+			s.twin = old.ID
+		}
+		if old.ID == s.ID || old.Path != f.path || !all && (s.known || !old.seemsToBe(f.dir)) {
+			continue
+		}
+		if free, err := f.mayReplace(ctx, old); err != nil {
+			return s, err
+		} else if free {
+			s.replaced = append(s.replaced, old)
+			s.Since, s.HasSmallFiles = cmp.Or(s.Since, old.Since), s.HasSmallFiles || old.HasSmallFiles
+		}
+	}
+	return s, nil
+}
+
+func (f *Folder) mayReplace(ctx context.Context, old entry) (bool, error) {
+	if old.isForeign(f.repo) {
+		return true, nil
+	}
+	if old.hasPathForID() {
+		return f.hasTheLinksOf(old)
+	}
+	err := old.checkGone(ctx)
+	if errors.Is(err, errNotGone) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// hasTheLinksOf recognises a folder of format 2, whose own inode is not known, by that of a stub.
+func (f *Folder) hasTheLinksOf(old entry) (bool, error) {
+	records, err := listRecords(f.repo, old.ID)
+	if err != nil || len(records) == 0 {
+		return err == nil, err
+	}
+	if staging, err := f.dir.Stat(backing.RefOf(f.dir.Staging), ""); err != nil || staging.ID.Born == old.Since {
+		return err == nil, err
+	}
+	err = f.dir.Walk(".", func(e backing.Entry, _ error) error {
+		if s, isStub := e.Stub(); isStub && e.Nlink == 1 && records[stub.Key(s, e.ID, old.ID)] != nil {
+			return fs.SkipAll
+		}
+		return nil
+	})
+	if errors.Is(err, fs.SkipAll) {
+		return true, nil
+	}
+	return false, err
+}
+
+// commit records the folder, and in the same step gives it the records of the others.
+func (s succession) commit(r *repo.Repo) error {
+	if len(s.replaced) == 0 && s.twin == "" {
+		return writeEntry(r, s.entry)
+	}
+	return commitCreating(r, func(commit *journal.Record) error {
+		commit.Items = []journal.Item{s.item()}
+		for _, old := range s.replaced {
+			commit.Removed = append(commit.Removed, journal.Item{Kind: stub.FolderKind, Key: old.ID})
+		}
+		for item, err := range r.Indexed.Items(stub.FileKind, "") {
+			if err != nil {
+				return err
+			}
+			record, err := stub.Decode(item.Value)
+			if err != nil {
+				return err
+			}
+			if slices.ContainsFunc(s.replaced, func(old entry) bool { return old.ID == record.Owner() }) {
+				commit.Removed = append(commit.Removed, journal.Item{Kind: stub.FileKind, Key: item.Key})
+			} else if record.Owner() != s.twin {
+				continue
+			}
+			record.FolderID = s.ID
+			commit.Items = append(commit.Items, journal.Item{
+				Kind: stub.FileKind, Key: stub.Rekey(item.Key, s.ID), Value: record.Encode(), Layouts: item.Layouts,
+			})
+		}
+		return nil
+	})
+}

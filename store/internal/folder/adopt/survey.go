@@ -1,0 +1,223 @@
+//go:build linux
+
+package adopt
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"unique"
+
+	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/internal/userfiles/walk"
+)
+
+// survey is the folder set against the store's records of it.
+type survey struct {
+	settings entry
+	// records has the folder's, by key.
+	records map[string]*sighting
+	// released are the staged stubs that nothing uses any more.
+	released []backing.Entry
+	// lingering is set if others are staged that may yet come back.
+	lingering bool
+	// misrecorded are the stubs that have no record here, or one with another path.
+	misrecorded []backing.Entry
+	// linked are the stubs that have several names, and escaped the links that only look like stubs.
+	linked, escaped []backing.Entry
+	// large are the plain files that are not too small to absorb.
+	large []candidate
+	// closed are the directories that could not be read. If blind, one could hold a stub.
+	closed []string
+	blind  bool
+	// files and bytes count the plain files.
+	files int
+	bytes int64
+}
+
+// sighting is what a survey keeps of a record.
+type sighting struct {
+	layout             object.ID
+	folder             unique.Handle[string]
+	path               string
+	size, room, shared int64
+	// inFolder and staged say where its stub was found.
+	inFolder, staged bool
+}
+
+type candidate struct {
+	backing.Entry
+	// obstacle says why the file must stay as it is, if it must.
+	obstacle string
+}
+
+// survey misses no stub, whatever is renamed meanwhile. It needs f.surveying.
+func (f *Folder) survey(ctx context.Context) (*survey, error) {
+	moves := func() uint64 {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		return f.moves
+	}
+	const politeTries = 3
+	for range politeTries {
+		before := moves()
+		if s, err := f.surveyOnce(ctx); err != nil || moves() == before {
+			return s, err
+		}
+	}
+	f.renaming.Lock()
+	defer f.renaming.Unlock()
+	return f.surveyOnce(ctx)
+}
+
+// surveyOnce looks where a stub can be in the order in which it gets there:
+// it is staged before its record is committed, and staged again when it is removed.
+func (f *Folder) surveyOnce(ctx context.Context) (s *survey, err error) {
+	s = &survey{}
+	if s.settings, _, err = readEntry(f.repo.Latest, f.id); err != nil {
+		return nil, err
+	}
+	s.settings.Path = cmp.Or(s.settings.Path, f.path) // a full store has not recorded its release
+	if s.records, err = listRecords(f.repo, f.id); err != nil {
+		return nil, err
+	}
+	staged, err := f.noteStaged(s)
+	if err != nil {
+		return nil, err
+	}
+	f.mu.Lock()
+	s.released = slices.DeleteFunc(staged, func(e backing.Entry) bool {
+		n := f.byID[e.ID]
+		return f.preparing[e.Path] || f.reading[e.ID] > 0 || n != nil && len(n.places) == 0
+	})
+	f.mu.Unlock()
+	if err := f.walk(ctx, s); err != nil {
+		return nil, err
+	}
+	_, err = f.noteStaged(s)
+	return s, err
+}
+
+func listRecords(r *repo.Repo, folderID string) (map[string]*sighting, error) {
+	records := map[string]*sighting{}
+	for item, err := range r.Latest.Items(stub.FileKind, "") {
+		if err != nil {
+			return nil, err
+		}
+		record, err := stub.Decode(item.Value)
+		if err != nil {
+			return nil, err
+		}
+		if record.Owner() == folderID && len(item.Layouts) == 1 {
+			records[strings.Clone(item.Key)] = sightingOf(item.Layouts[0], record)
+		}
+	}
+	return records, nil
+}
+
+func sightingOf(layout object.ID, record *stub.Record) *sighting {
+	return &sighting{
+		layout: layout, folder: unique.Make(record.Folder), path: string(record.Path),
+		size: record.Size, room: roomFor(record), shared: record.Shared,
+	}
+}
+
+// noteStaged returns the staged stubs that will not come back.
+func (f *Folder) noteStaged(s *survey) (stubs []backing.Entry, err error) {
+	// Not in the middle of a rename, which stages the stub that it replaces.
+	f.names.RLock()
+	defer f.names.RUnlock()
+	staged, err := f.dir.Staged()
+	for _, e := range staged {
+		if _, isStub := e.Stub(); !isStub {
+			continue
+		}
+		seen := s.records[f.keyOf(e)]
+		if seen != nil {
+			seen.staged = true
+		}
+		if f.mayComeBack(e, seen) {
+			s.lingering = true
+		} else {
+			stubs = append(stubs, e)
+		}
+	}
+	return stubs, err
+}
+
+func (f *Folder) walk(ctx context.Context, s *survey) error {
+	exclude, err := walk.ParsePatterns(s.settings.Exclude)
+	if err != nil {
+		return err
+	}
+	root, err := f.dir.Stat(backing.RefOf(f.dir.Root), "")
+	if err != nil {
+		return err
+	}
+	return f.dir.Walk(".", func(e backing.Entry, err error) error {
+		_, isStub := e.Stub()
+		switch {
+		case errors.Is(err, fs.ErrPermission):
+			s.closed = append(s.closed, e.Path)
+			s.blind = s.blind || int(e.UID) == os.Geteuid()
+		case isStub:
+			s.noteStub(e, s.records[f.keyOf(e)])
+		case e.IsLink() && stub.Unescape(e.Target) != e.Target:
+			s.escaped = append(s.escaped, e)
+		case e.IsFile():
+			s.files++
+			s.bytes += e.Size
+			if e.Size >= max(1, s.settings.MinSize) {
+				s.large = append(s.large, candidate{e, obstacle(e, root, exclude)})
+			}
+		}
+		return ctx.Err()
+	})
+}
+
+func (s *survey) noteStub(e backing.Entry, seen *sighting) {
+	if seen != nil {
+		seen.inFolder = true
+	}
+	if seen == nil || e.Nlink == 1 && (seen.path != e.Path || seen.folder.Value() != s.settings.Path) {
+		s.misrecorded = append(s.misrecorded, e)
+	}
+	if e.Nlink > 1 {
+		s.linked = append(s.linked, e)
+	}
+}
+
+func obstacle(e backing.Entry, root backing.Info, exclude walk.Patterns) string {
+	for name := e.Path; name != "."; name = path.Dir(name) {
+		if exclude.Match(name) {
+			return "it is excluded"
+		}
+	}
+	switch {
+	case e.Nlink > 1:
+		return "it has several hard links"
+	case e.Mode&0o6000 != 0:
+		return "it is setuid or setgid"
+	case e.Encrypted && !root.Encrypted:
+		return "it is encrypted, and the folder is not"
+	case e.ID.Device != 0:
+		return "it lies in another subvolume"
+	case !isRoot() && int(e.UID) != os.Geteuid():
+		return "it belongs to another user"
+	}
+	return ""
+}
+
+// isMissing reports whether a record's stub has vanished without the mount seeing it go.
+func (s *survey) isMissing(seen *sighting) bool {
+	return !seen.inFolder && !seen.staged && !s.blind &&
+		!slices.ContainsFunc(s.closed, func(dir string) bool { return contains(dir, seen.path) })
+}

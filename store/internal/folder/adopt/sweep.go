@@ -1,0 +1,241 @@
+//go:build linux
+
+package adopt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/maintain/gc"
+	"tensorfs/store/internal/storage/journal"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/internal/sys/disk"
+)
+
+// itemsPerCommit keeps journal records small.
+const itemsPerCommit = 512
+
+// recover readies a folder that may have crashed, or been changed while it was not mounted.
+func (f *Folder) recover(ctx context.Context) error {
+	if err := f.dir.Recover(); err != nil {
+		return err
+	}
+	if err := f.replacePlaceholders(); err != nil {
+		return err
+	}
+	if err := f.clearStaging(ctx); err != nil {
+		return err
+	}
+	s, err := f.sweep(ctx)
+	if err == nil && len(s.linked) > 0 {
+		if err = f.separate(s.linked); err == nil {
+			_, err = f.sweep(ctx)
+		}
+	}
+	if disk.IsFull(err) {
+		f.log.Warn("the records are not up to date", "error", err)
+		return nil // a full disk must mount, or nothing could be removed
+	}
+	return err
+}
+
+// clearStaging removes all but stubs.
+func (f *Folder) clearStaging(ctx context.Context) error {
+	staged, err := f.dir.Staged()
+	if err != nil {
+		return err
+	}
+	for _, e := range staged {
+		if _, isStub := e.Stub(); isStub {
+			continue
+		}
+		if e.IsFile() && strings.HasPrefix(e.Path, backing.Old) {
+			err = f.dealWithOriginal(ctx, e)
+		} else {
+			err = f.dir.Remove(e.Path)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// dealWithOriginal removes a displaced file that cannot go back only if the store holds its very bytes.
+func (f *Folder) dealWithOriginal(ctx context.Context, e backing.Entry) error {
+	for item, err := range f.repo.Latest.Items(stub.FileKind, "") {
+		if err != nil {
+			return err
+		}
+		record, err := stub.Decode(item.Value)
+		if err != nil {
+			return err
+		}
+		if record.Owner() == f.id && record.Ino == f.number(e.ID) && record.Size == e.Size && f.isStored(ctx, e, item.Layouts) {
+			return f.dir.Remove(e.Path)
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	name, err := f.dir.Rescue(e.Path)
+	f.log.Warn("a file was written to while it was being absorbed, and has lost its place", "now", name)
+	return err
+}
+
+// isStored runs the proof on a staged file.
+func (f *Folder) isStored(ctx context.Context, staged backing.Entry, layouts []object.ID) bool {
+	ref, err := backing.RefOf(f.dir.Staging).Child(staged.Path)
+	if err != nil || len(layouts) != 1 {
+		return false
+	}
+	defer ref.Close()
+	lease, err := leaseOn(ref)
+	if err != nil {
+		return false
+	}
+	defer lease.Close()
+	return proveStored(ctx, f.repo, layouts[0], lease) == nil
+}
+
+// separate makes each name of a hard-linked stub a copy, as a swap replaces only one name.
+func (f *Folder) separate(linked []backing.Entry) error {
+	for _, e := range linked {
+		if err := f.relink(e, e.Target); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// relink replaces a link with a new one.
+func (f *Folder) relink(e backing.Entry, target string) error {
+	staged, done := f.stage(backing.New)
+	defer done()
+	if _, err := f.dir.Link(staged, target, e.Attr); err != nil {
+		return err
+	}
+	return f.swap(staged, e.ID, at(e.Path), nil, func() {})
+}
+
+func at(path string) func() (string, error) { return func() (string, error) { return path, nil } }
+
+// sweep brings the records in line with a new survey. Every stub gets a record
+// of its own before any goes, so content lives while a stub names it. The stubs
+// that are left in released stay staged until their space has been reclaimed.
+func (f *Folder) sweep(ctx context.Context) (*survey, error) {
+	f.surveying.Lock()
+	defer f.surveying.Unlock()
+	s, err := f.survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	drop, err := f.recordStubs(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	if s.blind {
+		s.released = nil
+	}
+	var released []backing.Entry
+	for _, e := range s.released {
+		key := f.keyOf(e)
+		if seen := s.records[key]; seen != nil && seen.inFolder {
+			if err := f.dir.Remove(e.Path); err != nil {
+				return nil, err
+			}
+			s.linked = slices.DeleteFunc(s.linked, func(l backing.Entry) bool { return l.ID == e.ID && l.Nlink == 2 })
+			continue
+		} else if seen != nil {
+			drop = append(drop, key)
+		}
+		released = append(released, e)
+	}
+	s.released = released
+	if len(drop) == 0 {
+		return s, nil
+	}
+	// Or a power cut could bring back a stub whose content is gone.
+	if err := f.dir.SyncAll(); err != nil {
+		return nil, err
+	}
+	return s, dropRecords(f.repo.Until(ctx), drop)
+}
+
+// recordStubs returns the keys of the records whose stubs live on only as copies, as after a restore.
+func (f *Folder) recordStubs(ctx context.Context, s *survey) (outlived []string, err error) {
+	for stubs := range slices.Chunk(s.misrecorded, itemsPerCommit) {
+		needed := false
+		err := f.repo.Until(ctx).Commit(func(commit *journal.Record) error {
+			for _, e := range stubs {
+				a, heirOf, err := f.describe(f.repo.Indexed, e)
+				if err != nil {
+					return err
+				}
+				if a == nil || heirOf == "" && a.Folder == s.settings.Path && string(a.Path) == e.Path {
+					continue
+				}
+				if ancestor := s.records[heirOf]; ancestor != nil && s.isMissing(ancestor) {
+					outlived = append(outlived, heirOf)
+				}
+				needed = needed || s.records[a.key()] == nil
+				a.Folder, a.Path = s.settings.Path, []byte(e.Path)
+				if err := f.setRecord(commit, a); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil && (needed || !disk.IsFull(err)) { // a path that is out of date must not stop space from coming back
+			return nil, err
+		}
+	}
+	return outlived, nil
+}
+
+func dropRecords(r *repo.Repo, keys []string) error {
+	for keys := range slices.Chunk(keys, itemsPerCommit) {
+		if err := r.Commit(func(commit *journal.Record) error {
+			for _, key := range keys {
+				commit.Removed = append(commit.Removed, journal.Item{Kind: stub.FileKind, Key: key})
+			}
+			return nil
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// reclaim gives back the space of the absorbed files that have been removed or rewritten.
+func (f *Folder) reclaim(ctx context.Context) error {
+	s, err := f.sweep(ctx)
+	if err != nil {
+		return err
+	}
+	if s.lingering {
+		time.AfterFunc(time.Second, func() { signal(f.removed) })
+	}
+	if len(s.released) == 0 {
+		return nil
+	}
+	var layouts []object.ID
+	for _, e := range s.released {
+		text, _ := e.Stub()
+		layouts = append(layouts, text.Layout)
+	}
+	if _, err := gc.Reclaim(ctx, f.repo, layouts); err != nil {
+		return fmt.Errorf("cannot free the space of removed files: %w", err)
+	}
+	for _, e := range s.released {
+		err = errors.Join(err, f.dir.Remove(e.Path))
+	}
+	return err
+}

@@ -1,0 +1,92 @@
+//go:build linux
+
+package adopt
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"tensorfs/store/internal/sys/disk"
+)
+
+// longPause is how long a folder, or a file that could not be absorbed, is left alone at most.
+const longPause = 15 * time.Minute
+
+// Tend absorbs files as they settle, and frees the space of removed ones, until ctx ends.
+func (f *Folder) Tend(ctx context.Context) {
+	f.mu.Lock()
+	f.grace = removalGrace
+	f.mu.Unlock()
+	var tasks sync.WaitGroup
+	tasks.Go(func() { f.keepAtimes(ctx) })
+	tasks.Go(func() {
+		f.repeat(ctx, f.written, func() (time.Time, error) { return f.round(ctx, false, nil) })
+	})
+	tasks.Go(func() {
+		f.repeat(ctx, f.removed, func() (time.Time, error) {
+			if !f.hasStaged() {
+				return time.Time{}, nil
+			}
+			defer f.retryForRoom(true)
+			return time.Time{}, f.reclaim(ctx)
+		})
+	})
+	tasks.Wait()
+}
+
+// keepAtimes lets reads gather for a moment before it commits their times.
+func (f *Folder) keepAtimes(ctx context.Context) {
+	const gather = time.Second
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-f.read:
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(gather):
+		}
+		if err := f.saveAtimes(); err != nil && !disk.IsFull(err) {
+			f.log.Error("recording access times failed", "error", err)
+		}
+	}
+}
+
+// repeat runs task when there is work, at the time that it has asked for, and
+// now and then for what has happened beneath the mount.
+func (f *Folder) repeat(ctx context.Context, work chan struct{}, task func() (next time.Time, err error)) {
+	const afterError = time.Minute
+	for ctx.Err() == nil {
+		start := time.Now()
+		next, err := task()
+		next = earlier(next, time.Now().Add(longPause))
+		if err != nil && ctx.Err() == nil {
+			f.log.Error("tending the folder failed", "error", err)
+			next = time.Now().Add(afterError)
+		}
+		// Each run walks the folder, so a large and busy one must not be walked all the time.
+		rest := min(max(5*time.Since(start), 100*time.Millisecond), 5*time.Second)
+		select {
+		case <-ctx.Done():
+		case <-time.After(rest):
+		}
+		select {
+		case <-ctx.Done():
+		case <-work:
+		case <-time.After(time.Until(next)):
+		}
+	}
+}
+
+func (f *Folder) hasStaged() bool {
+	staged, err := f.dir.Staged()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, e := range staged {
+		if !f.preparing[e.Path] {
+			return true
+		}
+	}
+	return err != nil
+}

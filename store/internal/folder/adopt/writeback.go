@@ -1,0 +1,158 @@
+//go:build linux
+
+package adopt
+
+import (
+	"os"
+	"syscall"
+	"time"
+
+	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/stub"
+)
+
+// A copy of the folder that was made while it was not mounted holds stubs. rsync, tar
+// and git put those back as links, and each must become its file again.
+
+const (
+	// linkTime is how long a stub that was written back shows as the link that its writer
+	// has asked for. That goes on to set the link's mode, which must not become the file's.
+	linkTime = time.Second
+	// removalGrace is how long a removed file's content stays, as a link may be about to take its name.
+	removalGrace = 3 * time.Second
+)
+
+// Symlink is Make for a link, which user asks for. create is given the text to store for target.
+func (n *Node) Symlink(name, target string, user uint32, create func(dir int, text string) error) (*Node, Attr, error) {
+	s, isStub := stub.Parse(target)
+	if !isStub {
+		return n.Make(name, func(dir int) error { return create(dir, stub.Escape(target)) })
+	}
+	// A sweep that has not seen the link must not drop the record behind it.
+	n.f.surveying.Lock()
+	defer n.f.surveying.Unlock()
+	known, found, err := n.f.stubFor(s, user)
+	if err != nil {
+		return nil, Attr{}, n.f.fail("looking up a stub", err)
+	} else if !found { // its writer must not report that it has restored a file
+		n.f.log.Warn("refused a stub whose content the store does not have for its writer", "name", name)
+		return nil, Attr{}, syscall.ENODATA
+	}
+	defer signal(n.f.written)
+	return n.writeBack(name, func(dir int) error { return create(dir, known.Target()) })
+}
+
+// stubFor returns the stub of a file of user's that has the content of s. That is s, unless the file has been absorbed anew.
+func (f *Folder) stubFor(s stub.Stub, user uint32) (known stub.Stub, found bool, err error) {
+	for item, err := range f.repo.Latest.Items(stub.FileKind, s.Layout.String()+"-") {
+		if err != nil {
+			return s, false, err
+		}
+		record, err := stub.Decode(item.Value)
+		if err != nil {
+			return s, false, err
+		}
+		other, isStub := stub.OfKey(item.Key)
+		if !isStub || user != record.UID && int(user) != os.Geteuid() {
+			continue
+		}
+		if other == s {
+			return s, true, nil
+		} else if record.Owner() == f.id {
+			known, found = other, true
+		}
+	}
+	return known, found, nil
+}
+
+// writeBack has create make a stub, and returns a node that shows it as a link.
+func (n *Node) writeBack(name string, create func(dir int) error) (link *Node, attr Attr, err error) {
+	if err := n.checkName(name); err != nil {
+		return nil, attr, err
+	}
+	f := n.f
+	f.names.Lock() // so that no lookup finds it as a file first
+	defer f.names.Unlock()
+	dir, _, err := n.pin()
+	if err != nil {
+		return nil, attr, err
+	}
+	defer dir.Close()
+	if err := create(int(dir)); err != nil {
+		return nil, attr, err
+	}
+	e, err := f.dir.Look(dir, name)
+	if err != nil {
+		return nil, attr, err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	link = f.addNode(e.ID, nil)
+	link.lookups, link.places, link.writtenBack = 1, []place{{n, name}}, time.Now()
+	return link, link.shown(e), nil
+}
+
+// retire has the next lookup make a new node, as the kernel lets none change its type. It needs f.mu.
+func (n *Node) retire() {
+	if n.f.byID[n.id] == n {
+		delete(n.f.byID, n.id)
+	}
+}
+
+// becomeFile is for a stub that is read as a link. With ESTALE the kernel looks the path up again.
+func (n *Node) becomeFile() error {
+	n.f.mu.Lock()
+	defer n.f.mu.Unlock()
+	n.retire()
+	return syscall.ESTALE
+}
+
+// isPlaceholder recognises what tar leaves in the place of a link until it has read the whole archive.
+func isPlaceholder(file backing.Info) bool {
+	return file.IsFile() && file.Size == 0 && file.Mode&0o777 == 0
+}
+
+// mayComeBack reports whether a stub that has been staged may be about to be written back. It needs f.names.
+func (f *Folder) mayComeBack(staged backing.Entry, seen *sighting) bool {
+	if seen == nil {
+		return false
+	}
+	f.mu.Lock()
+	grace, placeholderGone := f.grace, f.placeholderGone
+	f.mu.Unlock()
+	removed := time.Unix(staged.Ctime.Sec, int64(staged.Ctime.Nsec))
+	if time.Since(removed).Abs() < grace || time.Since(placeholderGone) < grace {
+		return true
+	}
+	_, found := f.placeholderAt(seen.path)
+	return found
+}
+
+func (f *Folder) placeholderAt(name string) (id backing.ID, found bool) {
+	ref, err := f.dir.Resolve(name)
+	if err != nil {
+		return id, false
+	}
+	defer ref.Close()
+	there, err := f.dir.Stat(ref, "")
+	return there.ID, err == nil && isPlaceholder(there)
+}
+
+// replacePlaceholders puts back the stubs that a tar has removed which never reached the end of its archive.
+func (f *Folder) replacePlaceholders() error {
+	staged, err := f.dir.Staged()
+	for _, e := range staged {
+		a, heirOf, err := f.describe(f.repo.Latest, e)
+		if err != nil {
+			return err
+		} else if a == nil || heirOf != "" {
+			continue
+		}
+		if id, found := f.placeholderAt(string(a.Path)); found {
+			if err := f.swap(e.Path, id, at(string(a.Path)), nil, func() {}); err != nil {
+				return err
+			}
+		}
+	}
+	return err
+}

@@ -1,0 +1,281 @@
+// Package check finds damage in a store, repairs it, and rebuilds the index.
+package check
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/dustin/go-humanize/english"
+	"github.com/zeebo/blake3"
+
+	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/model/names"
+	"tensorfs/store/internal/model/read"
+	"tensorfs/store/internal/model/warm"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/journal"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/internal/storage/tables"
+	"tensorfs/store/internal/sys/progress"
+	"tensorfs/store/internal/userfiles/volume"
+)
+
+// VerifyOptions adjusts Verify.
+type VerifyOptions struct {
+	// Ref limits the check to one version. By default it covers the whole store.
+	Ref      string
+	Progress progress.Func
+}
+
+// Verified is the result of Verify.
+type Verified struct {
+	// Files and Bytes count what was checked. A file that versions share is read once.
+	Files  int      `json:"files"`
+	Bytes  int64    `json:"bytes"`
+	Damage []Damage `json:"damage"`
+	// Unprotected counts the packs of which some part has no parity that works. That is no damage.
+	Unprotected int `json:"unprotected_packs"`
+}
+
+// Damage is one thing that Verify found wrong.
+type Damage struct {
+	// Model is NAME@ID, an adopted folder or a catalogue item. It is empty for the store's own files.
+	Model string `json:"model"`
+	// File is empty when none of the model's files can be found.
+	File  string `json:"file,omitempty"`
+	Cause string `json:"cause"`
+	Cure  string `json:"cure"`
+	// Correctable is set for faults that parity makes up for, so that nothing is lost yet.
+	Correctable bool `json:"correctable,omitempty"`
+}
+
+const (
+	cureByAdding  = "add a good copy again, or run `tensorfs verify --repair --remote URL`"
+	cureByRepair  = "run `tensorfs verify --repair`"
+	cureByReindex = "run `tensorfs reindex`"
+)
+
+func cureFor(err error) string {
+	if errors.Is(err, chunks.ErrAbsent) { // it may be the index that has lost it
+		return cureByReindex + ", and failing that " + cureByAdding
+	}
+	return cureByAdding
+}
+
+type verifier struct {
+	repo     *repo.Repo
+	scrubber *pack.Scrubber
+	checker  read.Checker
+	result   Verified
+	advance  func(int64)
+	// checked has the outcome for each file, by the hash of its ID and its spans.
+	checked map[object.ID]error
+
+	// What Repair needs to know.
+	lostTrees     []object.ID
+	badWarmCopies []listedFile
+}
+
+type listedFile struct {
+	listing *read.Listing
+	entry   int
+}
+
+// Verify reads every chunk and every whole file from the device, and checks their hashes and the packs' parity.
+func Verify(ctx context.Context, r *repo.Repo, options VerifyOptions) (Verified, error) {
+	v, err := verify(ctx, r, options)
+	return v.result, err
+}
+
+func verify(ctx context.Context, r *repo.Repo, options VerifyOptions) (*verifier, error) {
+	v := &verifier{repo: r, scrubber: pack.NewScrubber(r.Disk), result: Verified{Damage: []Damage{}}, checked: map[object.ID]error{}}
+	v.checker = read.CheckerThrough(r, v.scrubber)
+	err := r.WithoutGC(func() error {
+		if options.Ref == "" {
+			return v.checkStore(ctx, options.Progress)
+		}
+		version, err := names.Local(r).Resolve(options.Ref)
+		if err != nil {
+			return err
+		}
+		return v.checkVersions(ctx, []names.Version{version}, options.Progress)
+	})
+	v.noteFaults()
+	return v, err
+}
+
+func (v *verifier) checkStore(ctx context.Context, report progress.Func) error {
+	var versions []names.Version
+	for h, err := range v.repo.Latest.Histories("") {
+		if err != nil {
+			return err
+		}
+		versions = append(versions, names.Versions(h)...)
+	}
+	if err := v.checkVersions(ctx, versions, report); err != nil {
+		return err
+	}
+	if err := v.checkItems(ctx); err != nil {
+		return err
+	}
+	if err := v.scrubPacks(ctx); err != nil {
+		return err
+	}
+	uncacheRecords(v.repo)
+	if err := v.checkJournal(); err != nil {
+		return err
+	}
+	return v.repo.Indexed.CheckAll()
+}
+
+func (v *verifier) checkVersions(ctx context.Context, versions []names.Version, report progress.Func) error {
+	var total int64
+	for _, version := range versions {
+		total += version.Size
+	}
+	v.advance = progress.Counter(report, total)
+	for _, version := range versions {
+		if err := v.checkTree(ctx, version.Ref(), version.Layout); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (v *verifier) checkItems(ctx context.Context) error {
+	v.advance = func(int64) {}
+	for hold, err := range v.repo.Indexed.Holds(nil) {
+		if err == nil && hold.IsItem() {
+			err = v.checkItem(ctx, hold)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkItem names an absorbed file by its folder and its path.
+func (v *verifier) checkItem(ctx context.Context, hold tables.Hold) error {
+	before := len(v.result.Damage)
+	err := v.checkTree(ctx, hold.String(), hold.Layout)
+	for i := before; i < len(v.result.Damage); i++ {
+		if file := stub.HeldBy(v.repo.Indexed, hold); file != nil {
+			v.result.Damage[i].Model, v.result.Damage[i].File = file.Folder, string(file.Path)
+		}
+	}
+	return err
+}
+
+// note adds err to the result if it is damage, and otherwise returns it.
+func (v *verifier) note(err error, model, file, cure string) error {
+	if !errors.Is(err, chunks.ErrDamaged) {
+		return err
+	}
+	v.result.Damage = append(v.result.Damage, Damage{Model: model, File: file, Cause: err.Error(), Cure: cure})
+	return nil
+}
+
+// noteLost is note for what parity has not made up for.
+func (v *verifier) noteLost(err error, model, file string, layout object.ID) error {
+	if err != nil && !slices.Contains(v.lostTrees, layout) {
+		v.lostTrees = append(v.lostTrees, layout)
+	}
+	return v.note(err, model, file, cureFor(err))
+}
+
+func (v *verifier) checkTree(ctx context.Context, model string, layout object.ID) error {
+	listing, err := v.checker.Listing(layout)
+	if err != nil {
+		return v.noteLost(err, model, "", layout)
+	}
+	for i, entry := range listing.Entries {
+		if !entry.IsFile() {
+			continue
+		}
+		if err := v.checkFile(ctx, model, listing, i); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (v *verifier) checkFile(ctx context.Context, model string, listing *read.Listing, i int) error {
+	entry := listing.Entries[i]
+	identity := object.ID(blake3.Sum256(append(object.Span(listing.Cuts[i].Spans).Encode(), entry.ID[:]...)))
+	if err, known := v.checked[identity]; known {
+		v.advance(entry.Size)
+		return v.noteLost(err, model, entry.Path, listing.Layout)
+	}
+	err := v.checker.Check(ctx, listing, i, v.advance)
+	v.checked[identity] = err
+	v.result.Files++
+	v.result.Bytes += entry.Size
+	if err != nil {
+		return v.noteLost(err, model, entry.Path, listing.Layout)
+	}
+	if err = warm.Check(v.repo, entry); err != nil {
+		v.badWarmCopies = append(v.badWarmCopies, listedFile{listing, i})
+	}
+	return v.note(err, model, entry.Path, cureByRepair+" or `tensorfs warm "+model+"`")
+}
+
+// scrubPacks reads what no file has led to: a fault there uses up parity all the same.
+func (v *verifier) scrubPacks(ctx context.Context) error {
+	names, err := pack.List(v.repo.Disk)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		// The pack of an add that has just failed may be gone.
+		if err := v.scrubber.Scrub(ctx, name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (v *verifier) noteFaults() {
+	found := v.scrubber.Found()
+	for _, name := range slices.SortedFunc(maps.Keys(found), func(a, b pack.Name) int { return bytes.Compare(a[:], b[:]) }) {
+		health := found[name]
+		if health.Unprotected > 0 {
+			v.result.Unprotected++
+		}
+		if health.Corrected > 0 {
+			cause := "parity makes up for " + english.Plural(health.Corrected, "bad sector", "")
+			v.result.Damage = append(v.result.Damage, Damage{File: name.Path(), Cause: cause, Cure: cureByRepair, Correctable: true})
+		}
+	}
+}
+
+// uncacheRecords makes the next reads of the journal and the index come from the device.
+// It leaves to those reads whatever is wrong with the files.
+func uncacheRecords(r *repo.Repo) {
+	records, _ := r.Disk.List(journal.Dir)
+	names := []string{tables.File}
+	for _, record := range records {
+		names = append(names, journal.Dir+"/"+record.Name())
+	}
+	for _, name := range names {
+		if file, err := os.Open(r.Disk.Path(name)); err == nil {
+			volume.Uncache(file)
+			_ = file.Close() // nothing was written
+		}
+	}
+}
+
+func (v *verifier) checkJournal() error {
+	lost, err := v.repo.LostRecords()
+	for _, number := range lost {
+		v.result.Damage = append(v.result.Damage, Damage{File: journal.Path(number), Cause: "it is damaged or missing", Cure: cureByReindex})
+	}
+	return err
+}

@@ -1,0 +1,179 @@
+package gc
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/dustin/go-humanize"
+
+	"tensorfs/store/internal/maintain/rebase"
+	"tensorfs/store/internal/storage/batch"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/journal"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/storage/parity"
+	"tensorfs/store/internal/sys/bufpool"
+	"tensorfs/store/internal/sys/disk"
+	"tensorfs/store/internal/sys/pipeline"
+	"tensorfs/store/internal/sys/progress"
+)
+
+// repack moves the live objects of packs to new ones, about a pack's worth at
+// a time so that it needs little room.
+func (c *collector) repack(ctx context.Context, packs []packUse) error {
+	if len(packs) == 0 {
+		return nil
+	}
+	sortByLiveBytes(packs)
+	var total int64
+	for _, use := range packs {
+		total += use.size + use.parity
+	}
+	advance := progress.Counter(c.Progress, total)
+	for target := int64(pack.TargetSize); len(packs) > 0; {
+		group, size, kept := firstGroup(packs, target)
+		stored, err := c.rewrite(ctx, group)
+		switch {
+		case disk.IsFull(err) && len(group) > 1:
+			target = 0 // each pack makes room for the next
+			continue
+		case disk.IsFull(err):
+			return fmt.Errorf("freed %s, and needs %s of room to free more: %w", humanize.IBytes(uint64(c.result.Freed)), humanize.IBytes(uint64(kept)), err)
+		case err != nil:
+			return err
+		}
+		c.result.Freed -= stored
+		for _, name := range group {
+			c.live.ForgetPack(name)
+		}
+		if err := c.withoutWriters(func() error {
+			deleted, freed, err := c.deleteUnneeded(packs[:len(group)])
+			c.result.Rewritten += deleted
+			c.result.Freed += freed
+			return err
+		}); err != nil {
+			return err
+		}
+		packs = packs[len(group):]
+		advance(size)
+	}
+	return nil
+}
+
+func sortByLiveBytes(packs []packUse) {
+	slices.SortFunc(packs, func(a, b packUse) int { return cmp.Compare(a.size-a.dead, b.size-b.dead) })
+}
+
+// predictRepack adds to the result what repack would.
+func (c *collector) predictRepack(packs []packUse) {
+	sortByLiveBytes(packs)
+	for len(packs) > 0 {
+		group, size, kept := firstGroup(packs, pack.TargetSize)
+		c.result.Freed += size - kept - parity.Size(kept)
+		c.result.Rewritten += len(group)
+		packs = packs[len(group):]
+	}
+}
+
+// firstGroup takes packs, at least one, until they hold target live bytes.
+func firstGroup(packs []packUse, target int64) (group []pack.Name, size, live int64) {
+	for _, use := range packs {
+		group = append(group, use.name)
+		size += use.size + use.parity
+		live += use.size - use.dead
+		if live >= target {
+			break
+		}
+	}
+	return group, size, live
+}
+
+// residents lists the live objects of a pack.
+func (c *collector) residents(name pack.Name) (keys []object.Key, err error) {
+	contents, err := pack.Read(c.repo.Disk, name)
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range contents.Entries {
+		if c.live.HasCopy(entry.Location) {
+			keys = append(keys, entry.Key)
+		}
+	}
+	if len(keys) == c.live.CountIn(name) {
+		return keys, nil
+	}
+	keys = nil // only the index knows those whose headers are damaged
+	for entry, err := range c.repo.Indexed.AllObjects() {
+		if err != nil {
+			return nil, err
+		}
+		if entry.Location.Pack == name && c.live.HasCopy(entry.Location) {
+			keys = append(keys, entry.Key)
+		}
+	}
+	return keys, nil
+}
+
+// rewrite commits copies of the live objects of packs, and returns their size with parity.
+func (c *collector) rewrite(ctx context.Context, packs []pack.Name) (int64, error) {
+	b, err := batch.BeginLocked(c.repo)
+	if err != nil {
+		return 0, err
+	}
+	defer b.Close()
+	for _, name := range packs {
+		err := c.copyObjects(ctx, b, name)
+		if errors.Is(err, chunks.ErrDamaged) {
+			return 0, fmt.Errorf("%w; its pack was kept: run `tensorfs verify`", err)
+		} else if err != nil {
+			return 0, err
+		}
+	}
+	err = b.Commit(func(record *journal.Record) error {
+		record.Replaced = packs
+		return nil
+	})
+	return b.Stored.Load() + b.ParityBytes(), err
+}
+
+// copyObjects writes the live objects of a pack to b, in the order in which they lie there.
+func (c *collector) copyObjects(ctx context.Context, b *batch.Batch, name pack.Name) error {
+	keys, err := c.residents(name)
+	if err != nil {
+		return err
+	}
+	entries, err := rebase.InPackOrder(c.repo.Indexed, keys)
+	if err != nil {
+		return err
+	}
+	queue := pipeline.New(ctx)
+	for _, entry := range entries {
+		if copyObject(queue, b, c.repo.Reader(), entry) != nil {
+			break
+		}
+	}
+	return queue.Wait()
+}
+
+// copyObject gives the copy the depth that entry has.
+func copyObject(queue *pipeline.Queue, b *batch.Batch, reader chunks.Reader, entry pack.Entry) error {
+	encoded := bufpool.Borrow(0)
+	var header pack.Header
+	read := func() (err error) {
+		header, err = reader.Encoded(encoded, entry.Key)
+		return err
+	}
+	return queue.Go(read, func() error {
+		defer bufpool.Return(encoded)
+		header.Depth = entry.Depth
+		if err := b.Write(header, *encoded); err != nil {
+			return err
+		}
+		// The copy is checked too, since the original is about to go.
+		return b.Reader().CheckBytes(entry.Key)
+	})
+}

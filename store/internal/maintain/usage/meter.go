@@ -1,0 +1,339 @@
+package usage
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/format/tensor"
+	"tensorfs/store/internal/model/names"
+	"tensorfs/store/internal/model/read"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/codec"
+	"tensorfs/store/internal/storage/journal"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/storage/repo"
+)
+
+// meter notes of each live object who needs it, and who has it in a file.
+type meter struct {
+	repo *repo.Repo
+	// only, if set, is measured in the place of all versions of its name.
+	only *names.Version
+
+	census  *Census
+	objects []metered
+	at      map[shortID]int32
+	bases   map[int32]leaning
+}
+
+// shortID is the start of an object's ID. It tells objects apart well enough for figures, in far less memory.
+type shortID [12]byte
+
+type metered struct {
+	// The needers of a chunk are its users, and those of the deltas that lean on it.
+	needers, users setID
+	stored         uint32
+	// size is 0 for a chunk that is only the base of deltas, and for all that is no chunk.
+	size uint32
+	// base is an index into objects, if isDelta.
+	base                       int32
+	isChunk, isDelta, inTensor bool
+}
+
+// leaning describes the deltas on one base.
+type leaning struct {
+	count, stored uint32
+	// wider is set if one of them has wider elements than the base, and narrower if narrower.
+	wider, narrower bool
+}
+
+// Measure reads no chunk. With an error the census has no figures.
+func Measure(ctx context.Context, r *repo.Repo) (*Census, error) { return newMeter(r).measure(ctx) }
+
+func newMeter(r *repo.Repo) *meter {
+	usage := Usage{Models: []ModelUsage{}, Folders: []FolderUsage{}, Damage: []string{}}
+	return &meter{repo: r, census: &Census{Usage: usage, sets: newHolderSets()}, at: map[shortID]int32{}, bases: map[int32]leaning{}}
+}
+
+func (m *meter) measure(ctx context.Context) (*Census, error) {
+	return m.census, m.repo.WithoutGC(func() error {
+		if err := m.measureModels(ctx); err != nil {
+			return err
+		}
+		if err := m.measureFolders(ctx); err != nil {
+			return err
+		}
+		if err := m.measureCatalogues(); err != nil {
+			return err
+		}
+		m.sumObjects()
+		m.noteSpaces()
+		return m.measureFiles()
+	})
+}
+
+// indexOf returns the place of an object in objects, which it may be the first to ask for.
+func (m *meter) indexOf(key object.Key) int32 {
+	id := shortID(key.ID[:])
+	i, known := m.at[id]
+	if !known {
+		i = int32(len(m.objects))
+		m.at[id] = i
+		m.objects = append(m.objects, metered{isChunk: key.Kind == object.KindChunk})
+	}
+	return i
+}
+
+// newWalk returns a walk for the next holder.
+func (m *meter) newWalk() *chunks.Walk {
+	holder, sets := int32(len(m.census.Models)+len(m.census.Folders)), &m.census.sets
+	tensorSpans, inTensor := map[object.ID]bool{}, false
+	w := m.repo.NewWalk()
+	w.OnLayout = func(layout *object.Layout) { noteTensorSpans(layout, tensorSpans) }
+	w.OnObject = func(entry pack.Entry) {
+		i := m.indexOf(entry.Key)
+		if m.objects[i].stored == 0 {
+			m.noteNew(i, entry)
+		}
+		known := &m.objects[i]
+		if known.needers = sets.with(known.needers, holder); !known.isChunk {
+			known.users = known.needers
+			inTensor = tensorSpans[entry.Key.ID] // the chunks of a span come next
+		}
+	}
+	w.OnChunk = func(chunk object.Piece) {
+		i := m.indexOf(object.ChunkKey(chunk.ID))
+		known := &m.objects[i]
+		known.size = uint32(chunk.Size)
+		known.users = sets.with(known.users, holder)
+		known.inTensor = known.inTensor || inTensor
+	}
+	return w
+}
+
+// noteTensorSpans tells weights from headers, tokenizers and licences, which unrelated models share too.
+func noteTensorSpans(layout *object.Layout, spans map[object.ID]bool) {
+	for _, file := range layout.Files {
+		for _, t := range tensor.Describe("", file.Tensors, file.Spans) {
+			if t.ID != nil {
+				spans[*t.ID] = true
+			}
+		}
+	}
+}
+
+func (m *meter) noteNew(i int32, entry pack.Entry) {
+	m.objects[i].stored = uint32(entry.Size())
+	for _, key := range slices.Backward(chunks.BasesOf(entry.Delta)) {
+		base := m.indexOf(key)
+		m.objects[i].isDelta, m.objects[i].base = true, base
+		deltas := m.bases[base]
+		deltas.count++
+		deltas.stored += uint32(entry.Size())
+		deltas.wider = deltas.wider || entry.Cast.Widens()
+		deltas.narrower = deltas.narrower || entry.Cast != codec.NoCast && !entry.Cast.Widens()
+		m.bases[base] = deltas
+	}
+}
+
+// gainWithout estimates what gc frees by taking the deltas off a base that no file needs.
+func gainWithout(base metered, deltas leaning) int64 {
+	stored, size := int64(base.stored), int64(base.size)
+	switch {
+	case deltas.wider: // they hold all that the base does
+		return 0
+	case deltas.narrower && stored > size/2 && deltas.count == 1: // the low half of each f32 is noise
+		return size / 2
+	case deltas.narrower:
+		return 0
+	}
+	// One delta takes the place of the base. The others lean on that, which costs about half a bit in sixteen more.
+	delta := int64(deltas.stored / max(deltas.count, 1))
+	further := int64(deltas.count) - 1
+	if base.isDelta {
+		further++
+	}
+	return max(0, min(stored, delta)-further*min(delta, size/32))
+}
+
+// tolerate lets one model's damage leave the others be.
+func (m *meter) tolerate(what string, err error) error {
+	if !errors.Is(err, chunks.ErrDamaged) {
+		return err
+	}
+	m.census.Damage = append(m.census.Damage, fmt.Sprintf("%s: %v", what, err))
+	return nil
+}
+
+func (m *meter) measureModels(ctx context.Context) error {
+	if m.only != nil && m.only.Name == "" { // it has been removed, and sorts first
+		if err := m.measureModel([]names.Version{*m.only}); err != nil {
+			return err
+		}
+	}
+	for h, err := range m.repo.Latest.Histories("") {
+		if err != nil {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		versions := names.Versions(h)
+		if m.only != nil && m.only.Name == h.Name {
+			versions = []names.Version{*m.only}
+		}
+		if err := m.measureModel(versions); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *meter) measureModel(versions []names.Version) error {
+	w := m.newWalk()
+	for _, version := range versions {
+		if err := m.tolerate(version.Ref(), w.Visit(object.LayoutKey(version.Layout))); err != nil {
+			return err
+		}
+		m.census.Logical += version.Size
+	}
+	current := versions[len(versions)-1]
+	m.census.Models = append(m.census.Models, ModelUsage{Name: current.Name, Versions: len(versions), Size: current.Size, Time: current.Time})
+	return nil
+}
+
+func (m *meter) measureCatalogues() error {
+	w := m.newWalk()
+	for hold, err := range m.repo.Indexed.Holds(nil) {
+		if err != nil {
+			return err
+		}
+		if kind, _ := hold.Item(); kind == "" || kind == stub.FileKind {
+			continue
+		}
+		listing, err := read.LoadListing(m.repo.Reader().Load, hold.Layout)
+		if err == nil {
+			m.census.Logical += listing.Summary().Size
+			err = w.Visit(object.LayoutKey(hold.Layout))
+		}
+		if err := m.tolerate(hold.String(), err); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// sumObjects leaves in the census all that it keeps of the objects.
+func (m *meter) sumObjects() {
+	c := m.census
+	groups, leans := map[[2]setID]group{}, map[[2]setID]lean{}
+	for i, known := range m.objects {
+		stored, size := int64(known.stored), int64(known.size)
+		c.Stored += stored
+		c.Unique += size
+		if known.isDelta || known.isChunk && known.users == noHolders {
+			c.Saved.Deltas += size - stored
+		}
+		if known.needers == noHolders { // it is lost
+			continue
+		}
+		key := [2]setID{known.needers, known.users}
+		g := groups[key]
+		g.needers, g.users = known.needers, known.users
+		g.stored += stored
+		if known.inTensor {
+			g.tensors += size
+		}
+		if size > 0 && known.users != known.needers {
+			g.gain += gainWithout(known, m.bases[int32(i)])
+		}
+		groups[key] = g
+		if known.isDelta {
+			key := [2]setID{known.users, m.objects[known.base].users}
+			leans[key] = lean{key[0], key[1], leans[key].size + size}
+		}
+	}
+	c.groups, c.leans = slices.Collect(maps.Values(groups)), slices.Collect(maps.Values(leans))
+	c.Saved.Dedup = c.Logical - c.Unique
+	c.Saved.Coding = c.Unique - c.Stored - c.Saved.Deltas
+}
+
+func (m *meter) noteSpaces() {
+	c := m.census
+	spaces := c.spaces()
+	for i, space := range spaces[:len(c.Models)] {
+		c.Models[i].Portion, c.Models[i].Shared, c.Models[i].Exclusive = space.Portion, space.Shared, space.Exclusive
+	}
+	for i := range c.Folders {
+		c.Folders[i].Space = spaces[len(c.Models)+i]
+	}
+	c.Catalogues = spaces[len(spaces)-1]
+}
+
+func (m *meter) measureFiles() error {
+	sizes := map[string]int64{}
+	for _, dir := range []string{".", journal.Dir, pack.Dir, pack.ParityDir, repo.WarmDir} {
+		entries, err := m.repo.Disk.List(dir)
+		if err != nil {
+			return err
+		}
+		for _, entry := range entries {
+			if info, err := entry.Info(); err == nil && info.Mode().IsRegular() {
+				sizes[dir] += info.Size()
+			}
+		}
+	}
+	c := m.census
+	c.Warm = sizes[repo.WarmDir]
+	c.Parity = sizes[pack.ParityDir]
+	c.Index = sizes["."] + sizes[journal.Dir]
+	c.Dead = max(0, sizes[pack.Dir]-c.Stored)
+	c.OnDisk = c.Stored + c.Dead + c.Warm + c.Index + c.Parity
+	return nil
+}
+
+func (m *meter) measureFolders(ctx context.Context) error {
+	type file struct {
+		path   string
+		layout object.ID
+		size   int64
+	}
+	folders, paths := map[string][]file{}, map[string]string{}
+	for item, err := range m.repo.Indexed.Items(stub.FileKind, "") {
+		if err != nil {
+			return err
+		}
+		record, err := stub.Decode(item.Value)
+		if err != nil {
+			return err
+		}
+		id := record.Owner()
+		paths[id] = record.Folder
+		for _, layout := range item.Layouts {
+			folders[id] = append(folders[id], file{record.FullPath(), layout, record.Size})
+		}
+	}
+	byPath := func(a, b string) int { return cmp.Or(cmp.Compare(paths[a], paths[b]), cmp.Compare(a, b)) }
+	for _, id := range slices.SortedFunc(maps.Keys(folders), byPath) {
+		usage := FolderUsage{Path: paths[id], Files: len(folders[id])}
+		w := m.newWalk()
+		for _, file := range folders[id] {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			if err := m.tolerate(file.path, w.Visit(object.LayoutKey(file.layout))); err != nil {
+				return err
+			}
+			usage.Size += file.size
+		}
+		m.census.Logical += usage.Size
+		m.census.Folders = append(m.census.Folders, usage)
+	}
+	return nil
+}

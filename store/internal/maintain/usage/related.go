@@ -1,0 +1,91 @@
+package usage
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"tensorfs/store/internal/model/names"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/repo"
+)
+
+// Relation is what a model has to do with another model, or with an adopted folder.
+type Relation struct {
+	// Name is the other's name, or its path if it is a Folder.
+	Name   string `json:"name"`
+	Folder bool   `json:"folder,omitempty"`
+	// Shares is the plain size of the tensors, and parts of tensors, that both have.
+	Shares int64 `json:"shares"`
+	// LeansOn is the plain size of what the model stores as deltas against the
+	// other's tensors, and BaseFor that of what the other stores against the model's.
+	LeansOn int64 `json:"leans_on"`
+	BaseFor int64 `json:"base_for"`
+	// Common is the space on disk that both need.
+	Common int64 `json:"common"`
+}
+
+// Closeness is the sum of the plain sizes.
+func (r Relation) Closeness() int64 { return r.Shares + r.LeansOn + r.BaseFor }
+
+// Related returns the relations of all versions of a name, the closest first.
+func (c *Census) Related(name string) []Relation {
+	relations := []Relation{}
+	holder, found := c.find(name)
+	if !found {
+		return relations
+	}
+	has, _ := c.sets.match(holder, holder+1)
+	shares, leansOn, baseFor, common := c.sets.tally(), c.sets.tally(), c.sets.tally(), c.sets.tally()
+	for _, g := range c.groups {
+		if has[g.users] {
+			shares[g.users] += float64(g.tensors)
+		}
+		if has[g.needers] {
+			common[g.needers] += float64(g.stored)
+		}
+	}
+	for _, l := range c.leans {
+		if has[l.deltas] {
+			leansOn[l.bases] += float64(l.size)
+		}
+		if has[l.bases] {
+			baseFor[l.deltas] += float64(l.size)
+		}
+	}
+	n := c.holders()
+	sharesOf, leansOnOf := c.sets.spread(shares, n), c.sets.spread(leansOn, n)
+	baseForOf, commonOf := c.sets.spread(baseFor, n), c.sets.spread(common, n)
+	for other := range len(c.Models) + len(c.Folders) {
+		r := Relation{Shares: sharesOf[other], LeansOn: leansOnOf[other], BaseFor: baseForOf[other], Common: commonOf[other]}
+		if other == holder || r.Closeness() == 0 {
+			continue
+		}
+		if r.Folder = other >= len(c.Models); r.Folder {
+			r.Name = c.Folders[other-len(c.Models)].Path
+		} else {
+			r.Name = c.Models[other].Name
+		}
+		relations = append(relations, r)
+	}
+	slices.SortStableFunc(relations, func(a, b Relation) int { return cmp.Compare(b.Closeness(), a.Closeness()) })
+	return relations
+}
+
+// Related returns the relations of all versions of NAME, or of the one that NAME@ID or ID means.
+func Related(ctx context.Context, r *repo.Repo, ref string) ([]Relation, error) {
+	version, err := names.Local(r).Resolve(ref)
+	if err != nil {
+		return nil, err
+	}
+	m := newMeter(r)
+	if version.Name != ref {
+		m.only = &version
+	}
+	census, err := m.measure(ctx)
+	if err == nil && len(census.Damage) > 0 {
+		err = fmt.Errorf("the store is %w, so relations may be missing (%s): run `tensorfs verify`", chunks.ErrDamaged, census.Damage[0])
+	}
+	return census.Related(version.Name), err
+}

@@ -1,0 +1,178 @@
+// Package usage measures what each model and folder takes, and what they share.
+package usage
+
+import (
+	"slices"
+	"strings"
+	"time"
+)
+
+// Usage says where a store's space goes. All figures are in bytes.
+type Usage struct {
+	Models []ModelUsage `json:"models"`
+	// Folders are the adopted ones, and Catalogues all other items together.
+	Folders    []FolderUsage `json:"folders"`
+	Catalogues Space         `json:"catalogues"`
+	// Logical is the size of every version, absorbed file and catalogue tree as
+	// plain files, Unique what is left after deduplication, and Stored what that
+	// takes on disk after compression and deltas.
+	Logical int64 `json:"logical"`
+	Unique  int64 `json:"unique"`
+	Stored  int64 `json:"stored"`
+	Saved   Saved `json:"saved"`
+	// Dead is what nothing holds any more.
+	Dead int64 `json:"dead"`
+	// Warm is the size of plain copies, and Index that of the index and the journal.
+	Warm  int64 `json:"warm"`
+	Index int64 `json:"index"`
+	// Parity is what protects the packs against bad sectors.
+	Parity int64 `json:"parity"`
+	// OnDisk is the sum of Stored, Dead, Warm, Index and Parity.
+	OnDisk int64 `json:"on_disk"`
+	// Damage names the versions and items of which a part could not be counted.
+	Damage []string `json:"damage"`
+}
+
+// Saved splits the difference between Logical and Stored.
+type Saved struct {
+	Dedup int64 `json:"dedup"`
+	// Coding is what compression saves on all that is no delta, less the store's lists and headers.
+	Coding int64 `json:"coding"`
+	// Deltas is what the chunks that are deltas save, less the bases that are kept only for them.
+	Deltas int64 `json:"deltas"`
+}
+
+// Space is the part of Stored that a model needs, or several together.
+type Space struct {
+	// Portion counts what its files have, and splits evenly what others' files
+	// have too. The portions of a store add up to Stored, but for rounding.
+	Portion int64 `json:"portion"`
+	// Exclusive is what removing it would free, which is in part an estimate if others
+	// lean on it. Shared is the rest of the space that its versions and their bases take.
+	Shared    int64 `json:"shared"`
+	Exclusive int64 `json:"exclusive"`
+}
+
+// ModelUsage is one name's part of a Usage.
+type ModelUsage struct {
+	Name     string `json:"name"`
+	Versions int    `json:"versions"`
+	// Size is that of the current version as plain files, and Time when that was added.
+	Size int64     `json:"bytes"`
+	Time time.Time `json:"time"`
+	// Portion, Shared and Exclusive are as in Space.
+	Portion   int64 `json:"portion"`
+	Shared    int64 `json:"shared"`
+	Exclusive int64 `json:"exclusive"`
+}
+
+// FolderUsage is the part of a Usage that the absorbed files of one adopted folder have.
+type FolderUsage struct {
+	Path  string `json:"path"`
+	Files int    `json:"files"`
+	// Size is theirs as plain files.
+	Size int64 `json:"bytes"`
+	Space
+}
+
+// PrefixUsage is the part of a Usage that all names with one prefix have together.
+type PrefixUsage struct {
+	Prefix string `json:"prefix"`
+	Names  int    `json:"names"`
+	// Size is that of their current versions as plain files.
+	Size int64 `json:"bytes"`
+	Space
+}
+
+// Census is a Usage that also knows what the models have in common. It does not
+// follow the store, and its size depends on the names and not on the chunks.
+type Census struct {
+	Usage
+	sets   holderSets
+	groups []group
+	leans  []lean
+}
+
+// group sums the objects that the same holders need, and that the same ones have in their files.
+type group struct {
+	needers, users setID
+	// tensors is the plain size of those that are parts of tensors.
+	stored, tensors int64
+	// gain is what gc would free if the users went and the other needers stayed.
+	gain int64
+}
+
+// lean sums the plain size of the deltas that some holders have on bases that others have.
+type lean struct {
+	deltas, bases setID
+	size          int64
+}
+
+// A holder is a model, a folder or the catalogues, numbered in that order.
+func (c *Census) holders() int { return len(c.Models) + len(c.Folders) + 1 }
+
+// Model returns the usage of one name.
+func (c *Census) Model(name string) (_ ModelUsage, found bool) {
+	i, found := c.find(name)
+	if !found {
+		return ModelUsage{}, false
+	}
+	return c.Models[i], true
+}
+
+func (c *Census) find(name string) (holder int, found bool) {
+	return slices.BinarySearchFunc(c.Models, name, func(m ModelUsage, name string) int { return strings.Compare(m.Name, name) })
+}
+
+// Under totals the names that start with prefix. Removing all of them frees
+// more than the sum of what each would, as what they share goes too.
+func (c *Census) Under(prefix string) PrefixUsage {
+	total := PrefixUsage{Prefix: prefix}
+	first, _ := c.find(prefix)
+	for _, m := range c.Models[first:] {
+		if !strings.HasPrefix(m.Name, prefix) {
+			break
+		}
+		total.Names++
+		total.Size += m.Size
+		total.Portion += m.Portion
+	}
+	some, all := c.sets.match(first, first+total.Names)
+	for _, g := range c.groups {
+		switch {
+		case all[g.needers]:
+			total.Exclusive += g.stored
+		case all[g.users] && g.users != noHolders:
+			total.Exclusive += g.gain
+			total.Shared += g.stored - g.gain
+		case some[g.needers]:
+			total.Shared += g.stored
+		}
+	}
+	return total
+}
+
+// spaces returns each holder's Space.
+func (c *Census) spaces() []Space {
+	needed, portions := c.sets.tally(), c.sets.tally()
+	spaces := make([]Space, c.holders())
+	for _, g := range c.groups {
+		needed[g.needers] += float64(g.stored)
+		payers := g.users
+		if payers == noHolders { // a base whose own model is gone
+			payers = g.needers
+		}
+		portions[payers] += float64(g.stored) / float64(c.sets[payers].count)
+		if needers := c.sets[g.needers]; needers.count == 1 {
+			spaces[needers.last].Exclusive += g.stored
+		} else if users := c.sets[g.users]; users.count == 1 {
+			spaces[users.last].Exclusive += g.gain
+		}
+	}
+	neededBy, portionOf := c.sets.spread(needed, len(spaces)), c.sets.spread(portions, len(spaces))
+	for i := range spaces {
+		spaces[i].Portion = portionOf[i]
+		spaces[i].Shared = neededBy[i] - spaces[i].Exclusive
+	}
+	return spaces
+}

@@ -1,0 +1,89 @@
+package usage_test
+
+import (
+	"fmt"
+	"testing"
+
+	"tensorfs/store"
+	"tensorfs/store/internal/testutil/modeltest"
+	"tensorfs/store/internal/testutil/storetest"
+)
+
+const tensorSize = 1 << 20
+
+// relatives returns a store whose models have two tensors each, and the same licence.
+func relatives(t *testing.T) *store.Store {
+	s := storetest.OpenStore(t)
+	weights := func(name string, seed uint64) modeltest.Tensor { return modeltest.Weights(name, seed, tensorSize/4) }
+	a, b, c := weights("a", 1), weights("b", 2), weights("c", 3)
+	for _, model := range []struct {
+		name    string
+		tensors []modeltest.Tensor
+	}{
+		{"base", []modeltest.Tensor{a, b}},
+		{"half", []modeltest.Tensor{a.Named("x"), b.Tuned(1)}},
+		{"run/1", []modeltest.Tensor{c, weights("d", 4)}},
+		{"run/2", []modeltest.Tensor{c, weights("d", 5)}},
+		{"twice", []modeltest.Tensor{a, weights("e", 6)}},
+		{"twice", []modeltest.Tensor{weights("a", 7), weights("e", 8)}},
+	} {
+		files := storetest.Model(model.tensors...)
+		files["LICENSE"] = []byte("the same for all")
+		storetest.Add(t, s, model.name, files)
+	}
+	return s
+}
+
+func TestRelated(t *testing.T) {
+	s := relatives(t)
+	versions := storetest.Must(s.Model("twice")).Versions
+	removed := storetest.Must(s.Remove("run/2", store.RemoveOptions{}))[0]
+	for ref, want := range map[string]string{
+		"base":                   "half 1 0 1; twice 1 0 0; ",
+		"half":                   "base 1 1 0; twice 1 0 0; ",
+		"twice":                  "base 1 0 0; half 1 0 0; ",
+		"run/1":                  "",
+		versions[0].Ref():        "base 1 0 0; half 1 0 0; ",
+		versions[1].Ref():        "",
+		removed.Snapshot.Short(): "run/1 1 0 0; ",
+	} {
+		got := ""
+		for _, r := range storetest.Must(s.Related(t.Context(), ref)) {
+			got += fmt.Sprintf("%s %g %g %g; ", r.Name, float64(r.Shares)/tensorSize, float64(r.LeansOn)/tensorSize, float64(r.BaseFor)/tensorSize)
+		}
+		if got != want {
+			t.Errorf("%s shares, leans on and is a base for %q tensors, want %q", ref, got, want)
+		}
+	}
+}
+
+func TestTheFiguresAddUp(t *testing.T) {
+	s := relatives(t)
+	census := storetest.Must(s.Measure(t.Context()))
+	if saved := census.Saved; saved.Dedup < 3*tensorSize || saved.Dedup > 3*tensorSize+1000 || saved.Deltas < tensorSize/2 || saved.Deltas > tensorSize || saved.Coding <= 0 {
+		t.Errorf("three tensors are repeats and one is a delta, but the savings are %+v", saved)
+	}
+	all := census.Under("")
+	if all.Exclusive != census.Stored || all.Shared != 0 || max(all.Portion-census.Stored, census.Stored-all.Portion) > int64(all.Names) {
+		t.Errorf("all names have %+v of %d", all, census.Stored)
+	}
+	for _, m := range census.Models {
+		if alone := census.Under(m.Name); alone.Space != (store.Space{Portion: m.Portion, Shared: m.Shared, Exclusive: m.Exclusive}) {
+			t.Errorf("%+v is %+v as a prefix", m, alone)
+		}
+	}
+}
+
+func TestRemovingAPrefixFreesWhatItsTotalSays(t *testing.T) {
+	s := relatives(t)
+	before := storetest.Must(s.Measure(t.Context()))
+	total := before.Under("run/")
+	if apart := before.Under("run/1").Exclusive + before.Under("run/2").Exclusive; total.Names != 2 || total.Exclusive < apart+tensorSize/2 {
+		t.Errorf("the run frees %+v, and its steps apart %d", total, apart)
+	}
+	storetest.Must(s.Prune("run/", 0, store.RemoveOptions{}))
+	storetest.Must(s.GC(t.Context(), store.GCOptions{}))
+	if freed := before.Stored - storetest.Must(s.Usage(t.Context())).Stored; freed != total.Exclusive {
+		t.Errorf("it freed %d, and was to free %d", freed, total.Exclusive)
+	}
+}

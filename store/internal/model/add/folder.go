@@ -1,0 +1,46 @@
+package add
+
+import (
+	"context"
+
+	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/storage/batch"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/journal"
+	"tensorfs/store/internal/userfiles/safedelete"
+	"tensorfs/store/internal/userfiles/walk"
+)
+
+// folder is a user's directory, or one file, which others may change while it is stored.
+type folder struct {
+	path    string
+	options walk.Options
+}
+
+func (f folder) walk() (*walk.Tree, error) { return walk.Dir(f.path, f.options) }
+
+// store puts input, which was made of files, into a batch. It also reports the
+// files that did not keep still.
+func (f folder) store(ctx context.Context, b *batch.Batch, files *walk.Tree, input Input) (journal.Version, []*format.Damage, error) {
+	written := safedelete.Written(files)
+	version, err := Store(ctx, b, input)
+	if err != nil {
+		return version, nil, err
+	}
+	snapshot, err := chunks.Loader(b.Reader().Load).Snapshot(version.Snapshot)
+	if err != nil {
+		return version, nil, err
+	}
+	torn, err := safedelete.ReadAgain(ctx, files, written, snapshot)
+	if err != nil {
+		return version, nil, err
+	}
+	now, err := f.walk()
+	if err != nil {
+		return version, nil, err
+	}
+	if changes := files.Changes(now); len(changes) > 0 {
+		return version, changes, nil
+	}
+	return version, torn, nil
+}

@@ -1,0 +1,101 @@
+package add
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/zeebo/blake3"
+
+	"tensorfs/store/internal/model/names"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/internal/userfiles/hfcache"
+)
+
+// Imported is the result of adding a Hugging Face cache.
+type Imported struct {
+	Added []Added `json:"added"`
+	// Skipped says what in the cache the store does not hold, and why.
+	Skipped []string `json:"skipped"`
+	// Notices name what was passed over and is no loss.
+	Notices []string `json:"notices"`
+}
+
+// HFCache adds each revision of each model repository in a Hugging Face cache.
+func HFCache(ctx context.Context, r *repo.Repo, shown names.Catalog, path string, options Options) (Imported, error) {
+	cache, err := ReadHubCache(path, options)
+	result := Imported{[]Added{}, append([]string{}, cache.Skipped...), append([]string{}, cache.Notices...)}
+	if err != nil {
+		return result, err
+	}
+	held := contents{}
+	err = rehearseIf(options.DryRun, r, func(re *rehearsal) error {
+		for _, repository := range cache.Repositories {
+			for _, revision := range repository.Revisions {
+				a := newRevisionAdder(r, shown, cmp.Or(options.Name, repository.Name), revision, options)
+				a.rehearsal = re
+				added, err := a.run(ctx)
+				if ctx.Err() != nil {
+					return ctx.Err()
+				}
+				if err != nil {
+					cause := strings.ReplaceAll(err.Error(), "\n", "; ")
+					result.Skipped = append(result.Skipped, fmt.Sprintf("%s at %s: %s", a.name, filepath.Base(revision.Dir), cause))
+					continue
+				}
+				result.Added = append(result.Added, added)
+				held.add(a.stored)
+			}
+		}
+		return nil
+	})
+	for _, spare := range cache.Spares {
+		if ctx.Err() != nil {
+			return result, ctx.Err()
+		} else if !held.has(spare) {
+			result.Skipped = append(result.Skipped, spare.Unheld())
+		}
+	}
+	return result, err
+}
+
+// ReadHubCache lists a cache, and refuses a name for several models.
+func ReadHubCache(path string, options Options) (hfcache.Cache, error) {
+	cache, err := hfcache.Read(path, options.Exclude)
+	if err == nil && options.Name != "" && len(cache.Repositories) != 1 {
+		err = fmt.Errorf("%s is a Hugging Face cache, whose models keep their own names: leave out %q", path, options.Name)
+	}
+	return cache, err
+}
+
+// contents has the IDs of files by their size.
+type contents map[int64][]object.ID
+
+func (c contents) add(snapshot object.Snapshot) {
+	for _, entry := range snapshot {
+		if entry.IsFile() {
+			c[entry.Size] = append(c[entry.Size], entry.ID)
+		}
+	}
+}
+
+// has reports whether a spare blob is a copy of one of the files.
+func (c contents) has(spare hfcache.Spare) bool {
+	if len(c[spare.Size]) == 0 {
+		return false
+	}
+	file, err := os.Open(spare.Path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	hash := blake3.New()
+	_, err = io.Copy(hash, file)
+	return err == nil && slices.Contains(c[spare.Size], object.ID(hash.Sum(nil)))
+}

@@ -1,0 +1,291 @@
+// Package add turns files into objects: it cuts them at their tensors, finds
+// bases for deltas, and gives the result a name.
+package add
+
+import (
+	"context"
+	"crypto/md5"
+	"encoding/hex"
+	"errors"
+	"hash"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/restic/chunker"
+	"github.com/zeebo/blake3"
+
+	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/format/tensor"
+	"tensorfs/store/internal/model/read"
+	"tensorfs/store/internal/storage/batch"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/codec"
+	"tensorfs/store/internal/storage/journal"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/sys/bufpool"
+	"tensorfs/store/internal/sys/pipeline"
+)
+
+// Bytes outside tensors are cut where their content says, so that an insertion
+// costs one chunk. Every store must cut alike for remotes to share chunks.
+const (
+	gapPolynomial  = chunker.Pol(0x3df305dfb2a805)
+	minGapChunk    = 128 << 10
+	gapAverageBits = 18
+	maxGapChunks   = 4096 // in one span
+)
+
+// Input is a tree to store. It need not lie in a directory. Only Entries and Files must be set.
+type Input struct {
+	// Entries are sorted by path. Their files have no IDs yet.
+	Entries object.Snapshot
+	Files   format.Dir
+	// Parts says, by path, where the tensors are. Other files are plain bytes.
+	Parts map[string]format.Part
+	// Base is the model to store deltas against. Without one, each tensor finds its own.
+	Base *read.Listing
+	// Earlier is a tree whose entries are kept where Entries has no such path.
+	Earlier *read.Listing
+	// Advance is told the size of each chunk that is done.
+	Advance func(bytes int64)
+	// OnChunk is told where each chunk lies. file counts the files among Entries.
+	OnChunk func(file int, offset int64, chunk object.Piece)
+	// OnDamage is told of a wrong md5sum in Parts, and stops the work if it returns an error.
+	OnDamage func(*format.Damage) error
+}
+
+// Store puts all of input into a batch. The version that it returns has no counter yet.
+func Store(ctx context.Context, b *batch.Batch, input Input) (journal.Version, error) {
+	s := &stream{Input: input, batch: b, bases: newBaseFinder(b, input.Base), queue: pipeline.New(ctx), whole: blake3.New()}
+	s.queued.counts = map[uint64]int{}
+	snapshot := slices.Clone(input.Entries)
+	var err error
+	for i := 0; i < len(snapshot) && err == nil; i++ {
+		if snapshot[i].IsFile() {
+			err = s.file(&snapshot[i])
+		}
+	}
+	if queueErr := s.queue.Wait(); queueErr != nil {
+		err = queueErr
+	}
+	if err != nil {
+		return journal.Version{}, err
+	}
+	cuts := s.cuts
+	if input.Earlier != nil {
+		snapshot, cuts = withEarlier(input.Earlier, snapshot, cuts)
+	}
+	return putListing(b, snapshot, cuts)
+}
+
+func putListing(b *batch.Batch, snapshot object.Snapshot, cuts []object.FileLayout) (version journal.Version, err error) {
+	version.Files = len(cuts)
+	for _, entry := range snapshot {
+		version.Size += entry.Size
+	}
+	for _, cut := range cuts {
+		version.Tensors += len(cut.Tensors)
+	}
+	if version.Snapshot, err = b.PutObject(object.KindSnapshot, snapshot.Encode(), nil); err != nil {
+		return journal.Version{}, err
+	}
+	layout := object.Layout{Snapshot: version.Snapshot, Files: cuts}
+	version.Layout, err = b.PutObject(object.KindLayout, layout.Encode(), nil)
+	return version, err
+}
+
+// stream passes files into a batch. One goroutine reads, all cores hash and
+// encode chunks, and one more hashes whole files in order.
+type stream struct {
+	Input
+	batch   *batch.Batch
+	bases   *baseFinder
+	queue   *pipeline.Queue
+	chunker *chunker.Chunker
+	queued  queuedSketches
+
+	// The rest belongs to the queue's finishing steps.
+	cuts   []object.FileLayout
+	whole  *blake3.Hasher
+	md5    hash.Hash
+	spans  []object.Piece
+	span   object.Span
+	offset int64
+}
+
+// file queues a file, and at its end fills in entry's ID.
+func (s *stream) file(entry *object.Entry) error {
+	f, err := s.Files.Open(entry.Path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	part := s.Parts[entry.Path]
+	if part.MD5 != "" {
+		_ = s.queue.Then(func() error { s.md5 = md5.New(); return nil }) // the next step reports any error
+	}
+	var offset int64
+	for _, payload := range payloads(part, f.Size()) {
+		if err := s.gap(io.NewSectionReader(f, offset, payload.Offset-offset)); err != nil {
+			return err
+		}
+		if err := s.tensor(f, entry.Path, payload); err != nil {
+			return err
+		}
+		offset = payload.Offset + payload.Size
+	}
+	if err := s.gap(io.NewSectionReader(f, offset, f.Size()-offset)); err != nil {
+		return err
+	}
+	return s.queue.Then(func() error { return s.endFile(entry, part) })
+}
+
+func (s *stream) endFile(entry *object.Entry, part format.Part) error {
+	entry.ID = object.ID(s.whole.Sum(nil))
+	s.cuts = append(s.cuts, object.FileLayout{Spans: s.spans, Format: part.Format, Tensors: tensor.WithinFile(part.Tensors, entry.Size)})
+	digest := s.md5
+	s.spans, s.md5 = nil, nil
+	s.whole.Reset()
+	s.offset = 0
+	if digest == nil {
+		return nil
+	}
+	if sum := hex.EncodeToString(digest.Sum(nil)); sum != part.MD5 {
+		return s.OnDamage(format.Damaged(entry.Path, "has the wrong md5sum (%s; its manifest expects %.40q)", sum, part.MD5))
+	}
+	return nil
+}
+
+func nothingSimilar() (pack.Delta, error) { return pack.Delta{}, nil }
+
+// gap queues bytes that lie outside every tensor.
+func (s *stream) gap(r *io.SectionReader) error {
+	if r.Size() == 0 {
+		return nil
+	}
+	if s.chunker == nil {
+		s.chunker = chunker.New(r, gapPolynomial)
+	}
+	s.chunker.ResetWithBoundaries(r, gapPolynomial, minGapChunk, object.ChunkSize)
+	s.chunker.SetAverageBits(gapAverageBits)
+	for count := 1; ; count++ {
+		space := bufpool.Borrow(0)
+		chunk, err := s.chunker.Next(*space)
+		if errors.Is(err, io.EOF) {
+			bufpool.Return(space)
+			return s.endSpan(nil)
+		} else if err != nil {
+			return err
+		}
+		*space = chunk.Data
+		if err := s.chunk(bufpool.Shrink(space), codec.Bytes, nothingSimilar); err != nil {
+			return err
+		}
+		if count%maxGapChunks != 0 {
+			continue
+		}
+		if err := s.endSpan(nil); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *stream) tensor(f io.ReaderAt, path string, payload format.Tensor) error {
+	t := newTensor{Tensor: payload, file: path, hint: hintOf(payload.DType), nth: s.bases.count(payload)}
+	// Two chunks are read ahead, as a cast to a narrower type has the values of both in its first.
+	var ahead [2]*[]byte
+	for i := range ahead {
+		var err error
+		if ahead[i], err = readChunk(f, payload, i); err != nil {
+			return err
+		}
+	}
+	t.sketches = sketchesOf(*ahead[0], *ahead[1], t.hint, t.Size)
+	if err := s.awaitOriginal(t.sketches); err != nil {
+		return err
+	}
+	// The search is made only if some chunk turns out to be new.
+	var search sync.Once
+	var found relative
+	var searchErr error
+	for i := 0; len(*ahead[0]) > 0; i++ {
+		raw := *ahead[0]
+		findSimilar := func() (pack.Delta, error) {
+			search.Do(func() { found, searchErr = s.bases.find(t, i, raw) })
+			return chunks.DeltaFrom(found.chunks, found.cast, i), searchErr
+		}
+		if err := s.chunk(ahead[0], t.hint, findSimilar); err != nil {
+			return err
+		}
+		next, err := readChunk(f, payload, i+len(ahead))
+		if err != nil {
+			return err
+		}
+		ahead = [2]*[]byte{ahead[1], next}
+	}
+	return s.endSpan(t.sketches.own)
+}
+
+// readChunk returns a buffer that is empty past the tensor's end.
+func readChunk(f io.ReaderAt, t format.Tensor, i int) (*[]byte, error) {
+	start := int64(i) * object.ChunkSize
+	if start >= t.Size {
+		return new([]byte), nil
+	}
+	space := bufpool.Borrow(int(min(object.ChunkSize, t.Size-start)))
+	if n, err := f.ReadAt(*space, t.Offset+start); n < len(*space) {
+		return nil, err
+	}
+	return space, nil
+}
+
+// awaitOriginal lets the queue finish if a new tensor may be a cast of one that is still in it.
+func (s *stream) awaitOriginal(of sketches) error {
+	inQueue := s.queued.mayHaveOriginalOf(of)
+	s.queued.add(of.own)
+	if !inQueue {
+		return nil
+	}
+	return s.queue.Drain()
+}
+
+// chunk takes over the buffer space.
+func (s *stream) chunk(space *[]byte, hint codec.Hint, findSimilar func() (pack.Delta, error)) error {
+	raw := *space
+	piece := object.Piece{Size: int64(len(raw))}
+	put := func() (err error) {
+		piece.ID, err = s.batch.PutChunk(raw, hint, findSimilar)
+		return err
+	}
+	return s.queue.Add(piece.Size, put, func() error {
+		defer bufpool.Return(space)
+		s.whole.Write(raw)
+		if s.md5 != nil {
+			s.md5.Write(raw)
+		}
+		s.span = append(s.span, piece)
+		if s.OnChunk != nil {
+			s.OnChunk(len(s.cuts), s.offset, piece)
+		}
+		s.offset += piece.Size
+		if s.Advance != nil {
+			s.Advance(piece.Size)
+		}
+		return nil
+	})
+}
+
+func (s *stream) endSpan(sketch []uint64) error {
+	return s.queue.Then(func() error {
+		defer s.queued.remove(sketch)
+		if len(s.span) == 0 {
+			return nil
+		}
+		id, err := s.batch.PutObject(object.KindSpan, s.span.Encode(), sketch)
+		s.spans = append(s.spans, object.Piece{ID: id, Size: object.NewPieces(s.span).Size()})
+		s.span = nil
+		return err
+	})
+}

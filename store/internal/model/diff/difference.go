@@ -1,0 +1,56 @@
+// Package diff tells how two models differ: in files, tensors and values.
+package diff
+
+// Change is how a tensor or a file differs between two models.
+type Change string
+
+// The changes. A Renamed tensor has the same bytes under another name.
+const (
+	ChangeAdded   Change = "added"
+	ChangeRemoved Change = "removed"
+	ChangeRenamed Change = "renamed"
+	ChangeChanged Change = "changed"
+	ChangeShared  Change = "shared"
+)
+
+// Difference is how a second model differs from a first.
+type Difference struct {
+	Tensors []TensorChange `json:"tensors"`
+	// Files lists the paths that are not the same on both sides.
+	Files []FileChange `json:"files"`
+}
+
+// TensorChange is what became of one tensor.
+type TensorChange struct {
+	Change Change `json:"change"`
+	// Name starts with the tensor's directory, if that is not the root, and
+	// with its file, if on either side others in the directory have that name too.
+	// Repeats within a file end in #2, #3 and so on.
+	Name string `json:"name"`
+	// From is the old name of a renamed tensor.
+	From  string `json:"from,omitempty"`
+	Bytes int64  `json:"bytes"`
+	// Floats is set for changed floats of one shape.
+	Floats *FloatChange `json:"floats,omitempty"`
+}
+
+// FloatChange measures a change of values.
+type FloatChange struct {
+	// Share is the fraction of elements that differ.
+	Share float64 `json:"share"`
+	// Largest is the largest absolute difference, and Relative the L2 norm of
+	// the difference over the larger of the two tensors' norms.
+	Largest  float64 `json:"largest"`
+	Relative float64 `json:"relative"`
+	// NotFinite counts the differing elements that are NaN or infinite on a
+	// side. Largest and Relative leave them out.
+	NotFinite int64 `json:"not_finite,omitempty"`
+}
+
+// FileChange is what became of one path.
+type FileChange struct {
+	Change Change `json:"change"`
+	Path   string `json:"path"`
+	// Note says what differs, where it is not the content.
+	Note string `json:"note,omitempty"`
+}

@@ -1,0 +1,55 @@
+package names
+
+import (
+	"strings"
+	"time"
+
+	"tensorfs/store/internal/storage/journal"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/tables"
+)
+
+// Version is one state of a name.
+type Version struct {
+	Name     string    `json:"name"`
+	Snapshot object.ID `json:"id"`
+	Layout   object.ID `json:"layout"`
+	Time     time.Time `json:"time"`
+	// Size is that of all files together.
+	Size    int64 `json:"bytes"`
+	Files   int   `json:"files"`
+	Tensors int   `json:"tensors"`
+	// Source is the path that it was added from.
+	Source string `json:"source,omitempty"`
+	// Commit is the Hugging Face revision that it came from, if known.
+	Commit string `json:"commit,omitempty"`
+	// Refs are the upstream branches and tags that named Commit.
+	Refs []string `json:"refs,omitempty"`
+}
+
+// Ref returns NAME@ID, or the ID of a version that has no name.
+func (v Version) Ref() string {
+	return strings.TrimPrefix(v.Name+"@"+v.Snapshot.Short(), "@")
+}
+
+// NewVersion describes a recorded version of name, which may be empty.
+func NewVersion(name string, v journal.Version) Version {
+	return Version{name, v.Snapshot, v.Layout, time.Unix(v.Time, 0), v.Size, v.Files, v.Tensors, v.Source, v.Commit, v.Refs}
+}
+
+// Versions describes all of a history, oldest first.
+func Versions(h tables.History) (versions []Version) {
+	for _, version := range h.Versions {
+		versions = append(versions, NewVersion(h.Name, version))
+	}
+	return versions
+}
+
+// PublicOf returns what every user could read of a version when it was last added under its name.
+func PublicOf(index tables.Reader, v Version) (journal.Public, error) {
+	if v.Name == "" {
+		return nil, nil
+	}
+	h, err := index.History(v.Name)
+	return h.Public[v.Snapshot], err
+}

@@ -1,0 +1,59 @@
+package read
+
+import (
+	"sync"
+
+	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/object"
+)
+
+// publicSpans has the spans of the trees that are no absorbed files, as far as
+// those have been read. The index does not lead from a span to its trees.
+type publicSpans struct {
+	mu      sync.Mutex
+	spans   map[object.ID]bool
+	layouts map[object.ID]bool
+}
+
+// isPublic reports whether a span may be opened by its ID. Those that only
+// absorbed files contain may not, since only their folder knows who may read them.
+func (s *Shelf) isPublic(span object.ID) (bool, error) {
+	if changed, err := s.index.ItemsChanged(stub.FileKind); changed == 0 || err != nil {
+		return err == nil, err
+	}
+	p := &s.public
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.spans == nil {
+		p.spans, p.layouts = map[object.ID]bool{}, map[object.ID]bool{}
+	}
+	for entry, err := range s.index.Objects(object.KindLayout, nil) {
+		if err == nil && !p.spans[span] && !p.layouts[entry.Key.ID] {
+			err = p.add(s.objects.Load, entry.Key.ID)
+		}
+		if err != nil || p.spans[span] {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}
+
+func (p *publicSpans) add(load chunks.Loader, layout object.ID) error {
+	listing, err := LoadListing(load, layout)
+	if chunks.IsLost(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	p.layouts[layout] = true
+	for _, cut := range listing.Cuts {
+		if cut == nil || stub.IsContent(listing.Entries) {
+			continue
+		}
+		for _, span := range cut.Spans {
+			p.spans[span.ID] = true
+		}
+	}
+	return nil
+}

@@ -1,0 +1,51 @@
+package read
+
+import (
+	"errors"
+
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/object"
+)
+
+// Source finds stored content by its ID. All its methods fail with ErrNotFound for what it lacks.
+type Source interface {
+	// Tree returns the tree with the given layout.
+	Tree(layout object.ID) (*Tree, error)
+	// OpenObject opens the file or tensor that has the given ID.
+	OpenObject(id object.ID) (*File, error)
+	// SnapshotIDs lists the snapshots, named or not, whose IDs start with prefix.
+	SnapshotIDs(prefix []byte) ([]object.ID, error)
+	// TreeOfSnapshot returns a tree of a snapshot that gc has left whole.
+	TreeOfSnapshot(snapshot object.ID) (*Tree, error)
+}
+
+// Layer shows the content of remote wherever own has none. Snapshots that
+// have no name are found only in own.
+func Layer(own, remote *Shelf) Source { return layered{own, remote} }
+
+type layered struct {
+	*Shelf
+	remote *Shelf
+}
+
+func (l layered) Tree(layout object.ID) (*Tree, error) {
+	// What nothing here holds may be the remains of a pull, or about to be collected.
+	held, err := l.index.IsHeld(layout)
+	if err != nil {
+		return nil, err
+	}
+	if !held {
+		if there, _ := chunks.LocatorOf(l.remote.index).Has(object.LayoutKey(layout)); there {
+			return l.remote.Tree(layout)
+		}
+	}
+	return l.Shelf.Tree(layout)
+}
+
+func (l layered) OpenObject(id object.ID) (*File, error) {
+	file, err := l.Shelf.OpenObject(id)
+	if errors.Is(err, chunks.ErrNotFound) {
+		return l.remote.OpenObject(id)
+	}
+	return file, err
+}

@@ -1,0 +1,56 @@
+package read
+
+import (
+	"fmt"
+
+	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/object"
+)
+
+// Tree is a listing and the place that has its bytes.
+type Tree struct {
+	*Listing
+	shelf *Shelf
+}
+
+// Open opens the file at path. It fails with ErrNotFound once gc has taken the tree.
+func (t *Tree) Open(path string) (*File, error) {
+	i, found := t.Entries.Find(path)
+	if !found || t.Cuts[i] == nil {
+		return nil, fmt.Errorf("%s is %w", path, chunks.ErrNotFound)
+	}
+	release, err := t.Keep()
+	if err != nil {
+		return nil, err
+	}
+	return t.shelf.newFile(t.Cuts[i].Spans, release), nil
+}
+
+// Keep keeps the whole tree from gc, as an open file does, until release is called.
+func (t *Tree) Keep() (release func(), err error) {
+	return t.shelf.objects.Lease(object.LayoutKey(t.Layout))
+}
+
+// Dir lets a format read the tree.
+func (t *Tree) Dir() format.Dir { return dir{t} }
+
+type dir struct{ tree *Tree }
+
+func (d dir) Paths() []string {
+	var paths []string
+	for _, entry := range d.tree.Entries {
+		if entry.IsFile() {
+			paths = append(paths, entry.Path)
+		}
+	}
+	return paths
+}
+
+func (d dir) Open(path string) (format.File, error) {
+	file, err := d.tree.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	return file, nil
+}

@@ -1,5 +1,0 @@
-package original
-
-import "golang.org/x/sys/unix"
-
-func renameToNew(from, to string) error { return unix.RenamexNp(from, to, unix.RENAME_EXCL) }

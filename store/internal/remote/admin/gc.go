@@ -1,0 +1,284 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"tensorfs/store/internal/remote/state"
+	"tensorfs/store/internal/remote/wire"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/sys/bufpool"
+	"tensorfs/store/internal/sys/progress"
+)
+
+// DefaultGrace is the grace period unless GCOptions gives another.
+const DefaultGrace = 24 * time.Hour
+
+// GCOptions adjusts GC.
+type GCOptions struct {
+	// Grace is how long a pack stays after it is withdrawn. Zero means a day.
+	Grace time.Duration
+	// DryRun only reports what would be done. Written is then what would be read to be written again.
+	DryRun   bool
+	Progress progress.Func
+}
+
+// Collected is the result of GC. Sizes are in bytes.
+type Collected struct {
+	// Freed is the size of the Deleted packs, whose grace period was over.
+	Freed   int64 `json:"freed_bytes"`
+	Deleted int   `json:"deleted_packs"`
+	// Withdrawn counts the packs whose grace period has begun, and Written is the size of those that replace them.
+	Withdrawn int   `json:"withdrawn_packs"`
+	Written   int64 `json:"written_bytes"`
+	// Waiting is the size of all withdrawn packs that are left. A GC after Due can delete them.
+	Waiting int64     `json:"waiting_bytes"`
+	Due     time.Time `json:"due,omitzero"`
+	// Spared counts the packs with dead objects that may belong to a push that is still running.
+	Spared int `json:"spared_packs"`
+	// Unnamed counts the trees that are kept although no record names them: VerifyRemote says what to do.
+	Unnamed int `json:"unnamed_trees"`
+}
+
+type collector struct {
+	*state.Mirror
+	options  GCOptions
+	outlines *outlines
+	result   Collected
+}
+
+// GC withdraws the packs of a remote that hold anything dead, after writing
+// again what is live in them, and deletes those whose grace period is over.
+func GC(ctx context.Context, remote state.Remote, options GCOptions) (Collected, error) {
+	if options.Grace < 0 {
+		return Collected{}, fmt.Errorf("a grace period cannot be negative, as %v is", options.Grace)
+	}
+	options.Grace = cmp.Or(options.Grace, DefaultGrace)
+	m, err := state.InMemory(remote) // what gets deleted must not depend on a cache
+	if err != nil {
+		return Collected{}, err
+	}
+	c := &collector{Mirror: m, options: options, outlines: newOutlines(m)}
+	err = c.run(ctx)
+	if errors.Is(err, chunks.ErrDamaged) {
+		err = fmt.Errorf("%w; gc deletes nothing until `tensorfs verify --remote URL` finds no damage", err)
+	}
+	return c.result, err
+}
+
+func (c *collector) run(ctx context.Context) error {
+	p, _, err := c.look(ctx)
+	if err != nil {
+		return err
+	}
+	if err := c.withdraw(ctx, p); err != nil {
+		return err
+	}
+	if err := c.deleteLitter(ctx); err != nil {
+		return err
+	}
+	expired := c.expired(p.stock)
+	if c.options.DryRun {
+		c.count(p.stock, expired)
+		return nil
+	}
+	// This reading begins after the withdrawals. A push that publishes too late for
+	// it sees them, and of two gcs that count on each other's packs, one does.
+	p, found, err := c.look(ctx)
+	if err != nil {
+		return err
+	}
+	needed, err := p.neededPacks()
+	if err != nil {
+		return err
+	}
+	maps.DeleteFunc(expired, func(name pack.Name, _ bool) bool { return needed[name] })
+	if err := c.checkSurvivors(ctx, p, expired); err != nil {
+		return err
+	}
+	var paths, tables []string
+	for name := range expired {
+		paths, tables = append(paths, name.Path()), append(tables, wire.TableOf(name))
+	}
+	if err := c.Delete(ctx, paths); err != nil {
+		return err
+	}
+	c.count(p.stock, expired)
+	if len(tables) == 0 && len(found.Unmerged()) <= 1 { // a merge leaves one record
+		return nil
+	}
+	return c.Merge(ctx, found, tables)
+}
+
+// checkSurvivors reads the copies that take the place of those in expired packs. One may have rotted since it was written.
+func (c *collector) checkSurvivors(ctx context.Context, p *plan, expired map[pack.Name]bool) error {
+	entries, err := p.survivors(expired)
+	if err != nil {
+		return err
+	}
+	return c.ReadEntries(ctx, entries, func(entry pack.Entry, encoded []byte, damage error) error {
+		if damage != nil {
+			return damage
+		}
+		space := bufpool.Borrow(0)
+		defer bufpool.Return(space)
+		_, err := c.Decode(ctx, *space, entry, encoded)
+		return err
+	})
+}
+
+// look reads all records, and accounts for every object that they keep alive.
+func (c *collector) look(ctx context.Context) (*plan, *state.Survey, error) {
+	p, found, err := c.lookOnce(ctx)
+	if errors.Is(err, chunks.ErrDamaged) { // another gc may have just moved what seems to be missing
+		clear(c.outlines.broken)
+		return c.lookOnce(ctx)
+	}
+	return p, found, err
+}
+
+func (c *collector) lookOnce(ctx context.Context) (*plan, *state.Survey, error) {
+	found, err := c.syncWithAllTables(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	holders, err := allHolders(c.Tables)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := c.outlines.load(ctx, holders); err != nil {
+		return nil, nil, err
+	}
+	unnamed, err := c.outlines.unnamedTrees(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	c.result.Unnamed = len(unnamed)
+	s, err := takeStock(ctx, c.Mirror, c.outlines.objectsOf(slices.Concat(holders, unnamed)...))
+	if err != nil {
+		return nil, nil, err
+	}
+	p, err := makePlan(s)
+	if err != nil {
+		return nil, nil, err
+	}
+	maps.Copy(c.outlines.broken, p.lost)
+	for _, h := range holders {
+		if err := c.outlines.damageOf(h); err != nil {
+			return nil, nil, c.Failure(fmt.Errorf("%s is not whole: %w", h, err))
+		}
+	}
+	return p, found, nil
+}
+
+// syncWithAllTables fails if the remote may hold more than the mirror knows.
+func (c *collector) syncWithAllTables(ctx context.Context) (*state.Survey, error) {
+	found, err := syncExisting(ctx, c.Mirror)
+	if err != nil {
+		return nil, err
+	}
+	if len(found.Flaws) > 0 {
+		return nil, damage(c.Describe(found.Flaws[0]))
+	}
+	if c.options.DryRun {
+		return found, nil
+	}
+	if restored, err := c.RestoreTables(ctx, found, false); restored == 0 || err != nil {
+		return found, err
+	}
+	return c.Sync(ctx)
+}
+
+func (c *collector) cutoff() time.Time { return time.Now().Add(-c.options.Grace) }
+
+// withdraw leaves in use only packs in which all is live. It also rescues from
+// packs that were withdrawn before what has come to be needed since.
+func (c *collector) withdraw(ctx context.Context, p *plan) (err error) {
+	record := &wire.Record{}
+	leaving, staying := map[pack.Name]bool{}, p.staying()
+	for name, stocked := range p.packs {
+		switch {
+		case stocked.Withdrawn != 0:
+			leaving[name] = true
+		case stocked.objects > 0 && staying[name] == stocked.objects:
+		case stocked.isInFlight(c.cutoff()):
+			c.result.Spared++
+		default:
+			leaving[name] = true
+			record.Withdrawn = append(record.Withdrawn, name)
+		}
+	}
+	var entries []pack.Entry
+	for key, at := range p.kept {
+		if leaving[at.Pack] && !p.isOrphan(at) {
+			entries = append(entries, pack.NewEntry(key, at))
+		}
+		if leaving[at.Pack] || p.isOrphan(at) {
+			c.result.Written += at.Length
+		}
+	}
+	if !c.options.DryRun && (c.result.Written > 0 || len(record.Withdrawn) > 0) {
+		if record.Claimed, c.result.Written, err = c.rewrite(ctx, p, entries, c.result.Written); err != nil {
+			return err
+		}
+		if _, _, err := c.Publish(ctx, record); err != nil {
+			return err
+		}
+	}
+	c.result.Withdrawn = len(record.Withdrawn)
+	for _, name := range record.Withdrawn {
+		p.packs[name].Withdrawn = cmp.Or(record.Time, time.Now().UnixNano())
+	}
+	return nil
+}
+
+func (c *collector) expired(s *stock) map[pack.Name]bool {
+	names, cutoff := map[pack.Name]bool{}, c.cutoff().UnixNano()
+	for name, stocked := range s.packs {
+		if stocked.Withdrawn != 0 && stocked.Withdrawn <= cutoff {
+			names[name] = true
+		}
+	}
+	return names
+}
+
+// deleteLitter deletes what killed writers have left in a directory.
+func (c *collector) deleteLitter(ctx context.Context) error {
+	var paths []string
+	for _, prefix := range []string{wire.Packs, wire.Tables, wire.Records, wire.Bundles} {
+		listed, err := c.ListAll(ctx, prefix)
+		if err != nil {
+			return err
+		}
+		for path, stored := range listed {
+			if wire.IsUnfinished(path) && stored.Modified.Before(c.cutoff()) {
+				paths = append(paths, path)
+				c.result.Freed += stored.Size
+			}
+		}
+	}
+	if c.options.DryRun {
+		return nil
+	}
+	return c.Delete(ctx, paths)
+}
+
+func (c *collector) count(s *stock, deleted map[pack.Name]bool) {
+	for name, stocked := range s.packs {
+		if deleted[name] {
+			c.result.Deleted++
+			c.result.Freed += stocked.stored.Size
+		} else if stocked.Withdrawn != 0 {
+			c.result.Waiting += stocked.stored.Size
+			if due := time.Unix(0, stocked.Withdrawn).Add(c.options.Grace); due.After(c.result.Due) {
+				c.result.Due = due
+			}
+		}
+	}
+}

@@ -1,0 +1,165 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"tensorfs/store/internal/remote/state"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/pack"
+)
+
+// outlines has what the layouts and spans of a remote refer to.
+type outlines struct {
+	mirror *state.Mirror
+
+	noting   sync.Mutex
+	children map[object.Key][]object.Key
+	// summaries has an element for each layout that was read.
+	summaries map[object.ID]summary
+	// broken has the damage of each object of which no copy can be read.
+	broken map[object.Key]error
+}
+
+type summary struct {
+	snapshot object.ID
+	files    int
+	tensors  int
+	bytes    int64
+}
+
+func newOutlines(m *state.Mirror) *outlines {
+	return &outlines{mirror: m, children: map[object.Key][]object.Key{}, summaries: map[object.ID]summary{}, broken: map[object.Key]error{}}
+}
+
+// ObjectsOf returns the objects of a tree at a remote. It leaves out what only a damaged one refers to.
+func ObjectsOf(ctx context.Context, m *state.Mirror, layout object.ID) ([]object.Key, error) {
+	o, h := newOutlines(m), holder{layout: layout}
+	if err := o.load(ctx, []holder{h}); err != nil {
+		return nil, err
+	}
+	return o.objectsOf(h), nil
+}
+
+// load reads the layouts and spans of holders, unless it has done so before.
+func (o *outlines) load(ctx context.Context, holders []holder) error {
+	layouts, spans := map[object.Key]bool{}, map[object.Key]bool{}
+	for _, h := range holders {
+		layouts[object.LayoutKey(h.layout)] = true
+	}
+	if err := o.read(ctx, layouts); err != nil {
+		return err
+	}
+	for layout := range layouts {
+		for _, child := range o.children[layout] {
+			if child.Kind == object.KindSpan {
+				spans[child] = true
+			}
+		}
+	}
+	return o.read(ctx, spans)
+}
+
+func (o *outlines) read(ctx context.Context, keys map[object.Key]bool) error {
+	var entries []pack.Entry
+	for key := range keys {
+		if _, isRead := o.children[key]; isRead {
+			continue
+		}
+		at, err := o.mirror.Locate(key, state.AnyDepth)
+		if err == nil {
+			entries = append(entries, pack.NewEntry(key, at.Location))
+		} else if err := o.note(key, nil, err); err != nil {
+			return err
+		}
+	}
+	return o.mirror.ReadEntries(ctx, entries, func(entry pack.Entry, encoded []byte, err error) error {
+		var raw []byte
+		if err == nil {
+			raw, err = o.mirror.Decode(ctx, nil, entry, encoded)
+		}
+		if errors.Is(err, chunks.ErrDamaged) {
+			raw, err = o.mirror.Load(ctx, nil, entry.Key)
+		}
+		return o.note(entry.Key, raw, err)
+	})
+}
+
+// note takes the outcome of reading an object. It returns any error that is no damage.
+func (o *outlines) note(key object.Key, raw []byte, err error) error {
+	o.noting.Lock()
+	defer o.noting.Unlock()
+	if err == nil {
+		err = o.parse(key, raw)
+	}
+	if errors.Is(err, chunks.ErrDamaged) {
+		o.broken[key] = err
+		return nil
+	}
+	return err
+}
+
+func (o *outlines) parse(key object.Key, raw []byte) error {
+	load := chunks.Loader(func(object.Key) ([]byte, error) { return raw, nil })
+	var children []object.Key
+	if key.Kind == object.KindSpan {
+		span, err := load.Span(key.ID)
+		if err != nil {
+			return err
+		}
+		for _, chunk := range span {
+			children = append(children, object.ChunkKey(chunk.ID))
+		}
+		o.children[key] = children
+		return nil
+	}
+	layout, err := load.Layout(key.ID)
+	if err != nil {
+		return err
+	}
+	sum := summary{snapshot: layout.Snapshot, files: len(layout.Files)}
+	for _, file := range layout.Files {
+		for _, span := range file.Spans {
+			children = append(children, object.SpanKey(span.ID))
+			sum.bytes += span.Size
+		}
+		sum.tensors += len(file.Tensors)
+	}
+	o.children[key], o.summaries[key.ID] = append(children, object.SnapshotKey(layout.Snapshot)), sum
+	return nil
+}
+
+// objectsOf returns each object of the holders' trees once, in the holders' order.
+func (o *outlines) objectsOf(holders ...holder) (keys []object.Key) {
+	seen := map[object.Key]bool{}
+	var visit func(object.Key)
+	visit = func(key object.Key) {
+		if seen[key] {
+			return
+		}
+		seen[key] = true
+		keys = append(keys, key)
+		for _, child := range o.children[key] {
+			visit(child)
+		}
+	}
+	for _, h := range holders {
+		visit(object.LayoutKey(h.layout))
+	}
+	return keys
+}
+
+// damageOf returns the first damage that is known in a holder's tree, or nil.
+func (o *outlines) damageOf(h holder) error {
+	if len(o.broken) == 0 {
+		return nil
+	}
+	for _, key := range o.objectsOf(h) {
+		if err := o.broken[key]; err != nil {
+			return err
+		}
+	}
+	return nil
+}

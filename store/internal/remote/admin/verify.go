@@ -1,0 +1,245 @@
+package admin
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/dustin/go-humanize"
+
+	"tensorfs/store/internal/maintain/check"
+	"tensorfs/store/internal/remote/state"
+	"tensorfs/store/internal/remote/wire"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/sys/bufpool"
+	"tensorfs/store/internal/sys/progress"
+)
+
+const cureByPushing = "push again from a store that has the data"
+
+type verifier struct {
+	*state.Mirror
+	outlines *outlines
+	result   check.Verified
+
+	noting sync.Mutex
+	// sound has the objects of which a copy has passed, and badPacks the first damage in each pack.
+	sound    map[object.Key]bool
+	badPacks map[pack.Name]error
+}
+
+// Verify reads from a remote all that its names and items need, and checks each
+// object against its ID. It withdraws damaged packs, so that a push replaces them.
+func Verify(ctx context.Context, remote state.Remote, options check.VerifyOptions) (check.Verified, error) {
+	v := &verifier{result: check.Verified{Damage: []check.Damage{}}, sound: map[object.Key]bool{}, badPacks: map[pack.Name]error{}}
+	m, err := state.InMemory(remote) // a cache would hide damage to tables and records
+	if err != nil {
+		return v.result, err
+	}
+	m.ReadsAll = true
+	v.Mirror, v.outlines = m, newOutlines(m)
+	err = v.run(ctx, options)
+	return v.result, err
+}
+
+func (v *verifier) run(ctx context.Context, options check.VerifyOptions) error {
+	found, err := syncExisting(ctx, v.Mirror)
+	if err != nil {
+		return err
+	}
+	v.ReadsAll = false
+	v.noteFlaws(ctx, found)
+	holders, err := v.choose(options.Ref)
+	if err != nil {
+		return err
+	}
+	if err := v.outlines.load(ctx, holders); err != nil {
+		return err
+	}
+	if err := v.checkObjects(ctx, v.outlines.objectsOf(holders...), options.Progress); err != nil {
+		return err
+	}
+	cure, err := v.withdrawBadPacks(ctx)
+	if err != nil {
+		return err
+	}
+	if options.Ref == "" {
+		restored, err := v.findLostRecords(ctx)
+		if err != nil {
+			return err
+		}
+		if restored > 0 {
+			cure = "verify again, as missing tables have now been restored, and then " + cure
+		}
+	}
+	counted := map[object.ID]bool{}
+	for _, h := range holders {
+		if err := v.outlines.damageOf(h); err != nil {
+			v.result.Damage = append(v.result.Damage, check.Damage{Model: h.model, File: h.file, Cause: err.Error(), Cure: cure})
+		}
+		if !counted[h.layout] {
+			counted[h.layout] = true
+			v.result.Files += v.outlines.summaries[h.layout].files
+			v.result.Bytes += v.outlines.summaries[h.layout].bytes
+		}
+	}
+	return nil
+}
+
+// findLostRecords reports the unnamed trees. To see them all it restores missing tables, and returns how many.
+// It comes last, so that a push which was running at the start has had time to finish.
+func (v *verifier) findLostRecords(ctx context.Context) (restored int, err error) {
+	found, err := v.Sync(ctx)
+	if err != nil {
+		return 0, err
+	}
+	restored, err = v.RestoreTables(ctx, found, true)
+	if errors.Is(err, state.ErrNoTable) {
+		v.result.Damage = append(v.result.Damage, check.Damage{Model: Unnamed, Cause: err.Error(), Cure: "verify again with the right to write"})
+	} else if err != nil {
+		return 0, err
+	}
+	if restored > 0 {
+		if _, err := v.Sync(ctx); err != nil {
+			return 0, err
+		}
+	}
+	outlines := newOutlines(v.Mirror) // v's would take what the restored tables list for missing
+	trees, err := outlines.unnamedTrees(ctx)
+	if len(trees) == 0 || err != nil {
+		return restored, err
+	}
+	var size int64
+	for _, h := range trees {
+		size += outlines.summaries[h.layout].bytes
+	}
+	v.result.Damage = append(v.result.Damage, check.Damage{
+		Model: Unnamed,
+		Cause: fmt.Sprintf("no record names %d of the remote's models or items (%s), so a record was lost or a push has not finished", len(trees), humanize.IBytes(uint64(size))),
+		Cure:  "push again from every store; for what is left, `tensorfs pull URL @unnamed` fetches it and `tensorfs rm --remote URL @unnamed` lets gc free it",
+	})
+	return restored, nil
+}
+
+func (v *verifier) noteFlaws(ctx context.Context, found *state.Survey) {
+	for _, flaw := range found.Flaws {
+		damage := check.Damage{File: flaw.Object, Cause: flaw.Cause, Cure: flaw.Cure()}
+		if wire.IsBundle(flaw.Object) {
+			damage.Cure = "what is sound in it has been saved, so delete it, " + state.CureOfLostRecords
+			if err := v.Salvage(ctx, found, flaw.Object); err != nil {
+				damage.Cure = fmt.Sprintf("verify again with the right to write, to save what is sound in it (%v)", err)
+			}
+		}
+		v.result.Damage = append(v.result.Damage, damage)
+	}
+}
+
+func (v *verifier) choose(ref string) ([]holder, error) {
+	if ref == "" {
+		return allHolders(v.Tables)
+	}
+	if strings.HasPrefix(ref, "@") {
+		items, err := itemsOf(v.Mirror, ref)
+		return holdersOfItems(items), err
+	}
+	version, err := catalogOf(v.Mirror).Resolve(ref)
+	return []holder{holderOf(version)}, orAbsent(v.Mirror, ref, err)
+}
+
+// checkObjects reads every copy that a machine might choose, and then looks for others of what has failed.
+func (v *verifier) checkObjects(ctx context.Context, keys []object.Key, report progress.Func) error {
+	var entries []pack.Entry
+	var total int64
+	for _, key := range keys {
+		copies, err := v.Tables.RemoteCopies(key)
+		if err != nil {
+			return err
+		}
+		best, err := v.Choose(key)
+		if err != nil {
+			return err
+		}
+		for _, held := range copies {
+			if !held.Withdrawn || held.Location == best.Own {
+				entries = append(entries, pack.NewEntry(key, held.Location))
+				total += held.Length
+			}
+		}
+	}
+	advance := progress.Counter(report, total)
+	if err := v.ReadEntries(ctx, entries, func(entry pack.Entry, encoded []byte, err error) error {
+		space := bufpool.Borrow(0)
+		defer bufpool.Return(space)
+		if err == nil {
+			_, err = v.Decode(ctx, *space, entry, encoded)
+		}
+		v.noting.Lock()
+		defer v.noting.Unlock()
+		advance(entry.Location.Length)
+		return v.note(entry.Key, err)
+	}); err != nil {
+		return err
+	}
+	for _, key := range keys {
+		if v.sound[key] {
+			continue
+		}
+		_, damage := v.Load(ctx, nil, key)
+		if err := v.note(key, damage); err != nil {
+			return err
+		}
+		if damage != nil {
+			v.outlines.broken[key] = damage
+		}
+	}
+	return nil
+}
+
+// note takes the outcome of reading a copy. It returns any error that is no damage.
+func (v *verifier) note(key object.Key, err error) error {
+	if err == nil {
+		v.sound[key] = true
+	}
+	if bad, isBad := errors.AsType[state.BadPack](err); isBad && v.badPacks[bad.Name] == nil {
+		v.badPacks[bad.Name] = bad
+	}
+	if errors.Is(err, chunks.ErrDamaged) {
+		return nil
+	}
+	return err
+}
+
+// withdrawBadPacks reports them, and returns the cure for what they held.
+func (v *verifier) withdrawBadPacks(ctx context.Context) (cure string, err error) {
+	// A gc may have deleted some since the sync, after writing again what was live in them.
+	if err := v.Recheck(ctx, nil); err != nil {
+		return "", err
+	}
+	record := &wire.Record{}
+	for _, name := range slices.SortedFunc(maps.Keys(v.badPacks), func(a, b pack.Name) int { return bytes.Compare(a[:], b[:]) }) {
+		known, err := v.Tables.RemotePack(name)
+		if err != nil {
+			return "", err
+		}
+		if known.Withdrawn == 0 {
+			record.Withdrawn = append(record.Withdrawn, name)
+		}
+	}
+	cure = cureByPushing
+	if len(record.Withdrawn) > 0 {
+		if _, _, err := v.Publish(ctx, record); err != nil {
+			cure = fmt.Sprintf("delete the damaged packs, which could not be withdrawn (%v), and %s", err, cureByPushing)
+		}
+	}
+	for _, name := range record.Withdrawn {
+		v.result.Damage = append(v.result.Damage, check.Damage{File: name.Path(), Cause: v.badPacks[name].Error(), Cure: cure})
+	}
+	return cure, nil
+}

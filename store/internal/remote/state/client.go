@@ -1,0 +1,188 @@
+// Package state keeps an index of what a remote holds, and reads and writes the
+// remote's objects. Packages replica and upkeep decide what to read and write.
+package state
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"tensorfs/store/internal/remote/wire"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/sys/disk"
+	"tensorfs/store/internal/sys/pipeline"
+)
+
+// Remote is a place for immutable objects. Package store documents it.
+type Remote interface {
+	String() string
+	Scan(ctx context.Context, prefix string, visit func(name string, size int64, modified time.Time)) error
+	ReadAt(ctx context.Context, name string, p []byte, offset int64) error
+	Write(ctx context.Context, name string, data []byte) error
+	Delete(ctx context.Context, name string) error
+}
+
+// How long a request is tried again. Even a reader outwaits one stalled
+// connection, as an error would end a program that has mapped the file.
+const (
+	ShortRetry = 9 * time.Second
+	LongRetry  = 30 * time.Second
+	// longestTry is the most that one try counts for, so that a slow link does not use up the retries.
+	longestTry = 8 * time.Second
+)
+
+func retry(ctx context.Context, limit time.Duration, request func() error) error {
+	var spent time.Duration
+	for pause := 100 * time.Millisecond; ; pause *= 2 {
+		start := time.Now()
+		err := request()
+		spent += min(time.Since(start), longestTry) + pause
+		final := errors.Is(err, fs.ErrNotExist) || disk.IsReadOnly(err) || disk.IsFull(err)
+		if err == nil || final || spent > limit {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+}
+
+// Client makes a remote's requests with retries. Its errors name the remote.
+type Client struct{ Remote Remote }
+
+// Failure adds the remote's name to err.
+func (c Client) Failure(err error) error { return fmt.Errorf("%v: %w", c.Remote, err) }
+
+// NoRemote is the error for a place to which nothing has been pushed.
+func (c Client) NoRemote() error {
+	return fmt.Errorf("%v holds no tensorfs remote: `tensorfs push` makes one", c.Remote)
+}
+
+// list returns the sizes of the tables, records and bundles under prefix, and not of files that are being written.
+func (c Client) list(ctx context.Context, prefix string) (map[string]int64, error) {
+	listed, err := c.ListAll(ctx, prefix)
+	sizes := make(map[string]int64, len(listed))
+	for name, stored := range listed {
+		if wire.IsTable(name) || wire.IsRecord(name) || wire.IsBundle(name) {
+			sizes[name] = stored.Size
+		}
+	}
+	return sizes, err
+}
+
+// Stored is an object in a listing.
+type Stored struct {
+	Size     int64
+	Modified time.Time
+}
+
+// ListAll returns each object whose name starts with prefix.
+func (c Client) ListAll(ctx context.Context, prefix string) (map[string]Stored, error) {
+	listed := map[string]Stored{}
+	note := func(name string, size int64, modified time.Time) { listed[name] = Stored{size, modified} }
+	if err := retry(ctx, ShortRetry, func() error {
+		clear(listed)
+		return c.Remote.Scan(ctx, prefix, note)
+	}); err != nil {
+		return nil, c.Failure(err)
+	}
+	return listed, nil
+}
+
+func (c Client) get(ctx context.Context, name string, size int64) ([]byte, error) {
+	data := make([]byte, min(size, wire.MaxObject))
+	if len(data) == 0 {
+		return nil, nil
+	}
+	if err := retry(ctx, LongRetry, func() error { return c.Remote.ReadAt(ctx, name, data, 0) }); err != nil {
+		return nil, c.Failure(fmt.Errorf("%s: %w", name, err))
+	}
+	return data, nil
+}
+
+// getAll fetches objects in parallel and hands them over in order. It fails with errChanging if one has gone.
+func (c Client) getAll(ctx context.Context, names []string, sizes map[string]int64, use func(name string, data []byte) error) error {
+	queue := pipeline.New(ctx)
+	for _, name := range names {
+		var data []byte
+		fetch := func() (err error) {
+			data, err = c.get(ctx, name, sizes[name])
+			if errors.Is(err, fs.ErrNotExist) {
+				return fmt.Errorf("%w; %w", err, errChanging)
+			}
+			return err
+		}
+		if queue.Go(fetch, func() error { return use(name, data) }) != nil {
+			break
+		}
+	}
+	return queue.Wait()
+}
+
+// ReadPack fills p from a pack, which should hold key. It tries for as long as limit.
+func (c Client) ReadPack(ctx context.Context, limit time.Duration, key object.Key, name pack.Name, p []byte, offset int64) error {
+	err := retry(ctx, limit, func() error { return c.Remote.ReadAt(ctx, name.Path(), p, offset) })
+	if errors.Is(err, fs.ErrNotExist) {
+		return c.Failure(BadPack{chunks.Damaged(key, fmt.Errorf("%s is missing or cut short", name.Path())), name})
+	}
+	if err != nil {
+		return c.Failure(fmt.Errorf("%s: %w", name.Path(), err))
+	}
+	return nil
+}
+
+func (c Client) put(ctx context.Context, name string, data []byte) error {
+	if err := retry(ctx, LongRetry, func() error { return c.Remote.Write(ctx, name, data) }); err != nil {
+		return c.Failure(fmt.Errorf("%s: %w", name, err))
+	}
+	return nil
+}
+
+// Publish writes a record, and returns its name and size. One without a time gets the present.
+func (m *Mirror) Publish(ctx context.Context, record *wire.Record) (name string, size int64, err error) {
+	if record.Time == 0 {
+		record.Time = time.Now().UnixNano()
+	}
+	name, data, err := record.Encode()
+	if err != nil {
+		return "", 0, err
+	}
+	return name, int64(len(data)), m.write(ctx, name, data)
+}
+
+// CanDelete asks the remote, once, to delete an object that never exists.
+func (c Client) CanDelete(ctx context.Context) bool {
+	return c.Remote.Delete(ctx, wire.Bundles+"none") == nil
+}
+
+// Delete deletes objects in any order.
+func (m *Mirror) Delete(ctx context.Context, names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	if err := m.Raise(ctx); err != nil {
+		return err
+	}
+	requests, ctx := errgroup.WithContext(ctx)
+	requests.SetLimit(parallelRequests)
+	for _, name := range names {
+		requests.Go(func() error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			if err := retry(ctx, LongRetry, func() error { return m.Remote.Delete(ctx, name) }); err != nil {
+				return m.Failure(fmt.Errorf("%s: %w", name, err))
+			}
+			return nil
+		})
+	}
+	return requests.Wait()
+}

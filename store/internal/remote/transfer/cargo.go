@@ -1,0 +1,166 @@
+package transfer
+
+import (
+	"cmp"
+	"slices"
+
+	"tensorfs/store/internal/maintain/rebase"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/codec"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/storage/tables"
+)
+
+// maxRelatives is how many of a base's deltas are looked for at the remote.
+const maxRelatives = 16
+
+// parcel is an object that travels as it is stored.
+type parcel struct {
+	key object.Key
+	// delta has the depth that the object will have at the remote.
+	delta pack.Delta
+	size  int64
+}
+
+// cargo decides how the objects that a remote lacks will travel.
+//
+// Nothing goes along only because it is a base here. So a delta travels as it is
+// if the remote has its bases or is about to get them, and is otherwise encoded anew.
+type cargo struct {
+	ours tables.Reader
+	// offered returns the copy at the remote that a push may count on, or zero.
+	offered func(object.Key) (pack.Location, error)
+
+	// lacking is in the order of files. Each of them is waiting until it is planned.
+	lacking []object.Key
+	waiting map[object.Key]bool
+	// depths has the most that each chunk will have at the remote, if it travels or is a base there.
+	depths map[object.Key]uint8
+
+	// Chunks and the rest go in packs of their own, so that few requests fetch a model's outline.
+	chunks, outlines []parcel
+	orphans          []pack.Entry
+	clusters         []rebase.Cluster
+	bytes            int64
+}
+
+func newCargo(ours tables.Reader, offered func(object.Key) (pack.Location, error)) *cargo {
+	return &cargo{ours: ours, offered: offered, waiting: map[object.Key]bool{}, depths: map[object.Key]uint8{}}
+}
+
+func (c *cargo) has(key object.Key) bool { return c.waiting[key] }
+
+func (c *cargo) add(key object.Key) {
+	c.lacking = append(c.lacking, key)
+	c.waiting[key] = true
+}
+
+// planAll deals with all that has been added, a base before its deltas.
+func (c *cargo) planAll() (err error) {
+	for _, key := range c.lacking {
+		if err := c.plan(key); err != nil {
+			return err
+		}
+	}
+	// Layouts go last, since gc keeps a tree from the moment that its layout is there.
+	slices.SortStableFunc(c.outlines, func(a, b parcel) int { return cmp.Compare(a.key.Kind, b.key.Kind) })
+	c.clusters, err = rebase.Group(c.orphans, c.describe)
+	return err
+}
+
+func (c *cargo) plan(key object.Key) error {
+	if !c.waiting[key] {
+		return nil
+	}
+	delete(c.waiting, key)
+	stored, err := chunks.LocatorOf(c.ours)(key)
+	if err != nil {
+		return err
+	}
+	c.bytes += stored.Length
+	if key.Kind != object.KindChunk {
+		c.outlines = append(c.outlines, parcel{key, stored.Delta, stored.Length})
+		return nil
+	}
+	if !stored.IsDelta() { // it may still lean on one of its own deltas that has gone ahead
+		if heir, err := c.heirOf(key); err != nil {
+			return err
+		} else if !heir.IsZero() && c.depths[object.ChunkKey(heir)] == 0 {
+			stored.Delta = pack.Delta{Base: heir, Depth: 1}
+			c.addOrphan(key, stored.Location)
+			return nil
+		}
+	}
+	delta := stored.Delta
+	delta.Depth = 0
+	for _, base := range chunks.BasesOf(delta) {
+		isThere, err := c.willBeThere(base)
+		if err != nil {
+			return err
+		}
+		if !isThere || c.depths[base] == chunks.MaxDepth {
+			c.addOrphan(key, stored.Location)
+			return nil
+		}
+		delta.Depth = max(delta.Depth, c.depths[base]+1)
+	}
+	c.chunks, c.depths[key] = append(c.chunks, parcel{key, delta, stored.Length}), delta.Depth
+	return nil
+}
+
+func (c *cargo) addOrphan(key object.Key, at pack.Location) {
+	c.orphans, c.depths[key] = append(c.orphans, pack.NewEntry(key, at)), at.Depth
+}
+
+// willBeThere reports whether a chunk travels or is at the remote, and if so makes sure of its element in c.depths.
+func (c *cargo) willBeThere(key object.Key) (bool, error) {
+	if err := c.plan(key); err != nil {
+		return false, err
+	}
+	if _, isKnown := c.depths[key]; isKnown {
+		return true, nil
+	}
+	return c.isThere(key)
+}
+
+func (c *cargo) isThere(key object.Key) (bool, error) {
+	at, err := c.offered(key)
+	if !at.IsZero() {
+		c.depths[key] = at.Depth
+	}
+	return !at.IsZero(), err
+}
+
+func (c *cargo) describe(key object.Key) (rebase.Base, error) {
+	if isThere, err := c.willBeThere(key); isThere || err != nil {
+		return rebase.Base{}, err
+	}
+	stored, err := chunks.LocatorOf(c.ours)(key)
+	if err != nil {
+		return rebase.Base{}, err
+	}
+	heir, err := c.heirOf(key)
+	return rebase.Base{IsDead: true, Delta: stored.Delta, Heir: heir}, err
+}
+
+// heirOf returns the shallowest chunk at the remote that here leans on base without a cast, or zero.
+func (c *cargo) heirOf(base object.Key) (heir object.ID, err error) {
+	relatives, err := chunks.Dependents(c.ours, base, maxRelatives)
+	if err != nil {
+		return heir, err
+	}
+	for _, relative := range relatives {
+		if relative.Cast != codec.NoCast {
+			continue
+		}
+		isThere, err := c.isThere(relative.Key)
+		if err != nil {
+			return heir, err
+		}
+		if isThere && (heir.IsZero() || c.depths[relative.Key] < c.depths[object.ChunkKey(heir)]) {
+			heir = relative.Key.ID
+		}
+	}
+	return heir, nil
+}

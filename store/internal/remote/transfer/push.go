@@ -1,0 +1,244 @@
+package transfer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"tensorfs/store/internal/model/names"
+	"tensorfs/store/internal/remote/state"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/journal"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/internal/storage/tables"
+)
+
+// Push sends a remote the versions and catalogue items that it lacks.
+func Push(ctx context.Context, r *repo.Repo, remote state.Remote, options Options) (Transferred, error) {
+	if err := r.MustExist(); err != nil {
+		return newTransferred(), err
+	}
+	m, err := openLink(r, remote)
+	if err != nil {
+		return newTransferred(), err
+	}
+	return m.push(ctx, options, true)
+}
+
+// maxRounds is how often a push starts again because packs that it counted on have gone.
+const maxRounds = 8
+
+type pusher struct {
+	link
+	options Options
+	chosen  selection
+	result  Transferred
+
+	// recut has the chosen versions that the remote has with another layout, and the objects of its trees.
+	recut map[versionKey][]object.Key
+	// unrepaired has those of them whose trees lack objects there.
+	unrepaired []versionKey
+
+	// needed has the remote's packs that the chosen trees lie in, and present those that are known to exist.
+	needed, present map[pack.Name]bool
+	// lost holds the damage that sending has found in the store.
+	lost map[object.Key]error
+
+	// What the push has written: how many packs, and which records.
+	uploaded int
+	records  []string
+	// sentLayouts has those that it has uploaded.
+	sentLayouts map[object.ID]bool
+}
+
+// push, if thorough, also checks that the remote has every chunk of the items that it lists already.
+func (l link) push(ctx context.Context, options Options, thorough bool) (Transferred, error) {
+	p := &pusher{link: l, options: options, result: newTransferred(), present: map[pack.Name]bool{}, lost: map[object.Key]error{}, sentLayouts: map[object.ID]bool{}}
+	err := l.local.WithoutGC(func() error { return p.run(ctx, thorough) })
+	p.reportUnrepaired()
+	return p.result, err
+}
+
+func (p *pusher) run(ctx context.Context, thorough bool) (err error) {
+	if p.chosen, err = choose(p.local.Latest, p.options.Names, p.local.Dir()); err != nil {
+		return err
+	}
+	if p.chosen.leftOut && len(p.options.Names) == 0 && !p.options.NoFolders {
+		p.result.Problems = append(p.result.Problems, "the files of adopted folders are left out: "+
+			"`tensorfs push URL @folder` sends them, and --no-folders leaves them out on purpose")
+	}
+	// What is damaged there counts as missing, and so is sent again.
+	found, err := p.Sync(ctx)
+	if err == nil && !p.Exists() {
+		err = p.Raise(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	unmerged := len(found.Unmerged())
+	if err := p.leaveOutUnwanted(thorough); err != nil {
+		return err
+	}
+	if err := p.findRecut(ctx); err != nil {
+		return err
+	}
+	if err := p.deliver(ctx); err != nil {
+		return err
+	}
+	if err := p.keepDelivered(ctx); err != nil {
+		return err
+	}
+	if err := p.publish(ctx); err != nil {
+		return err
+	}
+	// A gc that withdraws a pack from now on will read the records before it deletes
+	// it. One that has done so since the last check, however long ago that was, may not have.
+	if len(p.records) > 0 {
+		if err := p.keepDelivered(ctx); err != nil {
+			return err
+		}
+	}
+	if unmerged+p.uploaded+len(p.records) >= state.LooseLimit {
+		p.merge(ctx)
+	}
+	return nil
+}
+
+// merge is a favour to other machines. If it fails, another push or a gc does it.
+func (p *pusher) merge(ctx context.Context) {
+	if !p.CanDelete(ctx) {
+		return
+	}
+	if found, err := p.Sync(ctx); err == nil && len(found.Unmerged()) >= state.LooseLimit {
+		_ = p.Merge(ctx, found, nil)
+	}
+}
+
+// deliver sends what the remote lacks of the chosen trees.
+func (p *pusher) deliver(ctx context.Context) error {
+	for range maxRounds {
+		cargo, err := p.findCargo()
+		if err != nil {
+			return err
+		}
+		anyMissing, err := p.withdrawMissingPacks(ctx)
+		if err != nil {
+			return err
+		}
+		if anyMissing {
+			continue
+		}
+		if err := p.send(ctx, cargo, p.options.Progress); err != nil || len(p.lost) == 0 {
+			return err
+		}
+		return p.dropIncomplete(ctx)
+	}
+	return p.Failure(errors.New("its packs keep vanishing: push again once nothing deletes them"))
+}
+
+// dropIncomplete drops the chosen trees that lack an object at the remote, or its base, as the store has lost that.
+func (p *pusher) dropIncomplete(ctx context.Context) error {
+	if _, err := p.Sync(ctx); err != nil { // for the tables of this push
+		return err
+	}
+	return p.visitChosen(func(key object.Key) error {
+		if there, err := p.countOn(key); !there.IsZero() || err != nil {
+			return err
+		}
+		return cmp.Or(p.lost[key], chunks.Damaged(key, errors.New("its base cannot be read")))
+	})
+}
+
+// keepDelivered looks for news, and delivers again if a pack that is needed has been withdrawn.
+func (p *pusher) keepDelivered(ctx context.Context) error {
+	for range maxRounds {
+		if err := p.Recheck(ctx, p.records); err != nil {
+			return err
+		}
+		if withdrawn, err := p.isAnyWithdrawn(); !withdrawn || err != nil {
+			return err
+		}
+		if _, err := p.Sync(ctx); err != nil { // for the tables of this push
+			return err
+		}
+		if err := p.deliver(ctx); err != nil {
+			return err
+		}
+	}
+	return p.Failure(errors.New("gc keeps withdrawing what this push sends: give gc a longer --grace, and push again"))
+}
+
+// findCargo returns what the remote lacks of the chosen trees, and notes which of its packs have the rest.
+func (p *pusher) findCargo() (*cargo, error) {
+	p.needed = map[pack.Name]bool{}
+	c := newCargo(p.local.Indexed, p.countOn)
+	if err := p.visitChosen(func(key object.Key) error {
+		if c.has(key) {
+			return nil
+		}
+		there, err := p.countOn(key)
+		if there.IsZero() {
+			c.add(key)
+		}
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	if err := p.findUnrepaired(c); err != nil {
+		return nil, err
+	}
+	return c, c.planAll()
+}
+
+// visitor is given each object of a tree.
+type visitor func(key object.Key) error
+
+// visitChosen visits the objects of what is chosen. It drops each version or
+// item that turns out to be damaged, so that the rest is still backed up.
+func (p *pusher) visitChosen(visit visitor) (failure error) {
+	isDamaged := func(what string, layouts ...object.ID) bool {
+		for i := 0; i < len(layouts) && failure == nil; i++ {
+			err := p.visitTree(layouts[i], visit)
+			if errors.Is(err, chunks.ErrDamaged) {
+				p.result.Problems = append(p.result.Problems, fmt.Sprintf("%s was not pushed: %v: run `tensorfs verify`", what, err))
+				return true
+			}
+			failure = err
+		}
+		return false
+	}
+	for i, h := range p.chosen.models {
+		p.chosen.models[i].Versions = slices.DeleteFunc(h.Versions, func(v journal.Version) bool {
+			return p.sendsTree(h.Name, v) && isDamaged(names.NewVersion(h.Name, v).Ref(), v.Layout)
+		})
+	}
+	p.chosen.items = slices.DeleteFunc(p.chosen.items, func(item tables.Item) bool {
+		return isDamaged(item.Kind+" "+item.Key, item.Layouts...)
+	})
+	return failure
+}
+
+// visitTree leaves out the chunks that are only bases.
+func (p *pusher) visitTree(layout object.ID, visit visitor) error {
+	var chunks, outline []object.Key
+	w := p.local.NewWalk()
+	w.OnChunk = func(chunk object.Piece) { chunks = append(chunks, object.ChunkKey(chunk.ID)) }
+	w.OnObject = func(entry pack.Entry) {
+		if entry.Key.Kind != object.KindChunk {
+			outline = append(outline, entry.Key)
+		}
+	}
+	if err := w.Visit(object.LayoutKey(layout)); err != nil {
+		return err
+	}
+	for _, key := range append(outline, chunks...) {
+		if err := visit(key); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,98 @@
+package transfer
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"tensorfs/store/internal/maintain/rebase"
+	"tensorfs/store/internal/remote/state"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/sys/bufpool"
+	"tensorfs/store/internal/sys/pipeline"
+	"tensorfs/store/internal/sys/progress"
+)
+
+// send uploads the cargo. It checks each object, so that damage does not spread to a backup.
+func (p *pusher) send(ctx context.Context, c *cargo, report progress.Func) error {
+	u := p.NewUploader(ctx, c.bytes, report)
+	sendErr := p.sendOrphans(u, c)
+	for _, parcels := range [][]parcel{c.chunks, c.outlines} {
+		if sendErr == nil {
+			sendErr = p.sendParcels(u, parcels)
+		}
+	}
+	p.result.Bytes += u.Sent
+	p.uploaded += len(u.Packs)
+	for _, name := range u.Packs {
+		p.needed[name], p.present[name] = true, true
+	}
+	if err := u.Wait(); err != nil {
+		return err
+	}
+	return sendErr
+}
+
+func (p *pusher) sendOrphans(u *state.Uploader, c *cargo) error {
+	reader := p.local.Reader()
+	depthOf := func(key object.Key) (uint8, error) { return c.depths[key], nil }
+	var noting sync.Mutex
+	lost := func(key object.Key, damage error) error {
+		noting.Lock()
+		defer noting.Unlock()
+		p.lost[key] = damage
+		return nil
+	}
+	return u.AddDetached(c.clusters, rebase.Source{Load: reader.LoadInto, LoadBase: reader.LoadInto, DepthOf: depthOf}, lost)
+}
+
+func (p *pusher) sendParcels(u *state.Uploader, parcels []parcel) error {
+	queue := pipeline.New(u.Context())
+	for _, parcel := range parcels {
+		encoded := bufpool.Borrow(0)
+		var header pack.Header
+		var readErr error
+		read := func() error {
+			header, readErr = p.read(encoded, parcel)
+			return nil
+		}
+		add := func() error {
+			defer bufpool.Return(encoded)
+			u.Advance(parcel.size)
+			if errors.Is(readErr, chunks.ErrDamaged) {
+				p.lost[parcel.key] = readErr
+				return nil
+			} else if readErr != nil {
+				return readErr
+			}
+			if parcel.key.Kind == object.KindLayout {
+				p.sentLayouts[parcel.key.ID] = true
+			}
+			u.Add(header, *encoded)
+			return nil
+		}
+		if queue.Go(read, add) != nil {
+			break
+		}
+	}
+	if err := queue.Wait(); err != nil {
+		return err
+	}
+	u.Flush()
+	return nil
+}
+
+// read fills dst with a parcel.
+func (p *pusher) read(dst *[]byte, parcel parcel) (pack.Header, error) {
+	reader := p.local.Reader()
+	header, err := reader.Encoded(dst, parcel.key)
+	header.Depth = parcel.delta.Depth
+	if err != nil || header.Delta == parcel.delta {
+		return header, err
+	}
+	header, encoded, err := rebase.Alone(reader.LoadInto, parcel.key) // an add has just replaced the copy
+	*dst = append((*dst)[:0], encoded...)
+	return header, err
+}

@@ -1,0 +1,232 @@
+// Package batch writes objects into new packs, each only if the store lacks a
+// sound copy, and commits the packs together with a journal record.
+package batch
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/journal"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/internal/storage/tables"
+	"tensorfs/store/internal/sys/disk"
+)
+
+// maxClaims bounds a batch's memory: past it, its packs are committed without a name.
+const maxClaims = 1 << 15
+
+// Batch is a series of writes during which gc deletes nothing. Objects may be put
+// concurrently. Once it has failed to store or commit something, it only fails.
+type Batch struct {
+	// Held counts the bytes that the store had already, Stored the bytes that
+	// were written, and Healed the damaged objects that have been replaced.
+	Held, Stored, Healed atomic.Int64
+
+	repo    *repo.Repo
+	staging repo.Staging
+	writer  *pack.Writer
+	release func()
+	// rehearsal is set, in the place of those three, if the batch writes nothing.
+	rehearsal *rehearsal
+
+	// pinned and files may be as old as the last commit. Nothing that they show can go meanwhile.
+	pinned atomic.Pointer[tables.Pinned]
+	files  *disk.OpenFiles
+
+	// gate is shared while objects are put, and exclusive while packs move.
+	gate sync.RWMutex
+	// mending keeps two goroutines from rewriting one pack.
+	mending sync.Mutex
+
+	mu       sync.Mutex
+	claimed  map[object.Key]struct{} // held already, staged, or being either
+	staged   map[object.Key]pack.Location
+	sketches map[uint64]object.ID
+	// failed ends the batch, since a claimed object may not have been written.
+	failed error
+	// due, if interval is set, is when packs are next committed, however few.
+	due      time.Time
+	interval time.Duration
+}
+
+// Begin starts a batch, and creates the store if need be.
+func Begin(r *repo.Repo) (*Batch, error) {
+	release, err := r.LockToWrite()
+	if err != nil {
+		return nil, err
+	}
+	b, err := BeginLocked(r)
+	if err != nil {
+		release()
+		return nil, err
+	}
+	b.release = release
+	return b, nil
+}
+
+// BeginLocked is Begin for gc itself, which has the lock already.
+func BeginLocked(r *repo.Repo) (*Batch, error) {
+	if _, err := r.Refresh(); err != nil {
+		return nil, err
+	}
+	staging, err := r.NewStaging()
+	if err != nil {
+		return nil, err
+	}
+	b := &Batch{repo: r, files: r.Disk.OpenFiles(), staging: staging, writer: pack.NewWriter(r.Disk, staging.Dir), release: func() {}}
+	b.forget()
+	return b, nil
+}
+
+func (b *Batch) forget() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.files.Close()
+	if old := b.pinned.Swap(b.repo.Pinned()); old != nil {
+		old.Unpin()
+	}
+	b.due = time.Now().Add(b.interval)
+	b.claimed = map[object.Key]struct{}{}
+	b.staged = map[object.Key]pack.Location{}
+	b.sketches = map[uint64]object.ID{}
+}
+
+func (b *Batch) index() tables.Reader { return b.pinned.Load().Reader }
+
+// Close drops what has not been committed.
+func (b *Batch) Close() {
+	b.files.Close()
+	b.pinned.Load().Unpin()
+	b.writer.Close()
+	b.staging.Close()
+	b.release()
+}
+
+// CommitEvery bounds the work that a kill can undo.
+func (b *Batch) CommitEvery(interval time.Duration) {
+	b.interval, b.due = interval, time.Now().Add(interval)
+}
+
+// Commit commits the batch's packs, and whatever plan adds to their record.
+func (b *Batch) Commit(plan func(*journal.Record) error) error {
+	if b.rehearsal != nil {
+		return b.rehearsal.commit(plan)
+	}
+	if err := b.fail(b.writer.Seal()); err != nil {
+		return err
+	}
+	err := b.repo.Commit(func(record *journal.Record) error {
+		if err := plan(record); err != nil {
+			return err
+		}
+		record.Packs = slices.Clone(b.writer.Staged())
+		held, err := b.repo.Indexed.Locate(slices.Collect(maps.Keys(b.staged))...)
+		if err != nil {
+			return err
+		}
+		record.AllNew = len(held) > 0 && !slices.ContainsFunc(held, func(at pack.Location) bool { return !at.IsZero() })
+		return b.writer.Publish()
+	})
+	b.forget()
+	return b.fail(err)
+}
+
+// CommitPacks commits the batch's packs alone. Nothing holds their objects yet.
+func (b *Batch) CommitPacks() error {
+	return b.Commit(func(*journal.Record) error { return nil })
+}
+
+// fail notes err, which may be nil, and returns the batch's first error.
+func (b *Batch) fail(err error) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.failed == nil {
+		b.failed = err
+	}
+	return b.failed
+}
+
+// putting runs put, which stores objects, and keeps the batch within maxClaims.
+func (b *Batch) putting(put func() error) error {
+	b.gate.RLock()
+	err := b.fail(put())
+	b.gate.RUnlock()
+	if err != nil || b.rehearsal != nil || !b.isFull() {
+		return err
+	}
+	b.gate.Lock()
+	defer b.gate.Unlock()
+	if !b.isFull() {
+		return nil
+	}
+	return b.CommitPacks()
+}
+
+func (b *Batch) isFull() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.claimed) >= maxClaims || b.interval > 0 && time.Now().After(b.due)
+}
+
+// claim reports whether the caller is the first to deal with key. The others
+// need not wait, because its failure fails them all.
+func (b *Batch) claim(key object.Key) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	_, claimed := b.claimed[key]
+	b.claimed[key] = struct{}{}
+	return !claimed
+}
+
+// ParityBytes returns the size of the parity of the packs that have been committed.
+func (b *Batch) ParityBytes() int64 { return b.writer.ParityBytes() }
+
+// Reader reads the store's objects, and those that the batch has staged.
+func (b *Batch) Reader() chunks.Reader {
+	reader := chunks.Reader{Disk: b.repo.Disk, Files: b.files, Locate: b.locate}
+	if b.rehearsal != nil {
+		reader.Unwritten = b.rehearsal.load
+	}
+	return reader
+}
+
+func (b *Batch) locate(key object.Key) (chunks.Place, error) {
+	b.mu.Lock()
+	location, staged := b.staged[key]
+	b.mu.Unlock()
+	if staged && b.rehearsal != nil {
+		return chunks.Place{Location: location}, nil
+	} else if staged {
+		return chunks.Place{Location: location, Path: b.writer.StagedPath(location.Pack)}, b.writer.Flush()
+	}
+	if at, err := chunks.LocatorOf(b.index())(key); err == nil {
+		return at, nil
+	}
+	return chunks.LocatorOf(b.repo.Indexed)(key)
+}
+
+// Write stages an encoded object, whether or not the store has it.
+func (b *Batch) Write(header pack.Header, encoded []byte) error {
+	add := b.writer.Add
+	if b.rehearsal != nil {
+		add = b.rehearsal.add
+	}
+	location, size, err := add(header, encoded)
+	if err != nil {
+		return err
+	}
+	b.Stored.Add(size)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.staged[header.Key] = location
+	for _, key := range header.Sketch {
+		b.sketches[key] = header.Key.ID
+	}
+	return nil
+}

@@ -1,0 +1,101 @@
+package chunks
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/pack"
+)
+
+// markedPack has what a walk has found in one pack. Objects are known by their
+// offsets, which take far less memory than their IDs.
+type markedPack struct {
+	size int64
+	// corrected is set once size counts an end that parity can restore.
+	corrected bool
+	marks     map[uint32]mark
+}
+
+type mark struct {
+	// height is how deep an object's chain really is.
+	height uint8
+	// partial is set for a layout or span under which there is damage, so that it is visited again.
+	partial bool
+}
+
+func (w *Walk) markAt(at pack.Location) (m mark, found bool) {
+	if home := w.packs[at.Pack]; home != nil {
+		m, found = home.marks[uint32(at.Offset)]
+	}
+	return m, found
+}
+
+func (w *Walk) setMark(at pack.Location, m mark) { w.packs[at.Pack].marks[uint32(at.Offset)] = m }
+
+// checkPlace fails unless entry lies within a pack that exists.
+func (w *Walk) checkPlace(entry pack.Entry) error {
+	at := entry.Location
+	if at.IsZero() {
+		return Damaged(entry.Key, ErrAbsent)
+	}
+	home := w.packs[at.Pack]
+	if home == nil {
+		size, err := w.disk.SizeOf(at.Pack.Path())
+		if err != nil {
+			return err
+		}
+		home = &markedPack{size: size, marks: map[uint32]mark{}}
+		w.packs[at.Pack] = home
+	}
+	if at.Offset+at.Length > home.size && !home.corrected {
+		home.corrected = true
+		if size, err := pack.NewScrubber(w.disk).Size(at.Pack); err == nil {
+			home.size = size
+		}
+	}
+	if at.Offset+at.Length > home.size {
+		return Damaged(entry.Key, fmt.Errorf("%s is missing or cut short", at.Pack.Path()))
+	}
+	return nil
+}
+
+// HasCopy reports whether the walk has found the object that lies at a location.
+func (w *Walk) HasCopy(at pack.Location) bool {
+	_, found := w.markAt(at)
+	return found
+}
+
+// Has reports whether the walk has found key. In doubt, it has.
+func (w *Walk) Has(key object.Key) bool {
+	at, err := w.index.Locate(key)
+	return err != nil || w.HasCopy(at[0])
+}
+
+// CountIn returns how many objects the walk has found in a pack.
+func (w *Walk) CountIn(name pack.Name) int {
+	if home := w.packs[name]; home != nil {
+		return len(home.marks)
+	}
+	return 0
+}
+
+// Forget takes back the finding of the object at a location.
+func (w *Walk) Forget(at pack.Location) {
+	if home := w.packs[at.Pack]; home != nil {
+		delete(home.marks, uint32(at.Offset))
+	}
+}
+
+// ForgetPack takes back all findings in a pack.
+func (w *Walk) ForgetPack(name pack.Name) { delete(w.packs, name) }
+
+// IsOnlyBase reports whether key is a chunk that deltas need, but no file.
+func (w *Walk) IsOnlyBase(key object.Key) bool { return w.onlyBases[key] }
+
+// OnlyBases lists the chunks for which IsOnlyBase holds.
+func (w *Walk) OnlyBases() []object.Key { return slices.Collect(maps.Keys(w.onlyBases)) }
+
+// Overstated returns the true depth of each chunk that records a greater one, as its bases have moved up.
+func (w *Walk) Overstated() map[object.Key]uint8 { return w.overstated }

@@ -1,0 +1,78 @@
+package chunks
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/pack"
+)
+
+// withPack lets read see the pack that holds an object, and turns its failure into damage.
+func (r Reader) withPack(key object.Key, at Place, read func(io.ReaderAt) error) error {
+	if r.Scrubber != nil && at.Path == at.Pack.Path() {
+		return readFailure(key, at, read(r.Scrubber.ReaderOf(at.Pack)))
+	}
+	open := r.Disk.Open
+	if r.Files != nil {
+		open = r.Files.Open
+	}
+	file, err := open(at.Path)
+	if err != nil {
+		return readFailure(key, at, err)
+	}
+	defer file.Close()
+	return readFailure(key, at, read(file))
+}
+
+// readStored fills p from an object's encoding, unchecked.
+func (r Reader) readStored(key object.Key, at Place, p []byte, offset int) error {
+	if r.stretches != nil && r.Scrubber == nil && r.stretches.copyTo(p, at.Location, offset) {
+		return nil
+	}
+	return r.withPack(key, at, func(file io.ReaderAt) error {
+		_, err := file.ReadAt(p, at.Offset+int64(offset))
+		return err
+	})
+}
+
+// readStoredOnce returns an object's encoding, somewhere in space.
+func (r Reader) readStoredOnce(key object.Key, at Place, space []byte) ([]byte, error) {
+	file, err := r.Disk.Open(at.Path)
+	if err != nil {
+		return nil, readFailure(key, at, err)
+	}
+	defer file.Close()
+	encoded, err := file.ReadOnce(space, at.Offset, int(at.Length))
+	return encoded, readFailure(key, at, err)
+}
+
+func (r Reader) header(key object.Key, at Place) (entry pack.Entry, err error) {
+	err = r.withPack(key, at, func(file io.ReaderAt) error {
+		entry, err = pack.EntryAt(file, at.Location)
+		if err == nil && entry.Key != key {
+			return pack.ErrBadHeader
+		}
+		return err
+	})
+	return entry, err
+}
+
+func readFailure(key object.Key, at Place, err error) error {
+	pathErr, _ := errors.AsType[*fs.PathError](err)
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, fs.ErrNotExist):
+		return Damaged(key, fmt.Errorf("%s is missing", at.Path))
+	case errors.Is(err, io.EOF):
+		return Damaged(key, fmt.Errorf("%s is cut short", at.Path))
+	case errors.Is(err, pack.ErrBadHeader):
+		return Damaged(key, fmt.Errorf("its header in %s %w", at.Path, err))
+	case pathErr != nil && pathErr.Op == "open":
+		return err // a want of permission or of descriptors is no damage
+	}
+	return Damaged(key, err)
+}

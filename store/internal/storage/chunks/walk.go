@@ -1,0 +1,190 @@
+package chunks
+
+import (
+	"errors"
+	"slices"
+
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/storage/tables"
+	"tensorfs/store/internal/sys/disk"
+)
+
+// Walk finds everything that layouts and spans refer to, the bases of deltas
+// included. It reads no chunk, but does check that each lies in a pack that exists.
+type Walk struct {
+	// OnObject, if set, is called once for each object.
+	OnObject func(pack.Entry)
+	// OnLayout, if set, is called for each layout, before all that is under it.
+	OnLayout func(*object.Layout)
+	// OnChunk, if set, is called for each chunk of a span, right after OnObject for that span.
+	OnChunk func(chunk object.Piece)
+
+	disk  *disk.Disk
+	index tables.Reader
+	files *disk.OpenFiles
+
+	packs      map[pack.Name]*markedPack
+	onlyBases  map[object.Key]bool
+	overstated map[object.Key]uint8
+	// damage is the first that the current Visit has met.
+	damage error
+}
+
+// lookupsTogether bounds the memory of a walk's lookups. The more they are, the more pages of the index they share.
+const lookupsTogether = 1 << 15
+
+// NewWalk returns a walk that has found nothing yet.
+func NewWalk(d *disk.Disk, index tables.Reader) *Walk {
+	return &Walk{
+		disk: d, index: index, files: d.OpenFiles(),
+		packs: map[pack.Name]*markedPack{}, onlyBases: map[object.Key]bool{}, overstated: map[object.Key]uint8{},
+	}
+}
+
+// Visit adds keys and all under them. If anything is missing it adds the rest, and fails with ErrDamaged.
+func (w *Walk) Visit(keys ...object.Key) error {
+	defer w.files.Close()
+	w.damage = nil
+	if err := w.visitAll(keys); err != nil {
+		return err
+	}
+	return w.damage
+}
+
+// tolerate returns err unless it is damage.
+func (w *Walk) tolerate(err error) error {
+	if !errors.Is(err, ErrDamaged) {
+		return err
+	}
+	if w.damage == nil {
+		w.damage = err
+	}
+	return nil
+}
+
+func (w *Walk) visitAll(keys []object.Key) error {
+	for some := range slices.Chunk(keys, lookupsTogether) {
+		if _, err := w.visit(some, false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// visit returns where the objects lie.
+func (w *Walk) visit(keys []object.Key, asBases bool) ([]pack.Location, error) {
+	locations, err := w.index.Locate(keys...)
+	if err != nil {
+		return nil, err
+	}
+	var chunks []object.Key
+	var deltas []pack.Entry
+	for i, key := range keys {
+		entry := pack.NewEntry(key, locations[i])
+		isNew, err := w.note(entry, asBases)
+		switch {
+		case !isNew:
+		case key.Kind == object.KindLayout:
+			err = w.visitLayout(entry)
+		case key.Kind == object.KindSpan:
+			chunks, err = w.appendChunks(chunks, entry)
+		case entry.IsDelta():
+			deltas = append(deltas, entry)
+		}
+		if err = w.tolerate(err); err == nil && len(chunks) >= lookupsTogether {
+			chunks, err = chunks[:0], w.visitAll(chunks)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if err := w.visitAll(chunks); err != nil {
+		return nil, err
+	}
+	return locations, w.visitBases(deltas)
+}
+
+// note marks an object, and reports whether what it refers to is still to be visited.
+func (w *Walk) note(entry pack.Entry, asBase bool) (isNew bool, err error) {
+	if m, found := w.markAt(entry.Location); found {
+		if !asBase {
+			delete(w.onlyBases, entry.Key)
+		}
+		return m.partial, nil
+	}
+	if err := w.checkPlace(entry); err != nil {
+		return false, err
+	}
+	w.setMark(entry.Location, mark{height: entry.Depth})
+	if asBase {
+		w.onlyBases[entry.Key] = true
+	}
+	if w.OnObject != nil {
+		w.OnObject(entry)
+	}
+	return true, nil
+}
+
+func (w *Walk) visitLayout(entry pack.Entry) error {
+	w.setMark(entry.Location, mark{partial: true})
+	layout, err := w.loaderOf(entry).Layout(entry.Key.ID)
+	if err != nil {
+		return err
+	}
+	if w.OnLayout != nil {
+		w.OnLayout(layout)
+	}
+	var children []object.Key
+	for _, file := range layout.Files {
+		for _, span := range file.Spans {
+			children = append(children, object.SpanKey(span.ID))
+		}
+	}
+	err = w.visitAll(append(children, object.SnapshotKey(layout.Snapshot)))
+	w.setMark(entry.Location, mark{partial: err != nil || w.damage != nil})
+	return err
+}
+
+func (w *Walk) appendChunks(keys []object.Key, entry pack.Entry) ([]object.Key, error) {
+	span, err := w.loaderOf(entry).Span(entry.Key.ID)
+	w.setMark(entry.Location, mark{partial: err != nil})
+	for _, chunk := range span {
+		if w.OnChunk != nil {
+			w.OnChunk(chunk)
+		}
+		keys = append(keys, object.ChunkKey(chunk.ID))
+	}
+	return keys, err
+}
+
+// visitBases also works out how deep each delta's chain really is.
+func (w *Walk) visitBases(deltas []pack.Entry) error {
+	if len(deltas) == 0 {
+		return nil
+	}
+	var bases []object.Key
+	for _, entry := range deltas {
+		bases = append(bases, BasesOf(entry.Delta)...)
+	}
+	locations, err := w.visit(bases, true)
+	if err != nil {
+		return err
+	}
+	for _, entry := range deltas {
+		var height uint8
+		for range BasesOf(entry.Delta) {
+			base, _ := w.markAt(locations[0])
+			height, locations = max(height, base.height+1), locations[1:]
+		}
+		if height < entry.Depth {
+			w.setMark(entry.Location, mark{height: height})
+			w.overstated[entry.Key] = height
+		}
+	}
+	return nil
+}
+
+func (w *Walk) loaderOf(entry pack.Entry) Loader {
+	return Reader{Disk: w.disk, Files: w.files, Locate: LocatorOf(w.index).Preferring(entry)}.Load
+}

@@ -1,0 +1,162 @@
+// Package journal reads and writes the numbered records that say what a store
+// holds. With the packs they are the whole truth; the index only repeats them.
+package journal
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strconv"
+
+	"github.com/zeebo/blake3"
+
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/sys/disk"
+)
+
+// Dir is where a store keeps its records.
+const Dir = "journal"
+
+// ErrCorrupt means that a record is not as it was written.
+var ErrCorrupt = errors.New("is damaged")
+
+// Record is one atomic change. Applying it twice is the same as applying it once.
+type Record struct {
+	Number uint64 `json:"number"`
+	Time   int64  `json:"time"`
+	// Packs were written for this change. gc may since have removed them.
+	Packs []pack.Name `json:"packs,omitempty"`
+	// AllNew says that the store had none of the objects in Packs, so nothing older needs them.
+	AllNew bool `json:"all_new,omitempty"`
+	// Replaced are the packs whose live objects gc has moved to Packs.
+	Replaced []pack.Name  `json:"replaced,omitempty"`
+	Names    []NameChange `json:"names,omitempty"`
+	Removed  []Item       `json:"removed,omitempty"`
+	Items    []Item       `json:"items,omitempty"`
+	// Reindexed marks a rebuild of the index, after which any lookup may differ.
+	Reindexed bool `json:"reindexed,omitempty"`
+}
+
+// NameChange edits the history of one name.
+type NameChange struct {
+	Name string `json:"name"`
+	// Remove drops every version that has one of these snapshots.
+	Remove []object.ID `json:"remove,omitempty"`
+	// Add replaces any version with the same counter and snapshot.
+	Add   []Version `json:"add,omitempty"`
+	Times Times     `json:"times"`
+	// Public replaces what the name knows of who could read these snapshots. It is
+	// no part of a Version, as it holds for this machine and goes to no remote.
+	Public map[object.ID]Public `json:"public,omitempty"`
+	// AddedIn is set by a rename, to the record that last added to the old name.
+	AddedIn uint64 `json:"added_in,omitempty"`
+}
+
+// Version is one state of a name.
+type Version struct {
+	// Counter, and then Snapshot, orders the versions of a name.
+	Counter  uint64    `json:"counter"`
+	Snapshot object.ID `json:"snapshot"`
+	Layout   object.ID `json:"layout"`
+	Time     int64     `json:"time"`
+	Source   string    `json:"source,omitempty"`
+	Commit   string    `json:"commit,omitempty"`
+	Refs     []string  `json:"refs,omitempty"`
+	Size     int64     `json:"size"`
+	Files    int       `json:"files"`
+	Tensors  int       `json:"tensors"`
+}
+
+// Times gives the modification times under a name, in Unix seconds. They are
+// recorded, not derived, because gc may take the snapshots they came from.
+type Times struct {
+	// Changed is when the name last came to show another snapshot.
+	Changed int64 `json:"changed"`
+	// Ages says, for each entry of Snapshot, how long before Changed it last changed.
+	Snapshot object.ID `json:"snapshot,omitzero"`
+	Ages     []int64   `json:"ages,omitempty"`
+}
+
+// Item is a catalogue entry.
+type Item struct {
+	Kind    string      `json:"kind"`
+	Key     string      `json:"key"`
+	Value   []byte      `json:"value,omitempty"`
+	Layouts []object.ID `json:"layouts,omitempty"`
+	// Time is when an item that comes from another store was set there.
+	Time int64 `json:"time,omitempty"`
+}
+
+// IsEmpty reports whether the record would change nothing.
+func (r *Record) IsEmpty() bool {
+	return len(r.Packs)+len(r.Replaced)+len(r.Names)+len(r.Removed)+len(r.Items) == 0 && !r.Reindexed
+}
+
+// Layouts lists the layouts that the record comes to hold.
+func (r *Record) Layouts() (layouts []object.ID) {
+	for _, change := range r.Names {
+		for _, version := range change.Add {
+			layouts = append(layouts, version.Layout)
+		}
+	}
+	for _, item := range r.Items {
+		layouts = append(layouts, item.Layouts...)
+	}
+	return layouts
+}
+
+// Path is the place of a record in a store.
+func Path(number uint64) string { return fmt.Sprintf("%s/%012d", Dir, number) }
+
+// Encode returns a line of JSON and a line with its BLAKE3.
+func (r *Record) Encode() ([]byte, error) {
+	text, err := json.Marshal(r)
+	return fmt.Appendf(text, "\n%x\n", blake3.Sum256(text)), err
+}
+
+// Decode reverses Encode for the record with the given number.
+func Decode(number uint64, data []byte) (*Record, error) {
+	text, sum, _ := bytes.Cut(data, []byte("\n"))
+	record := new(Record)
+	if string(sum) != fmt.Sprintf("%x\n", blake3.Sum256(text)) || json.Unmarshal(text, record) != nil || record.Number != number {
+		return nil, fmt.Errorf("%s %w", Path(number), ErrCorrupt)
+	}
+	return record, nil
+}
+
+// Read returns a record of a store, and its encoding.
+func Read(d *disk.Disk, number uint64) (*Record, []byte, error) {
+	data, err := d.ReadFile(Path(number))
+	if err != nil {
+		return nil, nil, err
+	}
+	record, err := Decode(number, data)
+	return record, data, err
+}
+
+// Write commits an encoded record. The caller holds the commit lock.
+func Write(d *disk.Disk, number uint64, data []byte) error {
+	const temp = Dir + "/next"
+	if err := d.Remove(temp); err != nil {
+		return err
+	}
+	return d.WriteFile(Path(number), temp, data)
+}
+
+// Last returns the highest number among a store's records, or 0.
+func Last(d *disk.Disk) (uint64, error) {
+	entries, err := d.List(Dir)
+	var last uint64
+	for _, entry := range entries {
+		if number, err := strconv.ParseUint(entry.Name(), 10, 64); err == nil && Path(number) == Dir+"/"+entry.Name() {
+			last = max(last, number)
+		}
+	}
+	return last, err
+}
+
+// IsLost reports whether an error of Read says that the record is damaged or missing.
+func IsLost(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrCorrupt) }

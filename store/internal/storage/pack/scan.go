@@ -1,0 +1,103 @@
+package pack
+
+import (
+	"bytes"
+	"errors"
+	"io"
+
+	"tensorfs/store/internal/sys/disk"
+)
+
+// Contents is what a scan of one pack found.
+type Contents struct {
+	Entries []Entry
+	Size    int64
+	// Stray counts the bytes that belong to no whole entry: damage.
+	Stray int64
+}
+
+// Read scans a pack of a store, with the help of its parity if a header is damaged.
+func Read(d *disk.Disk, name Name) (Contents, error) {
+	contents, err := readAsItIs(d, name)
+	if !isBadSector(err) && (err != nil || contents.Stray == 0) {
+		return contents, err
+	}
+	scrubber := NewScrubber(d)
+	defer scrubber.LogCorrections()
+	size, err := scrubber.Size(name)
+	if err != nil {
+		return Contents{}, err
+	}
+	return Scan(name, scrubber.ReaderOf(name), size)
+}
+
+func readAsItIs(d *disk.Disk, name Name) (Contents, error) {
+	file, err := d.Open(name.Path())
+	if err != nil {
+		return Contents{}, err
+	}
+	defer file.Close()
+	size, err := file.Size()
+	if err != nil {
+		return Contents{}, err
+	}
+	return Scan(name, file, size)
+}
+
+// Scan reads the headers of a pack, finding its way again after damage.
+func Scan(name Name, r io.ReaderAt, size int64) (Contents, error) {
+	contents := Contents{Size: size}
+	buffer := make([]byte, 64<<10)
+	for offset, want := int64(0), headerSize; offset < size; {
+		data := buffer[:min(int64(want), size-offset)]
+		if _, err := io.ReadFull(io.NewSectionReader(r, offset, size), data); err != nil {
+			return Contents{}, err
+		}
+		entry, ok := decodeEntry(name, offset, data)
+		if end := entry.Location.Offset + entry.Location.Length; ok && end <= size {
+			contents.Entries = append(contents.Entries, entry)
+			offset, want = end, headerSize
+			continue
+		}
+		skip := bytes.IndexByte(data[1:], magic[0]) + 1
+		if want = headerSize; skip == 0 {
+			skip, want = len(data), len(buffer)
+		}
+		contents.Stray += int64(skip)
+		offset += int64(skip)
+	}
+	return contents, nil
+}
+
+// List returns the packs of a store. Other files in their directory are not ours to judge.
+func List(d *disk.Disk) ([]Name, error) { return namesIn(d, Dir) }
+
+func namesIn(d *disk.Disk, dir string) ([]Name, error) {
+	entries, err := d.List(dir)
+	var names []Name
+	for _, entry := range entries {
+		var name Name
+		if name.UnmarshalText([]byte(entry.Name())) == nil && name.String() == entry.Name() {
+			names = append(names, name)
+		}
+	}
+	return names, err
+}
+
+// ErrBadHeader means that an object still reads, but a new index would not find it.
+var ErrBadHeader = errors.New("is unreadable")
+
+// EntryAt reads the header of the object at location.
+func EntryAt(r io.ReaderAt, location Location) (Entry, error) {
+	start := max(0, location.Offset-MaxHeader)
+	data := make([]byte, location.Offset-start)
+	if _, err := r.ReadAt(data, start); err != nil {
+		return Entry{}, err
+	}
+	for i := len(data) - fixedSize; i >= 0; i-- {
+		if entry, ok := decodeEntry(location.Pack, start+int64(i), data[i:]); ok && entry.Location == location {
+			return entry, nil
+		}
+	}
+	return Entry{}, ErrBadHeader
+}

@@ -1,0 +1,67 @@
+package repo
+
+import (
+	"tensorfs/store/internal/storage/journal"
+	"tensorfs/store/internal/storage/pack"
+)
+
+// Prepare readies the store for a write. It creates whatever is missing, which
+// after a restore from backup can be an empty file or directory.
+func (r *Repo) Prepare() error {
+	exists, err := r.Exists()
+	if err != nil {
+		return err
+	}
+	if !exists {
+		return r.create()
+	}
+	if err := r.Disk.Touch(lockFile); err != nil {
+		return err
+	}
+	return r.makeDirs()
+}
+
+func (r *Repo) create() error {
+	if err := r.Disk.MakeRoot(); err != nil {
+		return err
+	}
+	if err := r.Disk.Touch(lockFile); err != nil {
+		return err
+	}
+	// Without the lock file, the rest would look like someone else's.
+	if err := r.Disk.Sync("."); err != nil {
+		return err
+	}
+	if err := r.makeDirs(); err != nil {
+		return err
+	}
+	release, err := r.lockToCommit()
+	if err != nil {
+		return err
+	}
+	defer release()
+	if exists, err := r.Exists(); exists || err != nil {
+		return err
+	}
+	return r.writeFormat(LatestFormat)
+}
+
+func (r *Repo) makeDirs() error {
+	for _, dir := range []string{journal.Dir, pack.Dir, stagingDir} {
+		if err := r.Disk.Mkdir(dir); err != nil {
+			return err
+		}
+	}
+	// Whoever made them may have died before syncing them.
+	return r.Disk.Sync(".")
+}
+
+// writeFile writes a file at the top of the store. The caller holds the commit lock.
+func (r *Repo) writeFile(name string, data []byte) error {
+	staging, err := r.NewStaging()
+	if err != nil {
+		return err
+	}
+	defer staging.Close()
+	return r.Disk.WriteFile(name, staging.Dir+"/"+name, data)
+}

@@ -1,0 +1,126 @@
+package tables
+
+import (
+	"errors"
+	"io/fs"
+
+	"tensorfs/index"
+	"tensorfs/store/internal/storage/codec"
+	"tensorfs/store/internal/storage/journal"
+	"tensorfs/store/internal/storage/object"
+)
+
+// State is how far an index has followed the journal.
+type State struct {
+	// Applied is the number of the last record that the index has.
+	Applied uint64 `json:"applied"`
+	// NamesChanged is the time of the last record that changed a name.
+	NamesChanged int64 `json:"names_changed"`
+}
+
+var stateKey = []byte("progress")
+
+func readState(tx *index.Tx) (State, error) { return getJSON[State](tx, metaTable, stateKey) }
+
+func changeState(tx *index.Tx, change func(*State)) error {
+	state, err := readState(tx)
+	if err != nil {
+		return err
+	}
+	change(&state)
+	return putJSON(tx, metaTable, stateKey, state)
+}
+
+func orMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return ErrMissing
+	}
+	return err
+}
+
+// State fails with ErrMissing if there is no index.
+func (r Reader) State() (State, error) {
+	state, err := lookUp(r, readState)
+	return state, orMissing(err)
+}
+
+// ChangeState edits the state in one step. It also turns an empty file into an index.
+func (x *Index) ChangeState(change func(*State)) error {
+	return orMissing(x.index.Update(func(tx *index.Tx) error { return changeState(tx, change) }))
+}
+
+// ApplyRecord queues a record's changes to names and catalogues. The state
+// comes last, so a crash in between has the record applied again.
+func (w *Writer) ApplyRecord(record *journal.Record, encoded []byte) error {
+	for _, change := range record.Names {
+		if err := w.queue(rowsPerName, func(tx *index.Tx) error { return applyNameChange(tx, change, record.Number) }); err != nil {
+			return err
+		}
+	}
+	return w.applyBesideNames(record, encoded)
+}
+
+func (w *Writer) applyBesideNames(record *journal.Record, encoded []byte) error {
+	for _, item := range record.Removed {
+		if err := w.queue(rowsPerItem, func(tx *index.Tx) error { return removeItem(tx, item, record.Number) }); err != nil {
+			return err
+		}
+	}
+	for i, item := range record.Items {
+		if err := w.queue(rowsPerItem, func(tx *index.Tx) error { return setItem(tx, item, record, i) }); err != nil {
+			return err
+		}
+	}
+	compressed, err := codec.Encode(nil, object.ID{}, encoded, codec.Bytes)
+	if err != nil {
+		return err
+	}
+	return w.queue(2, func(tx *index.Tx) error {
+		if err := tx.Put(recordTable, numberKey(record.Number), compressed); err != nil {
+			return err
+		}
+		return changeState(tx, func(state *State) {
+			state.Applied = record.Number
+			if len(record.Names) > 0 {
+				state.NamesChanged = record.Time
+			}
+		})
+	})
+}
+
+// About how many rows a change writes.
+const (
+	rowsPerName = 8
+	rowsPerItem = 2
+)
+
+// RecordCopy returns the encoding of a record that has been applied, or nil.
+func (r Reader) RecordCopy(number uint64) ([]byte, error) {
+	compressed, err := lookUp(r, func(tx *index.Tx) ([]byte, error) { return tx.Get(recordTable, numberKey(number)) })
+	if err != nil {
+		return nil, err
+	}
+	encoded, _ := codec.Decode(nil, object.ID{}, compressed, nil) // the record's own checksum decides
+	return encoded, nil
+}
+
+// Memo returns what SetMemo was told, or nil.
+func (r Reader) Memo(key object.ID) ([]byte, error) {
+	return lookUp(r, func(tx *index.Tx) ([]byte, error) { return tx.Get(memoTable, key[:]) })
+}
+
+// SetMemo keeps a value until the index is rebuilt.
+func (x *Index) SetMemo(key object.ID, value []byte) error {
+	return x.index.Update(func(tx *index.Tx) error { return tx.Put(memoTable, key[:], value) })
+}
+
+// SetMemos is SetMemo for many keys.
+func (x *Index) SetMemos(keys []object.ID, value []byte) error {
+	w := x.Writer()
+	for _, key := range keys {
+		if err := w.put(memoTable, key[:], value); err != nil {
+			return err
+		}
+	}
+	return w.Flush()
+}
