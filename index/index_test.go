@@ -34,8 +34,8 @@ func indexOf(t testing.TB, content []byte) *Index {
 	return x
 }
 
-func sampleRecord(i int) Record {
-	return Record{fmt.Appendf(nil, "key %04d", i), fmt.Appendf(nil, "the value of record %d", i)}
+func sampleRecord(i int) Row {
+	return Row{fmt.Appendf(nil, "key %04d", i), fmt.Appendf(nil, "the value of record %d", i)}
 }
 
 // sample returns a file in which both of bbolt's meta pages lead to the same records.
@@ -70,7 +70,7 @@ func TestScan(t *testing.T) {
 		{"none", "", 9, nil},
 	} {
 		must(t, x.View(func(tx *Tx) error {
-			var want []Record
+			var want []Row
 			for _, i := range c.want {
 				want = append(want, sampleRecord(i))
 			}

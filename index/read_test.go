@@ -214,7 +214,7 @@ func BenchmarkLookup(b *testing.B) {
 func TestAPinnedIndexReadsOneCommitAtATime(t *testing.T) {
 	x := indexOf(t, sample(t))
 	must(t, setAll(x, 0))
-	pinned, unpin := x.Pinned()
+	pinned, unpin := x.Cached()
 	defer unpin()
 	generationOfFirst := func() (generation int) {
 		must(t, pinned.Read(func(tx *Tx) error {

@@ -18,8 +18,8 @@ type Bucket struct {
 	Mirrored bool
 }
 
-// Record is a key and its value.
-type Record struct {
+// Row is a key and its value.
+type Row struct {
 	Key, Value []byte
 }
 
@@ -32,7 +32,7 @@ type Tx struct {
 // trees gives records as they are stored, checksums and all.
 type trees interface {
 	get(tree string, key []byte) ([]byte, error)
-	scan(tree string, prefix, from []byte, limit int) ([]Record, error)
+	scan(tree string, prefix, from []byte, limit int) ([]Row, error)
 }
 
 const sumSize = 4
@@ -80,7 +80,7 @@ func (b Bucket) unwrap(key, stored []byte) ([]byte, error) {
 }
 
 // Scan returns up to limit records whose keys have prefix and are not before from.
-func (tx *Tx) Scan(b Bucket, prefix, from []byte, limit int) ([]Record, error) {
+func (tx *Tx) Scan(b Bucket, prefix, from []byte, limit int) ([]Row, error) {
 	if bytes.Compare(from, prefix) < 0 {
 		from = prefix
 	}
@@ -88,7 +88,7 @@ func (tx *Tx) Scan(b Bucket, prefix, from []byte, limit int) ([]Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	var sums []Record
+	var sums []Row
 	if b.Mirrored {
 		if sums, err = tx.trees.scan(b.mirror(), prefix, from, limit); err != nil {
 			return nil, err
@@ -106,7 +106,7 @@ func (tx *Tx) Scan(b Bucket, prefix, from []byte, limit int) ([]Record, error) {
 		if disordered || b.Mirrored && !bytes.Equal(sums[i].Value, record.Value[:sumSize]) {
 			return nil, b.corrupt()
 		}
-		records[i] = Record{bytes.Clone(record.Key), value}
+		records[i] = Row{bytes.Clone(record.Key), value}
 	}
 	return records, nil
 }

@@ -86,15 +86,15 @@ func (w *writer) get(name string, key []byte) ([]byte, error) {
 	return tree.Get(key), nil
 }
 
-func (w *writer) scan(name string, prefix, from []byte, limit int) ([]Record, error) {
+func (w *writer) scan(name string, prefix, from []byte, limit int) ([]Row, error) {
 	tree, err := w.tree(name, from, prefix, limit)
 	if tree == nil || err != nil {
 		return nil, err
 	}
-	var records []Record
+	var records []Row
 	cursor := tree.Cursor()
 	for key, value := cursor.Seek(from); key != nil && bytes.HasPrefix(key, prefix); key, value = cursor.Next() {
-		if records = append(records, Record{key, value}); len(records) == limit {
+		if records = append(records, Row{key, value}); len(records) == limit {
 			break
 		}
 	}

@@ -89,7 +89,7 @@ func (s *Store) MoveEach(ctx context.Context, paths []string, options AddOptions
 // MoveHubCache is AddHubCache, and deletes each model from the cache before it
 // adds the next. One that cannot be added or proved stays whole.
 func (s *Store) MoveHubCache(ctx context.Context, path string, options AddOptions, more ...MoveOption) (MovedCache, error) {
-	return s.mover(options, more).HubCache(ctx, path)
+	return s.mover(options, more).HFCache(ctx, path)
 }
 
 // WasHubCache is IsHubCache, and also true of a cache whose models have all been moved.

@@ -9,7 +9,7 @@ import (
 
 // Unfit says why the store's place is a poor one for the only copy of a file, or returns "".
 // The reason completes "the store ...". It knows overlayfs and network file systems.
-func (s *Store) Unfit() string { return volume.Fleeting(s.Dir()) }
+func (s *Store) Unfit() string { return volume.Unfit(s.Dir()) }
 
 // DirBeside suggests where this user could keep a store that is fit for the files at paths:
 // on the disk of one of them, and outside them all.
@@ -30,7 +30,7 @@ func DirBeside(paths ...string) (dir string, found bool) {
 			inside, _ := filepath.Rel(path, dir)
 			return filepath.IsLocal(inside)
 		}
-		if found && volume.Fleeting(dir) == "" && !volume.InMemory(path) && !slices.ContainsFunc(real, holdsIt) {
+		if found && volume.Unfit(dir) == "" && !volume.InMemory(path) && !slices.ContainsFunc(real, holdsIt) {
 			return dir, true
 		}
 	}

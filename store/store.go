@@ -41,7 +41,7 @@ var (
 type Store struct {
 	// repo is what changes go to, and shown what lookups answer from.
 	repo  *repo.Repo
-	shown names.Catalog
+	shown names.Source
 	// upstream is the remote that shows through, if any.
 	upstream upstream
 }

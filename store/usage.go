@@ -21,16 +21,16 @@ type (
 	// Space is what something takes: its Portion, what is Shared and what Exclusive.
 	Space = usage.Space
 
-	// Census is a Usage that can also total the names Under a prefix, and list
+	// Measurement is a Usage that can also total the names Under a prefix, and list
 	// the models that are Related to one, without reading the store again.
-	Census = usage.Census
+	Measurement = usage.Measurement
 	// Relation is what a model Shares with another, LeansOn and is a BaseFor.
 	Relation = usage.Relation
 )
 
 // Measure takes a census of the store. It reads no chunk.
 // Like Models, it outlasts damage to the index or the journal.
-func (s *Store) Measure(ctx context.Context) (*Census, error) {
+func (s *Store) Measure(ctx context.Context) (*Measurement, error) {
 	r := s.repo.Until(ctx)
 	census, err := usage.Measure(ctx, r)
 	if !repo.NeedsReindex(err) {

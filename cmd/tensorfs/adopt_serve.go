@@ -103,11 +103,11 @@ func serveFolder(ctx context.Context, s *store.Store, dir string, options folder
 	var tasks sync.WaitGroup
 	tasks.Go(func() {
 		if firstRound != nil {
-			// Tend meets any error again, and logs it.
+			// Run meets any error again, and logs it.
 			_ = f.Absorb(tending, func(done, total int64) { fmt.Fprintln(firstRound, done, total) })
 			_ = firstRound.Close()
 		}
-		f.Tend(tending)
+		f.Run(tending)
 	})
 	err = serveUntilEnded(ctx, server, dir)
 	stop()

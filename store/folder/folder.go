@@ -20,7 +20,7 @@ type (
 	Settings = adopt.Settings
 	// Options adjusts Adopt. Beside the Settings it has RestoreMissing, a Log, and
 	// Worker: the command line of a program that calls [Work]. With one, each file
-	// is stored by a process of its own, which for Tend has a low priority.
+	// is stored by a process of its own, which for Run has a low priority.
 	Options = adopt.Options
 )
 
@@ -56,13 +56,13 @@ func (f *Folder) Anchor() string { return f.inner.Anchor() }
 // Source is for package fusefs. It returns the source of the folder's mount in the kernel's table.
 func (f *Folder) Source() string { return f.inner.Source() }
 
-// Absorb absorbs every file that can be, settled or not. It must not run beside Tend, or beside itself.
+// Absorb absorbs every file that can be, settled or not. It must not run beside Run, or beside itself.
 func (f *Folder) Absorb(ctx context.Context, report store.Progress) error {
 	return f.inner.Absorb(ctx, report)
 }
 
-// Tend absorbs files as they settle, and frees the space of removed ones, until ctx ends.
-func (f *Folder) Tend(ctx context.Context) { f.inner.Tend(ctx) }
+// Run absorbs files as they settle, and frees the space of removed ones, until ctx ends.
+func (f *Folder) Run(ctx context.Context) { f.inner.Run(ctx) }
 
 // FileSystem is for package fusefs. It returns what to mount, and the options that this relies on.
 func (f *Folder) FileSystem() (fuse.RawFileSystem, fuse.MountOptions, error) {

@@ -111,7 +111,7 @@ func Describe(ctx context.Context, s *store.Store, adopted Adopted, stopped []st
 	return status, nil
 }
 
-// Configure changes the settings of the folder at path. A running Tend takes them up with its next round.
+// Configure changes the settings of the folder at path. A running Run takes them up with its next round.
 func Configure(ctx context.Context, s *store.Store, path string, settings Settings) error {
 	return on(ctx, s, path, func(r *repo.Repo, path string) error { return adopt.Configure(r, path, settings) })
 }

@@ -171,7 +171,7 @@ func (m machine) absorb(folder, path string, content Tensor) {
 	batch := must(m.Begin())
 	defer batch.Close()
 	layout := must(batch.AddTree(m.t.Context(), Files{stub.Content: NPY(content)}.Write(m.t))).Layout
-	record := stub.Record{Folder: folder, Path: []byte(path)}
+	record := stub.Metadata{Folder: folder, Path: []byte(path)}
 	check(m.t, batch.Commit(func() (store.Edit, error) {
 		return store.Edit{Set: []store.Item{
 			{Kind: stub.FolderKind, Key: folder, Value: []byte("{}")},

@@ -85,12 +85,12 @@ func CheckShape(path string, t Tensor, width int64) error {
 		return PastLimit(path, "dimensions of a tensor", uint64(len(t.Shape)), MaxRank)
 	}
 	if size, ok := ByteSize(t.Shape, width); !ok || width > 0 && size != t.Size {
-		return Misfit(path, t)
+		return WrongSize(path, t)
 	}
 	return nil
 }
 
-// Misfit reports a tensor whose size is not what its shape needs.
-func Misfit(path string, t Tensor) *Damage {
+// WrongSize reports a tensor whose size is not what its shape needs.
+func WrongSize(path string, t Tensor) *Damage {
 	return Damaged(path, "gives tensor %.200q %d bytes, which does not fit its shape %.200s", t.Name, t.Size, fmt.Sprint(t.Shape))
 }

@@ -35,11 +35,11 @@ type relative struct {
 }
 
 // relatedModels leaves out adopted folders, as a relation tells what is in one.
-func relatedModels(census *store.Census, name string) []store.Relation {
+func relatedModels(census *store.Measurement, name string) []store.Relation {
 	return slices.DeleteFunc(census.Related(name), func(r store.Relation) bool { return r.Folder })
 }
 
-func (s *Site) familyOf(census *store.Census, name string) (f family) {
+func (s *Site) familyOf(census *store.Measurement, name string) (f family) {
 	var members []*relative
 	if members, f.IsCut = s.gatherFamily(census, name); len(members) < 2 {
 		return family{}
@@ -62,7 +62,7 @@ func (s *Site) familyOf(census *store.Census, name string) (f family) {
 }
 
 // gatherFamily goes outward from name, to the closest relatives first.
-func (s *Site) gatherFamily(census *store.Census, name string) (members []*relative, isCut bool) {
+func (s *Site) gatherFamily(census *store.Measurement, name string) (members []*relative, isCut bool) {
 	queue, seen := []string{name}, map[string]bool{name: true}
 	for ; len(queue) > 0 && len(members) < mostRelatives; queue = queue[1:] {
 		member := &relative{}

@@ -28,7 +28,7 @@ type figures struct {
 }
 
 type measurement struct {
-	census *store.Census
+	census *store.Measurement
 	// folders has a label for each of the census's.
 	folders  []string
 	err      error
@@ -39,8 +39,8 @@ type measurement struct {
 
 // reading is what a page is told of the figures.
 type reading struct {
-	// Census is nil until the first measurement has ended.
-	*store.Census
+	// Measurement is nil until the first measurement has ended.
+	*store.Measurement
 	folders []string
 	// Outdated is set if the store has changed since.
 	Outdated bool
@@ -100,7 +100,7 @@ func (s *Site) sendMeasured(w http.ResponseWriter, r *http.Request) error {
 	s.figures.mu.Unlock()
 	if !isMeasured {
 		figures, err := s.figures.read(r.Context(), 15*time.Second)
-		isMeasured = figures.Census != nil || err != nil
+		isMeasured = figures.Measurement != nil || err != nil
 	}
 	if isMeasured {
 		w.WriteHeader(http.StatusNoContent)

@@ -71,8 +71,8 @@ func (s *Site) model(r *http.Request) (m model, err error) {
 		return m, err
 	}
 	if m.Usage = rowOf(m.Figures, history); m.Usage.Measured {
-		m.Relations = paginate(relatedModels(m.Figures.Census, m.Name), 20, query, "relations")
-		m.Family = s.familyOf(m.Figures.Census, m.Name)
+		m.Relations = paginate(relatedModels(m.Figures.Measurement, m.Name), 20, query, "relations")
+		m.Family = s.familyOf(m.Figures.Measurement, m.Name)
 	}
 	err = s.describeContent(&m, r)
 	if m.IsDamaged = errors.Is(err, store.ErrDamaged); m.IsDamaged {

@@ -74,7 +74,7 @@ func (s *Site) overview(r *http.Request) (o overview, err error) {
 	if err != nil {
 		return o, err
 	}
-	if o.Figures.Census != nil {
+	if o.Figures.Measurement != nil {
 		o.Total = o.Figures.Under(o.Under)
 		parts := partsOf(rows, o.Under)
 		if o.Under == "" && o.Search == "" {
@@ -84,7 +84,7 @@ func (s *Site) overview(r *http.Request) (o overview, err error) {
 		}
 		o.Tiles = treemap(parts)
 	}
-	o.Columns = sortRows(rows, query, o.Figures.Census != nil)
+	o.Columns = sortRows(rows, query, o.Figures.Measurement != nil)
 	o.Models = paginate(rows, 100, query, "models")
 	for _, row := range rows {
 		o.Largest = max(o.Largest, row.Size, row.Portion)
@@ -94,7 +94,7 @@ func (s *Site) overview(r *http.Request) (o overview, err error) {
 
 // modelRows lists the names as they are now, with such figures as there are.
 func (s *Site) modelRows(figures reading, prefix string, matches func(string) bool) (rows []modelRow, err error) {
-	if figures.Census != nil && !figures.Outdated { // it has them all, and is quicker than the index
+	if figures.Measurement != nil && !figures.Outdated { // it has them all, and is quicker than the index
 		for _, usage := range figures.Models {
 			if strings.HasPrefix(usage.Name, prefix) && matches(usage.Name) {
 				rows = append(rows, modelRow{usage, true})
@@ -114,7 +114,7 @@ func (s *Site) modelRows(figures reading, prefix string, matches func(string) bo
 }
 
 func rowOf(figures reading, model store.Model) (row modelRow) {
-	if figures.Census != nil {
+	if figures.Measurement != nil {
 		row.ModelUsage, row.Measured = figures.Model(model.Name)
 	}
 	row.Name, row.Versions = model.Name, len(model.Versions)

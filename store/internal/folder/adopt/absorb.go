@@ -35,8 +35,8 @@ type attempt struct {
 	cancel func()
 }
 
-// setback is why a file could not be absorbed, as it was then.
-type setback struct {
+// failure is why a file could not be absorbed, as it was then.
+type failure struct {
 	cause error
 	ctime stub.Time
 	retry time.Time
@@ -65,7 +65,7 @@ func (f *Folder) stopAbsorbing(file backing.ID) {
 }
 
 // Absorb absorbs every file that can be, settled or not. Status tells of the
-// others. It must not run beside Tend, or beside itself.
+// others. It must not run beside Run, or beside itself.
 func (f *Folder) Absorb(ctx context.Context, report progress.Func) error {
 	_, err := f.round(ctx, true, report)
 	return err
@@ -89,7 +89,7 @@ func (f *Folder) round(ctx context.Context, hurry bool, report progress.Func) (n
 	if stragglers, err := f.stragglers(); err != nil || len(stragglers) > 0 {
 		return time.Now().Add(time.Minute), err
 	}
-	f.forgetSetbacks(s)
+	f.forgetFailures(s)
 	var due []candidate
 	for _, c := range s.large {
 		if c.obstacle != "" {
@@ -118,7 +118,7 @@ func (f *Folder) round(ctx context.Context, hurry bool, report progress.Func) (n
 		if done += c.Size; ctx.Err() != nil {
 			return next, ctx.Err()
 		} else if err != nil {
-			next = earlier(next, f.noteSetback(c, err, s.settings.Settle))
+			next = earlier(next, f.noteFailure(c, err, s.settings.Settle))
 		}
 	}
 	return next, nil
@@ -140,7 +140,7 @@ func earlier(a, b time.Time) time.Time {
 func (f *Folder) dueAt(c candidate, settle time.Duration) (time.Time, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if s, found := f.setbacks[c.ID]; found && s.ctime == c.Ctime {
+	if s, found := f.failures[c.ID]; found && s.ctime == c.Ctime {
 		return s.retry, s.cause
 	}
 	changed := time.Unix(c.Ctime.Sec, int64(c.Ctime.Nsec))
@@ -150,7 +150,7 @@ func (f *Folder) dueAt(c candidate, settle time.Duration) (time.Time, error) {
 	return changed.Add(settle), errSettling
 }
 
-func (f *Folder) noteSetback(c candidate, cause error, settle time.Duration) (retry time.Time) {
+func (f *Folder) noteFailure(c candidate, cause error, settle time.Duration) (retry time.Time) {
 	pause := min(max(settle, 200*time.Millisecond), 30*time.Second)
 	if !passes(cause) {
 		pause = longPause
@@ -159,21 +159,21 @@ func (f *Folder) noteSetback(c candidate, cause error, settle time.Duration) (re
 	retry = time.Now().Add(pause)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.setbacks[c.ID] = setback{cause, c.Ctime, retry, spaceAt(f.repo.Dir()).free + c.Size/8}
+	f.failures[c.ID] = failure{cause, c.Ctime, retry, spaceAt(f.repo.Dir()).free + c.Size/8}
 	return retry
 }
 
-// forgetSetbacks drops those of files that are gone.
-func (f *Folder) forgetSetbacks(s *survey) {
+// forgetFailures drops those of files that are gone.
+func (f *Folder) forgetFailures(s *survey) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	kept := map[backing.ID]setback{}
+	kept := map[backing.ID]failure{}
 	for _, c := range s.large {
-		if setback, found := f.setbacks[c.ID]; found {
+		if setback, found := f.failures[c.ID]; found {
 			kept[c.ID] = setback
 		}
 	}
-	f.setbacks = kept
+	f.failures = kept
 	f.forgetVerdicts(s)
 }
 
@@ -208,7 +208,7 @@ func (f *Folder) absorb(ctx context.Context, e backing.Entry, hurry bool, advanc
 }
 
 // begin leases a file that nobody uses, and describes it.
-func (f *Folder) begin(e backing.Entry, cancel func()) (*inuse.Lease, *stub.Record, error) {
+func (f *Folder) begin(e backing.Entry, cancel func()) (*inuse.Lease, *stub.Metadata, error) {
 	if err := f.checkParent(e.Path); err != nil {
 		return nil, nil, err
 	}
@@ -234,7 +234,7 @@ func (f *Folder) begin(e backing.Entry, cancel func()) (*inuse.Lease, *stub.Reco
 	if !alone {
 		return nil, nil, errInUse
 	}
-	record := &stub.Record{Folder: f.path, FolderID: f.id, Path: []byte(e.Path), Attr: e.Attr}
+	record := &stub.Metadata{Folder: f.path, FolderID: f.id, Path: []byte(e.Path), Attr: e.Attr}
 	if record.Xattrs, err = ref.Xattrs(); err != nil {
 		return nil, nil, err
 	}

@@ -36,7 +36,7 @@ func (n *Node) noteAccess() {
 		if a == nil || !isAtimeDue(a.Atime, now, a.Mtime, a.Ctime, link.Mtime) {
 			return nil
 		}
-		record := *a.Record
+		record := *a.Metadata
 		record.Atime = stub.Time{Sec: now.Unix(), Nsec: uint32(now.Nanosecond())}
 		n.f.mu.Lock()
 		defer n.f.mu.Unlock()

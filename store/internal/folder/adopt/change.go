@@ -40,7 +40,7 @@ func (n *Node) Change(change func(path string) error) error {
 		signal(n.f.written)
 		return err
 	}
-	record, err := n.f.tryOut(was.Record, change)
+	record, err := n.f.tryOut(was.Metadata, change)
 	if err != nil {
 		return err
 	}
@@ -56,14 +56,14 @@ func (n *Node) Change(change func(path string) error) error {
 	return n.with(func(ref backing.Ref, _ backing.Info, _ *absorbed) error { return touchStub(ref) })
 }
 
-func (f *Folder) tryOut(was *stub.Record, change func(path string) error) (*stub.Record, error) {
+func (f *Folder) tryOut(was *stub.Metadata, change func(path string) error) (*stub.Metadata, error) {
 	standIn, err := backing.OpenAt(backing.RefOf(f.dir.Staging), ".", unix.O_TMPFILE|unix.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
 	}
 	defer standIn.Close()
 	ref := backing.RefOf(standIn)
-	if err := ref.Dress(was); err != nil {
+	if err := ref.ApplyAttrs(was); err != nil {
 		return nil, err
 	}
 	if err := change(ref.Path()); err != nil {
@@ -219,12 +219,12 @@ func (n *Node) onlyPath() (string, error) {
 // restore stages a plain file, durably, with the bytes and attributes of an absorbed one.
 // It checks what the device then holds, as the store's copy is about to be freed.
 func (f *Folder) restore(ctx context.Context, guest Guest, staged string, a *absorbed, size int64, advance func(int64)) (*os.File, error) {
-	record := *a.Record
+	record := *a.Metadata
 	if size != Whole && size < record.Size {
 		record.Size, record.Mtime = size, stub.Time{Nsec: unix.UTIME_NOW}
 	}
 	mayUseReserve := isRoot() && guest == nil
-	if spaceAt(f.Anchor()).free < min(record.Size, roomFor(a.Record)) && !mayUseReserve {
+	if spaceAt(f.Anchor()).free < min(record.Size, roomFor(a.Metadata)) && !mayUseReserve {
 		return nil, syscall.ENOSPC
 	}
 	file, err := f.dir.Create(staged)
@@ -242,7 +242,7 @@ func (f *Folder) restore(ctx context.Context, guest Guest, staged string, a *abs
 		err = file.Truncate(record.Size)
 	}
 	if err == nil {
-		err = backing.RefOf(file).Dress(&record)
+		err = backing.RefOf(file).ApplyAttrs(&record)
 	}
 	if err == nil {
 		err = f.dir.Sync(file)
@@ -287,11 +287,11 @@ func (w untilDone) Write(data []byte) (int, error) {
 }
 
 // roomFor returns the space that a file takes when it is brought back.
-func roomFor(record *stub.Record) int64 { return min(record.Size, 512*record.Blocks) }
+func roomFor(record *stub.Metadata) int64 { return min(record.Size, 512*record.Blocks) }
 
 // copyContent returns the hash of what it has written.
 func (f *Folder) copyContent(ctx context.Context, guest Guest, file *os.File, a *absorbed, size int64, advance func(int64)) (id object.ID, err error) {
-	tree, err := f.shelf.Tree(a.stub.Layout)
+	tree, err := f.reader.Tree(a.stub.Layout)
 	if err != nil {
 		return id, err
 	}
@@ -312,7 +312,7 @@ func (f *Folder) copyContent(ctx context.Context, guest Guest, file *os.File, a 
 			return id, errors.Join(err, io.ErrUnexpectedEOF)
 		}
 		hash.Write(data)
-		if err := guest.do(func() error { return f.writeOut(file, data, offset, roomFor(a.Record) < a.Size) }); err != nil {
+		if err := guest.do(func() error { return f.writeOut(file, data, offset, roomFor(a.Metadata) < a.Size) }); err != nil {
 			return id, err
 		}
 		advance(int64(len(data)))

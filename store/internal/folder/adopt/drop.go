@@ -121,7 +121,7 @@ func releaseGone(ctx context.Context, r *repo.Repo, e entry, options ReleaseOpti
 	var only Dropped
 	var copied []string
 	for key, seen := range records {
-		if held, err := hasRecord(r, key, func(_ string, other *stub.Record) bool { return other.Owner() != e.ID }); err != nil {
+		if held, err := hasRecord(r, key, func(_ string, other *stub.Metadata) bool { return other.Owner() != e.ID }); err != nil {
 			return err
 		} else if held {
 			copied = append(copied, key)
@@ -157,7 +157,7 @@ func (e entry) doubtGone(ctx context.Context, r *repo.Repo, restored, force bool
 }
 
 // hasRecord reports whether the stub of key has a record that passes a test.
-func hasRecord(r *repo.Repo, key string, test func(key string, record *stub.Record) bool) (bool, error) {
+func hasRecord(r *repo.Repo, key string, test func(key string, record *stub.Metadata) bool) (bool, error) {
 	s, isStub := stub.OfKey(key)
 	if !isStub {
 		return false, nil

@@ -27,7 +27,7 @@ func Estimate(ctx context.Context, r *repo.Repo, path string, settings Settings,
 	if err := f.check(ctx, false); err != nil {
 		return Status{}, fmt.Errorf("cannot adopt %s: %w", f.path, err)
 	}
-	found := &survey{settings: entry{Adopted: Adopted{Path: path, Settings: settings}}, records: map[string]*sighting{}}
+	found := &survey{settings: entry{Adopted: Adopted{Path: path, Settings: settings}}, records: map[string]*fileState{}}
 	if err := f.walk(ctx, found); err != nil {
 		return Status{}, err
 	}
@@ -81,8 +81,8 @@ func (f *Folder) rehearseOne(c candidate, put func(add.Input) error, advance fun
 		return 0, err
 	}
 	defer file.Close()
-	input := (&finder{dir: f.dir, shelf: f.shelf}).input(c.Path, file, c.Size)
-	input.Files, input.Advance = byPath{&model{f.dir, f.shelf, []string{c.Path}}}, advance
+	input := (&finder{dir: f.dir, shelf: f.reader}).input(c.Path, file, c.Size)
+	input.Files, input.Advance = byPath{&model{f.dir, f.reader, []string{c.Path}}}, advance
 	return volume.SharedBytes(file), put(input)
 }
 

@@ -32,7 +32,7 @@ type Options struct {
 	// RestoreMissing gives each Missing file a stub again, if its path is free.
 	RestoreMissing bool
 	// Worker is the command line of a program that calls Work. Each file is then
-	// stored by a process of its own, which for Tend has a low priority.
+	// stored by a process of its own, which for Run has a low priority.
 	Worker []string
 	// Log defaults to slog.Default().
 	Log *slog.Logger
@@ -45,7 +45,7 @@ type Folder struct {
 	id, origin string
 	path       string
 	repo       *repo.Repo
-	shelf      *read.Shelf
+	reader     *read.Reader
 	dir        *backing.Dir
 	worker     []string
 	log        *slog.Logger
@@ -84,7 +84,7 @@ type Folder struct {
 	moves uint64
 	// absorbing is the attempt under way, if any, and setbacks has those that failed.
 	absorbing *attempt
-	setbacks  map[backing.ID]setback
+	failures  map[backing.ID]failure
 	// unreadable has the causes of failed reads, by record.
 	unreadable map[string]string
 
@@ -96,7 +96,7 @@ type Folder struct {
 	grace           time.Duration
 	placeholderGone time.Time
 
-	// written, removed and read each hold a signal that Tend has work.
+	// written, removed and read each hold a signal that Run has work.
 	written, removed, read chan struct{}
 }
 
@@ -144,10 +144,10 @@ func open(r *repo.Repo, path string, log *slog.Logger, hook disk.Hook) (*Folder,
 	}
 	dir.Hook = hook
 	f := &Folder{
-		path: path, repo: r, shelf: read.Local(r), dir: dir, log: cmp.Or(log, slog.Default()),
+		path: path, repo: r, reader: read.Local(r), dir: dir, log: cmp.Or(log, slog.Default()),
 		byID: map[backing.ID]*Node{}, byNumber: map[uint64]*Node{}, keptInos: map[backing.ID]uint64{},
 		reading: map[backing.ID]int{}, preparing: map[string]bool{},
-		setbacks: map[backing.ID]setback{}, unreadable: map[string]string{},
+		failures: map[backing.ID]failure{}, unreadable: map[string]string{},
 		withoutTensors: map[backing.ID]stub.Time{}, accessed: map[string][]access{},
 		written: make(chan struct{}, 1), removed: make(chan struct{}, 1), read: make(chan struct{}, 1),
 	}

@@ -109,7 +109,7 @@ func (n *Node) openContent() error {
 	}
 	f.reading[a.link]++ // keeps the content, should the file be brought back just now
 	f.mu.Unlock()
-	tree, err := f.shelf.Tree(a.stub.Layout)
+	tree, err := f.reader.Tree(a.stub.Layout)
 	if err != nil {
 		return f.failToRead(a, err, true)
 	}

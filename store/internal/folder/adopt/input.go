@@ -26,7 +26,7 @@ import (
 // finder finds the tensors of a folder's files, by their content or by a manifest near them.
 type finder struct {
 	dir   *backing.Dir
-	shelf *read.Shelf
+	shelf *read.Reader
 	// parts are those that the manifests near the directory examined describe.
 	examined string
 	parts    map[string]format.Part
@@ -102,7 +102,7 @@ func (o oneFile) ReadAt(p []byte, offset int64) (int, error) {
 // model is a format.Dir of some files of a folder, absorbed or not.
 type model struct {
 	dir   *backing.Dir
-	shelf *read.Shelf
+	shelf *read.Reader
 	paths []string
 }
 

@@ -35,7 +35,7 @@ import (
 // job is the long part of absorbing: to store a file, stage its stub, commit its record and prove it.
 type job struct {
 	Store, Staged string
-	Record        *stub.Record
+	Record        *stub.Metadata
 	// Floor is the free space of the store's disk at which it gives up.
 	Floor int64
 	// Background lowers the worker's priority.
@@ -101,7 +101,7 @@ func (j job) commit(ctx context.Context, r *repo.Repo, dir *backing.Dir, lease *
 	} else if err != nil {
 		return layout, err
 	}
-	a := &absorbed{stub: stub.New(version.Layout), Record: j.Record}
+	a := &absorbed{stub: stub.New(version.Layout), Metadata: j.Record}
 	link, err := dir.Link(j.Staged, a.stub.Target(), stubAttr(j.Record))
 	if err != nil {
 		return layout, err
@@ -136,7 +136,7 @@ func (f *Folder) runJob(ctx context.Context, j job, lease *inuse.Lease, advance 
 	go func() {
 		defer writeEnd.Close()
 		if j.Background {
-			ended <- runMeekly(worker)
+			ended <- runLowPriority(worker)
 			return
 		}
 		runtime.LockOSThread() // Pdeathsig goes by the thread
@@ -166,15 +166,15 @@ func (f *Folder) runJob(ctx context.Context, j job, lease *inuse.Lease, advance 
 // niceness is how much lower the priority is in the background. It leaves a ninth of the usual weight.
 const niceness = 10
 
-// runMeekly lowers the priority of its own thread, which the command inherits.
+// runLowPriority lowers the priority of its own thread, which the command inherits.
 // The thread stays locked, and so ends with the goroutine.
-func runMeekly(command *exec.Cmd) error {
+func runLowPriority(command *exec.Cmd) error {
 	const ofThread, lowestBestEffort = 1, 2<<13 | 7
 	runtime.LockOSThread()
 	if unix.Gettid() == os.Getpid() { // the first thread never ends, and stands for the process
 		defer runtime.UnlockOSThread()
 		result := make(chan error)
-		go func() { result <- runMeekly(command) }()
+		go func() { result <- runLowPriority(command) }()
 		return <-result
 	}
 	if priority, err := unix.Getpriority(unix.PRIO_PROCESS, unix.Gettid()); err == nil {

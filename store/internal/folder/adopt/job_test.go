@@ -77,7 +77,7 @@ func TestAWorkerHasALowerPriority(t *testing.T) {
 		return storetest.Must(strconv.Atoi(strings.TrimSpace(output.String())))
 	}
 	usual := niceness((*exec.Cmd).Run)
-	got := fmt.Sprint(niceness(runMeekly), niceness((*exec.Cmd).Run))
+	got := fmt.Sprint(niceness(runLowPriority), niceness((*exec.Cmd).Run))
 	if want := fmt.Sprint(min(usual+10, 19), usual); got != want {
 		t.Errorf("the niceness of a worker and of what is started after it is %s, want %s", got, want)
 	}

@@ -34,7 +34,7 @@ func (f *Folder) restoreMissing(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		missing = append(missing, &absorbed{stub: text, Record: record})
+		missing = append(missing, &absorbed{stub: text, Metadata: record})
 	}
 	// Of the files that have had one path, the last gets it.
 	slices.SortFunc(missing, func(a, b *absorbed) int { return b.Ctime.Compare(a.Ctime) })
@@ -50,7 +50,7 @@ func (f *Folder) restoreMissing(ctx context.Context) error {
 func (f *Folder) placeStub(a *absorbed) error {
 	staged, done := f.stage(backing.New)
 	defer done()
-	like := stubAttr(a.Record)
+	like := stubAttr(a.Metadata)
 	if !isRoot() {
 		like.UID, like.GID = uint32(os.Geteuid()), uint32(os.Getegid()) // this machine may number its users otherwise
 	}

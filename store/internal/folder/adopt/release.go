@@ -108,10 +108,10 @@ func (f *Folder) release(ctx context.Context, options ReleaseOptions, result *Re
 		return err
 	}
 	var total int64
-	var needs []*sighting
+	var needs []*fileState
 	for _, a := range stubs {
 		total += a.Size
-		needs = append(needs, &sighting{layout: a.stub.Layout, room: roomFor(a.Record)})
+		needs = append(needs, &fileState{layout: a.stub.Layout, room: roomFor(a.Metadata)})
 	}
 	if err := checkRoom(f.repo, f.path, needs); err != nil {
 		return err
@@ -208,7 +208,7 @@ func (f *Folder) listStubs(ctx context.Context, result *Released) (stubs []*abso
 
 func (f *Folder) giveBack(ctx context.Context, a *absorbed, advance func(int64)) error {
 	const margin = 128 << 20 // for gc to rewrite packs in
-	if spaceAt(f.Anchor()).free < roomFor(a.Record)+margin && f.hasStaged() {
+	if spaceAt(f.Anchor()).free < roomFor(a.Metadata)+margin && f.hasStaged() {
 		if err := f.reclaimDespiteDamage(ctx); err != nil {
 			return err
 		}
@@ -230,7 +230,7 @@ func (f *Folder) finish(s *survey) error {
 			return err
 		}
 	}
-	for _, released := range s.released {
+	for _, released := range s.removed {
 		if err := f.dir.Remove(released.Path); err != nil {
 			return err
 		}

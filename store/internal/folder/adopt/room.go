@@ -69,9 +69,9 @@ func (f *Folder) retryForRoom(freed bool) {
 	free := spaceAt(f.repo.Dir()).free
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for id, s := range f.setbacks {
+	for id, s := range f.failures {
 		if errors.Is(s.cause, errNoRoom) && (free >= s.enough || freed && time.Until(s.retry) < longPause-time.Minute) {
-			f.setbacks[id] = setback{cause: errHasRoom, ctime: s.ctime, retry: time.Now()}
+			f.failures[id] = failure{cause: errHasRoom, ctime: s.ctime, retry: time.Now()}
 			signal(f.written)
 		}
 	}
@@ -94,7 +94,7 @@ func checkRoomIfMounted(ctx context.Context, r *repo.Repo, path, folderID string
 }
 
 // checkRoom counts on the space that a store on the same disk gives back file by file.
-func checkRoom(r *repo.Repo, path string, files []*sighting) error {
+func checkRoom(r *repo.Repo, path string, files []*fileState) error {
 	var need, largest int64
 	for _, file := range files {
 		need, largest = need+file.room, max(largest, file.room)
@@ -115,7 +115,7 @@ func checkRoom(r *repo.Repo, path string, files []*sighting) error {
 }
 
 // exclusive returns the space in the store that only files need.
-func exclusive(r *repo.Repo, files []*sighting) (size int64, err error) {
+func exclusive(r *repo.Repo, files []*fileState) (size int64, err error) {
 	ours := map[object.ID]int{}
 	for _, file := range files {
 		ours[file.layout]++

@@ -110,7 +110,7 @@ func listEntries(r *repo.Repo) (entries []entry, err error) {
 	return entries, nil
 }
 
-// Configure changes the settings of a folder. A running Tend takes them up with its next round.
+// Configure changes the settings of a folder. A running Run takes them up with its next round.
 func Configure(r *repo.Repo, path string, settings Settings) error {
 	if _, err := walk.ParsePatterns(settings.Exclude); err != nil {
 		return err

@@ -21,7 +21,7 @@ func (f *Folder) staysPlain(c candidate, settings Settings) bool {
 
 // worthAbsorbing drops from files those that are too small unless they hold tensors, and hold none.
 func (f *Folder) worthAbsorbing(ctx context.Context, files []candidate, settings Settings) []candidate {
-	finder := finder{dir: f.dir, shelf: f.shelf}
+	finder := finder{dir: f.dir, shelf: f.reader}
 	return slices.DeleteFunc(files, func(c candidate) bool {
 		if c.Size >= settings.MinSizeWithoutTensors || ctx.Err() != nil {
 			return false
@@ -53,14 +53,14 @@ func (f *Folder) forgetVerdicts(s *survey) {
 
 // bringBackSmallFiles undoes the absorbing of files that would now stay plain, as far as there is room.
 func (f *Folder) bringBackSmallFiles(ctx context.Context, s *survey) error {
-	var small []*sighting
+	var small []*fileState
 	for _, seen := range s.records {
 		if seen.inFolder && seen.size < s.settings.MinSizeWithoutTensors {
 			small = append(small, seen)
 		}
 	}
-	slices.SortFunc(small, func(a, b *sighting) int { return comparePaths(a.path, b.path) })
-	finder, finished := finder{dir: f.dir, shelf: f.shelf}, true
+	slices.SortFunc(small, func(a, b *fileState) int { return comparePaths(a.path, b.path) })
+	finder, finished := finder{dir: f.dir, shelf: f.reader}, true
 	for _, seen := range small {
 		if err := ctx.Err(); err != nil {
 			return err

@@ -165,7 +165,7 @@ func (f *Folder) noteCopies(status *Status, s *survey) error {
 			status.Damage = append(status.Damage, Note{Path: e.Path, Reason: f.adviceOnUnknown(e)})
 			continue
 		}
-		seen := sightingOf(a.stub.Layout, a.Record)
+		seen := stateOf(a.stub.Layout, a.Metadata)
 		seen.path, seen.inFolder, s.records[a.key()] = e.Path, true, seen
 		if ancestor := s.records[heirOf]; ancestor != nil && !ancestor.inFolder {
 			delete(s.records, heirOf)
@@ -183,7 +183,7 @@ func (f *Folder) adviceOnUnknown(e backing.Entry) string {
 	return "it is a stub that this store does not know: restore the store that absorbed it, or remove it"
 }
 
-func (f *Folder) noteRecord(status *Status, s *survey, key string, seen *sighting, walk *chunks.Walk) error {
+func (f *Folder) noteRecord(status *Status, s *survey, key string, seen *fileState, walk *chunks.Walk) error {
 	if s.isMissing(seen) {
 		missing := Missing{Path: seen.path, Bytes: seen.size, Record: key}
 		if listing, err := read.LoadListing(f.repo.Reader().Load, seen.layout); err == nil {
@@ -202,7 +202,7 @@ func (f *Folder) noteRecord(status *Status, s *survey, key string, seen *sightin
 	f.mu.Unlock()
 	if err := walk.Visit(object.LayoutKey(seen.layout)); err != nil {
 		// gc may have moved it under the walk, or it may have been removed since the survey.
-		if _, err := f.shelf.Tree(seen.layout); errors.Is(err, chunks.ErrNotFound) {
+		if _, err := f.reader.Tree(seen.layout); errors.Is(err, chunks.ErrNotFound) {
 			return nil
 		}
 		err = f.repo.WithoutGC(func() error { return f.repo.NewWalk().Visit(object.LayoutKey(seen.layout)) })

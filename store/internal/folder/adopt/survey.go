@@ -24,9 +24,9 @@ import (
 type survey struct {
 	settings entry
 	// records has the folder's, by key.
-	records map[string]*sighting
-	// released are the staged stubs that nothing uses any more.
-	released []backing.Entry
+	records map[string]*fileState
+	// removed are the staged stubs that nothing uses any more.
+	removed []backing.Entry
 	// lingering is set if others are staged that may yet come back.
 	lingering bool
 	// misrecorded are the stubs that have no record here, or one with another path.
@@ -43,8 +43,8 @@ type survey struct {
 	bytes int64
 }
 
-// sighting is what a survey keeps of a record.
-type sighting struct {
+// fileState is what a survey keeps of a record.
+type fileState struct {
 	layout             object.ID
 	folder             unique.Handle[string]
 	path               string
@@ -94,7 +94,7 @@ func (f *Folder) surveyOnce(ctx context.Context) (s *survey, err error) {
 		return nil, err
 	}
 	f.mu.Lock()
-	s.released = slices.DeleteFunc(staged, func(e backing.Entry) bool {
+	s.removed = slices.DeleteFunc(staged, func(e backing.Entry) bool {
 		n := f.byID[e.ID]
 		return f.preparing[e.Path] || f.reading[e.ID] > 0 || n != nil && len(n.places) == 0
 	})
@@ -106,8 +106,8 @@ func (f *Folder) surveyOnce(ctx context.Context) (s *survey, err error) {
 	return s, err
 }
 
-func listRecords(r *repo.Repo, folderID string) (map[string]*sighting, error) {
-	records := map[string]*sighting{}
+func listRecords(r *repo.Repo, folderID string) (map[string]*fileState, error) {
+	records := map[string]*fileState{}
 	for item, err := range r.Latest.Items(stub.FileKind, "") {
 		if err != nil {
 			return nil, err
@@ -117,14 +117,14 @@ func listRecords(r *repo.Repo, folderID string) (map[string]*sighting, error) {
 			return nil, err
 		}
 		if record.Owner() == folderID && len(item.Layouts) == 1 {
-			records[strings.Clone(item.Key)] = sightingOf(item.Layouts[0], record)
+			records[strings.Clone(item.Key)] = stateOf(item.Layouts[0], record)
 		}
 	}
 	return records, nil
 }
 
-func sightingOf(layout object.ID, record *stub.Record) *sighting {
-	return &sighting{
+func stateOf(layout object.ID, record *stub.Metadata) *fileState {
+	return &fileState{
 		layout: layout, folder: unique.Make(record.Folder), path: string(record.Path),
 		size: record.Size, room: roomFor(record), shared: record.Shared,
 	}
@@ -183,7 +183,7 @@ func (f *Folder) walk(ctx context.Context, s *survey) error {
 	})
 }
 
-func (s *survey) noteStub(e backing.Entry, seen *sighting) {
+func (s *survey) noteStub(e backing.Entry, seen *fileState) {
 	if seen != nil {
 		seen.inFolder = true
 	}
@@ -217,7 +217,7 @@ func obstacle(e backing.Entry, root backing.Info, exclude walk.Patterns) string 
 }
 
 // isMissing reports whether a record's stub has vanished without the mount seeing it go.
-func (s *survey) isMissing(seen *sighting) bool {
+func (s *survey) isMissing(seen *fileState) bool {
 	return !seen.inFolder && !seen.staged && !s.blind &&
 		!slices.ContainsFunc(s.closed, func(dir string) bool { return contains(dir, seen.path) })
 }

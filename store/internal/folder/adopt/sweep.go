@@ -142,10 +142,10 @@ func (f *Folder) sweep(ctx context.Context) (*survey, error) {
 		return nil, err
 	}
 	if s.blind {
-		s.released = nil
+		s.removed = nil
 	}
 	var released []backing.Entry
-	for _, e := range s.released {
+	for _, e := range s.removed {
 		key := f.keyOf(e)
 		if seen := s.records[key]; seen != nil && seen.inFolder {
 			if err := f.dir.Remove(e.Path); err != nil {
@@ -158,7 +158,7 @@ func (f *Folder) sweep(ctx context.Context) (*survey, error) {
 		}
 		released = append(released, e)
 	}
-	s.released = released
+	s.removed = released
 	if len(drop) == 0 {
 		return s, nil
 	}
@@ -223,18 +223,18 @@ func (f *Folder) reclaim(ctx context.Context) error {
 	if s.lingering {
 		time.AfterFunc(time.Second, func() { signal(f.removed) })
 	}
-	if len(s.released) == 0 {
+	if len(s.removed) == 0 {
 		return nil
 	}
 	var layouts []object.ID
-	for _, e := range s.released {
+	for _, e := range s.removed {
 		text, _ := e.Stub()
 		layouts = append(layouts, text.Layout)
 	}
 	if _, err := gc.Reclaim(ctx, f.repo, layouts); err != nil {
 		return fmt.Errorf("cannot free the space of removed files: %w", err)
 	}
-	for _, e := range s.released {
+	for _, e := range s.removed {
 		err = errors.Join(err, f.dir.Remove(e.Path))
 	}
 	return err

@@ -113,7 +113,7 @@ func isPlaceholder(file backing.Info) bool {
 }
 
 // mayComeBack reports whether a stub that has been staged may be about to be written back. It needs f.names.
-func (f *Folder) mayComeBack(staged backing.Entry, seen *sighting) bool {
+func (f *Folder) mayComeBack(staged backing.Entry, seen *fileState) bool {
 	if seen == nil {
 		return false
 	}

@@ -55,7 +55,7 @@ func (d *Dir) Claim() error {
 	}
 	err := d.lock()
 	if err == nil {
-		err = d.furnish()
+		err = d.initStaging()
 	}
 	if err != nil {
 		_ = d.Staging.Close()
@@ -85,8 +85,8 @@ func (d *Dir) lock() error {
 	return nil
 }
 
-// furnish keeps others out, and staged files from inheriting anything.
-func (d *Dir) furnish() (err error) {
+// initStaging keeps others out, and staged files from inheriting anything.
+func (d *Dir) initStaging() (err error) {
 	_ = unix.Fremovexattr(int(d.Staging.Fd()), DefaultACL) // it seldom has one
 	if err := d.Staging.Chmod(0o700); err != nil {
 		return err

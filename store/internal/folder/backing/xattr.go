@@ -55,8 +55,8 @@ func (r Ref) readXattrs(get func(path, name string, dest []byte) (int, error)) (
 	return xattrs, nil
 }
 
-// Dress gives a new file the owner, attributes, mode and times of a record.
-func (r Ref) Dress(record *stub.Record) error {
+// ApplyAttrs gives a new file the owner, attributes, mode and times of a record.
+func (r Ref) ApplyAttrs(record *stub.Metadata) error {
 	mode := record.Mode & 0o7777
 	if err := unix.Chown(r.Path(), int(record.UID), int(record.GID)); errors.Is(err, unix.EPERM) {
 		mode &^= 0o6070 // the user has left the file's group, and no other group may gain by that

@@ -159,7 +159,7 @@ func (r record) tensor(path, name string, data int64) (format.Tensor, error) {
 	}
 	if bits, packed := packedBits[r.DType]; packed {
 		if size, ok := format.PackedSize(r.Shape, bits); !ok || size != tensor.Size {
-			return tensor, format.Misfit(path, tensor)
+			return tensor, format.WrongSize(path, tensor)
 		}
 	}
 	return tensor, format.CheckShape(path, tensor, tensor.DType.Width())

@@ -107,7 +107,7 @@ func dirForOrphans(r *repo.Repo) (string, error) {
 // keepAbsorbed holds an absorbed file whose record is lost. A name would show it to everyone who can read a mount.
 func keepAbsorbed(record *journal.Record, listing *read.Listing) (problem string) {
 	size := listing.Entries[0].Size
-	file := stub.Record{Folder: stub.Recovered, Path: []byte(listing.Layout.Short()), Attr: stub.Attr{Size: size, Mode: syscall.S_IFREG}}
+	file := stub.Metadata{Folder: stub.Recovered, Path: []byte(listing.Layout.Short()), Attr: stub.Attr{Size: size, Mode: syscall.S_IFREG}}
 	if len(record.Items) == 0 {
 		record.Items = []journal.Item{{Kind: stub.FolderKind, Key: stub.Recovered, Value: []byte(`{"exclude":[],"released":true}`)}}
 	}

@@ -196,7 +196,7 @@ func TestBadParityNeverSpoilsASoundPack(t *testing.T) {
 	records := map[string][]byte{
 		"zeros":          make([]byte, parity.RecordSize),
 		"a pattern":      bytes.Repeat([]byte("wipe"), parity.RecordSize/4),
-		"another pack's": parity.RecordOf(parity.Place{}, []byte("another small pack")),
+		"another pack's": parity.BlockOf(parity.Place{}, []byte("another small pack")),
 		"nothing":        nil,
 	}
 	for what, record := range records {

@@ -153,8 +153,8 @@ func TestEveryChainHoldsWhileAReencodingIsIndexed(t *testing.T) {
 		if op.Verb != disk.Commit {
 			return nil
 		}
-		index := tables.Open(&disk.Disk{Root: s.Dir()}, tables.File).Pinned()
-		defer index.Unpin()
+		index := tables.Open(&disk.Disk{Root: s.Dir()}, tables.File).Cached()
+		defer index.Reset()
 		for _, key := range live {
 			if _, err := chunks.LocatorOf(index.Reader).Chain(key); err != nil {
 				t.Error(err)

@@ -55,7 +55,7 @@ func findLive(ctx context.Context, r *repo.Repo) (*liveSet, error) {
 }
 
 func (l *liveSet) addLeased() error {
-	leased, err := l.repo.Leased()
+	leased, err := l.repo.PinnedKeys()
 	if err != nil {
 		return err
 	}

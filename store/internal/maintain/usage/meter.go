@@ -26,7 +26,7 @@ type meter struct {
 	// only, if set, is measured in the place of all versions of its name.
 	only *names.Version
 
-	census  *Census
+	census  *Measurement
 	objects []metered
 	at      map[shortID]int32
 	bases   map[int32]leaning
@@ -54,14 +54,16 @@ type leaning struct {
 }
 
 // Measure reads no chunk. With an error the census has no figures.
-func Measure(ctx context.Context, r *repo.Repo) (*Census, error) { return newMeter(r).measure(ctx) }
+func Measure(ctx context.Context, r *repo.Repo) (*Measurement, error) {
+	return newMeter(r).measure(ctx)
+}
 
 func newMeter(r *repo.Repo) *meter {
 	usage := Usage{Models: []ModelUsage{}, Folders: []FolderUsage{}, Damage: []string{}}
-	return &meter{repo: r, census: &Census{Usage: usage, sets: newHolderSets()}, at: map[shortID]int32{}, bases: map[int32]leaning{}}
+	return &meter{repo: r, census: &Measurement{Usage: usage, sets: newHolderSets()}, at: map[shortID]int32{}, bases: map[int32]leaning{}}
 }
 
-func (m *meter) measure(ctx context.Context) (*Census, error) {
+func (m *meter) measure(ctx context.Context) (*Measurement, error) {
 	return m.census, m.repo.WithoutGC(func() error {
 		if err := m.measureModels(ctx); err != nil {
 			return err

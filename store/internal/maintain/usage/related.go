@@ -30,7 +30,7 @@ type Relation struct {
 func (r Relation) Closeness() int64 { return r.Shares + r.LeansOn + r.BaseFor }
 
 // Related returns the relations of all versions of a name, the closest first.
-func (c *Census) Related(name string) []Relation {
+func (c *Measurement) Related(name string) []Relation {
 	relations := []Relation{}
 	holder, found := c.find(name)
 	if !found {

@@ -84,9 +84,9 @@ type PrefixUsage struct {
 	Space
 }
 
-// Census is a Usage that also knows what the models have in common. It does not
+// Measurement is a Usage that also knows what the models have in common. It does not
 // follow the store, and its size depends on the names and not on the chunks.
-type Census struct {
+type Measurement struct {
 	Usage
 	sets   holderSets
 	groups []group
@@ -109,10 +109,10 @@ type lean struct {
 }
 
 // A holder is a model, a folder or the catalogues, numbered in that order.
-func (c *Census) holders() int { return len(c.Models) + len(c.Folders) + 1 }
+func (c *Measurement) holders() int { return len(c.Models) + len(c.Folders) + 1 }
 
 // Model returns the usage of one name.
-func (c *Census) Model(name string) (_ ModelUsage, found bool) {
+func (c *Measurement) Model(name string) (_ ModelUsage, found bool) {
 	i, found := c.find(name)
 	if !found {
 		return ModelUsage{}, false
@@ -120,13 +120,13 @@ func (c *Census) Model(name string) (_ ModelUsage, found bool) {
 	return c.Models[i], true
 }
 
-func (c *Census) find(name string) (holder int, found bool) {
+func (c *Measurement) find(name string) (holder int, found bool) {
 	return slices.BinarySearchFunc(c.Models, name, func(m ModelUsage, name string) int { return strings.Compare(m.Name, name) })
 }
 
 // Under totals the names that start with prefix. Removing all of them frees
 // more than the sum of what each would, as what they share goes too.
-func (c *Census) Under(prefix string) PrefixUsage {
+func (c *Measurement) Under(prefix string) PrefixUsage {
 	total := PrefixUsage{Prefix: prefix}
 	first, _ := c.find(prefix)
 	for _, m := range c.Models[first:] {
@@ -153,7 +153,7 @@ func (c *Census) Under(prefix string) PrefixUsage {
 }
 
 // spaces returns each holder's Space.
-func (c *Census) spaces() []Space {
+func (c *Measurement) spaces() []Space {
 	needed, portions := c.sets.tally(), c.sets.tally()
 	spaces := make([]Space, c.holders())
 	for _, g := range c.groups {

@@ -66,7 +66,7 @@ type Added struct {
 
 // Path stores a directory, or one file, as the current version of a name.
 // options.Base is looked up in shown.
-func Path(ctx context.Context, r *repo.Repo, shown names.Catalog, path string, options Options) (Added, error) {
+func Path(ctx context.Context, r *repo.Repo, shown names.Source, path string, options Options) (Added, error) {
 	a, err := pathAdder(r, shown, path, options)
 	if err != nil {
 		return Added{}, err
@@ -74,7 +74,7 @@ func Path(ctx context.Context, r *repo.Repo, shown names.Catalog, path string, o
 	return a.runAlone(ctx)
 }
 
-func pathAdder(r *repo.Repo, shown names.Catalog, path string, options Options) (*adder, error) {
+func pathAdder(r *repo.Repo, shown names.Source, path string, options Options) (*adder, error) {
 	origin, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
@@ -114,7 +114,7 @@ func samePath(a, b string) bool {
 // adder stores one path under one name.
 type adder struct {
 	repo       *repo.Repo
-	shown      names.Catalog
+	shown      names.Source
 	options    Options
 	path, name string
 	// commit is the upstream revision that path is part of, if it comes from a cache.

@@ -28,8 +28,8 @@ type Imported struct {
 }
 
 // HFCache adds each revision of each model repository in a Hugging Face cache.
-func HFCache(ctx context.Context, r *repo.Repo, shown names.Catalog, path string, options Options) (Imported, error) {
-	cache, err := ReadHubCache(path, options)
+func HFCache(ctx context.Context, r *repo.Repo, shown names.Source, path string, options Options) (Imported, error) {
+	cache, err := ReadHFCache(path, options)
 	result := Imported{[]Added{}, append([]string{}, cache.Skipped...), append([]string{}, cache.Notices...)}
 	if err != nil {
 		return result, err
@@ -65,8 +65,8 @@ func HFCache(ctx context.Context, r *repo.Repo, shown names.Catalog, path string
 	return result, err
 }
 
-// ReadHubCache lists a cache, and refuses a name for several models.
-func ReadHubCache(path string, options Options) (hfcache.Cache, error) {
+// ReadHFCache lists a cache, and refuses a name for several models.
+func ReadHFCache(path string, options Options) (hfcache.Cache, error) {
 	cache, err := hfcache.Read(path, options.Exclude)
 	if err == nil && options.Name != "" && len(cache.Repositories) != 1 {
 		err = fmt.Errorf("%s is a Hugging Face cache, whose models keep their own names: leave out %q", path, options.Name)
@@ -86,7 +86,7 @@ func (c contents) add(snapshot object.Snapshot) {
 }
 
 // has reports whether a spare blob is a copy of one of the files.
-func (c contents) has(spare hfcache.Spare) bool {
+func (c contents) has(spare hfcache.UnlinkedBlob) bool {
 	if len(c[spare.Size]) == 0 {
 		return false
 	}

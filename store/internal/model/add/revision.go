@@ -24,7 +24,7 @@ import (
 const mainRef = "main"
 
 // Revision adds one revision of a cache to a name.
-func Revision(ctx context.Context, r *repo.Repo, shown names.Catalog, name string, revision hfcache.Revision, options Options) (Added, error) {
+func Revision(ctx context.Context, r *repo.Repo, shown names.Source, name string, revision hfcache.Revision, options Options) (Added, error) {
 	return newRevisionAdder(r, shown, name, revision, options).runAlone(ctx)
 }
 
@@ -38,7 +38,7 @@ type revisionAdder struct {
 	stored object.Snapshot
 }
 
-func newRevisionAdder(r *repo.Repo, shown names.Catalog, name string, revision hfcache.Revision, options Options) *revisionAdder {
+func newRevisionAdder(r *repo.Repo, shown names.Source, name string, revision hfcache.Revision, options Options) *revisionAdder {
 	options.FollowLinks = true // as the client does
 	a := &revisionAdder{adder: adder{repo: r, shown: shown, options: options, name: name, path: revision.Dir}, revision: revision}
 	if !revision.IsHandMade() {

@@ -14,7 +14,7 @@ import (
 )
 
 // Versions compares two versions.
-func Versions(ctx context.Context, shown names.Catalog, refA, refB string) (difference Difference, err error) {
+func Versions(ctx context.Context, shown names.Source, refA, refB string) (difference Difference, err error) {
 	var entries [2]object.Snapshot
 	var sides [2]side
 	for i, ref := range []string{refA, refB} {

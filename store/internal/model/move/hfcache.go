@@ -37,9 +37,9 @@ type cacheMover struct {
 	result MovedCache
 }
 
-// HubCache moves a cache model by model, so that each makes room for the next.
+// HFCache moves a cache model by model, so that each makes room for the next.
 // A model that cannot be added or proved stays whole, and is listed as skipped.
-func (m Mover) HubCache(ctx context.Context, path string) (MovedCache, error) {
+func (m Mover) HFCache(ctx context.Context, path string) (MovedCache, error) {
 	if m.Options.DryRun {
 		imported, err := add.HFCache(ctx, m.Repo, m.Shown, path, m.Options)
 		return MovedCache{Imported: imported}, err
@@ -65,7 +65,7 @@ func (c *cacheMover) run(ctx context.Context) error {
 	if err := c.prepare(ctx, c.path); err != nil {
 		return err
 	}
-	if c.first, err = add.ReadHubCache(c.path, c.Options); err != nil {
+	if c.first, err = add.ReadHFCache(c.path, c.Options); err != nil {
 		return err
 	}
 	if c.blobs, err = surveyLinks(ctx, root); err != nil {
@@ -84,7 +84,7 @@ func (c *cacheMover) run(ctx context.Context) error {
 		}
 		emptied = append(emptied, repository.Dir)
 	}
-	for _, dir := range slices.Concat(emptied, hfcache.Shells(c.path)) {
+	for _, dir := range slices.Concat(emptied, hfcache.EmptyRepositories(c.path)) {
 		if err := c.pruneIfBare(dir); err != nil {
 			return err
 		}

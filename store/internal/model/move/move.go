@@ -35,7 +35,7 @@ type Moved struct {
 type Mover struct {
 	Repo *repo.Repo
 	// Shown is where Options.Base is looked up.
-	Shown   names.Catalog
+	Shown   names.Source
 	Options add.Options
 	// DropXattrs deletes files although no store keeps their extended attributes.
 	DropXattrs bool

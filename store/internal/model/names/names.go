@@ -31,14 +31,14 @@ type Names interface {
 	ItemsChanged(kind string) (int64, error)
 }
 
-// Catalog is names together with the content that they lead to.
-type Catalog struct {
+// Source is names together with the content that they lead to.
+type Source struct {
 	Names
 	read.Source
 }
 
 // Local returns a new catalog of what the store r itself holds.
-func Local(r *repo.Repo) Catalog { return Catalog{LocalNames(r), read.Local(r)} }
+func Local(r *repo.Repo) Source { return Source{LocalNames(r), read.Local(r)} }
 
 // LocalNames returns the names of the store r.
 func LocalNames(r *repo.Repo) Names { return NamesIn(r.Latest, r.Refresh) }
@@ -79,7 +79,7 @@ func (x indexed) Snapshots(prefix []byte) iter.Seq2[Version, error] {
 }
 
 // Model is History for a name that must exist.
-func (c Catalog) Model(name string) (tables.History, error) {
+func (c Source) Model(name string) (tables.History, error) {
 	h, err := c.History(name)
 	if err == nil && len(h.Versions) == 0 {
 		return h, Unknown(name)

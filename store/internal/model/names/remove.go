@@ -20,7 +20,7 @@ func Remove(r *repo.Repo, ref string, dryRun bool) ([]Version, error) {
 }
 
 // VersionsOf returns what a removal of ref covers.
-func VersionsOf(own Catalog, ref string) ([]Version, error) {
+func VersionsOf(own Source, ref string) ([]Version, error) {
 	name, _, pinned := strings.Cut(ref, "@")
 	h, err := own.Model(name)
 	if errors.Is(err, chunks.ErrNotFound) {

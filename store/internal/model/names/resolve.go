@@ -17,7 +17,7 @@ import (
 const minDigits = 8
 
 // Resolve finds the version that ref means: NAME, NAME@ID or ID.
-func (c Catalog) Resolve(ref string) (Version, error) {
+func (c Source) Resolve(ref string) (Version, error) {
 	name, digits, pinned := strings.Cut(ref, "@")
 	h, err := c.Model(name)
 	switch {
@@ -34,7 +34,7 @@ func (c Catalog) Resolve(ref string) (Version, error) {
 }
 
 // ResolveTree returns the tree of the version that ref means.
-func (c Catalog) ResolveTree(ref string) (*read.Tree, error) {
+func (c Source) ResolveTree(ref string) (*read.Tree, error) {
 	version, err := c.Resolve(ref)
 	if err != nil {
 		return nil, err
@@ -54,7 +54,7 @@ func resolvePinned(h tables.History, digits string) (Version, error) {
 	return newest, nil
 }
 
-func (c Catalog) resolveID(digits string) (Version, error) {
+func (c Source) resolveID(digits string) (Version, error) {
 	ids, err := c.SnapshotIDs(wholeBytes(digits))
 	if err != nil {
 		return Version{}, err
@@ -79,7 +79,7 @@ func (c Catalog) resolveID(digits string) (Version, error) {
 }
 
 // Snapshot returns the earliest version, of any name, whose ID is the only one to start with digits.
-func (c Catalog) Snapshot(digits string) (Version, error) {
+func (c Source) Snapshot(digits string) (Version, error) {
 	if !isStartOfID(digits) {
 		return Version{}, Unknown(digits)
 	}

@@ -124,7 +124,7 @@ func (p *Prover) compareRevision(ctx context.Context, name string, revision hfca
 
 // CompareSpare proves that a blob is a copy of a file in one of the versions that have
 // been compared. It returns nil if it is not. The finding has no Version.
-func (p *Prover) CompareSpare(ctx context.Context, spare hfcache.Spare) (*Finding, error) {
+func (p *Prover) CompareSpare(ctx context.Context, spare hfcache.UnlinkedBlob) (*Finding, error) {
 	if stored, _ := p.findFile(func(e object.Entry) bool { return e.Size == spare.Size }); stored == nil {
 		return nil, nil
 	}

@@ -49,8 +49,8 @@ func (c Checker) Check(ctx context.Context, l *Listing, i int, advance func(int6
 
 // Copy is Check, and also writes the file to w.
 func (c Checker) Copy(ctx context.Context, w io.Writer, l *Listing, i int, advance func(int64)) error {
-	index := c.repo.Pinned()
-	defer index.Unpin()
+	index := c.repo.CachedIndex()
+	defer index.Reset()
 	c.reader.Locate = chunks.LocatorOf(index.Reader)
 	whole := blake3.New()
 	queue := pipeline.New(ctx)

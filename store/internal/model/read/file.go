@@ -16,7 +16,7 @@ import (
 
 // File is an open stored file or tensor. Its methods may be called concurrently.
 type File struct {
-	shelf   *Shelf
+	shelf   *Reader
 	spans   *object.Pieces
 	streams streams
 	regions func() regions
@@ -26,7 +26,7 @@ type File struct {
 }
 
 // newFile reads spans, which the caller keeps from gc until release is called.
-func (s *Shelf) newFile(spans []object.Piece, release func()) *File {
+func (s *Reader) newFile(spans []object.Piece, release func()) *File {
 	f := &File{shelf: s, spans: object.NewPieces(spans), release: sync.OnceFunc(release)}
 	f.regions = sync.OnceValue(func() regions { return regionsOf(f.spans) })
 	return f

@@ -18,7 +18,7 @@ type publicSpans struct {
 
 // isPublic reports whether a span may be opened by its ID. Those that only
 // absorbed files contain may not, since only their folder knows who may read them.
-func (s *Shelf) isPublic(span object.ID) (bool, error) {
+func (s *Reader) isPublic(span object.ID) (bool, error) {
 	if changed, err := s.index.ItemsChanged(stub.FileKind); changed == 0 || err != nil {
 		return err == nil, err
 	}

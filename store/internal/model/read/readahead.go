@@ -8,8 +8,8 @@ import (
 	"tensorfs/store/internal/storage/object"
 )
 
-// Pace says how to read from some Objects.
-type Pace struct {
+// Readahead says how to read from some Objects.
+type Readahead struct {
 	// Ahead is the most bytes that are decoded ahead of a sequential reader.
 	Ahead int64
 	// WholeChunks says that part of a chunk costs as much as all of it, so the rest is worth keeping.
@@ -18,7 +18,7 @@ type Pace struct {
 
 // An unprivileged mount cannot raise the kernel's readahead above 128 KiB, so
 // without decoding ahead one core would work while the reader waits.
-var localPace = Pace{Ahead: int64(min(16, 6+runtime.GOMAXPROCS(0))) * object.ChunkSize}
+var localPace = Readahead{Ahead: int64(min(16, 6+runtime.GOMAXPROCS(0))) * object.ChunkSize}
 
 const maxStreams = 16
 

@@ -21,11 +21,11 @@ type Source interface {
 
 // Layer shows the content of remote wherever own has none. Snapshots that
 // have no name are found only in own.
-func Layer(own, remote *Shelf) Source { return layered{own, remote} }
+func Layer(own, remote *Reader) Source { return layered{own, remote} }
 
 type layered struct {
-	*Shelf
-	remote *Shelf
+	*Reader
+	remote *Reader
 }
 
 func (l layered) Tree(layout object.ID) (*Tree, error) {
@@ -39,11 +39,11 @@ func (l layered) Tree(layout object.ID) (*Tree, error) {
 			return l.remote.Tree(layout)
 		}
 	}
-	return l.Shelf.Tree(layout)
+	return l.Reader.Tree(layout)
 }
 
 func (l layered) OpenObject(id object.ID) (*File, error) {
-	file, err := l.Shelf.OpenObject(id)
+	file, err := l.Reader.OpenObject(id)
 	if errors.Is(err, chunks.ErrNotFound) {
 		return l.remote.OpenObject(id)
 	}

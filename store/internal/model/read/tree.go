@@ -11,7 +11,7 @@ import (
 // Tree is a listing and the place that has its bytes.
 type Tree struct {
 	*Listing
-	shelf *Shelf
+	shelf *Reader
 }
 
 // Open opens the file at path. It fails with ErrNotFound once gc has taken the tree.

@@ -47,7 +47,7 @@ type Collected struct {
 }
 
 type collector struct {
-	*state.Mirror
+	*state.Index
 	options  GCOptions
 	outlines *outlines
 	result   Collected
@@ -64,7 +64,7 @@ func GC(ctx context.Context, remote state.Remote, options GCOptions) (Collected,
 	if err != nil {
 		return Collected{}, err
 	}
-	c := &collector{Mirror: m, options: options, outlines: newOutlines(m)}
+	c := &collector{Index: m, options: options, outlines: newOutlines(m)}
 	err = c.run(ctx)
 	if errors.Is(err, chunks.ErrDamaged) {
 		err = fmt.Errorf("%w; gc deletes nothing until `tensorfs verify --remote URL` finds no damage", err)
@@ -134,7 +134,7 @@ func (c *collector) checkSurvivors(ctx context.Context, p *plan, expired map[pac
 }
 
 // look reads all records, and accounts for every object that they keep alive.
-func (c *collector) look(ctx context.Context) (*plan, *state.Survey, error) {
+func (c *collector) look(ctx context.Context) (*plan, *state.SyncResult, error) {
 	p, found, err := c.lookOnce(ctx)
 	if errors.Is(err, chunks.ErrDamaged) { // another gc may have just moved what seems to be missing
 		clear(c.outlines.broken)
@@ -143,7 +143,7 @@ func (c *collector) look(ctx context.Context) (*plan, *state.Survey, error) {
 	return p, found, err
 }
 
-func (c *collector) lookOnce(ctx context.Context) (*plan, *state.Survey, error) {
+func (c *collector) lookOnce(ctx context.Context) (*plan, *state.SyncResult, error) {
 	found, err := c.syncWithAllTables(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -160,7 +160,7 @@ func (c *collector) lookOnce(ctx context.Context) (*plan, *state.Survey, error) 
 		return nil, nil, err
 	}
 	c.result.Unnamed = len(unnamed)
-	s, err := takeStock(ctx, c.Mirror, c.outlines.objectsOf(slices.Concat(holders, unnamed)...))
+	s, err := takeStock(ctx, c.Index, c.outlines.objectsOf(slices.Concat(holders, unnamed)...))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -178,8 +178,8 @@ func (c *collector) lookOnce(ctx context.Context) (*plan, *state.Survey, error) 
 }
 
 // syncWithAllTables fails if the remote may hold more than the mirror knows.
-func (c *collector) syncWithAllTables(ctx context.Context) (*state.Survey, error) {
-	found, err := syncExisting(ctx, c.Mirror)
+func (c *collector) syncWithAllTables(ctx context.Context) (*state.SyncResult, error) {
+	found, err := syncExisting(ctx, c.Index)
 	if err != nil {
 		return nil, err
 	}

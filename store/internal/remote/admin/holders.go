@@ -40,7 +40,7 @@ func holdersOfItems(items []tables.Item) (holders []holder) {
 }
 
 // absorbedFile returns nil for any other item.
-func absorbedFile(item tables.Item) *stub.Record {
+func absorbedFile(item tables.Item) *stub.Metadata {
 	if item.Kind != stub.FileKind {
 		return nil
 	}

@@ -64,7 +64,7 @@ func allItems(index tables.Reader) (items []tables.Item, err error) {
 }
 
 // itemsOf returns the items of a Catalogue, or for @folder those of all folders.
-func itemsOf(m *state.Mirror, ref string) ([]tables.Item, error) {
+func itemsOf(m *state.Index, ref string) ([]tables.Item, error) {
 	items, err := allItems(m.Tables)
 	if err != nil {
 		return nil, err

@@ -19,7 +19,7 @@ import (
 )
 
 // syncExisting is Sync of a remote that must exist.
-func syncExisting(ctx context.Context, m *state.Mirror) (*state.Survey, error) {
+func syncExisting(ctx context.Context, m *state.Index) (*state.SyncResult, error) {
 	found, err := m.Sync(ctx)
 	if err == nil && !m.Exists() {
 		return nil, m.NoRemote()
@@ -28,7 +28,7 @@ func syncExisting(ctx context.Context, m *state.Mirror) (*state.Survey, error) {
 }
 
 // openSynced uses the store's mirror, but creates no store.
-func openSynced(ctx context.Context, r *repo.Repo, remote state.Remote) (m *state.Mirror, found *state.Survey, err error) {
+func openSynced(ctx context.Context, r *repo.Repo, remote state.Remote) (m *state.Index, found *state.SyncResult, err error) {
 	exists, err := r.Exists()
 	if err != nil {
 		return nil, nil, err
@@ -79,7 +79,7 @@ func (d damage) Error() string      { return string(d) }
 func (damage) Is(target error) bool { return target == chunks.ErrDamaged }
 
 // checkRecords fails if the remote may have names that the mirror lacks.
-func checkRecords(m *state.Mirror, found *state.Survey) error {
+func checkRecords(m *state.Index, found *state.SyncResult) error {
 	for _, flaw := range found.Flaws {
 		if !wire.IsTable(flaw.Object) {
 			return damage(m.Describe(flaw))
@@ -116,7 +116,7 @@ func (a absent) Error() string { return string(a) }
 func (absent) Unwrap() error   { return chunks.ErrNotFound }
 
 // orAbsent puts an ErrNotFound in the words of a remote.
-func orAbsent(m *state.Mirror, ref string, err error) error {
+func orAbsent(m *state.Index, ref string, err error) error {
 	if errors.Is(err, chunks.ErrNotFound) {
 		return absent(fmt.Sprintf("%q is not in %v: `tensorfs ls --remote URL` lists the names", ref, m.Remote))
 	}
@@ -124,14 +124,14 @@ func orAbsent(m *state.Mirror, ref string, err error) error {
 }
 
 // catalogOf resolves names and IDs. Those are in the index, so it needs no objects.
-func catalogOf(m *state.Mirror) names.Catalog {
-	return names.Catalog{Names: names.NamesIn(m.Tables, m.State), Source: read.NewShelf(m.Tables, nil, read.Pace{})}
+func catalogOf(m *state.Index) names.Source {
+	return names.Source{Names: names.NamesIn(m.Tables, m.State), Source: read.NewReader(m.Tables, nil, read.Readahead{})}
 }
 
 // chooser returns versions grouped by name.
 type chooser func() ([]names.Version, error)
 
-func remove(ctx context.Context, m *state.Mirror, ref string, dryRun bool, choose chooser) ([]names.Version, error) {
+func remove(ctx context.Context, m *state.Index, ref string, dryRun bool, choose chooser) ([]names.Version, error) {
 	versions, err := choose()
 	if err != nil || dryRun {
 		return versions, orAbsent(m, ref, err)

@@ -13,7 +13,7 @@ import (
 
 // outlines has what the layouts and spans of a remote refer to.
 type outlines struct {
-	mirror *state.Mirror
+	mirror *state.Index
 
 	noting   sync.Mutex
 	children map[object.Key][]object.Key
@@ -30,12 +30,12 @@ type summary struct {
 	bytes    int64
 }
 
-func newOutlines(m *state.Mirror) *outlines {
+func newOutlines(m *state.Index) *outlines {
 	return &outlines{mirror: m, children: map[object.Key][]object.Key{}, summaries: map[object.ID]summary{}, broken: map[object.Key]error{}}
 }
 
 // ObjectsOf returns the objects of a tree at a remote. It leaves out what only a damaged one refers to.
-func ObjectsOf(ctx context.Context, m *state.Mirror, layout object.ID) ([]object.Key, error) {
+func ObjectsOf(ctx context.Context, m *state.Index, layout object.ID) ([]object.Key, error) {
 	o, h := newOutlines(m), holder{layout: layout}
 	if err := o.load(ctx, []holder{h}); err != nil {
 		return nil, err

@@ -37,7 +37,7 @@ type stockedPack struct {
 func (p *stockedPack) isWhole() bool { return p.Size > 0 && p.stored.Size >= p.Size }
 
 // takeStock lists packs after the sync, since a push writes a pack before its table.
-func takeStock(ctx context.Context, m *state.Mirror, live []object.Key) (*stock, error) {
+func takeStock(ctx context.Context, m *state.Index, live []object.Key) (*stock, error) {
 	s := &stock{index: m.Tables, packs: map[pack.Name]*stockedPack{}, live: live}
 	listed, err := m.ListAll(ctx, wire.Packs)
 	if err != nil {

@@ -52,7 +52,7 @@ func (o *outlines) unnamedTrees(ctx context.Context) (trees []holder, err error)
 }
 
 // NameUnnamed returns each unnamed tree as the one version of unnamed/SNAPSHOT, for a pull.
-func NameUnnamed(ctx context.Context, m *state.Mirror) (models []tables.History, err error) {
+func NameUnnamed(ctx context.Context, m *state.Index) (models []tables.History, err error) {
 	o := newOutlines(m)
 	trees, err := o.unnamedTrees(ctx)
 	for _, h := range trees {
@@ -64,7 +64,7 @@ func NameUnnamed(ctx context.Context, m *state.Mirror) (models []tables.History,
 }
 
 // discardUnnamed lets gc free the unnamed trees. A push that goes on to name one still keeps it.
-func discardUnnamed(ctx context.Context, m *state.Mirror, dryRun bool) ([]Catalogue, error) {
+func discardUnnamed(ctx context.Context, m *state.Index, dryRun bool) ([]Catalogue, error) {
 	trees, err := newOutlines(m).unnamedTrees(ctx)
 	if err != nil {
 		return nil, err
@@ -82,7 +82,7 @@ func discardUnnamed(ctx context.Context, m *state.Mirror, dryRun bool) ([]Catalo
 	return []Catalogue{{Name: Unnamed, Items: len(trees), Time: time.Now()}}, err
 }
 
-func publishDiscarded(ctx context.Context, m *state.Mirror, layouts []object.ID) error {
+func publishDiscarded(ctx context.Context, m *state.Index, layouts []object.ID) error {
 	for some := range slices.Chunk(layouts, wire.MaxChanges) {
 		if _, _, err := m.Publish(ctx, &wire.Record{Discarded: some}); err != nil {
 			return err

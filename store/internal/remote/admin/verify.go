@@ -25,7 +25,7 @@ import (
 const cureByPushing = "push again from a store that has the data"
 
 type verifier struct {
-	*state.Mirror
+	*state.Index
 	outlines *outlines
 	result   check.Verified
 
@@ -44,13 +44,13 @@ func Verify(ctx context.Context, remote state.Remote, options check.VerifyOption
 		return v.result, err
 	}
 	m.ReadsAll = true
-	v.Mirror, v.outlines = m, newOutlines(m)
+	v.Index, v.outlines = m, newOutlines(m)
 	err = v.run(ctx, options)
 	return v.result, err
 }
 
 func (v *verifier) run(ctx context.Context, options check.VerifyOptions) error {
-	found, err := syncExisting(ctx, v.Mirror)
+	found, err := syncExisting(ctx, v.Index)
 	if err != nil {
 		return err
 	}
@@ -111,7 +111,7 @@ func (v *verifier) findLostRecords(ctx context.Context) (restored int, err error
 			return 0, err
 		}
 	}
-	outlines := newOutlines(v.Mirror) // v's would take what the restored tables list for missing
+	outlines := newOutlines(v.Index) // v's would take what the restored tables list for missing
 	trees, err := outlines.unnamedTrees(ctx)
 	if len(trees) == 0 || err != nil {
 		return restored, err
@@ -128,7 +128,7 @@ func (v *verifier) findLostRecords(ctx context.Context) (restored int, err error
 	return restored, nil
 }
 
-func (v *verifier) noteFlaws(ctx context.Context, found *state.Survey) {
+func (v *verifier) noteFlaws(ctx context.Context, found *state.SyncResult) {
 	for _, flaw := range found.Flaws {
 		damage := check.Damage{File: flaw.Object, Cause: flaw.Cause, Cure: flaw.Cure()}
 		if wire.IsBundle(flaw.Object) {
@@ -146,11 +146,11 @@ func (v *verifier) choose(ref string) ([]holder, error) {
 		return allHolders(v.Tables)
 	}
 	if strings.HasPrefix(ref, "@") {
-		items, err := itemsOf(v.Mirror, ref)
+		items, err := itemsOf(v.Index, ref)
 		return holdersOfItems(items), err
 	}
-	version, err := catalogOf(v.Mirror).Resolve(ref)
-	return []holder{holderOf(version)}, orAbsent(v.Mirror, ref, err)
+	version, err := catalogOf(v.Index).Resolve(ref)
+	return []holder{holderOf(version)}, orAbsent(v.Index, ref, err)
 }
 
 // checkObjects reads every copy that a machine might choose, and then looks for others of what has failed.

@@ -147,7 +147,7 @@ func (c Client) put(ctx context.Context, name string, data []byte) error {
 }
 
 // Publish writes a record, and returns its name and size. One without a time gets the present.
-func (m *Mirror) Publish(ctx context.Context, record *wire.Record) (name string, size int64, err error) {
+func (m *Index) Publish(ctx context.Context, record *wire.Record) (name string, size int64, err error) {
 	if record.Time == 0 {
 		record.Time = time.Now().UnixNano()
 	}
@@ -164,7 +164,7 @@ func (c Client) CanDelete(ctx context.Context) bool {
 }
 
 // Delete deletes objects in any order.
-func (m *Mirror) Delete(ctx context.Context, names []string) error {
+func (m *Index) Delete(ctx context.Context, names []string) error {
 	if len(names) == 0 {
 		return nil
 	}

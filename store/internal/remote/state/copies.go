@@ -38,7 +38,7 @@ type Choice struct {
 // IsOffered reports whether a push may count on the object.
 func (c Choice) IsOffered() bool { return !c.Own.IsZero() && c.rank == inUse }
 
-func (m *Mirror) rankOf(held tables.RemoteCopy) rank {
+func (m *Index) rankOf(held tables.RemoteCopy) rank {
 	if failure, isShunned := m.shunned.Load(held.Pack); isShunned {
 		return withdrawn + failure.(rank)
 	}
@@ -49,9 +49,9 @@ func (m *Mirror) rankOf(held tables.RemoteCopy) rank {
 }
 
 // Choose returns the zero Choice if the remote lacks key. Of copies that are as sound, it takes the shallowest.
-func (m *Mirror) Choose(key object.Key) (Choice, error) { return m.chooseBelow(key, AnyDepth) }
+func (m *Index) Choose(key object.Key) (Choice, error) { return m.chooseBelow(key, AnyDepth) }
 
-func (m *Mirror) chooseBelow(key object.Key, depth uint8) (best Choice, err error) {
+func (m *Index) chooseBelow(key object.Key, depth uint8) (best Choice, err error) {
 	copies, err := m.Tables.RemoteCopies(key)
 	if err != nil {
 		return best, err
@@ -79,7 +79,7 @@ func (m *Mirror) chooseBelow(key object.Key, depth uint8) (best Choice, err erro
 }
 
 // Locate returns the best copy that is shallower than depth, which is AnyDepth or that of a delta on key.
-func (m *Mirror) Locate(key object.Key, depth uint8) (chunks.Place, error) {
+func (m *Index) Locate(key object.Key, depth uint8) (chunks.Place, error) {
 	best, err := m.chooseBelow(key, depth)
 	switch {
 	case err != nil || !best.Own.IsZero():

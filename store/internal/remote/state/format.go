@@ -27,10 +27,10 @@ func (c Client) ReadFormat(ctx context.Context) (int, error) {
 }
 
 // Exists reports whether anything had been pushed to the remote at the last sync.
-func (m *Mirror) Exists() bool { return m.format.Load() > 0 }
+func (m *Index) Exists() bool { return m.format.Load() > 0 }
 
 // Raise gives the remote the latest format, and creates it if need be. Every change to a remote begins with it.
-func (m *Mirror) Raise(ctx context.Context) error {
+func (m *Index) Raise(ctx context.Context) error {
 	m.raising.Lock()
 	defer m.raising.Unlock()
 	if m.format.Load() == wire.LatestFormat {
@@ -53,7 +53,7 @@ func (m *Mirror) Raise(ctx context.Context) error {
 }
 
 // write is put, once the remote has the format that data may need.
-func (m *Mirror) write(ctx context.Context, name string, data []byte) error {
+func (m *Index) write(ctx context.Context, name string, data []byte) error {
 	if err := m.Raise(ctx); err != nil {
 		return err
 	}

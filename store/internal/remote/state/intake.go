@@ -21,7 +21,7 @@ var errBadTable = errors.New("it fails its checksums")
 // intake reads what is new at a remote into the index. It keeps what it has
 // read when a merge elsewhere makes the sync start again.
 type intake struct {
-	*Mirror
+	*Index
 	taken map[string]bool
 	// bundles has the members of those that were read.
 	bundles map[string][]string
@@ -39,12 +39,12 @@ type pendingRecord struct {
 	size int64
 }
 
-func newIntake(m *Mirror) *intake {
-	return &intake{Mirror: m, taken: map[string]bool{}, bundles: map[string][]string{}, flaws: map[string]error{}, packs: map[pack.Name]int64{}}
+func newIntake(m *Index) *intake {
+	return &intake{Index: m, taken: map[string]bool{}, bundles: map[string][]string{}, flaws: map[string]error{}, packs: map[pack.Name]int64{}}
 }
 
 // read takes what it can from bundles, and the rest from loose objects.
-func (in *intake) read(ctx context.Context, s *Survey) error {
+func (in *intake) read(ctx context.Context, s *SyncResult) error {
 	isWanted := func(name string) bool { return s.applied[name] == 0 && !in.taken[name] }
 	maps.Copy(s.members, in.bundles)
 	bundles := slices.DeleteFunc(slices.Sorted(maps.Keys(s.bundles)), func(bundle string) bool {
@@ -136,7 +136,7 @@ func (in *intake) applyTables() error {
 
 // finish applies tables, then records, then bundles. So no name shows before its
 // objects, and a poll goes on seeing news until all is applied.
-func (in *intake) finish(s *Survey) error {
+func (in *intake) finish(s *SyncResult) error {
 	if err := in.applyTables(); err != nil {
 		return err
 	}
@@ -146,7 +146,7 @@ func (in *intake) finish(s *Survey) error {
 	writer := in.index().Writer()
 	slices.SortFunc(in.records, func(a, b pendingRecord) int { return cmp.Or(cmp.Compare(a.Time, b.Time), cmp.Compare(a.name, b.name)) })
 	for _, record := range in.records {
-		if err := writer.ApplyShipment(record.name, record.size, record.Record); err != nil {
+		if err := writer.ApplyRemoteRecord(record.name, record.size, record.Record); err != nil {
 			return err
 		}
 	}
@@ -160,7 +160,7 @@ func (in *intake) finish(s *Survey) error {
 }
 
 // forgetLost drops packs one by one, but what a record has said cannot be taken back.
-func (in *intake) forgetLost(s *Survey) error {
+func (in *intake) forgetLost(s *SyncResult) error {
 	gone := map[pack.Name]bool{}
 	for _, name := range s.lost() {
 		packName, isTable := wire.PackOf(name)
@@ -176,7 +176,7 @@ func (in *intake) forgetLost(s *Survey) error {
 }
 
 // noteBundles leaves out a damaged one, so that each sync reads and reports it.
-func (in *intake) noteBundles(writer *tables.Writer, s *Survey) (err error) {
+func (in *intake) noteBundles(writer *tables.Writer, s *SyncResult) (err error) {
 	for bundle, members := range s.members {
 		_, isListed := s.bundles[bundle]
 		_, isNew := in.bundles[bundle]

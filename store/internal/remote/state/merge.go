@@ -18,7 +18,7 @@ const (
 )
 
 // Unmerged returns the sound tables and records that a merge has yet to deal with.
-func (s *Survey) Unmerged() (names []string) {
+func (s *SyncResult) Unmerged() (names []string) {
 	for name := range s.loose {
 		if !s.isFlawed(name) {
 			names = append(names, name)
@@ -31,8 +31,8 @@ func (s *Survey) Unmerged() (names []string) {
 // merger copies tables and records into new bundles, and deletes an object
 // only once all its members are in one. So merges at once can only duplicate.
 type merger struct {
-	*Mirror
-	survey *Survey
+	*Index
+	survey *SyncResult
 	// done has the members that are not to be copied, or not again.
 	done map[string]bool
 
@@ -43,8 +43,8 @@ type merger struct {
 }
 
 // Merge moves what s has found loose into bundles, and drops the given tables.
-func (m *Mirror) Merge(ctx context.Context, s *Survey, dropped []string) error {
-	g := &merger{Mirror: m, survey: s, done: map[string]bool{}}
+func (m *Index) Merge(ctx context.Context, s *SyncResult, dropped []string) error {
+	g := &merger{Index: m, survey: s, done: map[string]bool{}}
 	for _, name := range dropped {
 		g.done[name] = true
 	}
@@ -162,7 +162,7 @@ func (g *merger) flush(ctx context.Context) error {
 }
 
 // Salvage copies the sound members of a damaged bundle into a new one.
-func (m *Mirror) Salvage(ctx context.Context, s *Survey, damaged string) error {
+func (m *Index) Salvage(ctx context.Context, s *SyncResult, damaged string) error {
 	data, err := m.get(ctx, damaged, s.bundles[damaged])
 	if err != nil {
 		return err
@@ -180,7 +180,7 @@ func (m *Mirror) Salvage(ctx context.Context, s *Survey, damaged string) error {
 }
 
 // KeepCopy writes a record that has been published into a bundle too, and returns the bundle's name.
-func (m *Mirror) KeepCopy(ctx context.Context, record *wire.Record) (string, error) {
+func (m *Index) KeepCopy(ctx context.Context, record *wire.Record) (string, error) {
 	member, content, err := record.Encode()
 	if err != nil {
 		return "", err

@@ -33,8 +33,8 @@ type BadPack struct {
 
 func (b BadPack) Unwrap() error { return b.error }
 
-// Blame makes a BadPack of an error from decoding the copy at location, unless it is no damage or a base's.
-func Blame(location pack.Location, err error) error {
+// AsBadPack makes a BadPack of an error from decoding the copy at location, unless it is no damage or a base's.
+func AsBadPack(location pack.Location, err error) error {
 	_, isBlamed := errors.AsType[BadPack](err)
 	if isBlamed || !errors.Is(err, chunks.ErrDamaged) || errors.Is(err, errNoBase) {
 		return err
@@ -44,7 +44,7 @@ func Blame(location pack.Location, err error) error {
 
 // AroundDamage runs read again for as long as it fails on one pack after
 // another. Each time, other copies are preferred, and a gc's new packs are found.
-func (m *Mirror) AroundDamage(ctx context.Context, read func() error) error {
+func (m *Index) AroundDamage(ctx context.Context, read func() error) error {
 	var tried []pack.Name
 	for {
 		err := read()
@@ -59,11 +59,11 @@ func (m *Mirror) AroundDamage(ctx context.Context, read func() error) error {
 }
 
 // Load appends an object to dst from any sound copy, checked against its ID.
-func (m *Mirror) Load(ctx context.Context, dst []byte, key object.Key) ([]byte, error) {
+func (m *Index) Load(ctx context.Context, dst []byte, key object.Key) ([]byte, error) {
 	return m.load(ctx, dst, key, AnyDepth)
 }
 
-func (m *Mirror) load(ctx context.Context, dst []byte, key object.Key, depth uint8) (raw []byte, err error) {
+func (m *Index) load(ctx context.Context, dst []byte, key object.Key, depth uint8) (raw []byte, err error) {
 	err = m.AroundDamage(ctx, func() error {
 		at, err := m.Locate(key, depth)
 		if err != nil {
@@ -81,10 +81,10 @@ func (m *Mirror) load(ctx context.Context, dst []byte, key object.Key, depth uin
 }
 
 // Decode appends to dst the bytes of an entry, checked against its ID. It fetches the bases of a delta.
-func (m *Mirror) Decode(ctx context.Context, dst []byte, entry pack.Entry, encoded []byte) ([]byte, error) {
+func (m *Index) Decode(ctx context.Context, dst []byte, entry pack.Entry, encoded []byte) ([]byte, error) {
 	loadBase := func(dst []byte, key object.Key) ([]byte, error) { return m.load(ctx, dst, key, entry.Depth) }
 	raw, err := chunks.Decode(dst, entry.Key, chunks.PlaceOf(entry.Location), encoded, loadBase)
-	return raw, Blame(entry.Location, err)
+	return raw, AsBadPack(entry.Location, err)
 }
 
 // EntryUser is given an entry with its sketch and its unchecked encoding, or
@@ -92,7 +92,7 @@ func (m *Mirror) Decode(ctx context.Context, dst []byte, entry pack.Entry, encod
 type EntryUser func(entry pack.Entry, encoded []byte, damage error) error
 
 // ReadEntries reads entries with few requests. It sorts them.
-func (m *Mirror) ReadEntries(ctx context.Context, entries []pack.Entry, use EntryUser) error {
+func (m *Index) ReadEntries(ctx context.Context, entries []pack.Entry, use EntryUser) error {
 	requests, ctx := errgroup.WithContext(ctx)
 	requests.SetLimit(parallelRequests)
 	for _, run := range runsOf(entries) {
@@ -106,7 +106,7 @@ func (m *Mirror) ReadEntries(ctx context.Context, entries []pack.Entry, use Entr
 	return requests.Wait()
 }
 
-func (m *Mirror) readRun(ctx context.Context, run []pack.Entry, use EntryUser) error {
+func (m *Index) readRun(ctx context.Context, run []pack.Entry, use EntryUser) error {
 	first, last := run[0].Location, run[len(run)-1].Location
 	start := max(0, first.Offset-pack.MaxHeader)
 	size := int(last.Offset + last.Length - start)

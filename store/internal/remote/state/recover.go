@@ -16,7 +16,7 @@ import (
 // RestoreTables writes the table of each sound pack that has none, and returns how many it has written.
 // Without it, what a lost table or bundle has listed would pass for the litter of a killed push.
 // s is what a sync has just found. mayFail passes over a refused write, unless the pack shows that a tree is there.
-func (m *Mirror) RestoreTables(ctx context.Context, s *Survey, mayFail bool) (restored int, err error) {
+func (m *Index) RestoreTables(ctx context.Context, s *SyncResult, mayFail bool) (restored int, err error) {
 	listed, err := m.ListAll(ctx, wire.Packs)
 	if err != nil {
 		return 0, err

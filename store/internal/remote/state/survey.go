@@ -12,8 +12,8 @@ import (
 
 var errChanging = errors.New("other machines keep merging its tables: try again")
 
-// Survey is what a sync has found at a remote.
-type Survey struct {
+// SyncResult is what a sync has found at a remote.
+type SyncResult struct {
 	// Flaws are the objects that the sync has passed over, or partly so.
 	Flaws []Flaw
 
@@ -47,14 +47,14 @@ func (c Client) Describe(f Flaw) string {
 	return fmt.Sprintf("%v: %s is damaged (%s): %s", c.Remote, f.Object, f.Cause, f.Cure())
 }
 
-func (s *Survey) isFlawed(name string) bool {
+func (s *SyncResult) isFlawed(name string) bool {
 	return slices.ContainsFunc(s.Flaws, func(f Flaw) bool { return f.Object == name })
 }
 
 // survey reads what is applied before it lists, so that whatever another
 // process applies meanwhile does not look lost.
-func (m *Mirror) survey(ctx context.Context) (s *Survey, err error) {
-	s = new(Survey)
+func (m *Index) survey(ctx context.Context) (s *SyncResult, err error) {
+	s = new(SyncResult)
 	if s.applied, err = m.index().Seen(""); err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func (m *Mirror) survey(ctx context.Context) (s *Survey, err error) {
 }
 
 // bundled returns the members of all the remote's bundles.
-func (s *Survey) bundled() map[string]bool {
+func (s *SyncResult) bundled() map[string]bool {
 	names := map[string]bool{}
 	for bundle := range s.bundles {
 		for _, name := range s.members[bundle] {
@@ -101,7 +101,7 @@ func (s *Survey) bundled() map[string]bool {
 }
 
 // lost returns the tables and records that the index has, and the remote no longer does.
-func (s *Survey) lost() (names []string) {
+func (s *SyncResult) lost() (names []string) {
 	bundled := s.bundled()
 	for name := range s.applied {
 		if _, isLoose := s.loose[name]; !isLoose && !bundled[name] {

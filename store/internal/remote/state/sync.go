@@ -22,21 +22,21 @@ const (
 var errStale = errors.New("the remote has lost objects")
 
 // Sync brings the index up to date, and returns what it has found.
-func (m *Mirror) Sync(ctx context.Context) (*Survey, error) {
+func (m *Index) Sync(ctx context.Context) (*SyncResult, error) {
 	defer m.takeTurn()()
 	start := time.Now()
 	s, err := m.catchUp(ctx)
 	return s, m.noteSync(start, err)
 }
 
-func (m *Mirror) takeTurn() (end func()) {
+func (m *Index) takeTurn() (end func()) {
 	m.syncing <- struct{}{}
 	return func() { <-m.syncing }
 }
 
 // seekReplacement is Sync the first time that a pack fails, since its objects
 // may have moved without a record that a poll would see. After that it is Poll.
-func (m *Mirror) seekReplacement(ctx context.Context, failed pack.Name) error {
+func (m *Index) seekReplacement(ctx context.Context, failed pack.Name) error {
 	asked := time.Now()
 	defer m.takeTurn()()
 	if m.sought[failed] {
@@ -50,13 +50,13 @@ func (m *Mirror) seekReplacement(ctx context.Context, failed pack.Name) error {
 
 // Poll is Sync if the latest records have news, and otherwise costs one listing.
 // Callers that wait together share a poll.
-func (m *Mirror) Poll(ctx context.Context) error {
+func (m *Index) Poll(ctx context.Context) error {
 	asked := time.Now()
 	defer m.takeTurn()()
 	return m.poll(ctx, asked)
 }
 
-func (m *Mirror) poll(ctx context.Context, asked time.Time) error {
+func (m *Index) poll(ctx context.Context, asked time.Time) error {
 	if m.synced.After(asked) {
 		return nil
 	}
@@ -79,7 +79,7 @@ func (m *Mirror) poll(ctx context.Context, asked time.Time) error {
 }
 
 // Recheck is Sync if there is any new bundle, or any new record but those in own.
-func (m *Mirror) Recheck(ctx context.Context, own []string) error {
+func (m *Index) Recheck(ctx context.Context, own []string) error {
 	news, err := m.hasNews(ctx, allNews, own)
 	if news || needsReset(err) {
 		_, err = m.Sync(ctx)
@@ -87,7 +87,7 @@ func (m *Mirror) Recheck(ctx context.Context, own []string) error {
 	return err
 }
 
-func (m *Mirror) noteSync(start time.Time, err error) error {
+func (m *Index) noteSync(start time.Time, err error) error {
 	if err != nil {
 		m.failure, m.failedAt = err, time.Now()
 	} else {
@@ -99,7 +99,7 @@ func (m *Mirror) noteSync(start time.Time, err error) error {
 // allNews has bundles last, since a merge writes one before it deletes records.
 var allNews = []string{wire.Records, wire.Bundles}
 
-func (m *Mirror) prefixesToPoll(now time.Time) (prefixes []string, isHourly bool) {
+func (m *Index) prefixesToPoll(now time.Time) (prefixes []string, isHourly bool) {
 	if now.Sub(m.listedAll) > time.Hour {
 		return allNews, true
 	}
@@ -109,7 +109,7 @@ func (m *Mirror) prefixesToPoll(now time.Time) (prefixes []string, isHourly bool
 	return prefixes, false
 }
 
-func (m *Mirror) hasNews(ctx context.Context, prefixes, except []string) (bool, error) {
+func (m *Index) hasNews(ctx context.Context, prefixes, except []string) (bool, error) {
 	for _, prefix := range prefixes {
 		listed, err := m.list(ctx, prefix)
 		if err != nil {
@@ -129,7 +129,7 @@ func (m *Mirror) hasNews(ctx context.Context, prefixes, except []string) (bool, 
 	return false, nil
 }
 
-func (m *Mirror) knownUnder(prefix string) ([]string, error) {
+func (m *Index) knownUnder(prefix string) ([]string, error) {
 	if prefix == wire.Bundles {
 		bundles, err := m.index().Bundles()
 		return slices.Collect(maps.Keys(bundles)), err
@@ -143,7 +143,7 @@ func needsReset(err error) bool {
 }
 
 // catchUp starts from nothing if the index is damaged, or has a record that the remote has lost.
-func (m *Mirror) catchUp(ctx context.Context) (*Survey, error) {
+func (m *Index) catchUp(ctx context.Context) (*SyncResult, error) {
 	start := time.Now()
 	s, err := m.takeIn(ctx)
 	if needsReset(err) {
@@ -158,7 +158,7 @@ func (m *Mirror) catchUp(ctx context.Context) (*Survey, error) {
 	return s, nil
 }
 
-func (m *Mirror) takeIn(ctx context.Context) (s *Survey, err error) {
+func (m *Index) takeIn(ctx context.Context) (s *SyncResult, err error) {
 	in := newIntake(m)
 	for range maxSurveys {
 		if s, err = m.survey(ctx); err == nil {

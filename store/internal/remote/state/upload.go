@@ -27,7 +27,7 @@ type Uploader struct {
 	Sent  int64
 	Packs []pack.Name
 
-	mirror  *Mirror
+	mirror  *Index
 	ctx     context.Context
 	uploads *errgroup.Group
 	// spare has the buffers that no pack is using, and so bounds the uploads under way.
@@ -45,7 +45,7 @@ type Uploader struct {
 }
 
 // NewUploader expects about the given number of bytes. It must be waited for.
-func (m *Mirror) NewUploader(ctx context.Context, expected int64, report progress.Func) *Uploader {
+func (m *Index) NewUploader(ctx context.Context, expected int64, report progress.Func) *Uploader {
 	u := &Uploader{mirror: m, spare: make(chan []byte, parallelUploads+1), listed: make(chan struct{})}
 	u.advance = progress.Counter(report, expected)
 	u.bufferSize = int(min(expected+1<<16, remotePackSize+2*object.ChunkSize))

@@ -34,7 +34,7 @@ const (
 )
 
 // remotePace is slower than a store's, as a wrong guess costs a download.
-var remotePace = read.Pace{Ahead: 6 * object.ChunkSize, WholeChunks: true}
+var remotePace = read.Readahead{Ahead: 6 * object.ChunkSize, WholeChunks: true}
 
 // Attachment keeps the mirror of a remote up to date, until it is closed.
 type Attachment struct {
@@ -80,14 +80,14 @@ func Attach(ctx context.Context, r *repo.Repo, remote state.Remote, options Atta
 }
 
 // Under returns a catalog of the store r that shows the remote wherever r has nothing of that name.
-func (a *Attachment) Under(r *repo.Repo) names.Catalog {
+func (a *Attachment) Under(r *repo.Repo) names.Source {
 	objects := &lazyObjects{Attachment: a}
 	if dir := a.CacheDir(); dir != "" {
 		objects.cache = newFetchCache(a.local.Disk, dir, cmp.Or(a.options.CacheSize, 20<<30))
 	}
-	return names.Catalog{
+	return names.Source{
 		Names:  names.Layer(names.LocalNames(r), names.NamesIn(a.Tables, a.State)),
-		Source: read.Layer(read.Local(r), read.NewShelf(a.Tables, objects, remotePace)),
+		Source: read.Layer(read.Local(r), read.NewReader(a.Tables, objects, remotePace)),
 	}
 }
 

@@ -181,7 +181,7 @@ func (f *fetcher) fetchEntries(ctx context.Context, entries []pack.Entry, advanc
 		}
 		err := f.batch.PutEncoded(entry, encoded)
 		if errors.Is(err, chunks.ErrDamaged) {
-			return f.Failure(state.Blame(entry.Location, err))
+			return f.Failure(state.AsBadPack(entry.Location, err))
 		} else if err != nil {
 			return err
 		}

@@ -81,7 +81,7 @@ func (l *lazyObjects) load(dst []byte, key object.Key, depth uint8) ([]byte, err
 	}
 	raw, err := chunks.Decode(dst, key, at, *encoded, loadBase)
 	if err != nil {
-		return nil, l.Failure(state.Blame(at.Location, err))
+		return nil, l.Failure(state.AsBadPack(at.Location, err))
 	}
 	if l.cache != nil {
 		l.cache.Put(nameInCache, *encoded)

@@ -64,7 +64,7 @@ func (p *puller) run(ctx context.Context, names []string) error {
 		return err
 	}
 	if slices.Contains(names, admin.Unnamed) {
-		models, err := admin.NameUnnamed(ctx, p.Mirror)
+		models, err := admin.NameUnnamed(ctx, p.Index)
 		if err != nil {
 			return err
 		}

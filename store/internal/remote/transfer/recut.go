@@ -35,7 +35,7 @@ func (p *pusher) findRecut(ctx context.Context) error {
 			if !found || held.Layout == version.Layout {
 				continue
 			}
-			objects, err := admin.ObjectsOf(ctx, p.Mirror, held.Layout)
+			objects, err := admin.ObjectsOf(ctx, p.Index, held.Layout)
 			if ctx.Err() != nil {
 				return ctx.Err()
 			}

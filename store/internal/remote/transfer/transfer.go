@@ -19,7 +19,7 @@ import (
 
 // link is a store and its mirror of a remote.
 type link struct {
-	*state.Mirror
+	*state.Index
 	local *repo.Repo
 }
 

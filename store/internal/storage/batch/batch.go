@@ -36,7 +36,7 @@ type Batch struct {
 	rehearsal *rehearsal
 
 	// pinned and files may be as old as the last commit. Nothing that they show can go meanwhile.
-	pinned atomic.Pointer[tables.Pinned]
+	pinned atomic.Pointer[tables.CachedReader]
 	files  *disk.OpenFiles
 
 	// gate is shared while objects are put, and exclusive while packs move.
@@ -88,8 +88,8 @@ func (b *Batch) forget() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.files.Close()
-	if old := b.pinned.Swap(b.repo.Pinned()); old != nil {
-		old.Unpin()
+	if old := b.pinned.Swap(b.repo.CachedIndex()); old != nil {
+		old.Reset()
 	}
 	b.due = time.Now().Add(b.interval)
 	b.claimed = map[object.Key]struct{}{}
@@ -102,7 +102,7 @@ func (b *Batch) index() tables.Reader { return b.pinned.Load().Reader }
 // Close drops what has not been committed.
 func (b *Batch) Close() {
 	b.files.Close()
-	b.pinned.Load().Unpin()
+	b.pinned.Load().Reset()
 	b.writer.Close()
 	b.staging.Close()
 	b.release()

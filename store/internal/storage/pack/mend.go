@@ -176,7 +176,7 @@ func (m mender) rewriteParity(giveUp bool) error {
 		case len(st.unreadable) > 0:
 			return st.checkReadable(0, len(st.data))
 		default:
-			records = append(records, parity.RecordOf(at, st.data)...)
+			records = append(records, parity.BlockOf(at, st.data)...)
 		}
 		return nil
 	}); err != nil {

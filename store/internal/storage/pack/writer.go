@@ -119,7 +119,7 @@ func (w *Writer) startSeal() {
 	file, sealed := w.file, make(chan error, 1)
 	w.file, w.sealed = nil, sealed
 	name := w.staged[len(w.staged)-1]
-	records := w.parity.Records(name)
+	records := w.parity.Blocks(name)
 	w.parityBytes += int64(len(records))
 	go func() { sealed <- errors.Join(w.writeParity(name, records), file.Sync(), file.Close()) }()
 }

@@ -116,8 +116,8 @@ func AreSealed(records []byte, file [16]byte, size int64) bool {
 	return true
 }
 
-// RecordOf returns the record of a stripe that holds data.
-func RecordOf(at Place, data []byte) []byte {
+// BlockOf returns the record of a stripe that holds data.
+func BlockOf(at Place, data []byte) []byte {
 	r := make(record, RecordSize)
 	r.add(data)
 	r.seal(at)
@@ -144,8 +144,8 @@ func (e *Encoder) Add(data []byte) {
 	}
 }
 
-// Records returns the records of the file, which has the given name.
-func (e *Encoder) Records(file [16]byte) []byte {
+// Blocks returns the records of the file, which has the given name.
+func (e *Encoder) Blocks(file [16]byte) []byte {
 	for stripe := range Stripes(e.size) {
 		record(e.records[stripe*RecordSize:]).seal(Place{file, stripe})
 	}

@@ -40,7 +40,7 @@ func TestRecordIsAsDocumented(t *testing.T) {
 		want[0][i%SectorSize] ^= value
 		want[1][i%SectorSize] ^= times(value, byte(i/SectorSize+1))
 	}
-	r := RecordOf(place, data)
+	r := BlockOf(place, data)
 	if !slices.EqualFunc(record(r).parity(), want, bytes.Equal) {
 		t.Error("the parity sectors differ from their definition")
 	}
@@ -53,14 +53,14 @@ func TestPiecesOfAnySizeGiveTheSameRecords(t *testing.T) {
 	data := noise(1, 2*StripeSize+777)
 	var want []byte
 	for stripe := range slices.Chunk(data, StripeSize) {
-		want = append(want, RecordOf(Place{place.File, int64(len(want) / RecordSize)}, stripe)...)
+		want = append(want, BlockOf(Place{place.File, int64(len(want) / RecordSize)}, stripe)...)
 	}
 	for _, size := range []int{47, SectorSize, StripeSize + 1} {
 		var e Encoder
 		for piece := range slices.Chunk(data, size) {
 			e.Add(piece)
 		}
-		if got := e.Records(place.File); !bytes.Equal(got, want) || int64(len(got)) != Size(int64(len(data))) {
+		if got := e.Blocks(place.File); !bytes.Equal(got, want) || int64(len(got)) != Size(int64(len(data))) {
 			t.Errorf("pieces of %d bytes give other records", size)
 		}
 	}
@@ -95,7 +95,7 @@ func TestAnyTwoFaultsAreCorrected(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	for _, size := range []int{9, SectorSize, 3*SectorSize + 1, StripeSize} {
 		data := noise(255, size)
-		sound := stripe{data, RecordOf(place, data)}
+		sound := stripe{data, BlockOf(place, data)}
 		if _, outcome := sound.correct(); outcome != (Outcome{}) {
 			t.Fatalf("a sound stripe gives %+v", outcome)
 		}
@@ -116,7 +116,7 @@ func TestAnyTwoFaultsAreCorrected(t *testing.T) {
 func TestMoreFaultsAreNotMadeWorse(t *testing.T) {
 	random := rand.New(rand.NewPCG(2, 2))
 	data := noise(255, 8*SectorSize)
-	sound := stripe{data, RecordOf(place, data)}
+	sound := stripe{data, BlockOf(place, data)}
 	for range 300 {
 		sectors := random.Perm(len(sound.sectors()))[:3+random.IntN(2)]
 		hurt := sound.withFaults(random, sectors...)
@@ -130,7 +130,7 @@ func TestMoreFaultsAreNotMadeWorse(t *testing.T) {
 func TestACutOrLengthenedStripeIsCorrected(t *testing.T) {
 	data := append(noise(3, 5*SectorSize), 0, 0)
 	for _, changed := range [][]byte{data[:len(data)-1], data[:4*SectorSize+1], append(bytes.Clone(data), "more"...)} {
-		if got, outcome := (stripe{changed, RecordOf(place, data)}).correct(); !bytes.Equal(got, data) || outcome.Faults == 0 {
+		if got, outcome := (stripe{changed, BlockOf(place, data)}).correct(); !bytes.Equal(got, data) || outcome.Faults == 0 {
 			t.Errorf("%d bytes in place of %d: %+v", len(changed), len(data), outcome)
 		}
 	}
@@ -138,7 +138,7 @@ func TestACutOrLengthenedStripeIsCorrected(t *testing.T) {
 
 func TestAnotherStripesRecordChangesNothing(t *testing.T) {
 	data := noise(4, 2*SectorSize)
-	other := RecordOf(Place{place.File, 1}, noise(5, 2*SectorSize))
+	other := BlockOf(Place{place.File, 1}, noise(5, 2*SectorSize))
 	if got, outcome := (stripe{data, other}).correct(); !bytes.Equal(got, data) || !outcome.Lost {
 		t.Errorf("%+v", outcome)
 	}

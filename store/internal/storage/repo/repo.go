@@ -136,12 +136,12 @@ func (r *Repo) NewCached() *chunks.Cached {
 // Reader reads objects as of the last refresh. The caller keeps gc away.
 func (r *Repo) Reader() chunks.Reader { return chunks.NewReader(r.Disk, r.Indexed) }
 
-// Pinned is Indexed for many small lookups.
-func (r *Repo) Pinned() *tables.Pinned {
+// CachedIndex is Indexed for many small lookups.
+func (r *Repo) CachedIndex() *tables.CachedReader {
 	if x := r.indexToRead(); x != nil {
-		return x.Pinned()
+		return x.Cached()
 	}
-	return &tables.Pinned{Reader: r.Indexed, Unpin: func() {}}
+	return &tables.CachedReader{Reader: r.Indexed, Reset: func() {}}
 }
 
 // NewWalk starts a walk as of the last refresh. The caller keeps gc away.

@@ -64,7 +64,7 @@ func TestFoldGivesTheRowsOfSingleRecords(t *testing.T) {
 	}
 }
 
-func allRows(t *testing.T, x *Index, table index.Bucket) (rows []index.Record) {
+func allRows(t *testing.T, x *Index, table index.Bucket) (rows []index.Row) {
 	for row, err := range x.rows(table, nil) {
 		if err != nil {
 			t.Fatal(err)

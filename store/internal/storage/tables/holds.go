@@ -34,7 +34,7 @@ func (h Hold) String() string {
 
 // Holds yields the holds whose layouts start with prefix, in the order of layouts.
 func (r Reader) Holds(prefix []byte) iter.Seq2[Hold, error] {
-	return list(r, holdTable, prefix, func(row index.Record) (Hold, error) {
+	return list(r, holdTable, prefix, func(row index.Row) (Hold, error) {
 		return Hold{object.ID(row.Key), string(row.Key[len(object.ID{}):])}, nil
 	})
 }

@@ -78,7 +78,7 @@ func encodeItem(item Item) []byte {
 	return append(data, item.Value...)
 }
 
-func decodeItem(row index.Record) (Item, error) {
+func decodeItem(row index.Row) (Item, error) {
 	var item Item
 	item.Kind, item.Key, _ = strings.Cut(string(row.Key[len(itemMark):]), "\x00")
 	item.Order = binary.BigEndian.Uint64(row.Value)
@@ -97,7 +97,7 @@ func readItem(tx *index.Tx, key []byte) (Item, error) {
 	if value == nil || err != nil {
 		return Item{}, err
 	}
-	return decodeItem(index.Record{Key: key, Value: value})
+	return decodeItem(index.Row{Key: key, Value: value})
 }
 
 // Item returns the zero Item if there is none.

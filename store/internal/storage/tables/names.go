@@ -76,7 +76,7 @@ func checkNesting(tx *index.Tx, name string, leaving map[string]bool) error {
 
 // Histories yields the histories of the names that start with prefix, in order.
 func (r Reader) Histories(prefix string) iter.Seq2[History, error] {
-	return list(r, nameTable, []byte(prefix), func(row index.Record) (History, error) {
+	return list(r, nameTable, []byte(prefix), func(row index.Row) (History, error) {
 		h := History{Name: string(row.Key)}
 		err := json.Unmarshal(row.Value, &h)
 		return h, err
@@ -92,7 +92,7 @@ type NamedVersion struct {
 // FirstVersions yields, in the order of snapshot IDs that start with prefix,
 // the first version with which each name had that snapshot.
 func (r Reader) FirstVersions(prefix []byte) iter.Seq2[NamedVersion, error] {
-	return list(r, snapshotTable, prefix, func(row index.Record) (NamedVersion, error) {
+	return list(r, snapshotTable, prefix, func(row index.Row) (NamedVersion, error) {
 		named := NamedVersion{Name: string(row.Key[len(object.ID{}):])}
 		err := json.Unmarshal(row.Value, &named.Version)
 		return named, err

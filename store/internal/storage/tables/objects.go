@@ -68,7 +68,7 @@ func (r Reader) AllObjects() iter.Seq2[pack.Entry, error] {
 	return list(r, objectTable, nil, decodeObject)
 }
 
-func decodeObject(row index.Record) (pack.Entry, error) {
+func decodeObject(row index.Row) (pack.Entry, error) {
 	key := object.Key{Kind: object.Kind(row.Key[0]), ID: object.ID(row.Key[1:])}
 	return pack.NewEntry(key, pack.DecodeLocation(row.Value)), nil
 }
@@ -78,7 +78,7 @@ func parentPrefix(child object.ID, kind object.Kind) []byte { return append(chil
 // Parents yields the IDs of the objects of one kind that refer to child.
 func (r Reader) Parents(child object.ID, kind object.Kind) iter.Seq2[object.ID, error] {
 	prefix := parentPrefix(child, kind)
-	return list(r, parentTable, prefix, func(row index.Record) (object.ID, error) {
+	return list(r, parentTable, prefix, func(row index.Row) (object.ID, error) {
 		return object.ID(row.Key[len(prefix):]), nil
 	})
 }
@@ -86,7 +86,7 @@ func (r Reader) Parents(child object.ID, kind object.Kind) iter.Seq2[object.ID, 
 // Similar returns, newest first, up to perKey spans for each key of a sketch.
 // A span is listed once for each key that it shares.
 func (r Reader) Similar(sketch []uint64, perKey int) ([]object.ID, error) {
-	rows, err := lookUp(r, func(tx *index.Tx) (rows []index.Record, err error) {
+	rows, err := lookUp(r, func(tx *index.Tx) (rows []index.Row, err error) {
 		for _, key := range sketch {
 			found, err := tx.Scan(sketchTable, numberKey(key), nil, perKey)
 			if err != nil {
@@ -96,7 +96,7 @@ func (r Reader) Similar(sketch []uint64, perKey int) ([]object.ID, error) {
 		}
 		return rows, nil
 	})
-	slices.SortFunc(rows, func(a, b index.Record) int { return slices.Compare(a.Key[8:], b.Key[8:]) })
+	slices.SortFunc(rows, func(a, b index.Row) int { return slices.Compare(a.Key[8:], b.Key[8:]) })
 	var spans []object.ID
 	for _, row := range rows {
 		spans = append(spans, object.ID(row.Key[16:]))
@@ -147,7 +147,7 @@ func (x *Index) UseCopy(entry pack.Entry) error {
 func (x *Index) ForgetCopies(entries []pack.Entry) error {
 	w := x.Writer()
 	for _, entry := range entries {
-		row := index.Record{Key: entry.Key.Bytes(), Value: entry.Location.Encode()}
+		row := index.Row{Key: entry.Key.Bytes(), Value: entry.Location.Encode()}
 		if err := w.queueRow(row.Key, func(tx *index.Tx) error { return deleteUnchanged(tx, objectTable, row) }); err != nil {
 			return err
 		}
@@ -183,7 +183,7 @@ func (x *Index) ForgetPacks(isGone func(pack.Name) (bool, error)) error {
 	return w.Flush()
 }
 
-func deleteUnchanged(tx *index.Tx, table index.Bucket, row index.Record) error {
+func deleteUnchanged(tx *index.Tx, table index.Bucket, row index.Row) error {
 	value, err := tx.Get(table, row.Key)
 	if !bytes.Equal(value, row.Value) || err != nil {
 		return err

@@ -43,7 +43,7 @@ func (x *Index) Skip(h Hold) error {
 
 // Skipped yields what Skip has listed.
 func (r Reader) Skipped() iter.Seq2[Skipped, error] {
-	return list(r, metaTable, []byte(skippedPrefix), func(row index.Record) (Skipped, error) {
+	return list(r, metaTable, []byte(skippedPrefix), func(row index.Row) (Skipped, error) {
 		key := row.Key[len(skippedPrefix):]
 		skipped := Skipped{Hold: Hold{object.ID(key), string(key[len(object.ID{}):])}}
 		err := json.Unmarshal(row.Value, &skipped.Snapshots)

@@ -75,17 +75,17 @@ func (x *Index) withLock(flock func(dir string) (release func(), err error)) *In
 	return wrap(&changed)
 }
 
-// Pinned is a Reader for many small lookups. It may miss what has been applied since the first.
-type Pinned struct {
+// CachedReader is a Reader for many small lookups. It may miss what has been applied since the first.
+type CachedReader struct {
 	Reader
-	Unpin func()
+	Reset func()
 }
 
-// Pinned returns a Pinned of the index.
-func (x *Index) Pinned() *Pinned {
-	pinned, unpin := x.index.Pinned()
+// Cached returns a Pinned of the index.
+func (x *Index) Cached() *CachedReader {
+	pinned, unpin := x.index.Cached()
 	view := func(read func(*index.Tx) error) error { return WithCure(pinned.Read(read)) }
-	return &Pinned{Reader{view}, unpin}
+	return &CachedReader{Reader{view}, unpin}
 }
 
 // IsInMemory tells a result of InMemory from a file.
@@ -139,13 +139,13 @@ func lookUp[T any](r Reader, read func(*index.Tx) (T, error)) (value T, err erro
 }
 
 // rows yields a table's rows under prefix.
-func (r Reader) rows(table index.Bucket, prefix []byte) iter.Seq2[index.Record, error] {
-	return func(yield func(index.Record, error) bool) {
+func (r Reader) rows(table index.Bucket, prefix []byte) iter.Seq2[index.Row, error] {
+	return func(yield func(index.Row, error) bool) {
 		// Many callers want only the first row.
 		for from, limit := prefix, 16; ; limit = BatchSize {
-			rows, err := lookUp(r, func(tx *index.Tx) ([]index.Record, error) { return tx.Scan(table, prefix, from, limit) })
+			rows, err := lookUp(r, func(tx *index.Tx) ([]index.Row, error) { return tx.Scan(table, prefix, from, limit) })
 			if err != nil {
-				yield(index.Record{}, err)
+				yield(index.Row{}, err)
 				return
 			}
 			for _, row := range rows {
@@ -162,7 +162,7 @@ func (r Reader) rows(table index.Bucket, prefix []byte) iter.Seq2[index.Record, 
 }
 
 // list yields what decode makes of each row under prefix, and ends at the first error.
-func list[T any](r Reader, table index.Bucket, prefix []byte, decode func(index.Record) (T, error)) iter.Seq2[T, error] {
+func list[T any](r Reader, table index.Bucket, prefix []byte, decode func(index.Row) (T, error)) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		for row, err := range r.rows(table, prefix) {
 			var value T

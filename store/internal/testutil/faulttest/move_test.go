@@ -64,7 +64,7 @@ func (m moving) run(w World, root string, inStore, inFolder disk.Hook) error {
 			_, err := mover.Path(w.T.Context(), root)
 			return err
 		}
-		moved, err := mover.HubCache(w.T.Context(), root)
+		moved, err := mover.HFCache(w.T.Context(), root)
 		if len(moved.Skipped) > 0 {
 			return errors.Join(err, fmt.Errorf("skipped %q", moved.Skipped))
 		}

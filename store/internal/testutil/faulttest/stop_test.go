@@ -125,7 +125,7 @@ func TestRemovedVersionDuringGC(t *testing.T) {
 	w := NewWorld(t, "add base open", "add other closed")
 	open, closed := w.History("open").Current().Layout, w.History("closed").Current().Layout
 	NoError(t, w.With(nil, func(mount *repo.Repo) error {
-		release, err := mount.Lease(object.LayoutKey(open))
+		release, err := mount.Pin(object.LayoutKey(open))
 		NoError(t, err)
 		defer release()
 		w.Run("rm open", "rm closed")
@@ -136,7 +136,7 @@ func TestRemovedVersionDuringGC(t *testing.T) {
 			if _, err := LabelOf(t, mount, open); err != nil {
 				t.Errorf("a version with an open file: %v", err)
 			}
-			if _, err := mount.Lease(object.LayoutKey(closed)); !errors.Is(err, chunks.ErrNotFound) {
+			if _, err := mount.Pin(object.LayoutKey(closed)); !errors.Is(err, chunks.ErrNotFound) {
 				t.Errorf("the lease of a version that gc is about to take gives %v", err)
 			}
 		}), "gc")
@@ -187,7 +187,7 @@ func TestLeaseOutlastsTheLockFile(t *testing.T) {
 	w := NewWorld(t, "add base a")
 	layout := w.History("a").Current().Layout
 	NoError(t, w.With(nil, func(mount *repo.Repo) error {
-		release, err := mount.Lease(object.LayoutKey(layout))
+		release, err := mount.Pin(object.LayoutKey(layout))
 		NoError(t, err)
 		defer release()
 		w.Remove("lock")

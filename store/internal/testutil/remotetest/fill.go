@@ -45,7 +45,7 @@ func (b Bucket) Fill(ctx context.Context, packs int) error {
 	return nil
 }
 
-func merge(ctx context.Context, m *state.Mirror) error {
+func merge(ctx context.Context, m *state.Index) error {
 	found, err := m.Sync(ctx)
 	if err != nil {
 		return err
@@ -53,7 +53,7 @@ func merge(ctx context.Context, m *state.Mirror) error {
 	return m.Merge(ctx, found, nil)
 }
 
-func (b Bucket) addModel(ctx context.Context, m *state.Mirror, name string, random *rand.ChaCha8) error {
+func (b Bucket) addModel(ctx context.Context, m *state.Index, name string, random *rand.ChaCha8) error {
 	newID := func() (id object.ID) {
 		_, _ = random.Read(id[:]) // it cannot fail
 		return id

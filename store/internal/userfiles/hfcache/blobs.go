@@ -20,14 +20,14 @@ const (
 	incompleteSuffix = ".incomplete"
 )
 
-// Spare is a blob that no revision links to.
-type Spare struct {
+// UnlinkedBlob is a blob that no revision links to.
+type UnlinkedBlob struct {
 	Path string
 	Size int64
 }
 
 // Unheld is the line among what is skipped for a spare that is no copy of a stored file.
-func (s Spare) Unheld() string { return s.Path + " " + noRevision + ": " + storeApart }
+func (s UnlinkedBlob) Unheld() string { return s.Path + " " + noRevision + ": " + storeApart }
 
 var (
 	// blobNote covers locks, the shared blobs' marker and manifests, and their temporary files.
@@ -103,7 +103,7 @@ func (r *reader) readBlobs(dir string) {
 		case info.Size() == 0, blobNote.MatchString(info.Name()), strings.HasSuffix(path, incompleteSuffix):
 			notes = append(notes, path)
 		case !r.passesOver(path):
-			r.Spares = append(r.Spares, Spare{path, info.Size()})
+			r.Spares = append(r.Spares, UnlinkedBlob{path, info.Size()})
 		}
 	}
 	if i := slices.IndexFunc(r.Repositories, func(owner Repository) bool { return owner.Dir == filepath.Dir(dir) }); i >= 0 {

@@ -17,7 +17,7 @@ type Cache struct {
 	Repositories []Repository
 	// Spares are the blobs that no revision links to. In a cache that was
 	// copied with its links followed, each is a copy of a revision's file.
-	Spares []Spare
+	Spares []UnlinkedBlob
 	// Skipped names everything else that its owner could miss, each with a cure.
 	Skipped []string
 	// Notices name what was passed over and is no loss.

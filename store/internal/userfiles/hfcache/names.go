@@ -111,8 +111,8 @@ func isEmptiedRepository(path string) bool {
 	})
 }
 
-// Shells returns the directories of a cache that are left of repositories without snapshots.
-func Shells(path string) []string {
+// EmptyRepositories returns the directories of a cache that are left of repositories without snapshots.
+func EmptyRepositories(path string) []string {
 	var shells []string
 	for _, dir := range []string{path, filepath.Join(path, "hub")} {
 		entries, _ := os.ReadDir(dir)

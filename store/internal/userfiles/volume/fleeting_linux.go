@@ -1,8 +1,8 @@
 package volume
 
-// Fleeting says why what lies at path may go, or be out of reach, while this
+// Unfit says why what lies at path may go, or be out of reach, while this
 // machine's disks stay. That completes "the store ...". Otherwise it returns "".
-func Fleeting(path string) string {
+func Unfit(path string) string {
 	p, _ := placeOf(path) // what cannot be found has no type
 	switch p.fsType {
 	case "overlay", "fuse.fuse-overlayfs", "aufs":

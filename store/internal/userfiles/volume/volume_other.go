@@ -17,8 +17,8 @@ func imageOf(uint64) string { return "" }
 
 func mountedStores() (map[uint64]bool, error) { return nil, nil }
 
-// Fleeting knows no file system here.
-func Fleeting(string) string { return "" }
+// Unfit knows no file system here.
+func Unfit(string) string { return "" }
 
 // StoreBeside knows no file system here.
 func StoreBeside(string) (string, bool) { return "", false }

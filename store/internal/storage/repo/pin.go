@@ -77,10 +77,10 @@ func (l *leases) close() {
 	}
 }
 
-// Lease keeps a layout or span, and all that it refers to, until release is
+// Pin keeps a layout or span, and all that it refers to, until release is
 // called. It does not wait for a running gc: what that may be about to take
 // counts as taken.
-func (r *Repo) Lease(key object.Key) (release func(), err error) {
+func (r *Repo) Pin(key object.Key) (release func(), err error) {
 	slot := leaseSlot(key.ID)
 	held, err := r.leases.acquire(r.slots, slot)
 	if err != nil {
@@ -162,8 +162,8 @@ func (r *Repo) CheckWhole(key object.Key) error {
 	return err
 }
 
-// Leased lists the layouts and spans that any process has a lease on.
-func (r *Repo) Leased() (keys []object.Key, err error) {
+// PinnedKeys lists the layouts and spans that any process has a lease on.
+func (r *Repo) PinnedKeys() (keys []object.Key, err error) {
 	slots, err := r.heldSlots(leaseSlots, leaseSlots+slotRange)
 	if err != nil {
 		return nil, err

@@ -26,11 +26,11 @@ type Objects interface {
 	Lease(key object.Key) (release func(), err error)
 }
 
-// Shelf is the Source of one store or one remote. It caches what it has decoded.
-type Shelf struct {
+// Reader is the Source of one store or one remote. It caches what it has decoded.
+type Reader struct {
 	index   tables.Reader
 	objects Objects
-	pace    Pace
+	pace    Readahead
 	// packs is told which objects will be read next. It is nil for a remote, where a lookup costs nothing beside a request.
 	packs *chunks.Cached
 
@@ -40,16 +40,16 @@ type Shelf struct {
 	public publicSpans
 }
 
-// NewShelf reads from objects what index lists.
-func NewShelf(index tables.Reader, objects Objects, pace Pace) *Shelf {
+// NewReader reads from objects what index lists.
+func NewReader(index tables.Reader, objects Objects, pace Readahead) *Reader {
 	spans, _ := lru.New[object.ID, *object.Pieces](8 * regionSpans) // it fails only for a size below 1
-	return &Shelf{index: index, objects: objects, pace: pace, chunks: newChunkCache(48), spans: spans, trees: newTreeCache(treeBudget)}
+	return &Reader{index: index, objects: objects, pace: pace, chunks: newChunkCache(48), spans: spans, trees: newTreeCache(treeBudget)}
 }
 
 // Local returns a new shelf of a store's own content.
-func Local(r *repo.Repo) *Shelf {
+func Local(r *repo.Repo) *Reader {
 	objects := localObjects{r.NewCached(), r}
-	shelf := NewShelf(r.Latest, objects, localPace)
+	shelf := NewReader(r.Latest, objects, localPace)
 	shelf.packs = objects.Cached
 	return shelf
 }
@@ -59,10 +59,10 @@ type localObjects struct {
 	repo *repo.Repo
 }
 
-func (l localObjects) Lease(key object.Key) (func(), error) { return l.repo.Lease(key) }
+func (l localObjects) Lease(key object.Key) (func(), error) { return l.repo.Pin(key) }
 
 // Tree implements Source.
-func (s *Shelf) Tree(layout object.ID) (*Tree, error) {
+func (s *Reader) Tree(layout object.ID) (*Tree, error) {
 	if tree := s.trees.get(layout); tree != nil {
 		return tree, nil
 	}
@@ -81,7 +81,7 @@ func (s *Shelf) Tree(layout object.ID) (*Tree, error) {
 }
 
 // SnapshotIDs implements Source.
-func (s *Shelf) SnapshotIDs(prefix []byte) (ids []object.ID, err error) {
+func (s *Reader) SnapshotIDs(prefix []byte) (ids []object.ID, err error) {
 	for entry, err := range s.index.Objects(object.KindSnapshot, prefix) {
 		if err != nil {
 			return nil, err
@@ -92,7 +92,7 @@ func (s *Shelf) SnapshotIDs(prefix []byte) (ids []object.ID, err error) {
 }
 
 // TreeOfSnapshot implements Source.
-func (s *Shelf) TreeOfSnapshot(snapshot object.ID) (*Tree, error) {
+func (s *Reader) TreeOfSnapshot(snapshot object.ID) (*Tree, error) {
 	for tree, err := range s.wholeTrees(snapshot) {
 		return tree, err
 	}
@@ -100,7 +100,7 @@ func (s *Shelf) TreeOfSnapshot(snapshot object.ID) (*Tree, error) {
 }
 
 // wholeTrees yields the trees of a snapshot that gc has left whole.
-func (s *Shelf) wholeTrees(snapshot object.ID) iter.Seq2[*Tree, error] {
+func (s *Reader) wholeTrees(snapshot object.ID) iter.Seq2[*Tree, error] {
 	return func(yield func(*Tree, error) bool) {
 		for layout, err := range s.index.Parents(snapshot, object.KindLayout) {
 			var tree *Tree
@@ -114,7 +114,7 @@ func (s *Shelf) wholeTrees(snapshot object.ID) iter.Seq2[*Tree, error] {
 	}
 }
 
-func (s *Shelf) wholeTree(layout object.ID) (*Tree, error) {
+func (s *Reader) wholeTree(layout object.ID) (*Tree, error) {
 	release, err := s.objects.Lease(object.LayoutKey(layout))
 	if err != nil {
 		return nil, err
@@ -124,7 +124,7 @@ func (s *Shelf) wholeTree(layout object.ID) (*Tree, error) {
 }
 
 // OpenObject implements Source.
-func (s *Shelf) OpenObject(id object.ID) (*File, error) {
+func (s *Reader) OpenObject(id object.ID) (*File, error) {
 	if id == tensor.EmptyID {
 		return s.newFile(nil, func() {}), nil
 	}
@@ -144,7 +144,7 @@ func (s *Shelf) OpenObject(id object.ID) (*File, error) {
 	return s.openSpan(id)
 }
 
-func (s *Shelf) openSpan(id object.ID) (*File, error) {
+func (s *Reader) openSpan(id object.ID) (*File, error) {
 	if _, err := chunks.LocatorOf(s.index)(object.SpanKey(id)); errors.Is(err, chunks.ErrAbsent) {
 		return nil, fmt.Errorf("%v is %w", id, chunks.ErrNotFound)
 	}
@@ -165,7 +165,7 @@ func (s *Shelf) openSpan(id object.ID) (*File, error) {
 	return s.newFile([]object.Piece{{ID: id, Size: chunks.Size()}}, release), nil
 }
 
-func (s *Shelf) chunksOf(span object.ID) (*object.Pieces, error) {
+func (s *Reader) chunksOf(span object.ID) (*object.Pieces, error) {
 	if chunks, ok := s.spans.Get(span); ok {
 		return chunks, nil
 	}

@@ -13,8 +13,8 @@ import (
 // longPause is how long a folder, or a file that could not be absorbed, is left alone at most.
 const longPause = 15 * time.Minute
 
-// Tend absorbs files as they settle, and frees the space of removed ones, until ctx ends.
-func (f *Folder) Tend(ctx context.Context) {
+// Run absorbs files as they settle, and frees the space of removed ones, until ctx ends.
+func (f *Folder) Run(ctx context.Context) {
 	f.mu.Lock()
 	f.grace = removalGrace
 	f.mu.Unlock()

@@ -22,7 +22,7 @@ type absorbed struct {
 	stub stub.Stub
 	// link is the inode that is the stub.
 	link backing.ID
-	*stub.Record
+	*stub.Metadata
 }
 
 func (f *Folder) keyOf(link backing.Entry) string {
@@ -37,7 +37,7 @@ func (a *absorbed) item() journal.Item {
 }
 
 // stubAttr returns the owner and the mtime for a new stub.
-func stubAttr(record *stub.Record) stub.Attr {
+func stubAttr(record *stub.Metadata) stub.Attr {
 	like := record.Attr
 	if like.Mtime.Compare(like.Ctime) > 0 {
 		like.Mtime = like.Ctime // see touchStub
@@ -58,15 +58,15 @@ func (f *Folder) describe(index tables.Reader, e backing.Entry) (a *absorbed, he
 		return nil, "", err
 	}
 	if item.Kind != "" {
-		a.Record, err = stub.Decode(item.Value)
+		a.Metadata, err = stub.Decode(item.Value)
 	} else {
-		heirOf, a.Record, err = f.closestRecord(index, s, e.Path)
+		heirOf, a.Metadata, err = f.closestRecord(index, s, e.Path)
 	}
-	if err == nil && a.Record == nil {
+	if err == nil && a.Metadata == nil {
 		heirOf = stub.RecoveredKey(s.Layout)
-		a.Record, err = recoveredRecord(index, heirOf, e)
+		a.Metadata, err = recoveredRecord(index, heirOf, e)
 	}
-	if err != nil || a.Record == nil {
+	if err != nil || a.Metadata == nil {
 		return nil, "", err
 	}
 	if heirOf != "" {
@@ -80,7 +80,7 @@ func (f *Folder) describe(index tables.Reader, e backing.Entry) (a *absorbed, he
 }
 
 // closestRecord chooses, of the records of a stub's copies, the one of this folder and path.
-func (f *Folder) closestRecord(index tables.Reader, s stub.Stub, path string) (key string, closest *stub.Record, err error) {
+func (f *Folder) closestRecord(index tables.Reader, s stub.Stub, path string) (key string, closest *stub.Metadata, err error) {
 	best := -1
 	for item, err := range index.Items(stub.FileKind, s.String()+"/") {
 		if err != nil {
@@ -111,7 +111,7 @@ func (f *Folder) closestRecord(index tables.Reader, s stub.Stub, path string) (k
 
 // recoveredRecord makes up for a lost record, if reindex has found the content.
 // Nobody knows any more who could read the file, so only this user may.
-func recoveredRecord(index tables.Reader, key string, link backing.Entry) (*stub.Record, error) {
+func recoveredRecord(index tables.Reader, key string, link backing.Entry) (*stub.Metadata, error) {
 	item, err := index.Item(stub.FileKind, key)
 	if err != nil || item.Kind == "" {
 		return nil, err

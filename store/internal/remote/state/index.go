@@ -21,9 +21,9 @@ const (
 	cacheDir  = "/cache"
 )
 
-// Mirror is an index of what a remote holds, mostly in the same tables as a
+// Index is an index of what a remote holds, mostly in the same tables as a
 // store's. It is a cache: nothing is lost with it.
-type Mirror struct {
+type Index struct {
 	Client
 	// Tables reads the current index.
 	Tables tables.Reader
@@ -58,20 +58,20 @@ type position struct {
 	tables.State
 }
 
-func newMirror(remote Remote) *Mirror {
-	m := &Mirror{Client: Client{remote}, syncing: make(chan struct{}, 1), sought: map[pack.Name]bool{}}
+func newMirror(remote Remote) *Index {
+	m := &Index{Client: Client{remote}, syncing: make(chan struct{}, 1), sought: map[pack.Name]bool{}}
 	m.Tables = tables.Following(func() (*tables.Index, error) { return m.index(), nil })
 	return m
 }
 
 // InMemory returns an empty mirror that no other process can change.
-func InMemory(remote Remote) (*Mirror, error) {
+func InMemory(remote Remote) (*Index, error) {
 	m := newMirror(remote)
 	return m, m.reset()
 }
 
 // Open returns the mirror that a store keeps of a remote. It creates the store if need be.
-func Open(local *repo.Repo, remote Remote) (*Mirror, error) {
+func Open(local *repo.Repo, remote Remote) (*Index, error) {
 	m := newMirror(remote)
 	m.local, m.dir = local, repo.RemotesDir+"/"+object.ID(blake3.Sum256([]byte(remote.String()))).Short()
 	err := local.Prepare()
@@ -88,24 +88,24 @@ func Open(local *repo.Repo, remote Remote) (*Mirror, error) {
 	return m, err
 }
 
-func (m *Mirror) indexOnDisk() *tables.Index {
+func (m *Index) indexOnDisk() *tables.Index {
 	return tables.Open(&disk.Disk{Root: m.local.Disk.Path(m.dir)}, indexFile).Until(m.local.Context())
 }
 
 // StopWaiting is for a mount, whose lookups sync: from now on a sync fails rather than wait for another process.
-func (m *Mirror) StopWaiting() {
+func (m *Index) StopWaiting() {
 	m.impatient = true
 	at := m.current.Load()
 	m.current.Store(&position{at.index.Briefly(), at.State})
 }
 
 // State changes whenever the index has.
-func (m *Mirror) State() (tables.State, error) { return m.current.Load().State, nil }
+func (m *Index) State() (tables.State, error) { return m.current.Load().State, nil }
 
-func (m *Mirror) index() *tables.Index { return m.current.Load().index }
+func (m *Index) index() *tables.Index { return m.current.Load().index }
 
 // CacheDir is a directory of the store for fetched objects, or "" if it cannot be written.
-func (m *Mirror) CacheDir() string {
+func (m *Index) CacheDir() string {
 	if m.dir == "" {
 		return ""
 	}
@@ -113,7 +113,7 @@ func (m *Mirror) CacheDir() string {
 }
 
 // use makes x the index. Changing its state also shows that it can be written.
-func (m *Mirror) use(x *tables.Index, change func(*tables.State)) error {
+func (m *Index) use(x *tables.Index, change func(*tables.State)) error {
 	at := &position{index: x}
 	if err := x.ChangeState(func(state *tables.State) {
 		change(state)
@@ -126,7 +126,7 @@ func (m *Mirror) use(x *tables.Index, change func(*tables.State)) error {
 }
 
 // reset empties the index. Its state goes on counting, as caches depend on that.
-func (m *Mirror) reset() error {
+func (m *Index) reset() error {
 	var next tables.State
 	if at := m.current.Load(); at != nil {
 		next = at.State
@@ -142,7 +142,7 @@ func (m *Mirror) reset() error {
 	return m.use(x, func(state *tables.State) { *state = next })
 }
 
-func (m *Mirror) emptyIndex() (*tables.Index, error) {
+func (m *Index) emptyIndex() (*tables.Index, error) {
 	if m.dir == "" {
 		return tables.InMemory(nil)
 	}
@@ -160,7 +160,7 @@ func (m *Mirror) emptyIndex() (*tables.Index, error) {
 }
 
 // follow takes up what this or another process has applied.
-func (m *Mirror) follow() error {
+func (m *Index) follow() error {
 	was := m.current.Load()
 	state, err := was.index.State()
 	switch {

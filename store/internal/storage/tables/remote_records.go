@@ -13,9 +13,9 @@ import (
 	"tensorfs/store/internal/storage/journal"
 )
 
-// ApplyShipment queues a remote's record, which has the given name and size there.
+// ApplyRemoteRecord queues a remote's record, which has the given name and size there.
 // In whatever order mirrors apply records, and however often, they come to hold the same trees.
-func (w *Writer) ApplyShipment(name string, size int64, shipped *wire.Record) error {
+func (w *Writer) ApplyRemoteRecord(name string, size int64, shipped *wire.Record) error {
 	rows := 1 + rowsPerName*len(shipped.Names) + rowsPerItem*(len(shipped.Items)+len(shipped.Removed))
 	trees := append(shipped.Trees(), shipped.Discarded...)
 	rows += len(shipped.Claimed) + len(shipped.Withdrawn) + len(trees)

@@ -15,10 +15,10 @@ type pin struct {
 	snapshot snapshot
 }
 
-// Pinned returns the same index, except that Read keeps the pages that it has
+// Cached returns the same index, except that Read keeps the pages that it has
 // read, which makes many small transactions much faster. So it may answer from
 // any commit since the last call of unpin. That must be called at the end too.
-func (x *Index) Pinned() (pinned *Index, unpin func()) {
+func (x *Index) Cached() (pinned *Index, unpin func()) {
 	if x.memory != nil {
 		return x, func() {}
 	}

@@ -91,8 +91,8 @@ type Xattr struct {
 	Value []byte `json:"value"`
 }
 
-// Record is all of an absorbed file but its bytes.
-type Record struct {
+// Metadata is all of an absorbed file but its bytes.
+type Metadata struct {
 	// Folder is the last known path of the folder. Format 2 has no FolderID.
 	Folder   string `json:"folder"`
 	FolderID string `json:"folder_id,omitempty"`
@@ -105,17 +105,17 @@ type Record struct {
 }
 
 // Owner returns the ID of the record's folder.
-func (r *Record) Owner() string { return cmp.Or(r.FolderID, r.Folder) }
+func (r *Metadata) Owner() string { return cmp.Or(r.FolderID, r.Folder) }
 
 // Encode returns the value of a catalogue item.
-func (r *Record) Encode() []byte {
+func (r *Metadata) Encode() []byte {
 	value, _ := json.Marshal(r) // it has no field that can fail
 	return value
 }
 
 // Decode reverses Encode.
-func Decode(value []byte) (*Record, error) {
-	r := new(Record)
+func Decode(value []byte) (*Metadata, error) {
+	r := new(Metadata)
 	if err := json.Unmarshal(value, r); err != nil {
 		return nil, fmt.Errorf("the record of an absorbed file does not decode: %w", err)
 	}
@@ -123,10 +123,10 @@ func Decode(value []byte) (*Record, error) {
 }
 
 // FullPath names the file for a message.
-func (r *Record) FullPath() string { return filepath.Join(r.Folder, string(r.Path)) }
+func (r *Metadata) FullPath() string { return filepath.Join(r.Folder, string(r.Path)) }
 
 // HeldBy returns the record of the absorbed file that hold stands for, or nil.
-func HeldBy(index tables.Reader, hold tables.Hold) *Record {
+func HeldBy(index tables.Reader, hold tables.Hold) *Metadata {
 	kind, key := hold.Item()
 	if kind != FileKind {
 		return nil
