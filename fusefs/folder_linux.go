@@ -1,39 +1,30 @@
 package fusefs
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"slices"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"tensorfs/fusefs/internal/folderfs"
 	"tensorfs/store/folder"
 )
-
-// CheckFUSE says why this user cannot mount with options, as far as that can be told without trying.
-func CheckFUSE(options Options) error { return checkFUSE(options) }
 
 // MountFolder mounts an adopted folder over its own directory, and returns once
 // it answers. Of options it takes AllowOther and Log. The process's umask becomes 0,
 // as new files get that of whoever makes them. f must stay open until Wait has returned.
-// This process must open no file in the mount.
 func MountFolder(f *folder.Folder, options Options) (*Server, error) {
-	if err := checkFUSE(options); err != nil {
+	if err := CheckFUSE(options); err != nil {
 		return nil, err
 	}
-	log := cmp.Or(options.Log, slog.Default())
-	files, mounting, err := f.FileSystem()
+	mounting := options.forFUSE(f.Source())
+	files, err := folderfs.New(f, options.log(), &mounting)
 	if err != nil {
 		return nil, err
 	}
-	mounting.Name, mounting.FsName = typeName, f.Source()
-	mounting.AllowOther = options.AllowOther
-	mounting.MaxWrite, mounting.MaxBackground, mounting.DisableSplice = 1<<20, 32, true
-	mounting.Logger = slog.NewLogLogger(log.Handler(), slog.LevelWarn)
 	syscall.Umask(0)
 	mount := mountOnPath
 	if os.Geteuid() == 0 {
@@ -44,13 +35,13 @@ func MountFolder(f *folder.Folder, options Options) (*Server, error) {
 		return nil, err
 	}
 	raiseReadahead(f.Path(), false)
-	return newServer(f.Path(), server, nil), nil
+	return newServer(f.Path(), server, func() {}), nil
 }
 
 // mountOnAnchor is root's way, as whoever could put a link at the folder's path could have root mount anywhere.
 func mountOnAnchor(f *folder.Folder, files fuse.RawFileSystem, mounting fuse.MountOptions) (*fuse.Server, error) {
 	mounting.DirectMountStrict = true // to fusermount the anchor would mean something else
-	server, err := connect(files, f.Anchor(), mounting, true)
+	server, err := connect(files, f.Anchor(), mounting)
 	if err != nil {
 		return nil, cannotMount(f.Path(), err)
 	}
@@ -67,7 +58,7 @@ func mountOnPath(f *folder.Folder, files fuse.RawFileSystem, mounting fuse.Mount
 		return nil, err
 	}
 	protect := unprotect(f.Anchor())
-	server, err := connect(files, f.Path(), mounting, true)
+	server, err := connect(files, f.Path(), mounting)
 	protectErr := protect() // before any request is answered, so that the mount never shows another mode
 	if err != nil {
 		return nil, errors.Join(cannotMount(f.Path(), err), protectErr)

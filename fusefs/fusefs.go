@@ -1,14 +1,9 @@
-// Package fusefs mounts the virtual tree of package view. It knows no file format.
+// Package fusefs mounts a store's virtual tree or an adopted folder, and lists and ends such mounts.
 //
-// The kernel may keep a file's pages and attributes for good, because other
-// content is another inode. It may keep no name, so each path walk asks the
-// store, and a mount shows a change the moment that it is committed.
+// A process must open no file in a mount that it serves. The Go runtime can deadlock on one,
+// and a process that is killed while it waits for its own answer cannot end.
 //
 // A panic in the answer to a request ends the process.
-//
-// A process must not map files of its own mount: the Go runtime can deadlock.
-// It had better not use that mount at all. If it is killed while it waits for
-// its own answer, it cannot end, and the mount hangs until `umount -f`.
 package fusefs
 
 import (
@@ -19,12 +14,11 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"sync"
 	"sync/atomic"
 
-	gofs "github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"tensorfs/fusefs/internal/viewfs"
 	"tensorfs/store/view"
 )
 
@@ -47,43 +41,41 @@ type Options struct {
 	VerifyOnOpen bool
 	// ShortReadahead has the kernel read less ahead, for a store whose bytes come from a remote.
 	ShortReadahead bool
-	// Dedicated promises that this process opens no file in the mount, so that it can always be killed.
-	// Without it Mount opens one itself, which keeps the Go runtime from deadlocking on later ones.
-	Dedicated bool
 	// Log gets a line for each failed operation. It defaults to slog.Default().
 	Log *slog.Logger
+}
+
+func (o Options) log() *slog.Logger { return cmp.Or(o.Log, slog.Default()) }
+
+// forFUSE returns what both kinds of mount ask of go-fuse.
+func (o Options) forFUSE(source string) fuse.MountOptions {
+	return fuse.MountOptions{
+		Name: typeName, FsName: source,
+		AllowOther: o.AllowOther,
+		MaxWrite:   1 << 20, MaxBackground: 32,
+		// Splicing helps only data that lies in a file as it is served.
+		DisableSplice: true,
+		Logger:        slog.NewLogLogger(o.log().Handler(), slog.LevelWarn),
+	}
 }
 
 // Server is a running mount.
 type Server struct {
 	dir    string
 	server *fuse.Server
-	layer  layer
+	// done runs after the mount has ended.
+	done func()
 	// ended is set once the kernel has closed the connection.
 	ended atomic.Bool
 }
 
-func newServer(dir string, server *fuse.Server, layer layer) *Server {
-	s := &Server{dir: dir, server: server, layer: layer}
+func newServer(dir string, server *fuse.Server, done func()) *Server {
+	s := &Server{dir: dir, server: server, done: done}
 	go func() {
 		server.Wait()
 		s.ended.Store(true)
 	}()
 	return s
-}
-
-// mount is what all nodes share.
-type mount struct {
-	Options
-	tree  *view.FS
-	owner fuse.Owner
-	// layer serves the directory at layerPath in place of the tree.
-	layer     layer
-	layerPath string
-	// renamed maps the inode numbers that have left their paths to their layerNodes.
-	renamed sync.Map
-	// failures maps the fingerprint of a file to the extent of it that could not be read.
-	failures sync.Map
 }
 
 // Mount shows tree at dir, and returns once it answers. It creates dir if need
@@ -92,7 +84,7 @@ func Mount(tree *view.FS, dir string, options Options) (*Server, error) {
 	if _, err := tree.Root(); err != nil {
 		return nil, err
 	}
-	if err := checkFUSE(options); err != nil {
+	if err := CheckFUSE(options); err != nil {
 		return nil, err
 	}
 	store, err := realPath(tree.Store().Dir())
@@ -103,41 +95,17 @@ func Mount(tree *view.FS, dir string, options Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	options.Log = cmp.Or(options.Log, slog.Default())
-	m := &mount{Options: options, tree: tree, owner: *fuse.CurrentOwner()}
-	m.layerPath, m.layer = tree.Writable(options.Log)
-	server, err := m.serve(dir, &gofs.Options{
-		RootStableAttr: &gofs.StableAttr{Ino: 1},
-		MountOptions: fuse.MountOptions{
-			Name: typeName, FsName: typeName + "@" + store,
-			AllowOther: options.AllowOther,
-			MaxWrite:   1 << 20, MaxBackground: 32,
-			// Splicing helps only data that lies in a file as it is served.
-			DisableSplice: true,
-			// Without it the kernel drops a file's pages when it suspects a change.
-			ExplicitDataCacheControl: true,
-			EnableSymlinkCaching:     true,
-			Logger:                   slog.NewLogLogger(options.Log.Handler(), slog.LevelWarn),
-		},
-	})
+	mounting := options.forFUSE(typeName + "@" + store)
+	nodes := viewfs.Options{VerifyOnOpen: options.VerifyOnOpen, ShortReadahead: options.ShortReadahead, Log: options.log()}
+	files, done := viewfs.New(tree, nodes, &mounting)
+	server, err := connect(files, dir, mounting)
 	if err != nil {
-		m.layer.Close()
+		done()
 		return nil, cannotMount(dir, err)
 	}
-	raiseReadahead(dir, options.ShortReadahead)
-	return newServer(dir, server, m.layer), nil
-}
-
-func (m *mount) serve(dir string, options *gofs.Options) (*fuse.Server, error) {
-	server, err := connect(gofs.NewNodeFS(&dirNode{mount: m}, options), dir, options.MountOptions, m.Dedicated)
-	if err != nil {
-		return nil, err
-	}
 	go server.Serve()
-	if m.Dedicated {
-		return server, nil // the kernel's first request has been answered
-	}
-	return server, server.WaitMount()
+	raiseReadahead(dir, options.ShortReadahead)
+	return newServer(dir, server, done), nil
 }
 
 // prepareDir returns the real path of an empty directory.
@@ -187,9 +155,7 @@ func realPath(path string) (string, error) {
 // what was finished in its writable directory.
 func (s *Server) Wait() {
 	s.server.Wait()
-	if s.layer != nil {
-		s.layer.Close()
-	}
+	s.done()
 }
 
 // Unmount ends the mount, or fails with ErrBusy.

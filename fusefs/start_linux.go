@@ -15,14 +15,14 @@ import (
 )
 
 // connect mounts files on dir, and returns a server that has yet to Serve.
-// A server of a process that is not dedicated has to be asked to WaitMount.
-func connect(files fuse.RawFileSystem, dir string, options fuse.MountOptions, dedicated bool) (*fuse.Server, error) {
+// It needs no WaitMount, which would open a file in the mount: the kernel's first request has been answered.
+func connect(files fuse.RawFileSystem, dir string, options fuse.MountOptions) (*fuse.Server, error) {
 	// go-fuse would answer EIO and go on, and every later request would wait for the locks that the handler held.
 	// A mount whose process has ended fails at once, and the service mounts it again.
 	options.PanicHandler = func(cause any) fuse.Status { panic(cause) }
 	options.DirectMount = os.Geteuid() == 0
-	// go-fuse calls fusermount3 too, but does not return what that says. Yet only then can it WaitMount.
-	if dedicated && !options.DirectMount {
+	// go-fuse calls fusermount3 too, but does not return what that says.
+	if !options.DirectMount {
 		device, err := callFusermount(dir, options)
 		if err != nil {
 			return nil, err

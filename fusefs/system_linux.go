@@ -19,8 +19,8 @@ const (
 	fusermount  = "fusermount3"
 )
 
-// checkFUSE names the cure for what go-fuse would report obscurely.
-func checkFUSE(options Options) error {
+// CheckFUSE says why this user cannot mount with options, as far as that can be told without trying.
+func CheckFUSE(options Options) error {
 	if _, err := os.Stat("/dev/fuse"); errors.Is(err, fs.ErrNotExist) {
 		return errors.New("/dev/fuse is missing: run `modprobe fuse`; " + mountCure)
 	}

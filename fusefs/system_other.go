@@ -10,7 +10,9 @@ import (
 
 var errUnsupported = errors.New("mounting needs Linux; `tensorfs export` works without FUSE")
 
-func checkFUSE(Options) error                  { return errUnsupported }
+// CheckFUSE says why this user cannot mount.
+func CheckFUSE(Options) error { return errUnsupported }
+
 func clearDead(string) error                   { return errUnsupported }
 func endMount(string, func(string) bool) error { return errUnsupported }
 func unmount(string, bool) error               { return errUnsupported }
@@ -18,7 +20,7 @@ func raiseReadahead(string, bool)              {}
 
 func cannotMount(_ string, cause error) error { return cause }
 
-func connect(fuse.RawFileSystem, string, fuse.MountOptions, bool) (*fuse.Server, error) {
+func connect(fuse.RawFileSystem, string, fuse.MountOptions) (*fuse.Server, error) {
 	return nil, errUnsupported
 }
 

@@ -124,7 +124,6 @@ func serveMount(ctx context.Context, s *store.Store, dir string, options mountOp
 	prepareToServe()
 	options.Log = startLog("mount", dir)
 	options.ShortReadahead = options.remote != ""
-	options.Dedicated = true
 	if options.push {
 		defer delayUnmount(dir)()
 	}

@@ -77,7 +77,7 @@ func init() {
 	s, err := store.Open(os.Args[3])
 	var server *fusefs.Server
 	if err == nil && os.Args[2] == "store" {
-		server, err = fusefs.Mount(view.New(s), dir, fusefs.Options{Log: log, Dedicated: true})
+		server, err = fusefs.Mount(view.New(s), dir, fusefs.Options{Log: log})
 	} else if err == nil {
 		var f *folder.Folder
 		if f, err = folder.Adopt(context.Background(), s, dir, folder.Options{Log: log}); err == nil {

@@ -3,15 +3,10 @@
 package folder
 
 import (
-	"cmp"
 	"context"
-	"log/slog"
-
-	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"tensorfs/store"
 	"tensorfs/store/internal/folder/adopt"
-	"tensorfs/store/internal/folder/overlay"
 )
 
 type (
@@ -25,10 +20,7 @@ type (
 )
 
 // Folder is an adopted directory, which only this process changes until Close.
-type Folder struct {
-	inner *adopt.Folder
-	log   *slog.Logger
-}
+type Folder struct{ inner *adopt.Folder }
 
 // Adopt opens the directory at path, which must not be mounted over, and records
 // it with its settings. It absorbs nothing yet. If it refuses, nothing has changed.
@@ -43,18 +35,11 @@ func Adopt(ctx context.Context, s *store.Store, path string, options Options) (*
 		r.Close()
 		return nil, err
 	}
-	return &Folder{inner, cmp.Or(options.Log, slog.Default())}, nil
+	return &Folder{inner}, nil
 }
 
 // Path returns the folder's real path.
 func (f *Folder) Path() string { return f.inner.Path() }
-
-// Anchor is for package fusefs. It returns a path by which this process reaches
-// the real directory, wherever that has been moved.
-func (f *Folder) Anchor() string { return f.inner.Anchor() }
-
-// Source is for package fusefs. It returns the source of the folder's mount in the kernel's table.
-func (f *Folder) Source() string { return f.inner.Source() }
 
 // Absorb absorbs every file that can be, settled or not. It must not run beside Run, or beside itself.
 func (f *Folder) Absorb(ctx context.Context, report store.Progress) error {
@@ -63,12 +48,6 @@ func (f *Folder) Absorb(ctx context.Context, report store.Progress) error {
 
 // Run absorbs files as they settle, and frees the space of removed ones, until ctx ends.
 func (f *Folder) Run(ctx context.Context) { f.inner.Run(ctx) }
-
-// FileSystem is for package fusefs. It returns what to mount, and the options that this relies on.
-func (f *Folder) FileSystem() (fuse.RawFileSystem, fuse.MountOptions, error) {
-	options, err := overlay.MountOptions(f.inner)
-	return overlay.New(f.inner, f.log), options, err
-}
 
 // Close lets another process have the folder. Its mount must have ended, and no method may be running.
 func (f *Folder) Close() { f.inner.Close() }

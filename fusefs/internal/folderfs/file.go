@@ -1,6 +1,6 @@
 //go:build linux
 
-package overlay
+package folderfs
 
 import (
 	"os"
@@ -8,12 +8,12 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"tensorfs/store/internal/folder/adopt"
+	"tensorfs/store/folder"
 )
 
 // handle is an open file or directory, or with only text the open status file.
 type handle struct {
-	*adopt.Handle
+	*folder.Handle
 	text   []byte
 	opener fuse.Caller
 }
@@ -45,7 +45,7 @@ func (o *FS) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.St
 	if in.NodeId == statusNode {
 		return o.status(o.openStatus(in, out))
 	}
-	return o.on(in.NodeId, func(node *adopt.Node) error {
+	return o.on(in.NodeId, func(node *folder.Node) error {
 		if in.Mode&fuse.OPEN_KILL_SUIDGID != 0 {
 			if err := dropPrivileges(node); err != nil {
 				return err
@@ -59,14 +59,14 @@ func (o *FS) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.St
 			return err
 		}
 		if in.Flags&(unix.O_ACCMODE|unix.O_TRUNC) == unix.O_RDWR {
-			return plainFor(in.Caller, node, adopt.Whole, open)
+			return plainFor(in.Caller, node, folder.Whole, open)
 		}
 		return open()
 	})
 }
 
 // register answers the open of a file.
-func (o *FS) register(h *adopt.Handle, caller fuse.Caller, flags uint32, out *fuse.OpenOut) {
+func (o *FS) register(h *folder.Handle, caller fuse.Caller, flags uint32, out *fuse.OpenOut) {
 	out.Fh, out.OpenFlags = o.addHandle(&handle{Handle: h, opener: caller}), fuse.FOPEN_NOFLUSH
 	file := h.File()
 	o.mu.Lock()

@@ -1,12 +1,12 @@
 //go:build linux
 
-package overlay
+package folderfs
 
 import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"tensorfs/store/internal/folder/adopt"
+	"tensorfs/store/folder"
 )
 
 const (
@@ -15,7 +15,7 @@ const (
 )
 
 func (o *FS) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
-	return o.on(in.NodeId, func(node *adopt.Node) error {
+	return o.on(in.NodeId, func(node *folder.Node) error {
 		// An empty request is how the kernel announces an unprivileged write to a setuid file.
 		if in.Valid&fuse.FATTR_KILL_SUIDGID != 0 || in.Valid&(owners|times|fuse.FATTR_MODE|fuse.FATTR_SIZE) == 0 {
 			if err := dropPrivileges(node); err != nil {
@@ -39,7 +39,7 @@ func (o *FS) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) f
 	})
 }
 
-func (o *FS) truncate(node *adopt.Node, in *fuse.SetAttrIn) error {
+func (o *FS) truncate(node *folder.Node, in *fuse.SetAttrIn) error {
 	size := int64(in.Size)
 	return plainFor(in.Caller, node, size, func() error {
 		if in.Valid&fuse.FATTR_FH != 0 {
@@ -81,7 +81,7 @@ func change(path string, in *fuse.SetAttrIn) error {
 }
 
 // dropPrivileges does what a write by an ordinary user would, which one by root does not.
-func dropPrivileges(node *adopt.Node) error {
+func dropPrivileges(node *folder.Node) error {
 	attr, err := node.Attr()
 	if err != nil || attr.Mode&unix.S_IFMT != unix.S_IFREG {
 		return err
@@ -109,7 +109,7 @@ func (o *FS) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, dest []byte) (uint3
 
 func (o *FS) getxattr(id uint64, name string, dest []byte) (uint32, fuse.Status) {
 	var size int
-	status := o.on(id, func(node *adopt.Node) (err error) {
+	status := o.on(id, func(node *folder.Node) (err error) {
 		size, err = node.Getxattr(name, dest)
 		return err
 	})
@@ -117,7 +117,7 @@ func (o *FS) getxattr(id uint64, name string, dest []byte) (uint32, fuse.Status)
 }
 
 func (o *FS) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, name string, value []byte) fuse.Status {
-	return o.on(in.NodeId, func(node *adopt.Node) error {
+	return o.on(in.NodeId, func(node *folder.Node) error {
 		return changeFor(in.Caller, node, func(path string) error {
 			if name == "system.posix_acl_access" {
 				if err := dropForeignSetgid(path, in.Caller); err != nil {
@@ -140,7 +140,7 @@ func dropForeignSetgid(path string, caller fuse.Caller) error {
 }
 
 func (o *FS) RemoveXAttr(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return o.on(in.NodeId, func(node *adopt.Node) error {
+	return o.on(in.NodeId, func(node *folder.Node) error {
 		return node.Change(func(path string) error { return unix.Removexattr(path, name) })
 	})
 }

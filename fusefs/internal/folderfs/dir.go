@@ -1,6 +1,6 @@
 //go:build linux
 
-package overlay
+package folderfs
 
 import (
 	"errors"
@@ -10,11 +10,11 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"tensorfs/store/internal/folder/adopt"
+	"tensorfs/store/folder"
 )
 
 func (o *FS) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	return o.on(in.NodeId, func(dir *adopt.Node) error {
+	return o.on(in.NodeId, func(dir *folder.Node) error {
 		h, err := dir.Open(os.O_RDONLY)
 		if err == nil {
 			out.Fh = o.addHandle(&handle{Handle: h})
@@ -38,7 +38,7 @@ func (o *FS) FsyncDir(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 }
 
 func (o *FS) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
-	return o.status(o.list(in, func(entry fuse.DirEntry, node *adopt.Node, _ adopt.Attr) bool {
+	return o.status(o.list(in, func(entry fuse.DirEntry, node *folder.Node, _ folder.Attr) bool {
 		if node != nil {
 			defer node.Forget(1)
 		}
@@ -47,7 +47,7 @@ func (o *FS) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList)
 }
 
 func (o *FS) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
-	return o.status(o.list(in, func(entry fuse.DirEntry, node *adopt.Node, attr adopt.Attr) bool {
+	return o.status(o.list(in, func(entry fuse.DirEntry, node *folder.Node, attr folder.Attr) bool {
 		room := out.AddDirLookupEntry(entry)
 		if node != nil && room != nil {
 			fillEntry(room, node, attr)
@@ -61,7 +61,7 @@ func (o *FS) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryL
 // list hands out entries from the request's offset, which is the real directory's,
 // until add has no more room. Each is looked up, since a stub has to show as a file.
 // The kernel sends one such request at a time for a handle.
-func (o *FS) list(in *fuse.ReadIn, add func(fuse.DirEntry, *adopt.Node, adopt.Attr) bool) error {
+func (o *FS) list(in *fuse.ReadIn, add func(fuse.DirEntry, *folder.Node, folder.Attr) bool) error {
 	h := o.handle(in.Fh)
 	fd := int(h.File().Fd())
 	if _, err := unix.Seek(fd, int64(in.Offset), io.SeekStart); err != nil {
@@ -78,7 +78,7 @@ func (o *FS) list(in *fuse.ReadIn, add func(fuse.DirEntry, *adopt.Node, adopt.At
 		for rest := buffer[:size]; len(rest) > 0; {
 			var entry fuse.DirEntry
 			rest = rest[entry.Parse(rest):]
-			if in.NodeId == adopt.RootNumber && entry.Name == adopt.Reserved {
+			if in.NodeId == folder.RootNumber && entry.Name == folder.Reserved {
 				continue
 			}
 			node, attr, err := lookUpEntry(h.Node, entry.Name)
@@ -97,7 +97,7 @@ func (o *FS) list(in *fuse.ReadIn, add func(fuse.DirEntry, *adopt.Node, adopt.At
 	}
 }
 
-func lookUpEntry(dir *adopt.Node, name string) (*adopt.Node, adopt.Attr, error) {
+func lookUpEntry(dir *folder.Node, name string) (*folder.Node, folder.Attr, error) {
 	if name == "." {
 		attr, err := dir.Attr()
 		return nil, attr, err

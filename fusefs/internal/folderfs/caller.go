@@ -1,6 +1,6 @@
 //go:build linux
 
-package overlay
+package folderfs
 
 import (
 	"os"
@@ -9,7 +9,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"tensorfs/store/internal/folder/adopt"
+	"tensorfs/store/folder"
 )
 
 // isGuest reports whether this process has more right to the disk's room than the caller.
@@ -55,7 +55,7 @@ func asCaller(caller fuse.Caller, step func() error) error {
 }
 
 // plainFor runs a request that would bring an absorbed file back. For a guest it first does that on the guest's account.
-func plainFor(caller fuse.Caller, node *adopt.Node, size int64, request func() error) error {
+func plainFor(caller fuse.Caller, node *folder.Node, size int64, request func() error) error {
 	if !isGuest(caller) {
 		return request()
 	}
@@ -74,11 +74,11 @@ func writeFor(caller fuse.Caller, h *handle, write func(fd int) error) error {
 	if h.File() != nil {
 		return request()
 	}
-	return plainFor(caller, h.Node, adopt.Whole, request)
+	return plainFor(caller, h.Node, folder.Whole, request)
 }
 
 // changeFor is Node.Change on the caller's account.
-func changeFor(caller fuse.Caller, node *adopt.Node, change func(path string) error) error {
+func changeFor(caller fuse.Caller, node *folder.Node, change func(path string) error) error {
 	return node.Change(func(path string) error {
 		return asCaller(caller, func() error { return change(path) })
 	})

@@ -1,6 +1,6 @@
 //go:build linux
 
-package overlay
+package folderfs
 
 import (
 	"errors"
@@ -12,7 +12,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"tensorfs/store/internal/folder/adopt"
+	"tensorfs/store/folder"
 )
 
 // trust is how long the kernel may go by what it knows. Only a change beneath the mount can outdate that.
@@ -27,7 +27,7 @@ const capabilities = fuse.CAP_ATOMIC_O_TRUNC | // so that O_TRUNC brings nothing
 // FS is a fuse.RawFileSystem. Its node IDs are the numbers of the folder's nodes.
 type FS struct {
 	fuse.RawFileSystem
-	folder *adopt.Folder
+	folder *folder.Folder
 	log    *slog.Logger
 	server *fuse.Server
 
@@ -39,23 +39,22 @@ type FS struct {
 	noPassthrough bool
 }
 
-// New serves f. The process must have the umask 0.
-func New(f *adopt.Folder, log *slog.Logger) *FS {
+// New serves f, and adds to mounting the options without which that would be wrong or unsafe.
+// The process must have the umask 0.
+func New(f *folder.Folder, log *slog.Logger, mounting *fuse.MountOptions) (*FS, error) {
+	stat, err := f.Statfs()
+	if err != nil {
+		return nil, err
+	}
+	mounting.Options, mounting.EnableAcl, mounting.ExtraCapabilities = []string{"default_permissions"}, true, capabilities
+	// The mount must not allow what the disk under it forbids.
+	if stat.Flags&unix.ST_NOEXEC != 0 {
+		mounting.Options = append(mounting.Options, "noexec")
+	}
 	return &FS{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(), folder: f, log: log,
 		handles: map[uint64]*handle{}, opened: map[uint64]*opening{},
-	}
-}
-
-// MountOptions returns those without which the file system of f would be wrong or unsafe.
-func MountOptions(f *adopt.Folder) (fuse.MountOptions, error) {
-	options := fuse.MountOptions{Options: []string{"default_permissions"}, EnableAcl: true, ExtraCapabilities: capabilities}
-	// The mount must not allow what the disk under it forbids.
-	stat, err := f.Statfs()
-	if stat.Flags&unix.ST_NOEXEC != 0 {
-		options.Options = append(options.Options, "noexec")
-	}
-	return options, err
+	}, nil
 }
 
 // Init is called before any request.
@@ -73,7 +72,7 @@ func (o *FS) status(err error) fuse.Status {
 }
 
 // on runs a request on its node. Only the status file has none.
-func (o *FS) on(id uint64, request func(*adopt.Node) error) fuse.Status {
+func (o *FS) on(id uint64, request func(*folder.Node) error) fuse.Status {
 	node := o.folder.Node(id)
 	if node == nil {
 		return fuse.EPERM
@@ -81,7 +80,7 @@ func (o *FS) on(id uint64, request func(*adopt.Node) error) fuse.Status {
 	return o.status(request(node))
 }
 
-func convert(a adopt.Attr) fuse.Attr {
+func convert(a folder.Attr) fuse.Attr {
 	major, minor := unix.Major(a.Rdev), unix.Minor(a.Rdev)
 	return fuse.Attr{
 		Ino: a.Ino, Size: uint64(a.Size), Blocks: uint64(a.Blocks), Blksize: a.Blksize,
@@ -92,15 +91,15 @@ func convert(a adopt.Attr) fuse.Attr {
 	}
 }
 
-func fillEntry(out *fuse.EntryOut, node *adopt.Node, attr adopt.Attr) {
+func fillEntry(out *fuse.EntryOut, node *folder.Node, attr folder.Attr) {
 	out.NodeId, out.Attr = node.Number, convert(attr)
 	out.SetEntryTimeout(trust)
 	out.SetAttrTimeout(trust)
 }
 
 // entry is on for a request that answers with an entry of the directory.
-func (o *FS) entry(id uint64, out *fuse.EntryOut, request func(dir *adopt.Node) (*adopt.Node, adopt.Attr, error)) fuse.Status {
-	return o.on(id, func(dir *adopt.Node) error {
+func (o *FS) entry(id uint64, out *fuse.EntryOut, request func(dir *folder.Node) (*folder.Node, folder.Attr, error)) fuse.Status {
+	return o.on(id, func(dir *folder.Node) error {
 		child, attr, err := request(dir)
 		if err == nil {
 			fillEntry(out, child, attr)
@@ -110,11 +109,11 @@ func (o *FS) entry(id uint64, out *fuse.EntryOut, request func(dir *adopt.Node) 
 }
 
 func (o *FS) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
-	if in.NodeId == adopt.RootNumber && name == adopt.Reserved {
+	if in.NodeId == folder.RootNumber && name == folder.Reserved {
 		out.NodeId, out.Attr = statusNode, statusAttr()
 		return fuse.OK
 	}
-	return o.entry(in.NodeId, out, func(dir *adopt.Node) (*adopt.Node, adopt.Attr, error) { return dir.Lookup(name) })
+	return o.entry(in.NodeId, out, func(dir *folder.Node) (*folder.Node, folder.Attr, error) { return dir.Lookup(name) })
 }
 
 func (o *FS) Forget(id, times uint64) {
@@ -128,10 +127,10 @@ func (o *FS) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) f
 		out.Attr = statusAttr()
 		return fuse.OK
 	}
-	return o.on(in.NodeId, func(node *adopt.Node) error { return fillAttr(out, node) })
+	return o.on(in.NodeId, func(node *folder.Node) error { return fillAttr(out, node) })
 }
 
-func fillAttr(out *fuse.AttrOut, node *adopt.Node) error {
+func fillAttr(out *fuse.AttrOut, node *folder.Node) error {
 	attr, err := node.Attr()
 	out.Attr = convert(attr)
 	out.SetTimeout(trust)
@@ -139,7 +138,7 @@ func fillAttr(out *fuse.AttrOut, node *adopt.Node) error {
 }
 
 func (o *FS) Readlink(_ <-chan struct{}, in *fuse.InHeader) (target []byte, status fuse.Status) {
-	status = o.on(in.NodeId, func(node *adopt.Node) error {
+	status = o.on(in.NodeId, func(node *folder.Node) error {
 		text, err := node.Readlink()
 		target = []byte(text)
 		return err
@@ -148,27 +147,27 @@ func (o *FS) Readlink(_ <-chan struct{}, in *fuse.InHeader) (target []byte, stat
 }
 
 func (o *FS) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return o.on(in.NodeId, func(dir *adopt.Node) error { return dir.Remove(name, false) })
+	return o.on(in.NodeId, func(dir *folder.Node) error { return dir.Remove(name, false) })
 }
 
 func (o *FS) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return o.on(in.NodeId, func(dir *adopt.Node) error { return dir.Remove(name, true) })
+	return o.on(in.NodeId, func(dir *folder.Node) error { return dir.Remove(name, true) })
 }
 
 func (o *FS) Rename(_ <-chan struct{}, in *fuse.RenameIn, name, newName string) fuse.Status {
-	return o.on(in.NodeId, func(from *adopt.Node) error {
+	return o.on(in.NodeId, func(from *folder.Node) error {
 		return asCaller(in.Caller, func() error { return from.Rename(name, o.folder.Node(in.Newdir), newName, uint(in.Flags)) })
 	})
 }
 
 func (o *FS) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *fuse.EntryOut) fuse.Status {
-	return o.entry(in.Oldnodeid, out, func(file *adopt.Node) (linked *adopt.Node, attr adopt.Attr, err error) {
+	return o.entry(in.Oldnodeid, out, func(file *folder.Node) (linked *folder.Node, attr folder.Attr, err error) {
 		link := func() error {
 			linked, attr, err = file.Link(o.folder.Node(in.NodeId), name)
 			return err
 		}
 		if isGuest(in.Caller) { // once the file is plain, linking does not touch the store
-			err = plainFor(in.Caller, file, adopt.Whole, func() error { return asCaller(in.Caller, link) })
+			err = plainFor(in.Caller, file, folder.Whole, func() error { return asCaller(in.Caller, link) })
 		} else {
 			err = link()
 		}

@@ -1,6 +1,6 @@
 //go:build linux
 
-package overlay
+package folderfs
 
 import (
 	"os"
@@ -9,7 +9,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"tensorfs/store/internal/folder/adopt"
+	"tensorfs/store/folder"
 )
 
 const setID = unix.S_ISUID | unix.S_ISGID
@@ -26,7 +26,7 @@ func modeFor(caller fuse.Caller, dir int, mode, umask uint32) uint32 {
 }
 
 func (o *FS) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
-	return o.entry(in.NodeId, out, func(dir *adopt.Node) (*adopt.Node, adopt.Attr, error) {
+	return o.entry(in.NodeId, out, func(dir *folder.Node) (*folder.Node, folder.Attr, error) {
 		return dir.Make(name, func(fd int) error {
 			mode := modeFor(in.Caller, fd, in.Mode, in.Umask)
 			return asCaller(in.Caller, func() error { return unix.Mkdirat(fd, name, mode) })
@@ -35,7 +35,7 @@ func (o *FS) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.E
 }
 
 func (o *FS) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, out *fuse.EntryOut) fuse.Status {
-	return o.entry(in.NodeId, out, func(dir *adopt.Node) (*adopt.Node, adopt.Attr, error) {
+	return o.entry(in.NodeId, out, func(dir *folder.Node) (*folder.Node, folder.Attr, error) {
 		return dir.Make(name, func(fd int) error {
 			mode := modeFor(in.Caller, fd, in.Mode, in.Umask)
 			return asCaller(in.Caller, func() error { return unix.Mknodat(fd, name, mode, int(in.Rdev)) })
@@ -44,7 +44,7 @@ func (o *FS) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, out *fuse.E
 }
 
 func (o *FS) Symlink(_ <-chan struct{}, in *fuse.InHeader, target, name string, out *fuse.EntryOut) fuse.Status {
-	return o.entry(in.NodeId, out, func(dir *adopt.Node) (*adopt.Node, adopt.Attr, error) {
+	return o.entry(in.NodeId, out, func(dir *folder.Node) (*folder.Node, folder.Attr, error) {
 		return dir.Symlink(name, target, in.Uid, func(fd int, text string) error {
 			return asCaller(in.Caller, func() error { return unix.Symlinkat(text, fd, name) })
 		})
@@ -65,7 +65,7 @@ func (o *FS) Tmpfile(_ <-chan struct{}, in *fuse.CreateIn, out *fuse.CreateOut) 
 }
 
 func (o *FS) create(in *fuse.CreateIn, name, path string, flags int, out *fuse.CreateOut) fuse.Status {
-	return o.on(in.NodeId, func(dir *adopt.Node) error {
+	return o.on(in.NodeId, func(dir *folder.Node) error {
 		h, attr, err := dir.Create(name, func(dir int) (file *os.File, err error) {
 			mode := modeFor(in.Caller, dir, in.Mode, in.Umask)
 			err = asCaller(in.Caller, func() error {

@@ -1,4 +1,4 @@
-package fusefs
+package viewfs
 
 import (
 	"context"

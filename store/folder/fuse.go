@@ -1,0 +1,44 @@
+//go:build linux
+
+package folder
+
+import (
+	"context"
+	"syscall"
+
+	"tensorfs/store/internal/folder/adopt"
+)
+
+// Everything in this file is for package fusefs, and may change with any version.
+
+type (
+	// Node is for package fusefs: a file or directory that the kernel knows.
+	Node = adopt.Node
+	// Attr is for package fusefs: the attributes that a Node shows.
+	Attr = adopt.Attr
+	// Handle is for package fusefs: an open file.
+	Handle = adopt.Handle
+)
+
+const (
+	// RootNumber is for package fusefs: the number of the folder's own Node.
+	RootNumber = adopt.RootNumber
+	// Whole is for package fusefs: the size that stands for all of a file.
+	Whole = adopt.Whole
+)
+
+// Anchor is for package fusefs. It returns a path by which this process reaches
+// the real directory, wherever that has been moved.
+func (f *Folder) Anchor() string { return f.inner.Anchor() }
+
+// Source is for package fusefs. It returns the source of the folder's mount in the kernel's table.
+func (f *Folder) Source() string { return f.inner.Source() }
+
+// Node is for package fusefs. It returns the node with that number, or nil.
+func (f *Folder) Node(number uint64) *Node { return f.inner.Node(number) }
+
+// Statfs is for package fusefs. It describes the disk as the mount shows it.
+func (f *Folder) Statfs() (syscall.Statfs_t, error) { return f.inner.Statfs() }
+
+// Status is for package fusefs. It returns what the mount answers to StatusOf.
+func (f *Folder) Status(ctx context.Context) (Status, error) { return f.inner.Status(ctx) }
