@@ -44,13 +44,13 @@ type failure struct {
 	enough int64
 }
 
-// passes reports whether a cause may be gone in a moment.
-func passes(cause error) bool {
+// isTransient reports whether a cause may be gone in a moment.
+func isTransient(cause error) bool {
 	return errors.Is(cause, errInUse) || errors.Is(cause, errChanged) || errors.Is(cause, errSettling) || errors.Is(cause, errHasRoom)
 }
 
-// giveWay ends any attempt on a file that is about to be written, so that the writer waits for no lease.
-func (f *Folder) giveWay(n *Node) {
+// stopForWriter ends any attempt on a file that is about to be written, so that the writer waits for no lease.
+func (f *Folder) stopForWriter(n *Node) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.stopAbsorbing(n.id)
@@ -72,8 +72,8 @@ func (f *Folder) Absorb(ctx context.Context, report progress.Func) error {
 }
 
 // round absorbs the files that are due, and returns when the next one will be, or zero.
-// With hurry someone is waiting: all files are due, and are stored at the usual priority.
-func (f *Folder) round(ctx context.Context, hurry bool, report progress.Func) (next time.Time, err error) {
+// If isAwaited, all files are due, and are stored at the usual priority.
+func (f *Folder) round(ctx context.Context, isAwaited bool, report progress.Func) (next time.Time, err error) {
 	if err := f.followMove(); err != nil && !disk.IsFull(err) {
 		return next, err
 	}
@@ -86,7 +86,7 @@ func (f *Folder) round(ctx context.Context, hurry bool, report progress.Func) (n
 			return next, err
 		}
 	}
-	if stragglers, err := f.stragglers(); err != nil || len(stragglers) > 0 {
+	if processesBeneath, err := f.processesBeneath(); err != nil || len(processesBeneath) > 0 {
 		return time.Now().Add(time.Minute), err
 	}
 	f.forgetFailures(s)
@@ -95,14 +95,14 @@ func (f *Folder) round(ctx context.Context, hurry bool, report progress.Func) (n
 		if c.obstacle != "" {
 			continue
 		}
-		if when, _ := f.dueAt(c, s.settings.Settle); hurry || !when.After(time.Now()) {
+		if when, _ := f.dueAt(c, s.settings.Settle); isAwaited || !when.After(time.Now()) {
 			due = append(due, c)
 		} else {
 			next = earlier(next, when)
 		}
 	}
 	due = f.worthAbsorbing(ctx, due, s.settings.Settings)
-	slices.SortFunc(due, inTurn)
+	slices.SortFunc(due, absorbOrder)
 	var total, done int64
 	for _, c := range due {
 		total += c.Size
@@ -114,7 +114,7 @@ func (f *Folder) round(ctx context.Context, hurry bool, report progress.Func) (n
 				report(done+read/2, total)
 			}
 		}, 2*c.Size)
-		err := f.absorb(ctx, c.Entry, hurry, advance)
+		err := f.absorb(ctx, c.Entry, isAwaited, advance)
 		if done += c.Size; ctx.Err() != nil {
 			return next, ctx.Err()
 		} else if err != nil {
@@ -124,8 +124,8 @@ func (f *Folder) round(ctx context.Context, hurry bool, report progress.Func) (n
 	return next, nil
 }
 
-// inTurn has each small file make room for a larger one. Among equals the older is the likelier base.
-func inTurn(a, b candidate) int {
+// absorbOrder has each small file make room for a larger one. Among equals the older is the likelier base.
+func absorbOrder(a, b candidate) int {
 	return cmp.Or(cmp.Compare(a.Size, b.Size), a.Mtime.Compare(b.Mtime))
 }
 
@@ -152,7 +152,7 @@ func (f *Folder) dueAt(c candidate, settle time.Duration) (time.Time, error) {
 
 func (f *Folder) noteFailure(c candidate, cause error, settle time.Duration) (retry time.Time) {
 	pause := min(max(settle, 200*time.Millisecond), 30*time.Second)
-	if !passes(cause) {
+	if !isTransient(cause) {
 		pause = longPause
 		f.log.Warn("left a file as it is", "path", c.Path, "cause", cause)
 	}
@@ -164,21 +164,21 @@ func (f *Folder) noteFailure(c candidate, cause error, settle time.Duration) (re
 }
 
 // forgetFailures drops those of files that are gone.
-func (f *Folder) forgetFailures(s *survey) {
+func (f *Folder) forgetFailures(s *scan) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	kept := map[backing.ID]failure{}
 	for _, c := range s.large {
-		if setback, found := f.failures[c.ID]; found {
-			kept[c.ID] = setback
+		if failure, found := f.failures[c.ID]; found {
+			kept[c.ID] = failure
 		}
 	}
 	f.failures = kept
-	f.forgetVerdicts(s)
+	f.forgetTensorChecks(s)
 }
 
 // absorb stores a file, proves that, and exchanges it with a stub.
-func (f *Folder) absorb(ctx context.Context, e backing.Entry, hurry bool, advance func(int64)) error {
+func (f *Folder) absorb(ctx context.Context, e backing.Entry, isAwaited bool, advance func(int64)) error {
 	// An inode's number and birth tell it from its successor only if the clock has ticked in between.
 	const tick = 20 * time.Millisecond
 	time.Sleep(min(tick, time.Until(time.Unix(0, e.ID.Born).Add(tick))))
@@ -188,15 +188,15 @@ func (f *Folder) absorb(ctx context.Context, e backing.Entry, hurry bool, advanc
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	lease, record, err := f.begin(e, cancel)
+	lease, meta, err := f.begin(e, cancel)
 	if err != nil {
 		return err
 	}
 	defer f.end()
-	record.Shared = volume.SharedBytes(lease.File)
+	meta.Shared = volume.SharedBytes(lease.File)
 	staged, done := f.stage(backing.Old)
 	defer done()
-	err = f.runJob(ctx, job{Store: f.repo.Dir(), Staged: staged, Record: record, Floor: floor, Background: !hurry}, lease, advance)
+	err = f.runJob(ctx, job{Store: f.repo.Dir(), Staged: staged, Record: meta, Floor: floor, Background: !isAwaited}, lease, advance)
 	if !lease.Intact() {
 		return errChanged
 	} else if disk.IsFull(err) {
@@ -234,12 +234,12 @@ func (f *Folder) begin(e backing.Entry, cancel func()) (*inuse.Lease, *stub.Meta
 	if !alone {
 		return nil, nil, errInUse
 	}
-	record := &stub.Metadata{Folder: f.path, FolderID: f.id, Path: []byte(e.Path), Attr: e.Attr}
-	if record.Xattrs, err = ref.Xattrs(); err != nil {
+	meta := &stub.Metadata{Folder: f.path, FolderID: f.id, Path: []byte(e.Path), Attr: e.Attr}
+	if meta.Xattrs, err = ref.Xattrs(); err != nil {
 		return nil, nil, err
 	}
 	// What cannot be put back must not be taken.
-	if _, err := f.tryOut(record, func(string) error { return nil }); err != nil {
+	if _, err := f.simulate(meta, func(string) error { return nil }); err != nil {
 		return nil, nil, err
 	}
 	lease, err := leaseOn(ref)
@@ -248,8 +248,8 @@ func (f *Folder) begin(e backing.Entry, cancel func()) (*inuse.Lease, *stub.Meta
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	record.Ino, f.absorbing = f.number(e.ID), &attempt{e.ID, lease, cancel}
-	return lease, record, nil
+	meta.Ino, f.absorbing = f.number(e.ID), &attempt{e.ID, lease, cancel}
+	return lease, meta, nil
 }
 
 func (f *Folder) end() {

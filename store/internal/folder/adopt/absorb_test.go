@@ -194,9 +194,9 @@ func TestTensorsAreFoundWithoutExtensions(t *testing.T) {
 		x.absorbAll(f)
 		x.wantContent(f, "damaged", damaged)
 		tensors := map[string]int{}
-		for _, record := range storetest.Must(listRecords(f.repo, f.id)) {
-			listing := storetest.Must(read.LoadListing(f.repo.Reader().Load, record.layout))
-			tensors[filepath.Dir(record.path)] += listing.Summary().Tensors
+		for _, meta := range storetest.Must(listItems(f.repo, f.id)) {
+			listing := storetest.Must(read.LoadListing(f.repo.Reader().Load, meta.layout))
+			tensors[filepath.Dir(meta.path)] += listing.Summary().Tensors
 		}
 		if got, want := fmt.Sprint(tensors), "map[.:0 new:1 old:1 tvm:2]"; got != want {
 			t.Errorf("the tensors found are %s, want %s", got, want)

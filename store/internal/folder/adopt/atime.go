@@ -17,7 +17,7 @@ import (
 // access is a new atime that only a node has so far.
 type access struct {
 	node *Node
-	// recorded is the atime that its record had.
+	// recorded is the atime that its item had.
 	recorded stub.Time
 }
 
@@ -36,11 +36,11 @@ func (n *Node) noteAccess() {
 		if a == nil || !isAtimeDue(a.Atime, now, a.Mtime, a.Ctime, link.Mtime) {
 			return nil
 		}
-		record := *a.Metadata
-		record.Atime = stub.Time{Sec: now.Unix(), Nsec: uint32(now.Nanosecond())}
+		meta := *a.Metadata
+		meta.Atime = stub.Time{Sec: now.Unix(), Nsec: uint32(now.Nanosecond())}
 		n.f.mu.Lock()
 		defer n.f.mu.Unlock()
-		n.absorbed = &absorbed{a.stub, a.link, &record}
+		n.absorbed = &absorbed{a.stub, a.link, &meta}
 		n.f.accessed[a.key()] = append(n.f.accessed[a.key()], access{n, a.Atime})
 		signal(n.f.read)
 		return nil
@@ -75,21 +75,21 @@ func (f *Folder) saveAtimes() error {
 	return nil
 }
 
-// addAtime changes nothing else of a record, and leaves an atime that has been set since.
+// addAtime changes nothing else of an item, and leaves an atime that has been set since.
 func (f *Folder) addAtime(commit *journal.Record, key string, accesses []access) error {
 	item, err := f.repo.Indexed.Item(stub.FileKind, key)
 	if err != nil || item.Kind == "" {
 		return err
 	}
-	record, err := stub.Decode(item.Value)
+	meta, err := stub.Decode(item.Value)
 	if err != nil {
 		return err
 	}
 	now := accesses[len(accesses)-1].node.current()
-	if now == nil || now.key() != key || record.Atime != accesses[0].recorded {
+	if now == nil || now.key() != key || meta.Atime != accesses[0].recorded {
 		return nil
 	}
-	record.Atime = now.Atime
-	commit.Items = append(commit.Items, journal.Item{Kind: stub.FileKind, Key: key, Value: record.Encode(), Layouts: item.Layouts})
+	meta.Atime = now.Atime
+	commit.Items = append(commit.Items, journal.Item{Kind: stub.FileKind, Key: key, Value: meta.Encode(), Layouts: item.Layouts})
 	return nil
 }

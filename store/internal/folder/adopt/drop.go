@@ -73,7 +73,7 @@ func drop(ctx context.Context, r *repo.Repo, keys []string) error {
 		}
 		layouts = append(layouts, item.Layouts...)
 	}
-	if err := dropRecords(r, keys); err != nil || len(keys) == 0 {
+	if err := dropItems(r, keys); err != nil || len(keys) == 0 {
 		return err
 	}
 	_, err := gc.Reclaim(ctx, r, layouts)
@@ -114,14 +114,14 @@ func ReleaseByID(ctx context.Context, r *repo.Repo, id string, options ReleaseOp
 
 // releaseGone is the release of a folder whose directory is not there, so that all its files are missing.
 func releaseGone(ctx context.Context, r *repo.Repo, e entry, options ReleaseOptions, result *Released) error {
-	records, err := listRecords(r, e.ID)
+	items, err := listItems(r, e.ID)
 	if err != nil {
 		return err
 	}
 	var only Dropped
 	var copied []string
-	for key, seen := range records {
-		if held, err := hasRecord(r, key, func(_ string, other *stub.Metadata) bool { return other.Owner() != e.ID }); err != nil {
+	for key, seen := range items {
+		if held, err := hasItem(r, key, func(_ string, other *stub.Metadata) bool { return other.Owner() != e.ID }); err != nil {
 			return err
 		} else if held {
 			copied = append(copied, key)
@@ -138,7 +138,7 @@ func releaseGone(ctx context.Context, r *repo.Repo, e entry, options ReleaseOpti
 	if err := drop(ctx, r, copied); err != nil {
 		return err
 	}
-	return forget(ctx, r, e.ID, &survey{records: records}, options, result)
+	return forget(ctx, r, e.ID, &scan{items: items}, options, result)
 }
 
 // doubtGone returns why an absent folder may still need its content, or "".
@@ -156,8 +156,8 @@ func (e entry) doubtGone(ctx context.Context, r *repo.Repo, restored, force bool
 	return doubt.reason + "; if the folder is lost for good, release it with --drop-missing --force", nil
 }
 
-// hasRecord reports whether the stub of key has a record that passes a test.
-func hasRecord(r *repo.Repo, key string, test func(key string, record *stub.Metadata) bool) (bool, error) {
+// hasItem reports whether the stub of key has an item that passes a test.
+func hasItem(r *repo.Repo, key string, test func(key string, meta *stub.Metadata) bool) (bool, error) {
 	s, isStub := stub.OfKey(key)
 	if !isStub {
 		return false, nil
@@ -166,7 +166,7 @@ func hasRecord(r *repo.Repo, key string, test func(key string, record *stub.Meta
 		if err != nil {
 			return false, err
 		}
-		if record, err := stub.Decode(item.Value); err != nil || test(item.Key, record) {
+		if meta, err := stub.Decode(item.Value); err != nil || test(item.Key, meta) {
 			return err == nil, err
 		}
 	}
@@ -174,21 +174,21 @@ func hasRecord(r *repo.Repo, key string, test func(key string, record *stub.Meta
 }
 
 // forget removes a folder from the store, unless that keeps files of it. It drops only what s has found missing.
-func forget(ctx context.Context, r *repo.Repo, id string, s *survey, options ReleaseOptions, result *Released) error {
-	records, err := listRecords(r, id)
+func forget(ctx context.Context, r *repo.Repo, id string, s *scan, options ReleaseOptions, result *Released) error {
+	items, err := listItems(r, id)
 	if err != nil {
 		return err
 	}
 	missing := map[string]int64{}
-	for key := range records {
-		if seen := s.records[key]; options.DropMissing && seen != nil && s.isMissing(seen) {
+	for key := range items {
+		if seen := s.items[key]; options.DropMissing && seen != nil && s.isMissing(seen) {
 			missing[key] = seen.size
 		}
 	}
 	if err := result.drop(ctx, r, missing, options.Force); err != nil {
 		return err
 	}
-	if kept := len(records) - len(missing); kept > 0 {
+	if kept := len(items) - len(missing); kept > 0 {
 		result.Missing += kept
 		return changeEntry(r, id, func(e *entry) { e.Released = true })
 	}

@@ -27,7 +27,7 @@ func Estimate(ctx context.Context, r *repo.Repo, path string, settings Settings,
 	if err := f.check(ctx, false); err != nil {
 		return Status{}, fmt.Errorf("cannot adopt %s: %w", f.path, err)
 	}
-	found := &survey{settings: entry{Adopted: Adopted{Path: path, Settings: settings}}, records: map[string]*fileState{}}
+	found := &scan{settings: entry{Adopted: Adopted{Path: path, Settings: settings}}, items: map[string]*fileState{}}
 	if err := f.walk(ctx, found); err != nil {
 		return Status{}, err
 	}
@@ -48,7 +48,7 @@ func (f *Folder) rehearse(ctx context.Context, due []candidate, status *Status, 
 		total += c.Size
 	}
 	advance := progress.Counter(report, total)
-	slices.SortFunc(due, inTurn)
+	slices.SortFunc(due, absorbOrder)
 	stored, err := add.Rehearse(ctx, f.repo, func(put func(add.Input) error) error {
 		for _, c := range due {
 			shared, err := f.rehearseOne(c, put, advance)
@@ -81,7 +81,7 @@ func (f *Folder) rehearseOne(c candidate, put func(add.Input) error, advance fun
 		return 0, err
 	}
 	defer file.Close()
-	input := (&finder{dir: f.dir, shelf: f.reader}).input(c.Path, file, c.Size)
+	input := (&finder{dir: f.dir, reader: f.reader}).input(c.Path, file, c.Size)
 	input.Files, input.Advance = byPath{&model{f.dir, f.reader, []string{c.Path}}}, advance
 	return volume.SharedBytes(file), put(input)
 }

@@ -53,16 +53,16 @@ type Folder struct {
 	since int64
 	// sameDisk is set if the store lies on the folder's file system.
 	sameDisk bool
-	// deserted is set once no process is left beneath the mount.
-	deserted atomic.Bool
+	// noneBeneath is set once no process is left beneath the mount.
+	noneBeneath atomic.Bool
 
 	// The locks, in the order in which they are taken. A node's own comes first.
 	//
-	// surveying is held for a survey and what follows from it.
-	surveying sync.Mutex
+	// scanning is held for a scan and what follows from it.
+	scanning sync.Mutex
 	// swapping is held for a swap, as only one can be written down.
 	swapping sync.Mutex
-	// renaming keeps renames out of a survey that they have spoilt before.
+	// renaming keeps renames out of a scan that has had to start again too often.
 	renaming sync.RWMutex
 	// names is exclusive while a name comes to mean another inode, and shared
 	// while paths are used.
@@ -80,17 +80,17 @@ type Folder struct {
 	reading map[backing.ID]int
 	// preparing has the staged names that are being worked on.
 	preparing map[string]bool
-	// moves counts the renames that could take a stub past a survey.
+	// moves counts the renames that could take a stub past a scan.
 	moves uint64
-	// absorbing is the attempt under way, if any, and setbacks has those that failed.
+	// absorbing is the attempt under way, if any, and failures has those that failed.
 	absorbing *attempt
 	failures  map[backing.ID]failure
-	// unreadable has the causes of failed reads, by record.
+	// unreadable has the causes of failed reads, by item.
 	unreadable map[string]string
 
 	// withoutTensors has the ctimes of the files in which none were found.
 	withoutTensors map[backing.ID]stub.Time
-	// accessed has the reads whose atimes are yet to be committed, by record.
+	// accessed has the reads whose atimes are yet to be committed, by item.
 	accessed map[string][]access
 	// grace is how long content outlasts its removal, and the time at which placeholderGone: see mayComeBack.
 	grace           time.Duration
@@ -213,14 +213,14 @@ func (f *Folder) fail(what string, err error) error {
 	return syscall.EIO
 }
 
-// stage returns a name that surveys leave alone until done is called.
+// stage returns a name that scans leave alone until done is called.
 func (f *Folder) stage(prefix string) (name string, done func()) {
 	name = backing.NewName(prefix)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.preparing[name] = true
 	return name, func() {
-		// A stub that is left says what content to let go. Any other file has served.
+		// A stub in staging marks content to free. Other staged files are temporary.
 		if e, err := f.dir.Look(backing.RefOf(f.dir.Staging), name); err == nil {
 			if _, isStub := e.Stub(); isStub {
 				defer signal(f.removed)
@@ -260,7 +260,7 @@ func (f *Folder) swap(staged string, leaving backing.ID, locate func() (string, 
 // lockForSwap returns with names locked and the swap on the disk. Others go on
 // while it waits for that, so the plan may be outdated and need another try.
 func (f *Folder) lockForSwap(staged string, leaving backing.ID, locate func() (string, error)) (intended backing.Swap, err error) {
-	const politeTries = 8
+	const triesWithoutBlocking = 8
 	for try := 0; ; try++ {
 		f.names.Lock()
 		var swap backing.Swap
@@ -268,7 +268,7 @@ func (f *Folder) lockForSwap(staged string, leaving backing.ID, locate func() (s
 		if err == nil {
 			swap, err = f.dir.Plan(path, leaving, staged)
 		}
-		if err == nil && try == politeTries {
+		if err == nil && try == triesWithoutBlocking {
 			intended, err = swap, f.dir.Intend(swap)
 		}
 		if err == nil && swap.Same(intended) {

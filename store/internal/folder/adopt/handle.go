@@ -47,7 +47,7 @@ func (n *Node) Open(flags int) (*Handle, error) {
 		return nil, err
 	}
 	if h.writes {
-		n.f.giveWay(n)
+		n.f.stopForWriter(n)
 	}
 	switch {
 	case was == nil && unnoticed:

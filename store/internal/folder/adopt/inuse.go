@@ -42,12 +42,12 @@ func checkUnused(dir *backing.Dir) error {
 	return fmt.Errorf("it is in use: %s: end those programs, or `cd` out of it, and run this again", strings.Join(lines, "; "))
 }
 
-// stragglers returns the processes that are still beneath the mount. Once there are none, no other can get there.
-func (f *Folder) stragglers() ([]Process, error) {
-	if f.deserted.Load() {
+// processesBeneath returns the processes that are still beneath the mount. Once there are none, no other can get there.
+func (f *Folder) processesBeneath() ([]Process, error) {
+	if f.noneBeneath.Load() {
 		return []Process{}, nil
 	}
 	processes, err := processesIn(f.dir)
-	f.deserted.Store(err == nil && len(processes) == 0)
+	f.noneBeneath.Store(err == nil && len(processes) == 0)
 	return processes, err
 }

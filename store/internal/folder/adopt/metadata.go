@@ -17,7 +17,7 @@ import (
 	"tensorfs/store/internal/storage/tables"
 )
 
-// absorbed is a stub with its record. It is never changed.
+// absorbed is a stub with its item. It is never changed.
 type absorbed struct {
 	stub stub.Stub
 	// link is the inode that is the stub.
@@ -37,8 +37,8 @@ func (a *absorbed) item() journal.Item {
 }
 
 // stubAttr returns the owner and the mtime for a new stub.
-func stubAttr(record *stub.Metadata) stub.Attr {
-	like := record.Attr
+func stubAttr(meta *stub.Metadata) stub.Attr {
+	like := meta.Attr
 	if like.Mtime.Compare(like.Ctime) > 0 {
 		like.Mtime = like.Ctime // see touchStub
 	}
@@ -46,8 +46,8 @@ func stubAttr(record *stub.Metadata) stub.Attr {
 }
 
 // describe returns nil for anything but a stub that the store knows. A stub
-// without a record of its own is a copy, and inherits from the record with the key heirOf.
-func (f *Folder) describe(index tables.Reader, e backing.Entry) (a *absorbed, heirOf string, err error) {
+// without an item of its own is a copy, and inherits from the item with the key copyOf.
+func (f *Folder) describe(index tables.Reader, e backing.Entry) (a *absorbed, copyOf string, err error) {
 	s, isStub := e.Stub()
 	if !isStub {
 		return nil, "", nil
@@ -60,74 +60,74 @@ func (f *Folder) describe(index tables.Reader, e backing.Entry) (a *absorbed, he
 	if item.Kind != "" {
 		a.Metadata, err = stub.Decode(item.Value)
 	} else {
-		heirOf, a.Metadata, err = f.closestRecord(index, s, e.Path)
+		copyOf, a.Metadata, err = f.closestItem(index, s, e.Path)
 	}
 	if err == nil && a.Metadata == nil {
-		heirOf = stub.RecoveredKey(s.Layout)
-		a.Metadata, err = recoveredRecord(index, heirOf, e)
+		copyOf = stub.RecoveredKey(s.Layout)
+		a.Metadata, err = recoveredMetadata(index, copyOf, e)
 	}
 	if err != nil || a.Metadata == nil {
 		return nil, "", err
 	}
-	if heirOf != "" {
+	if copyOf != "" {
 		a.Folder, a.FolderID, a.Ino, a.Shared = f.path, f.id, freshNumber(e.ID), 0
 	}
 	// A restore may give a user another number. Root cannot go by the link, which anyone could have made.
-	if heirOf != "" && !isRoot() && int(a.UID) != os.Geteuid() {
+	if copyOf != "" && !isRoot() && int(a.UID) != os.Geteuid() {
 		a.UID, a.GID = e.UID, e.GID
 	}
-	return a, heirOf, nil
+	return a, copyOf, nil
 }
 
-// closestRecord chooses, of the records of a stub's copies, the one of this folder and path.
-func (f *Folder) closestRecord(index tables.Reader, s stub.Stub, path string) (key string, closest *stub.Metadata, err error) {
+// closestItem chooses, of the items of a stub's copies, the one of this folder and path.
+func (f *Folder) closestItem(index tables.Reader, s stub.Stub, path string) (key string, closest *stub.Metadata, err error) {
 	best := -1
 	for item, err := range index.Items(stub.FileKind, s.String()+"/") {
 		if err != nil {
 			return "", nil, err
 		}
-		record, err := stub.Decode(item.Value)
+		meta, err := stub.Decode(item.Value)
 		if err != nil {
 			return "", nil, err
 		}
 		score := 0
-		if record.Owner() == f.id {
+		if meta.Owner() == f.id {
 			score += 8
-		} else if record.Owner() == f.origin {
+		} else if meta.Owner() == f.origin {
 			score += 4
 		}
-		if record.Folder == f.path {
+		if meta.Folder == f.path {
 			score += 2
 		}
-		if string(record.Path) == path {
+		if string(meta.Path) == path {
 			score++
 		}
 		if score > best {
-			best, key, closest = score, item.Key, record
+			best, key, closest = score, item.Key, meta
 		}
 	}
 	return key, closest, nil
 }
 
-// recoveredRecord makes up for a lost record, if reindex has found the content.
+// recoveredMetadata makes up for a lost item, if reindex has found the content.
 // Nobody knows any more who could read the file, so only this user may.
-func recoveredRecord(index tables.Reader, key string, link backing.Entry) (*stub.Metadata, error) {
+func recoveredMetadata(index tables.Reader, key string, link backing.Entry) (*stub.Metadata, error) {
 	item, err := index.Item(stub.FileKind, key)
 	if err != nil || item.Kind == "" {
 		return nil, err
 	}
-	record, err := stub.Decode(item.Value)
+	meta, err := stub.Decode(item.Value)
 	if err != nil {
 		return nil, err
 	}
-	record.Mode, record.UID, record.GID = unix.S_IFREG|0o600, uint32(os.Geteuid()), uint32(os.Getegid())
-	record.Atime, record.Mtime, record.Ctime = link.Mtime, link.Mtime, link.Mtime
-	record.Blocks = (record.Size + 511) / 512
-	return record, nil
+	meta.Mode, meta.UID, meta.GID = unix.S_IFREG|0o600, uint32(os.Geteuid()), uint32(os.Getegid())
+	meta.Atime, meta.Mtime, meta.Ctime = link.Mtime, link.Mtime, link.Mtime
+	meta.Blocks = (meta.Size + 511) / 512
+	return meta, nil
 }
 
-// setRecord adds a to a commit. It brings no content, which therefore must be held already.
-func (f *Folder) setRecord(commit *journal.Record, a *absorbed) error {
+// setItem adds a to a commit. It brings no content, which therefore must be held already.
+func (f *Folder) setItem(commit *journal.Record, a *absorbed) error {
 	held, err := f.repo.Indexed.IsHeld(a.stub.Layout)
 	if err != nil {
 		return err

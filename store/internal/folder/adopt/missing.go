@@ -14,14 +14,14 @@ import (
 	"tensorfs/store/internal/folder/stub"
 )
 
-// restoreMissing makes a copy of each missing file's stub, which then inherits the record.
+// restoreMissing makes a copy of each missing file's stub, which then inherits the item.
 func (f *Folder) restoreMissing(ctx context.Context) error {
 	s, err := f.sweep(ctx)
 	if err != nil {
 		return err
 	}
 	var missing []*absorbed
-	for key, seen := range s.records {
+	for key, seen := range s.items {
 		text, isStub := stub.OfKey(key)
 		if !isStub || !s.isMissing(seen) {
 			continue
@@ -30,11 +30,11 @@ func (f *Folder) restoreMissing(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		record, err := stub.Decode(item.Value)
+		meta, err := stub.Decode(item.Value)
 		if err != nil {
 			return err
 		}
-		missing = append(missing, &absorbed{stub: text, Metadata: record})
+		missing = append(missing, &absorbed{stub: text, Metadata: meta})
 	}
 	// Of the files that have had one path, the last gets it.
 	slices.SortFunc(missing, func(a, b *absorbed) int { return b.Ctime.Compare(a.Ctime) })

@@ -97,7 +97,7 @@ func (f *Folder) release(ctx context.Context, options ReleaseOptions, result *Re
 	if err := f.claim(ctx); err != nil {
 		return err
 	}
-	if err := f.enroll(ctx, false, nil); err != nil {
+	if err := f.recordFolder(ctx, false, nil); err != nil {
 		return err
 	}
 	if err := f.recover(ctx); err != nil {
@@ -165,14 +165,14 @@ func (f *Folder) reclaimDespiteDamage(ctx context.Context) error {
 }
 
 // stubsLeft names the stubs that a release has not met, and those that may lie where it cannot look.
-func (f *Folder) stubsLeft(s *survey) []Note {
+func (f *Folder) stubsLeft(s *scan) []Note {
 	const moved = "it was moved or copied during the release: release again"
 	left, named := []Note{}, map[string]bool{}
-	for _, e := range s.misrecorded {
+	for _, e := range s.outdated {
 		named[f.keyOf(e)] = true
 		left = append(left, Note{Path: e.Path, Reason: moved})
 	}
-	for key, seen := range s.records {
+	for key, seen := range s.items {
 		switch {
 		case named[key]:
 		case seen.inFolder:
@@ -224,7 +224,7 @@ func (f *Folder) giveBack(ctx context.Context, a *absorbed, advance func(int64))
 }
 
 // finish removes the last traces from a folder that has no stubs.
-func (f *Folder) finish(s *survey) error {
+func (f *Folder) finish(s *scan) error {
 	for _, link := range s.escaped {
 		if err := f.relink(link, stub.Unescape(link.Target)); err != nil {
 			return err

@@ -77,20 +77,20 @@ func (f *Folder) retryForRoom(freed bool) {
 	}
 }
 
-// checkRoomIfMounted spares a folder that cannot be released from being unmounted.
+// checkRoomIfMounted runs before unmounting, so that a folder whose files do not fit stays mounted.
 func checkRoomIfMounted(ctx context.Context, r *repo.Repo, path, folderID string) error {
 	status, err := askMount(path)
 	if err != nil {
 		return ctx.Err() // the check is made again beneath the mount
 	}
-	records, err := listRecords(r, folderID)
+	items, err := listItems(r, folderID)
 	if err != nil {
 		return err
 	}
 	for _, missing := range status.Missing {
-		delete(records, missing.Record)
+		delete(items, missing.Record)
 	}
-	return checkRoom(r, path, slices.Collect(maps.Values(records)))
+	return checkRoom(r, path, slices.Collect(maps.Values(items)))
 }
 
 // checkRoom counts on the space that a store on the same disk gives back file by file.

@@ -21,7 +21,7 @@ func (f *Folder) staysPlain(c candidate, settings Settings) bool {
 
 // worthAbsorbing drops from files those that are too small unless they hold tensors, and hold none.
 func (f *Folder) worthAbsorbing(ctx context.Context, files []candidate, settings Settings) []candidate {
-	finder := finder{dir: f.dir, shelf: f.reader}
+	finder := finder{dir: f.dir, reader: f.reader}
 	return slices.DeleteFunc(files, func(c candidate) bool {
 		if c.Size >= settings.MinSizeWithoutTensors || ctx.Err() != nil {
 			return false
@@ -40,8 +40,8 @@ func (f *Folder) worthAbsorbing(ctx context.Context, files []candidate, settings
 	})
 }
 
-// forgetVerdicts drops what is known of files that are gone. It needs f.mu.
-func (f *Folder) forgetVerdicts(s *survey) {
+// forgetTensorChecks drops what is known of files that are gone. It needs f.mu.
+func (f *Folder) forgetTensorChecks(s *scan) {
 	kept := map[backing.ID]stub.Time{}
 	for _, c := range s.large {
 		if ctime, found := f.withoutTensors[c.ID]; found {
@@ -52,15 +52,15 @@ func (f *Folder) forgetVerdicts(s *survey) {
 }
 
 // bringBackSmallFiles undoes the absorbing of files that would now stay plain, as far as there is room.
-func (f *Folder) bringBackSmallFiles(ctx context.Context, s *survey) error {
+func (f *Folder) bringBackSmallFiles(ctx context.Context, s *scan) error {
 	var small []*fileState
-	for _, seen := range s.records {
+	for _, seen := range s.items {
 		if seen.inFolder && seen.size < s.settings.MinSizeWithoutTensors {
 			small = append(small, seen)
 		}
 	}
 	slices.SortFunc(small, func(a, b *fileState) int { return comparePaths(a.path, b.path) })
-	finder, finished := finder{dir: f.dir, shelf: f.reader}, true
+	finder, finished := finder{dir: f.dir, reader: f.reader}, true
 	for _, seen := range small {
 		if err := ctx.Err(); err != nil {
 			return err

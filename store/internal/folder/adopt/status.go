@@ -69,13 +69,13 @@ type Missing struct {
 	Record string `json:"record"`
 }
 
-// Status surveys the folder.
+// Status scans the folder.
 func (f *Folder) Status(ctx context.Context) (Status, error) {
 	f.retryForRoom(false)
 	_ = f.followMove() // the next round meets any error again
-	f.surveying.Lock()
-	s, err := f.survey(ctx)
-	f.surveying.Unlock()
+	f.scanning.Lock()
+	s, err := f.scan(ctx)
+	f.scanning.Unlock()
 	if err != nil {
 		return Status{}, err
 	}
@@ -84,7 +84,7 @@ func (f *Folder) Status(ctx context.Context) (Status, error) {
 		return status, err
 	}
 	// New settings, a file made beneath the mount, and a process that has left have told nobody.
-	status.Beneath, err = f.stragglers()
+	status.Beneath, err = f.processesBeneath()
 	if len(status.Waiting) > 0 {
 		signal(f.written)
 	}
@@ -99,7 +99,7 @@ func NewStatus(adopted Adopted) Status {
 	}
 }
 
-func (f *Folder) statusOf(ctx context.Context, s *survey) (Status, error) {
+func (f *Folder) statusOf(ctx context.Context, s *scan) (Status, error) {
 	status := NewStatus(s.settings.Adopted)
 	status.Files, status.Plain, status.Stored = s.files, s.bytes, s.bytes
 	f.notePlain(&status, s)
@@ -112,11 +112,11 @@ func (f *Folder) statusOf(ctx context.Context, s *survey) (Status, error) {
 	// No lock keeps gc away, as status must answer while that runs. What is held stays readable.
 	walk := f.repo.NewWalk()
 	walk.OnObject = func(entry pack.Entry) { status.Stored += entry.Size() }
-	for key, seen := range s.records {
+	for key, seen := range s.items {
 		if err := ctx.Err(); err != nil {
 			return status, err
 		}
-		if err := f.noteRecord(&status, s, key, seen, walk); err != nil {
+		if err := f.noteFile(&status, s, key, seen, walk); err != nil {
 			return status, err
 		}
 	}
@@ -127,7 +127,7 @@ func (f *Folder) statusOf(ctx context.Context, s *survey) (Status, error) {
 	return status, nil
 }
 
-func (f *Folder) notePlain(status *Status, s *survey) {
+func (f *Folder) notePlain(status *Status, s *scan) {
 	var didNotFit []int64
 	for _, c := range s.large {
 		if f.staysPlain(c, s.settings.Settings) {
@@ -135,7 +135,7 @@ func (f *Folder) notePlain(status *Status, s *survey) {
 		}
 		if c.obstacle != "" {
 			status.LeftAlone = append(status.LeftAlone, Note{c.Path, c.Size, c.obstacle})
-		} else if _, cause := f.dueAt(c, 0); passes(cause) {
+		} else if _, cause := f.dueAt(c, 0); isTransient(cause) {
 			status.Waiting = append(status.Waiting, Note{c.Path, c.Size, cause.Error()})
 		} else {
 			status.LeftAlone = append(status.LeftAlone, Note{c.Path, c.Size, cause.Error()})
@@ -147,17 +147,17 @@ func (f *Folder) notePlain(status *Status, s *survey) {
 	status.NeedsRoom = f.roomNeeded(didNotFit)
 	for _, dir := range s.closed {
 		reason := "the directory cannot be read"
-		if s.blind {
+		if s.mayMissStubs {
 			reason += ", so no space comes back: a stub in it might need that"
 		}
 		status.LeftAlone = append(status.LeftAlone, Note{Path: dir, Reason: reason})
 	}
 }
 
-// noteCopies adds to the survey's records the stubs that the next sweep will record.
-func (f *Folder) noteCopies(status *Status, s *survey) error {
-	for _, e := range s.misrecorded {
-		a, heirOf, err := f.describe(f.repo.Latest, e)
+// noteCopies counts the copies of stubs, which get their items only with the next sweep.
+func (f *Folder) noteCopies(status *Status, s *scan) error {
+	for _, e := range s.outdated {
+		a, copyOf, err := f.describe(f.repo.Latest, e)
 		if err != nil {
 			return err
 		}
@@ -166,15 +166,15 @@ func (f *Folder) noteCopies(status *Status, s *survey) error {
 			continue
 		}
 		seen := stateOf(a.stub.Layout, a.Metadata)
-		seen.path, seen.inFolder, s.records[a.key()] = e.Path, true, seen
-		if ancestor := s.records[heirOf]; ancestor != nil && !ancestor.inFolder {
-			delete(s.records, heirOf)
+		seen.path, seen.inFolder, s.items[a.key()] = e.Path, true, seen
+		if original := s.items[copyOf]; original != nil && !original.inFolder {
+			delete(s.items, copyOf)
 		}
 	}
 	return nil
 }
 
-// adviceOnUnknown says what to do about a stub that has no record.
+// adviceOnUnknown says what to do about a stub that has no item.
 func (f *Folder) adviceOnUnknown(e backing.Entry) string {
 	s, _ := e.Stub()
 	if listing, err := read.LoadListing(f.repo.Reader().Load, s.Layout); err == nil {
@@ -183,7 +183,7 @@ func (f *Folder) adviceOnUnknown(e backing.Entry) string {
 	return "it is a stub that this store does not know: restore the store that absorbed it, or remove it"
 }
 
-func (f *Folder) noteRecord(status *Status, s *survey, key string, seen *fileState, walk *chunks.Walk) error {
+func (f *Folder) noteFile(status *Status, s *scan, key string, seen *fileState, walk *chunks.Walk) error {
 	if s.isMissing(seen) {
 		missing := Missing{Path: seen.path, Bytes: seen.size, Record: key}
 		if listing, err := read.LoadListing(f.repo.Reader().Load, seen.layout); err == nil {
@@ -201,7 +201,7 @@ func (f *Folder) noteRecord(status *Status, s *survey, key string, seen *fileSta
 	cause := f.unreadable[key]
 	f.mu.Unlock()
 	if err := walk.Visit(object.LayoutKey(seen.layout)); err != nil {
-		// gc may have moved it under the walk, or it may have been removed since the survey.
+		// gc may have moved it under the walk, or it may have been removed since the scan.
 		if _, err := f.reader.Tree(seen.layout); errors.Is(err, chunks.ErrNotFound) {
 			return nil
 		}
@@ -268,7 +268,7 @@ func StatusOf(ctx context.Context, r *repo.Repo, id string, stopped []string) (s
 	if err := f.dir.Peek(); err != nil {
 		return status, err
 	}
-	s, err := f.survey(ctx)
+	s, err := f.scan(ctx)
 	if err != nil {
 		return status, err
 	}
@@ -292,12 +292,12 @@ func askMount(path string) (status Status, err error) {
 
 // statusOfAbsent describes a folder whose directory is not at its path, so that all its files are missing.
 func statusOfAbsent(ctx context.Context, r *repo.Repo, e entry) (Status, error) {
-	records, err := listRecords(r, e.ID)
+	items, err := listItems(r, e.ID)
 	if err != nil {
 		return Status{}, err
 	}
 	f := &Folder{id: e.ID, path: e.Path, repo: r}
-	status, err := f.statusOf(ctx, &survey{settings: e, records: records})
+	status, err := f.statusOf(ctx, &scan{settings: e, items: items})
 	status.ID, status.Absent, status.Foreign = e.shownID(), true, e.isForeign(r)
 	return status, err
 }

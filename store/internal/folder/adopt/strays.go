@@ -25,7 +25,7 @@ func checkNoStrays(ctx context.Context, r *repo.Repo, missing map[string]int64) 
 	sought, total := map[stub.Stub]bool{}, int64(0)
 	for key, size := range missing {
 		s, isStub := stub.OfKey(key)
-		held, err := hasRecord(r, key, func(other string, _ *stub.Metadata) bool { _, goes := missing[other]; return !goes })
+		held, err := hasItem(r, key, func(other string, _ *stub.Metadata) bool { _, goes := missing[other]; return !goes })
 		if err != nil {
 			return err
 		} else if isStub && !held {

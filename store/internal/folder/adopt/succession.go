@@ -20,10 +20,10 @@ type succession struct {
 	// entry is a new one unless known is set.
 	entry
 	known bool
-	// replaced are the earlier folders of its path, which give their records up.
+	// replaced are the earlier folders of its path, which give their items up.
 	replaced []entry
 	// twin is the ID under which the directory was last adopted, when its disk was mounted elsewhere.
-	// That folder's records are the newer ones, and it keeps them.
+	// That folder's items are the newer ones, and it keeps them.
 	twin string
 }
 
@@ -73,15 +73,15 @@ func (f *Folder) mayReplace(ctx context.Context, old entry) (bool, error) {
 
 // hasTheLinksOf recognises a folder of format 2, whose own inode is not known, by that of a stub.
 func (f *Folder) hasTheLinksOf(old entry) (bool, error) {
-	records, err := listRecords(f.repo, old.ID)
-	if err != nil || len(records) == 0 {
+	items, err := listItems(f.repo, old.ID)
+	if err != nil || len(items) == 0 {
 		return err == nil, err
 	}
 	if staging, err := f.dir.Stat(backing.RefOf(f.dir.Staging), ""); err != nil || staging.ID.Born == old.Since {
 		return err == nil, err
 	}
 	err = f.dir.Walk(".", func(e backing.Entry, _ error) error {
-		if s, isStub := e.Stub(); isStub && e.Nlink == 1 && records[stub.Key(s, e.ID, old.ID)] != nil {
+		if s, isStub := e.Stub(); isStub && e.Nlink == 1 && items[stub.Key(s, e.ID, old.ID)] != nil {
 			return fs.SkipAll
 		}
 		return nil
@@ -92,7 +92,7 @@ func (f *Folder) hasTheLinksOf(old entry) (bool, error) {
 	return false, err
 }
 
-// commit records the folder, and in the same step gives it the records of the others.
+// commit records the folder, and in the same step gives it the items of the others.
 func (s succession) commit(r *repo.Repo) error {
 	if len(s.replaced) == 0 && s.twin == "" {
 		return writeEntry(r, s.entry)
@@ -106,18 +106,18 @@ func (s succession) commit(r *repo.Repo) error {
 			if err != nil {
 				return err
 			}
-			record, err := stub.Decode(item.Value)
+			meta, err := stub.Decode(item.Value)
 			if err != nil {
 				return err
 			}
-			if slices.ContainsFunc(s.replaced, func(old entry) bool { return old.ID == record.Owner() }) {
+			if slices.ContainsFunc(s.replaced, func(old entry) bool { return old.ID == meta.Owner() }) {
 				commit.Removed = append(commit.Removed, journal.Item{Kind: stub.FileKind, Key: item.Key})
-			} else if record.Owner() != s.twin {
+			} else if meta.Owner() != s.twin {
 				continue
 			}
-			record.FolderID = s.ID
+			meta.FolderID = s.ID
 			commit.Items = append(commit.Items, journal.Item{
-				Kind: stub.FileKind, Key: stub.Rekey(item.Key, s.ID), Value: record.Encode(), Layouts: item.Layouts,
+				Kind: stub.FileKind, Key: stub.Rekey(item.Key, s.ID), Value: meta.Encode(), Layouts: item.Layouts,
 			})
 		}
 		return nil

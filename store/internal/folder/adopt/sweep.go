@@ -57,7 +57,7 @@ func (f *Folder) clearStaging(ctx context.Context) error {
 			continue
 		}
 		if e.IsFile() && strings.HasPrefix(e.Path, backing.Old) {
-			err = f.dealWithOriginal(ctx, e)
+			err = f.removeOrRescue(ctx, e)
 		} else {
 			err = f.dir.Remove(e.Path)
 		}
@@ -68,17 +68,17 @@ func (f *Folder) clearStaging(ctx context.Context) error {
 	return nil
 }
 
-// dealWithOriginal removes a displaced file that cannot go back only if the store holds its very bytes.
-func (f *Folder) dealWithOriginal(ctx context.Context, e backing.Entry) error {
+// removeOrRescue removes a displaced file that cannot go back only if the store holds its very bytes.
+func (f *Folder) removeOrRescue(ctx context.Context, e backing.Entry) error {
 	for item, err := range f.repo.Latest.Items(stub.FileKind, "") {
 		if err != nil {
 			return err
 		}
-		record, err := stub.Decode(item.Value)
+		meta, err := stub.Decode(item.Value)
 		if err != nil {
 			return err
 		}
-		if record.Owner() == f.id && record.Ino == f.number(e.ID) && record.Size == e.Size && f.isStored(ctx, e, item.Layouts) {
+		if meta.Owner() == f.id && meta.Ino == f.number(e.ID) && meta.Size == e.Size && f.isStored(ctx, e, item.Layouts) {
 			return f.dir.Remove(e.Path)
 		}
 	}
@@ -127,27 +127,27 @@ func (f *Folder) relink(e backing.Entry, target string) error {
 
 func at(path string) func() (string, error) { return func() (string, error) { return path, nil } }
 
-// sweep brings the records in line with a new survey. Every stub gets a record
+// sweep brings the items in line with a new scan. Every stub gets an item
 // of its own before any goes, so content lives while a stub names it. The stubs
-// that are left in released stay staged until their space has been reclaimed.
-func (f *Folder) sweep(ctx context.Context) (*survey, error) {
-	f.surveying.Lock()
-	defer f.surveying.Unlock()
-	s, err := f.survey(ctx)
+// that are left in s.removed stay staged until their space has been reclaimed.
+func (f *Folder) sweep(ctx context.Context) (*scan, error) {
+	f.scanning.Lock()
+	defer f.scanning.Unlock()
+	s, err := f.scan(ctx)
 	if err != nil {
 		return nil, err
 	}
-	drop, err := f.recordStubs(ctx, s)
+	drop, err := f.updateItems(ctx, s)
 	if err != nil {
 		return nil, err
 	}
-	if s.blind {
+	if s.mayMissStubs {
 		s.removed = nil
 	}
 	var released []backing.Entry
 	for _, e := range s.removed {
 		key := f.keyOf(e)
-		if seen := s.records[key]; seen != nil && seen.inFolder {
+		if seen := s.items[key]; seen != nil && seen.inFolder {
 			if err := f.dir.Remove(e.Path); err != nil {
 				return nil, err
 			}
@@ -166,28 +166,28 @@ func (f *Folder) sweep(ctx context.Context) (*survey, error) {
 	if err := f.dir.SyncAll(); err != nil {
 		return nil, err
 	}
-	return s, dropRecords(f.repo.Until(ctx), drop)
+	return s, dropItems(f.repo.Until(ctx), drop)
 }
 
-// recordStubs returns the keys of the records whose stubs live on only as copies, as after a restore.
-func (f *Folder) recordStubs(ctx context.Context, s *survey) (outlived []string, err error) {
-	for stubs := range slices.Chunk(s.misrecorded, itemsPerCommit) {
+// updateItems returns the keys of the items whose stubs live on only as copies, as after a restore.
+func (f *Folder) updateItems(ctx context.Context, s *scan) (superseded []string, err error) {
+	for stubs := range slices.Chunk(s.outdated, itemsPerCommit) {
 		needed := false
 		err := f.repo.Until(ctx).Commit(func(commit *journal.Record) error {
 			for _, e := range stubs {
-				a, heirOf, err := f.describe(f.repo.Indexed, e)
+				a, copyOf, err := f.describe(f.repo.Indexed, e)
 				if err != nil {
 					return err
 				}
-				if a == nil || heirOf == "" && a.Folder == s.settings.Path && string(a.Path) == e.Path {
+				if a == nil || copyOf == "" && a.Folder == s.settings.Path && string(a.Path) == e.Path {
 					continue
 				}
-				if ancestor := s.records[heirOf]; ancestor != nil && s.isMissing(ancestor) {
-					outlived = append(outlived, heirOf)
+				if original := s.items[copyOf]; original != nil && s.isMissing(original) {
+					superseded = append(superseded, copyOf)
 				}
-				needed = needed || s.records[a.key()] == nil
+				needed = needed || s.items[a.key()] == nil
 				a.Folder, a.Path = s.settings.Path, []byte(e.Path)
-				if err := f.setRecord(commit, a); err != nil {
+				if err := f.setItem(commit, a); err != nil {
 					return err
 				}
 			}
@@ -197,10 +197,10 @@ func (f *Folder) recordStubs(ctx context.Context, s *survey) (outlived []string,
 			return nil, err
 		}
 	}
-	return outlived, nil
+	return superseded, nil
 }
 
-func dropRecords(r *repo.Repo, keys []string) error {
+func dropItems(r *repo.Repo, keys []string) error {
 	for keys := range slices.Chunk(keys, itemsPerCommit) {
 		if err := r.Commit(func(commit *journal.Record) error {
 			for _, key := range keys {
@@ -220,7 +220,7 @@ func (f *Folder) reclaim(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.lingering {
+	if s.hasPending {
 		time.AfterFunc(time.Second, func() { signal(f.removed) })
 	}
 	if len(s.removed) == 0 {

@@ -28,9 +28,9 @@ func (n *Node) Symlink(name, target string, user uint32, create func(dir int, te
 	if !isStub {
 		return n.Make(name, func(dir int) error { return create(dir, stub.Escape(target)) })
 	}
-	// A sweep that has not seen the link must not drop the record behind it.
-	n.f.surveying.Lock()
-	defer n.f.surveying.Unlock()
+	// A sweep that has not seen the link must not drop the item behind it.
+	n.f.scanning.Lock()
+	defer n.f.scanning.Unlock()
 	known, found, err := n.f.stubFor(s, user)
 	if err != nil {
 		return nil, Attr{}, n.f.fail("looking up a stub", err)
@@ -48,17 +48,17 @@ func (f *Folder) stubFor(s stub.Stub, user uint32) (known stub.Stub, found bool,
 		if err != nil {
 			return s, false, err
 		}
-		record, err := stub.Decode(item.Value)
+		meta, err := stub.Decode(item.Value)
 		if err != nil {
 			return s, false, err
 		}
 		other, isStub := stub.OfKey(item.Key)
-		if !isStub || user != record.UID && int(user) != os.Geteuid() {
+		if !isStub || user != meta.UID && int(user) != os.Geteuid() {
 			continue
 		}
 		if other == s {
 			return s, true, nil
-		} else if record.Owner() == f.id {
+		} else if meta.Owner() == f.id {
 			known, found = other, true
 		}
 	}
@@ -142,10 +142,10 @@ func (f *Folder) placeholderAt(name string) (id backing.ID, found bool) {
 func (f *Folder) replacePlaceholders() error {
 	staged, err := f.dir.Staged()
 	for _, e := range staged {
-		a, heirOf, err := f.describe(f.repo.Latest, e)
+		a, copyOf, err := f.describe(f.repo.Latest, e)
 		if err != nil {
 			return err
-		} else if a == nil || heirOf != "" {
+		} else if a == nil || copyOf != "" {
 			continue
 		}
 		if id, found := f.placeholderAt(string(a.Path)); found {

@@ -55,17 +55,17 @@ func (r Ref) readXattrs(get func(path, name string, dest []byte) (int, error)) (
 	return xattrs, nil
 }
 
-// ApplyAttrs gives a new file the owner, attributes, mode and times of a record.
-func (r Ref) ApplyAttrs(record *stub.Metadata) error {
-	mode := record.Mode & 0o7777
-	if err := unix.Chown(r.Path(), int(record.UID), int(record.GID)); errors.Is(err, unix.EPERM) {
+// ApplyAttrs gives a new file the owner, attributes, mode and times of an absorbed one.
+func (r Ref) ApplyAttrs(meta *stub.Metadata) error {
+	mode := meta.Mode & 0o7777
+	if err := unix.Chown(r.Path(), int(meta.UID), int(meta.GID)); errors.Is(err, unix.EPERM) {
 		mode &^= 0o6070 // the user has left the file's group, and no other group may gain by that
 	} else if err != nil {
 		return err
 	}
 	// An ACL sets the mode, which may then forbid the others.
 	for _, acls := range []bool{false, true} {
-		for _, x := range record.Xattrs {
+		for _, x := range meta.Xattrs {
 			name := string(x.Name)
 			if (name == AccessACL) != acls {
 				continue
@@ -79,5 +79,5 @@ func (r Ref) ApplyAttrs(record *stub.Metadata) error {
 	if err := unix.Chmod(r.Path(), mode); err != nil {
 		return err
 	}
-	return r.SetTimes(&record.Atime, &record.Mtime)
+	return r.SetTimes(&meta.Atime, &meta.Mtime)
 }

@@ -17,11 +17,11 @@ const (
 	Kinds = "folder/"
 	// FolderKind maps a folder's ID to its path and settings. In format 2 the ID is the path.
 	FolderKind = Kinds + "root"
-	// FileKind maps a Key to a Record.
+	// FileKind maps a Key to Metadata.
 	FileKind = Kinds + "file"
 )
 
-// Key names the record of one link in one folder. Each copy of a stub is a file
+// Key names the item of one link in one folder. Each copy of a stub is a file
 // of its own, also in a snapshot, which has the same inodes.
 func Key(s Stub, link fmt.Stringer, folderID string) string {
 	return Rekey(s.String()+"/"+link.String(), folderID)
@@ -44,7 +44,7 @@ func FolderPath(key string, value []byte) string {
 	return cmp.Or(folder.Path, key)
 }
 
-// Recovered stands for the folder of the files whose records have been lost.
+// Recovered stands for the folder of the files whose items have been lost.
 const Recovered = reserved + "recovered"
 
 // RecoveredKey is the key of such a file's Record.
@@ -104,7 +104,7 @@ type Metadata struct {
 	Shared int64 `json:"shared,omitempty"`
 }
 
-// Owner returns the ID of the record's folder.
+// Owner returns the ID of the file's folder.
 func (r *Metadata) Owner() string { return cmp.Or(r.FolderID, r.Folder) }
 
 // Encode returns the value of a catalogue item.
@@ -125,7 +125,7 @@ func Decode(value []byte) (*Metadata, error) {
 // FullPath names the file for a message.
 func (r *Metadata) FullPath() string { return filepath.Join(r.Folder, string(r.Path)) }
 
-// HeldBy returns the record of the absorbed file that hold stands for, or nil.
+// HeldBy returns the Metadata of the absorbed file that hold stands for, or nil.
 func HeldBy(index tables.Reader, hold tables.Hold) *Metadata {
 	kind, key := hold.Item()
 	if kind != FileKind {
@@ -135,6 +135,6 @@ func HeldBy(index tables.Reader, hold tables.Hold) *Metadata {
 	if err != nil {
 		return nil // it is asked only for a better message
 	}
-	record, _ := Decode(item.Value)
-	return record
+	meta, _ := Decode(item.Value)
+	return meta
 }

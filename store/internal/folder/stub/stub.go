@@ -1,5 +1,5 @@
 // Package stub defines what an absorbed file leaves behind: a dangling link in
-// its folder, and a record in the store's journal.
+// its folder, and an item in the store's journal.
 package stub
 
 import (
@@ -56,7 +56,7 @@ func Parse(target string) (s Stub, isStub bool) {
 	return s, s.Target() == target
 }
 
-// OfKey returns the stub with which the key of a Record starts.
+// OfKey returns the stub with which the key of an item starts.
 func OfKey(key string) (s Stub, isStub bool) {
 	digits, _, _ := strings.Cut(key, "/")
 	return Parse(advice + digits)

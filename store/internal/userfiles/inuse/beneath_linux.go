@@ -32,7 +32,7 @@ func Beneath(root *os.File) ([]Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	namespaces := d.surveyNamespaces(processes)
+	namespaces := d.namespacesOf(processes)
 
 	reasons := make([]string, len(processes))
 	var group errgroup.Group

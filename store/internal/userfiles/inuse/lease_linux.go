@@ -48,6 +48,6 @@ func isHeld(file *os.File, alone bool) bool {
 	return err == nil && state == unix.F_RDLCK
 }
 
-func release(file *os.File) {
+func giveUp(file *os.File) {
 	_, _ = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_UNLCK) // it fails if there is none
 }

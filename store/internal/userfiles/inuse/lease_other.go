@@ -10,4 +10,4 @@ func exclude(*os.File) bool { return false }
 
 func isHeld(*os.File, bool) bool { return false }
 
-func release(*os.File) {}
+func giveUp(*os.File) {}

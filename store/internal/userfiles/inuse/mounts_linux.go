@@ -90,8 +90,8 @@ func locate(root *os.File) (*directory, error) {
 	return d, nil
 }
 
-// surveyNamespaces returns the namespace of each process, and reads each table once.
-func (d *directory) surveyNamespaces(processes []process) []*namespace {
+// namespacesOf returns the namespace of each process, and reads each table once.
+func (d *directory) namespacesOf(processes []process) []*namespace {
 	known := map[[2]string]*namespace{}
 	namespaces := make([]*namespace, len(processes))
 	for i, p := range processes {

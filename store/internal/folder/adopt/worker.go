@@ -32,7 +32,7 @@ import (
 	"tensorfs/store/internal/userfiles/volume"
 )
 
-// job is the long part of absorbing: to store a file, stage its stub, commit its record and prove it.
+// job is the long part of absorbing: to store a file, stage its stub, commit its item and prove it.
 type job struct {
 	Store, Staged string
 	Record        *stub.Metadata
@@ -81,7 +81,7 @@ func proveStored(ctx context.Context, r *repo.Repo, layout object.ID, lease *inu
 func (j job) commit(ctx context.Context, r *repo.Repo, dir *backing.Dir, lease *inuse.Lease, advance func(int64)) (layout object.ID, err error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	input := (&finder{dir: dir, shelf: read.Local(r)}).input(string(j.Record.Path), lease.File, j.Record.Size)
+	input := (&finder{dir: dir, reader: read.Local(r)}).input(string(j.Record.Path), lease.File, j.Record.Size)
 	b, err := batch.Begin(r)
 	if err != nil {
 		return layout, err

@@ -30,7 +30,7 @@ func (f *Folder) register(ctx context.Context, options Options) error {
 		err = f.dir.Probe()
 	}
 	if err == nil {
-		err = f.enroll(ctx, options.RestoreMissing, &options.Settings)
+		err = f.recordFolder(ctx, options.RestoreMissing, &options.Settings)
 	}
 	if err != nil && isFirst {
 		if staged, listErr := f.dir.Staged(); listErr == nil && len(staged) == 0 {
@@ -43,8 +43,8 @@ func (f *Folder) register(ctx context.Context, options Options) error {
 	return nil
 }
 
-// enroll gives a claimed directory its ID, and records it with settings, which for a release are nil.
-func (f *Folder) enroll(ctx context.Context, replaceAll bool, settings *Settings) error {
+// recordFolder gives a claimed directory its ID, and records it with settings, which for a release are nil.
+func (f *Folder) recordFolder(ctx context.Context, replaceAll bool, settings *Settings) error {
 	f.origin = f.dir.Marker().Folder
 	s, err := f.identify(ctx, replaceAll)
 	if err != nil {

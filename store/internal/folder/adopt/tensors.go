@@ -25,8 +25,8 @@ import (
 
 // finder finds the tensors of a folder's files, by their content or by a manifest near them.
 type finder struct {
-	dir   *backing.Dir
-	shelf *read.Reader
+	dir    *backing.Dir
+	reader *read.Reader
 	// parts are those that the manifests near the directory examined describe.
 	examined string
 	parts    map[string]format.Part
@@ -49,7 +49,7 @@ func (f *finder) part(name string, file format.File) format.Part {
 
 // holdsTensors takes the path of a plain file or of a stub.
 func (f *finder) holdsTensors(name string) (bool, error) {
-	file, err := (&model{f.dir, f.shelf, []string{name}}).Open(name)
+	file, err := (&model{f.dir, f.reader, []string{name}}).Open(name)
 	if err != nil {
 		return false, err
 	}
@@ -101,15 +101,15 @@ func (o oneFile) ReadAt(p []byte, offset int64) (int, error) {
 
 // model is a format.Dir of some files of a folder, absorbed or not.
 type model struct {
-	dir   *backing.Dir
-	shelf *read.Reader
-	paths []string
+	dir    *backing.Dir
+	reader *read.Reader
+	paths  []string
 }
 
 // modelAround returns nil unless a manifest may describe the file at name.
 func (f *finder) modelAround(name string) *model {
 	const orbaxManifest, orbaxDepth = "manifest.ocdbt", 3
-	m := &model{dir: f.dir, shelf: f.shelf}
+	m := &model{dir: f.dir, reader: f.reader}
 	var top string
 	for above, depth := name, 0; above != "." && depth < orbaxDepth; depth++ {
 		above = path.Dir(above)
@@ -165,7 +165,7 @@ func (m *model) Open(name string) (format.File, error) {
 		return nil, err
 	}
 	if s, isStub := e.Stub(); isStub {
-		tree, err := m.shelf.Tree(s.Layout)
+		tree, err := m.reader.Tree(s.Layout)
 		if err != nil {
 			return nil, err
 		}

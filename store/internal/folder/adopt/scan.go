@@ -20,30 +20,30 @@ import (
 	"tensorfs/store/internal/userfiles/walk"
 )
 
-// survey is the folder set against the store's records of it.
-type survey struct {
+// scan compares the files in the folder with the store's items for it.
+type scan struct {
 	settings entry
-	// records has the folder's, by key.
-	records map[string]*fileState
+	// items has the folder's, by key.
+	items map[string]*fileState
 	// removed are the staged stubs that nothing uses any more.
 	removed []backing.Entry
-	// lingering is set if others are staged that may yet come back.
-	lingering bool
-	// misrecorded are the stubs that have no record here, or one with another path.
-	misrecorded []backing.Entry
+	// hasPending is set if others are staged that may yet come back.
+	hasPending bool
+	// outdated are the stubs that have no item here, or one with another path.
+	outdated []backing.Entry
 	// linked are the stubs that have several names, and escaped the links that only look like stubs.
 	linked, escaped []backing.Entry
 	// large are the plain files that are not too small to absorb.
 	large []candidate
-	// closed are the directories that could not be read. If blind, one could hold a stub.
-	closed []string
-	blind  bool
+	// closed are the directories that could not be read. mayMissStubs is set if one could hold a stub.
+	closed       []string
+	mayMissStubs bool
 	// files and bytes count the plain files.
 	files int
 	bytes int64
 }
 
-// fileState is what a survey keeps of a record.
+// fileState is what a scan keeps of an item.
 type fileState struct {
 	layout             object.ID
 	folder             unique.Handle[string]
@@ -59,34 +59,34 @@ type candidate struct {
 	obstacle string
 }
 
-// survey misses no stub, whatever is renamed meanwhile. It needs f.surveying.
-func (f *Folder) survey(ctx context.Context) (*survey, error) {
+// scan starts again after a rename that could have hidden a stub from it. It needs f.scanning.
+func (f *Folder) scan(ctx context.Context) (*scan, error) {
 	moves := func() uint64 {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		return f.moves
 	}
-	const politeTries = 3
-	for range politeTries {
+	const triesWithoutBlocking = 3
+	for range triesWithoutBlocking {
 		before := moves()
-		if s, err := f.surveyOnce(ctx); err != nil || moves() == before {
+		if s, err := f.scanOnce(ctx); err != nil || moves() == before {
 			return s, err
 		}
 	}
 	f.renaming.Lock()
 	defer f.renaming.Unlock()
-	return f.surveyOnce(ctx)
+	return f.scanOnce(ctx)
 }
 
-// surveyOnce looks where a stub can be in the order in which it gets there:
-// it is staged before its record is committed, and staged again when it is removed.
-func (f *Folder) surveyOnce(ctx context.Context) (s *survey, err error) {
-	s = &survey{}
+// scanOnce looks where a stub can be in the order in which it gets there:
+// it is staged before its item is committed, and staged again when it is removed.
+func (f *Folder) scanOnce(ctx context.Context) (s *scan, err error) {
+	s = &scan{}
 	if s.settings, _, err = readEntry(f.repo.Latest, f.id); err != nil {
 		return nil, err
 	}
 	s.settings.Path = cmp.Or(s.settings.Path, f.path) // a full store has not recorded its release
-	if s.records, err = listRecords(f.repo, f.id); err != nil {
+	if s.items, err = listItems(f.repo, f.id); err != nil {
 		return nil, err
 	}
 	staged, err := f.noteStaged(s)
@@ -106,32 +106,32 @@ func (f *Folder) surveyOnce(ctx context.Context) (s *survey, err error) {
 	return s, err
 }
 
-func listRecords(r *repo.Repo, folderID string) (map[string]*fileState, error) {
-	records := map[string]*fileState{}
+func listItems(r *repo.Repo, folderID string) (map[string]*fileState, error) {
+	items := map[string]*fileState{}
 	for item, err := range r.Latest.Items(stub.FileKind, "") {
 		if err != nil {
 			return nil, err
 		}
-		record, err := stub.Decode(item.Value)
+		meta, err := stub.Decode(item.Value)
 		if err != nil {
 			return nil, err
 		}
-		if record.Owner() == folderID && len(item.Layouts) == 1 {
-			records[strings.Clone(item.Key)] = stateOf(item.Layouts[0], record)
+		if meta.Owner() == folderID && len(item.Layouts) == 1 {
+			items[strings.Clone(item.Key)] = stateOf(item.Layouts[0], meta)
 		}
 	}
-	return records, nil
+	return items, nil
 }
 
-func stateOf(layout object.ID, record *stub.Metadata) *fileState {
+func stateOf(layout object.ID, meta *stub.Metadata) *fileState {
 	return &fileState{
-		layout: layout, folder: unique.Make(record.Folder), path: string(record.Path),
-		size: record.Size, room: roomFor(record), shared: record.Shared,
+		layout: layout, folder: unique.Make(meta.Folder), path: string(meta.Path),
+		size: meta.Size, room: roomFor(meta), shared: meta.Shared,
 	}
 }
 
 // noteStaged returns the staged stubs that will not come back.
-func (f *Folder) noteStaged(s *survey) (stubs []backing.Entry, err error) {
+func (f *Folder) noteStaged(s *scan) (stubs []backing.Entry, err error) {
 	// Not in the middle of a rename, which stages the stub that it replaces.
 	f.names.RLock()
 	defer f.names.RUnlock()
@@ -140,12 +140,12 @@ func (f *Folder) noteStaged(s *survey) (stubs []backing.Entry, err error) {
 		if _, isStub := e.Stub(); !isStub {
 			continue
 		}
-		seen := s.records[f.keyOf(e)]
+		seen := s.items[f.keyOf(e)]
 		if seen != nil {
 			seen.staged = true
 		}
 		if f.mayComeBack(e, seen) {
-			s.lingering = true
+			s.hasPending = true
 		} else {
 			stubs = append(stubs, e)
 		}
@@ -153,7 +153,7 @@ func (f *Folder) noteStaged(s *survey) (stubs []backing.Entry, err error) {
 	return stubs, err
 }
 
-func (f *Folder) walk(ctx context.Context, s *survey) error {
+func (f *Folder) walk(ctx context.Context, s *scan) error {
 	exclude, err := walk.ParsePatterns(s.settings.Exclude)
 	if err != nil {
 		return err
@@ -167,9 +167,9 @@ func (f *Folder) walk(ctx context.Context, s *survey) error {
 		switch {
 		case errors.Is(err, fs.ErrPermission):
 			s.closed = append(s.closed, e.Path)
-			s.blind = s.blind || int(e.UID) == os.Geteuid()
+			s.mayMissStubs = s.mayMissStubs || int(e.UID) == os.Geteuid()
 		case isStub:
-			s.noteStub(e, s.records[f.keyOf(e)])
+			s.noteStub(e, s.items[f.keyOf(e)])
 		case e.IsLink() && stub.Unescape(e.Target) != e.Target:
 			s.escaped = append(s.escaped, e)
 		case e.IsFile():
@@ -183,12 +183,12 @@ func (f *Folder) walk(ctx context.Context, s *survey) error {
 	})
 }
 
-func (s *survey) noteStub(e backing.Entry, seen *fileState) {
+func (s *scan) noteStub(e backing.Entry, seen *fileState) {
 	if seen != nil {
 		seen.inFolder = true
 	}
 	if seen == nil || e.Nlink == 1 && (seen.path != e.Path || seen.folder.Value() != s.settings.Path) {
-		s.misrecorded = append(s.misrecorded, e)
+		s.outdated = append(s.outdated, e)
 	}
 	if e.Nlink > 1 {
 		s.linked = append(s.linked, e)
@@ -216,8 +216,8 @@ func obstacle(e backing.Entry, root backing.Info, exclude walk.Patterns) string 
 	return ""
 }
 
-// isMissing reports whether a record's stub has vanished without the mount seeing it go.
-func (s *survey) isMissing(seen *fileState) bool {
-	return !seen.inFolder && !seen.staged && !s.blind &&
+// isMissing reports whether an item's stub has vanished without the mount seeing it go.
+func (s *scan) isMissing(seen *fileState) bool {
+	return !seen.inFolder && !seen.staged && !s.mayMissStubs &&
 		!slices.ContainsFunc(s.closed, func(dir string) bool { return contains(dir, seen.path) })
 }

@@ -72,8 +72,8 @@ func (n *Node) Link(dir *Node, name string) (link *Node, attr Attr, err error) {
 	return link, attr, err
 }
 
-// occupant is a name that is about to change, and what it holds.
-type occupant struct {
+// dirEntry is a name that is about to change, and what it holds.
+type dirEntry struct {
 	place
 	dir backing.Ref
 	// ref is None if the name is free.
@@ -82,8 +82,8 @@ type occupant struct {
 	isStub bool
 }
 
-// occupantOf needs f.names.
-func (n *Node) occupantOf(name string) (*occupant, error) {
+// entryAt needs f.names.
+func (n *Node) entryAt(name string) (*dirEntry, error) {
 	if err := n.checkName(name); err != nil {
 		return nil, err
 	}
@@ -91,7 +91,7 @@ func (n *Node) occupantOf(name string) (*occupant, error) {
 	if err != nil {
 		return nil, err
 	}
-	o := &occupant{place: place{n, name}, dir: dir}
+	o := &dirEntry{place: place{n, name}, dir: dir}
 	if o.ref, err = dir.Child(name); backing.IsGone(err) {
 		return o, nil
 	} else if err == nil {
@@ -105,13 +105,13 @@ func (n *Node) occupantOf(name string) (*occupant, error) {
 	return o, nil
 }
 
-func (o *occupant) close() {
+func (o *dirEntry) close() {
 	o.dir.Close()
 	o.ref.Close()
 }
 
-// moved tells the occupant's node of its new place, or with nil that it has lost this one.
-func (o *occupant) moved(to *place) {
+// moved tells the entry's node of its new place, or with nil that it has lost this one.
+func (o *dirEntry) moved(to *place) {
 	if o.ref == backing.None {
 		return
 	}
@@ -149,7 +149,7 @@ func (o *occupant) moved(to *place) {
 func (n *Node) Remove(name string, isDir bool) error {
 	f := n.f
 	f.names.Lock()
-	o, err := n.occupantOf(name)
+	o, err := n.entryAt(name)
 	if err != nil {
 		f.names.Unlock()
 		return err
@@ -182,12 +182,12 @@ func (n *Node) Rename(name string, to *Node, newName string, flags uint) error {
 	f := n.f
 	f.renaming.RLock()
 	defer f.renaming.RUnlock()
-	var source, target *occupant
+	var source, target *dirEntry
 	f.names.Lock()
-	source, err := n.occupantOf(name)
+	source, err := n.entryAt(name)
 	if err == nil {
 		defer source.close()
-		target, err = to.occupantOf(newName)
+		target, err = to.entryAt(newName)
 	}
 	if err == nil {
 		defer target.close()
@@ -197,9 +197,9 @@ func (n *Node) Rename(name string, to *Node, newName string, flags uint) error {
 	return err
 }
 
-func (f *Folder) rename(source, target *occupant, flags uint) error {
+func (f *Folder) rename(source, target *dirEntry, flags uint) error {
 	if target.isStub && flags == 0 {
-		// Staged first, so that no crash can hide the removal. A survey that still finds the stub ignores this.
+		// Staged first, so that no crash can hide the removal. A scan that still finds the stub ignores this.
 		_ = unix.Linkat(int(target.dir), target.name, int(f.dir.Staging.Fd()), backing.NewName(backing.New), 0)
 		defer signal(f.removed)
 	}

@@ -32,7 +32,7 @@ type Lease struct {
 	timer *time.Timer
 }
 
-// TakeLease leases the file at path. It fails with ErrWriter or an Unknown.
+// TakeLease leases the file at path. It fails with ErrWriter or WritersUnknown.
 func TakeLease(path string) (*Lease, error) {
 	// O_NONBLOCK keeps a FIFO that has taken the file's place from hanging us.
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
@@ -42,11 +42,11 @@ func TakeLease(path string) (*Lease, error) {
 	return LeaseOn(file)
 }
 
-// LeaseOn is Take for a file that is open for reading only. It takes the file over,
+// LeaseOn is TakeLease for a file that is open for reading only. It takes the file over,
 // and closes it if it fails.
 func LeaseOn(file *os.File) (*Lease, error) {
 	if err := acquire(file); err != nil {
-		release(file)
+		giveUp(file)
 		_ = file.Close()
 		return nil, err
 	}
@@ -61,12 +61,12 @@ func LeaseOn(file *os.File) (*Lease, error) {
 	return l, nil
 }
 
-// Intact reports whether nobody has tried to write since Take. If someone has, it lets them in.
+// Intact reports whether nobody has tried to write since it was taken. If someone has, it lets them in.
 func (l *Lease) Intact() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.ended && !isHeld(l.File, l.alone) {
-		release(l.File)
+		giveUp(l.File)
 		l.ended = true
 	}
 	return !l.ended
@@ -88,18 +88,14 @@ func (l *Lease) Exclude() bool {
 func (l *Lease) End() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	release(l.File)
+	giveUp(l.File)
 	l.ended = true
 }
 
 // Close gives the lease up.
 func (l *Lease) Close() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	l.End() // a child between fork and exec shares the file, so closing is not enough
 	l.timer.Stop()
-	// A child between fork and exec shares the file, so closing is not enough.
-	release(l.File)
-	l.ended = true
 	_ = l.File.Close()
 }
 

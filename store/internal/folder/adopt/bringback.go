@@ -17,102 +17,10 @@ import (
 	"tensorfs/store/internal/folder/backing"
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/storage/chunks"
-	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/sys/bufpool"
-	"tensorfs/store/internal/sys/disk"
+	"tensorfs/store/internal/userfiles/safedelete"
 )
-
-// Change has change set the node's owner, mode, times or extended attributes, by
-// way of a path. For an absorbed file that leads to an empty stand-in, so that the
-// file system decides what each call means, and the outcome goes into the record.
-func (n *Node) Change(change func(path string) error) error {
-	n.change.Lock()
-	defer n.change.Unlock()
-	var was *absorbed
-	err := n.with(func(ref backing.Ref, _ backing.Info, a *absorbed) error {
-		if was = a; a != nil {
-			return nil
-		}
-		return change(ref.Path())
-	})
-	if err != nil || was == nil {
-		signal(n.f.written)
-		return err
-	}
-	record, err := n.f.tryOut(was.Metadata, change)
-	if err != nil {
-		return err
-	}
-	if !bytes.Equal(record.Encode(), was.Encode()) {
-		now := &absorbed{was.stub, was.link, record}
-		if err := n.f.repo.Commit(func(commit *journal.Record) error { return n.f.setRecord(commit, now) }); err != nil {
-			return n.f.fail("changing "+was.FullPath(), err)
-		}
-		n.f.mu.Lock()
-		n.absorbed = now
-		n.f.mu.Unlock()
-	}
-	return n.with(func(ref backing.Ref, _ backing.Info, _ *absorbed) error { return touchStub(ref) })
-}
-
-func (f *Folder) tryOut(was *stub.Metadata, change func(path string) error) (*stub.Metadata, error) {
-	standIn, err := backing.OpenAt(backing.RefOf(f.dir.Staging), ".", unix.O_TMPFILE|unix.O_RDWR, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	defer standIn.Close()
-	ref := backing.RefOf(standIn)
-	if err := ref.ApplyAttrs(was); err != nil {
-		return nil, err
-	}
-	if err := change(ref.Path()); err != nil {
-		return nil, err
-	}
-	info, err := f.dir.Stat(ref, "")
-	if err != nil {
-		return nil, err
-	}
-	now := *was
-	now.Mode, now.UID, now.GID, now.Atime, now.Mtime = info.Mode, info.UID, info.GID, info.Atime, info.Mtime
-	now.Xattrs, err = ref.XattrsDespite(info.Mode)
-	return &now, err
-}
-
-// Getxattr is getxattr(2), and for the name "" listxattr(2).
-func (n *Node) Getxattr(name string, dest []byte) (size int, err error) {
-	err = n.with(func(ref backing.Ref, _ backing.Info, a *absorbed) error {
-		switch {
-		case a != nil:
-			size, err = getRecorded(a.Xattrs, name, dest)
-		case name == "":
-			size, err = unix.Listxattr(ref.Path(), dest)
-		default:
-			size, err = unix.Getxattr(ref.Path(), name, dest)
-		}
-		return err
-	})
-	return max(size, 0), err
-}
-
-func getRecorded(xattrs []stub.Xattr, name string, dest []byte) (int, error) {
-	var answer []byte
-	found := name == ""
-	for _, x := range xattrs {
-		if name == "" {
-			answer = append(append(answer, x.Name...), 0)
-		} else if string(x.Name) == name {
-			answer, found = x.Value, true
-		}
-	}
-	if !found {
-		return 0, syscall.ENODATA
-	}
-	if copy(dest, answer) < len(answer) && len(dest) > 0 {
-		return 0, syscall.ERANGE
-	}
-	return len(answer), nil
-}
 
 // Truncate sets a file's size. Of an absorbed one it brings back only what stays.
 func (n *Node) Truncate(size int64) error {
@@ -144,7 +52,7 @@ func (n *Node) WhilePlain(size int64, guest Guest, request func() error) error {
 		return err
 	}
 	defer n.countClose()
-	n.f.giveWay(n)
+	n.f.stopForWriter(n)
 	if err := n.bringBack(guest, size); err != nil {
 		return err
 	}
@@ -219,12 +127,12 @@ func (n *Node) onlyPath() (string, error) {
 // restore stages a plain file, durably, with the bytes and attributes of an absorbed one.
 // It checks what the device then holds, as the store's copy is about to be freed.
 func (f *Folder) restore(ctx context.Context, guest Guest, staged string, a *absorbed, size int64, advance func(int64)) (*os.File, error) {
-	record := *a.Metadata
-	if size != Whole && size < record.Size {
-		record.Size, record.Mtime = size, stub.Time{Nsec: unix.UTIME_NOW}
+	meta := *a.Metadata
+	if size != Whole && size < meta.Size {
+		meta.Size, meta.Mtime = size, stub.Time{Nsec: unix.UTIME_NOW}
 	}
 	mayUseReserve := isRoot() && guest == nil
-	if spaceAt(f.Anchor()).free < min(record.Size, roomFor(a.Metadata)) && !mayUseReserve {
+	if spaceAt(f.Anchor()).free < min(meta.Size, roomFor(a.Metadata)) && !mayUseReserve {
 		return nil, syscall.ENOSPC
 	}
 	file, err := f.dir.Create(staged)
@@ -232,23 +140,23 @@ func (f *Folder) restore(ctx context.Context, guest Guest, staged string, a *abs
 		return nil, err
 	}
 	if guest != nil {
-		err = file.Chown(int(record.UID), int(record.GID)) // so that each write meets the owner's quota
+		err = file.Chown(int(meta.UID), int(meta.GID)) // so that each write meets the owner's quota
 	}
 	var written object.ID
-	if err == nil && record.Size > 0 {
-		written, err = f.copyContent(ctx, guest, file, a, record.Size, advance)
+	if err == nil && meta.Size > 0 {
+		written, err = f.copyContent(ctx, guest, file, a, meta.Size, advance)
 	}
 	if err == nil {
-		err = file.Truncate(record.Size)
+		err = file.Truncate(meta.Size)
 	}
 	if err == nil {
-		err = backing.RefOf(file).ApplyAttrs(&record)
+		err = backing.RefOf(file).ApplyAttrs(&meta)
 	}
 	if err == nil {
 		err = f.dir.Sync(file)
 	}
-	if err == nil && record.Size > 0 {
-		err = checkOnDevice(ctx, file, written)
+	if err == nil && meta.Size > 0 {
+		err = checkOnDevice(ctx, file, written, &meta)
 	}
 	if err != nil {
 		_ = file.Close()
@@ -257,37 +165,18 @@ func (f *Folder) restore(ctx context.Context, guest Guest, staged string, a *abs
 	return file, nil
 }
 
-func checkOnDevice(ctx context.Context, file *os.File, want object.ID) error {
-	got, err := deviceHash(ctx, file)
-	if err == nil && got != want {
+func checkOnDevice(ctx context.Context, file *os.File, written object.ID, meta *stub.Metadata) error {
+	read, err := safedelete.HashOnDevice(ctx, file, meta.Size)
+	if err != nil {
+		return err
+	} else if read != written {
 		return errors.New("the disk gives back other bytes than were written, so the file stays in the store: check the disk, and try again")
 	}
-	return err
-}
-
-// deviceHash returns the ID of what the device holds of a file that has been synced.
-// Nobody else may use that descriptor meanwhile. A lease on it stays.
-func deviceHash(ctx context.Context, file *os.File) (object.ID, error) {
-	hash := blake3.New()
-	err := disk.CopyFromDevice(untilDone{ctx, hash}, file)
-	return object.ID(hash.Sum(nil)), err
-}
-
-// untilDone is a writer that fails once its context has ended.
-type untilDone struct {
-	ctx context.Context
-	to  io.Writer
-}
-
-func (w untilDone) Write(data []byte) (int, error) {
-	if err := w.ctx.Err(); err != nil {
-		return 0, err
-	}
-	return w.to.Write(data)
+	return backing.RefOf(file).SetTimes(&meta.Atime, nil) // reading has moved it
 }
 
 // roomFor returns the space that a file takes when it is brought back.
-func roomFor(record *stub.Metadata) int64 { return min(record.Size, 512*record.Blocks) }
+func roomFor(meta *stub.Metadata) int64 { return min(meta.Size, 512*meta.Blocks) }
 
 // copyContent returns the hash of what it has written.
 func (f *Folder) copyContent(ctx context.Context, guest Guest, file *os.File, a *absorbed, size int64, advance func(int64)) (id object.ID, err error) {

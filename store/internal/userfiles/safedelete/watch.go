@@ -49,7 +49,7 @@ func (w *Watcher) Close() {
 	}
 }
 
-// Watch walks path as source.Walk does, and starts to watch what it finds.
+// Watch walks path as walk.Dir does, and starts to watch what it finds.
 func (w *Watcher) Watch(ctx context.Context, path string, options walk.Options) (*Tree, error) {
 	options.Store = w.store
 	t := &Tree{files: map[string]*file{}, routes: map[string][]Name{}}
