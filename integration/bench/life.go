@@ -64,7 +64,7 @@ func measureCopies(b *bench) *table {
 }
 
 func measureChains(b *bench) *table {
-	const first, slowest = "self-contained", "slowest that leans on it"
+	const first, slowest = "self-contained", "slowest delta of it"
 	t := newTable("cold read, MB/s")
 	for _, kind := range []string{"bf16", "f32"} {
 		row, speeds := "run, "+kind, b.coldSpeeds(b.checkpoints(kind)...)
