@@ -3,7 +3,6 @@ package view
 import (
 	"cmp"
 	"io/fs"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -46,9 +45,9 @@ func commitOf(version store.Version) string {
 // repository has files where a real cache has links into blobs/, as one on Windows does.
 func (f *FS) repository(name string, model store.Model) *Node {
 	return listedDir(name, model.Changed, func() ([]*Node, error) {
-		revisions, refs := map[string]*Node{}, map[string]string{}
+		newest, refs := map[string]store.Version{}, map[string]string{}
 		for _, version := range model.Versions {
-			revisions[commitOf(version)] = f.version(commitOf(version), version)
+			newest[commitOf(version)] = version
 			for _, ref := range version.Refs {
 				refs[ref] = commitOf(version)
 			}
@@ -57,10 +56,18 @@ func (f *FS) repository(name string, model store.Model) *Node {
 		if current := model.Current(); refs["main"] == "" || !slices.Contains(current.Refs, hfcache.KeptRef) {
 			refs["main"] = commitOf(current)
 		}
-		return []*Node{
-			refsDir("refs", model.Changed, refs),
-			fixedDir("snapshots", model.Changed, slices.Collect(maps.Values(revisions))),
-		}, nil
+		var snapshots, trees []*Node
+		for commit, version := range newest {
+			snapshots = append(snapshots, f.version(commit, version))
+			if version.HFTree != "" {
+				trees = append(trees, textFile(commit+".json", model.Changed, []byte(version.HFTree)))
+			}
+		}
+		children := []*Node{refsDir("refs", model.Changed, refs), fixedDir("snapshots", model.Changed, snapshots)}
+		if len(trees) > 0 {
+			children = append(children, fixedDir("trees", model.Changed, trees))
+		}
+		return children, nil
 	})
 }
 

@@ -86,12 +86,19 @@ func pathAdder(r *repo.Repo, shown names.Source, path string, options Options) (
 		}
 		return fmt.Errorf("%q came from %s: to replace it, or to choose another, give a name after the path", a.name, cmp.Or(was.Source, "elsewhere"))
 	}
-	a.place = func(before tables.History, version journal.Version, _ chunks.Loader) ([]journal.Version, error) {
+	a.place = func(before tables.History, version journal.Version, load chunks.Loader) ([]journal.Version, error) {
 		err := a.checkReplacing(before)
 		if err != nil && version.Snapshot == before.Current().Snapshot {
 			return nil, nil // another process has just added the same from elsewhere
 		}
 		version.Source, version.Commit = origin, hfcache.CommitOf(origin)
+		if version.Commit != "" {
+			stored, err := load.Snapshot(version.Snapshot)
+			if err != nil {
+				return nil, err
+			}
+			version.HFTree = a.hfTreeOf(before, version, stored)
+		}
 		return before.Next(version), err
 	}
 	return a, nil

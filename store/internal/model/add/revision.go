@@ -84,6 +84,7 @@ func (a *revisionAdder) placeRevision(before tables.History, version journal.Ver
 		revision.Refs = slices.DeleteFunc(slices.Clone(revision.Refs), func(ref string) bool { return ref == mainRef })
 	}
 	version.Source, version.Commit, version.Refs = revision.Dir, revision.Commit, refsOf(before, revision)
+	version.HFTree = a.hfTreeOf(before, version, a.stored)
 	others := withoutMovedRefs(before, version)
 	return append(others, versionsToAdd(before.After(journal.NameChange{Add: others}), version, short == noShortfall)...), nil
 }
@@ -136,7 +137,7 @@ func (a *revisionAdder) weigh(d download, shown journal.Version, load chunks.Loa
 	return short
 }
 
-func (a *revisionAdder) notice(text string) {
+func (a *adder) notice(text string) {
 	if !slices.Contains(a.result.Notices, text) {
 		a.result.Notices = append(a.result.Notices, text)
 	}

@@ -24,7 +24,8 @@ func Tag(r *repo.Repo, ref, name string) (tagged Version, err error) {
 		return tagged, err
 	}
 	version := journal.Version{
-		Snapshot: from.Snapshot, Layout: from.Layout, Commit: from.Commit, Size: from.Size, Files: from.Files, Tensors: from.Tensors,
+		Snapshot: from.Snapshot, Layout: from.Layout, Commit: from.Commit, HFTree: from.HFTree,
+		Size: from.Size, Files: from.Files, Tensors: from.Tensors,
 	}
 	err = r.Commit(func(record *journal.Record) error {
 		public, err := PublicOf(r.Indexed, from)

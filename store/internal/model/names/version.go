@@ -25,6 +25,8 @@ type Version struct {
 	Commit string `json:"commit,omitempty"`
 	// Refs are the upstream branches and tags that named Commit.
 	Refs []string `json:"refs,omitempty"`
+	// HFTree is huggingface_hub's list of the files of Commit, if the version has only some of them.
+	HFTree string `json:"-"`
 }
 
 // Ref returns NAME@ID, or the ID of a version that has no name.
@@ -34,7 +36,7 @@ func (v Version) Ref() string {
 
 // NewVersion describes a recorded version of name, which may be empty.
 func NewVersion(name string, v journal.Version) Version {
-	return Version{name, v.Snapshot, v.Layout, time.Unix(v.Time, 0), v.Size, v.Files, v.Tensors, v.Source, v.Commit, v.Refs}
+	return Version{name, v.Snapshot, v.Layout, time.Unix(v.Time, 0), v.Size, v.Files, v.Tensors, v.Source, v.Commit, v.Refs, v.HFTree}
 }
 
 // Versions describes all of a history, oldest first.

@@ -68,6 +68,8 @@ type Version struct {
 	Size     int64     `json:"size"`
 	Files    int       `json:"files"`
 	Tensors  int       `json:"tensors"`
+	// HFTree is the text of trees/COMMIT.json in a Hugging Face cache, if the version lacks files that it lists.
+	HFTree string `json:"hf_tree,omitempty"`
 }
 
 // Times gives the modification times under a name, in Unix seconds. They are

@@ -84,7 +84,9 @@ func (h History) Next(version journal.Version) []journal.Version {
 	}
 	version.Counter, version.Time, version.Refs = current.Counter, current.Time, current.Refs
 	version.Source = cmp.Or(version.Source, current.Source)
-	version.Commit = cmp.Or(current.Commit, version.Commit)
+	if current.Commit != "" && (current.Commit != version.Commit || version.HFTree == "") {
+		version.Commit, version.HFTree = current.Commit, current.HFTree
+	}
 	if reflect.DeepEqual(version, current) {
 		return nil
 	}

@@ -186,16 +186,20 @@ func combine(held, shipped journal.Version) journal.Version {
 	return combined
 }
 
-// WithRefsOf returns version with the refs that other adds to it, and with its commit if it has none.
+// WithRefsOf returns version with the refs that other adds to it, and with its commit and HFTree if it has none.
 func WithRefsOf(version, other journal.Version) (_ journal.Version, changed bool) {
 	refs := slices.DeleteFunc(slices.Clone(other.Refs), func(ref string) bool { return slices.Contains(version.Refs, ref) })
 	commit := cmp.Or(version.Commit, other.Commit)
-	if len(refs) == 0 && commit == version.Commit {
+	tree := version.HFTree
+	if commit == other.Commit {
+		tree = cmp.Or(tree, other.HFTree)
+	}
+	if len(refs) == 0 && commit == version.Commit && tree == version.HFTree {
 		return version, false
 	}
 	refs = append(refs, version.Refs...)
 	slices.Sort(refs)
-	version.Refs, version.Commit = refs, commit
+	version.Refs, version.Commit, version.HFTree = refs, commit, tree
 	return version, true
 }
 
