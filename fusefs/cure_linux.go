@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 	"syscall"
+
+	"tensorfs/internal/mounttable"
 )
 
 // cannotMount adds the cure to what the kernel or fusermount3 has said.
@@ -45,8 +47,8 @@ func appArmorCure(dir string) string {
 		path.WriteByte(c)
 	}
 	return fmt.Sprintf("AppArmor lets %[1]s mount only in some places, such as your home directory, /mnt and /media: "+
-		"have root add the lines `mount fstype=fuse.%[2]s -> \"%[3]s/\",` and `umount \"%[3]s/\",` to /etc/apparmor.d/local/%[1]s, "+
-		"and run `apparmor_parser -r /etc/apparmor.d/%[1]s`", fusermount, typeName, path.String())
+		"have root add the lines `mount fstype=%[2]s -> \"%[3]s/\",` and `umount \"%[3]s/\",` to /etc/apparmor.d/local/%[1]s, "+
+		"and run `apparmor_parser -r /etc/apparmor.d/%[1]s`", fusermount, mounttable.Type, path.String())
 }
 
 func holds(path, text string) bool {

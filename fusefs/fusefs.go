@@ -19,6 +19,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"tensorfs/fusefs/internal/viewfs"
+	"tensorfs/internal/mounttable"
 	"tensorfs/store/view"
 )
 
@@ -28,8 +29,6 @@ var (
 	// ErrNotMounted occurs when a directory is no tensorfs mount.
 	ErrNotMounted = errors.New("is not a tensorfs mount")
 )
-
-const typeName = "tensorfs"
 
 // Options adjusts Mount. The zero value is ready to use.
 type Options struct {
@@ -50,7 +49,7 @@ func (o Options) log() *slog.Logger { return cmp.Or(o.Log, slog.Default()) }
 // forFUSE returns what both kinds of mount ask of go-fuse.
 func (o Options) forFUSE(source string) fuse.MountOptions {
 	return fuse.MountOptions{
-		Name: typeName, FsName: source,
+		Name: mounttable.Subtype, FsName: source,
 		AllowOther: o.AllowOther,
 		MaxWrite:   1 << 20, MaxBackground: 32,
 		// Splicing helps only data that lies in a file as it is served.
@@ -95,7 +94,7 @@ func Mount(tree *view.FS, dir string, options Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	mounting := options.forFUSE(typeName + "@" + store)
+	mounting := options.forFUSE(mounttable.StoreSource(store))
 	nodes := viewfs.Options{VerifyOnOpen: options.VerifyOnOpen, ShortReadahead: options.ShortReadahead, Log: options.log()}
 	files, done := viewfs.New(tree, nodes, &mounting)
 	server, err := connect(files, dir, mounting)

@@ -2,13 +2,12 @@ package fusefs
 
 import (
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
-	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sync/singleflight"
+
+	"tensorfs/internal/mounttable"
 )
 
 // Mounted is a tensorfs mount, of any store and user.
@@ -29,39 +28,20 @@ type Mounted struct {
 // Mounts lists the tensorfs mounts that this process can see.
 // One that does not let this user in counts as neither dead nor stopped.
 func Mounts() ([]Mounted, error) {
-	mounts, err := readTable()
+	table, err := mounttable.List()
+	mounts := make([]Mounted, len(table))
 	var group sync.WaitGroup
-	for i := range mounts {
+	for i, m := range table {
+		mounts[i] = Mounted{Dir: m.Mountpoint, Store: m.Store, Folder: m.IsFolder, Owner: m.Owner}
 		group.Go(mounts[i].probe)
 	}
 	group.Wait()
 	return mounts, err
 }
 
-// readTable asks only the kernel. A mount's source is KIND@STORE.
-func readTable() ([]Mounted, error) {
-	table, err := mountinfo.GetMounts(nil)
-	mounts := []Mounted{}
-	for _, entry := range table {
-		mounts = slices.DeleteFunc(mounts, func(m Mounted) bool { return m.Dir == entry.Mountpoint }) // it is covered
-		if entry.FSType != "fuse."+typeName {
-			continue
-		}
-		kind, store, _ := strings.Cut(entry.Source, "@")
-		m := Mounted{Dir: entry.Mountpoint, Store: store, Folder: strings.HasPrefix(kind, typeName+"-folder")}
-		for option := range strings.SplitSeq(entry.VFSOptions, ",") {
-			if id, ok := strings.CutPrefix(option, "user_id="); ok {
-				m.Owner, _ = strconv.Atoi(id) // the kernel has written it
-			}
-		}
-		mounts = append(mounts, m)
-	}
-	return mounts, err
-}
-
 func isMount(dir string) (bool, error) {
-	mounts, err := readTable()
-	return slices.ContainsFunc(mounts, func(m Mounted) bool { return m.Dir == dir }), err
+	mounts, err := mounttable.List()
+	return slices.ContainsFunc(mounts, func(m mounttable.Mount) bool { return m.Mountpoint == dir }), err
 }
 
 // probes has one question at a time out to each mount, as each blocks a thread.

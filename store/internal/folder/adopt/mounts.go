@@ -5,16 +5,11 @@ package adopt
 import (
 	"cmp"
 	"os"
-	"strconv"
 	"strings"
 
-	"github.com/moby/sys/mountinfo"
-
+	"tensorfs/internal/mounttable"
 	"tensorfs/store/internal/storage/repo"
 )
-
-// sourceName starts the source of a folder's mount in the kernel's table.
-const sourceName = "tensorfs-folder"
 
 // Source names the folder and its store, so that the kernel's table tells of both even if the mount is dead.
 func (f *Folder) Source() string {
@@ -22,7 +17,7 @@ func (f *Folder) Source() string {
 	if strings.HasPrefix(id, "/") {
 		id = ""
 	}
-	return sourceName + "." + id + "@" + f.repo.Dir()
+	return mounttable.FolderSource(id, f.repo.Dir())
 }
 
 // mount is a folder's line in the kernel's table.
@@ -34,22 +29,12 @@ type mount struct {
 
 // listMounts returns the folders' mounts by their paths, without binds of a part of one.
 func listMounts() (map[string]mount, error) {
-	table, err := mountinfo.GetMounts(nil)
+	table, err := mounttable.List()
 	mounts := map[string]mount{}
-	for _, line := range table {
-		delete(mounts, line.Mountpoint) // it is covered
-		name, isFolder := strings.CutPrefix(line.Source, sourceName)
-		if !isFolder || line.FSType != "fuse.tensorfs" || line.Root != "/" {
-			continue
+	for _, m := range table {
+		if m.IsFolder && m.Root == "/" {
+			mounts[m.Mountpoint] = mount{folder: cmp.Or(m.FolderID, m.Mountpoint), store: m.Store, owner: m.Owner}
 		}
-		id, store, _ := strings.Cut(strings.TrimPrefix(name, "."), "@")
-		m := mount{folder: cmp.Or(id, line.Mountpoint), store: store}
-		for option := range strings.SplitSeq(line.VFSOptions, ",") {
-			if owner, found := strings.CutPrefix(option, "user_id="); found {
-				m.owner, _ = strconv.Atoi(owner)
-			}
-		}
-		mounts[line.Mountpoint] = m
 	}
 	return mounts, err
 }

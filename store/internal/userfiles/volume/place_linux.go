@@ -12,9 +12,9 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
-)
 
-const mountType = "fuse.tensorfs"
+	"tensorfs/internal/mounttable"
+)
 
 // MountID returns the ID in the kernel's table of the mount through which file was opened.
 // It does not ask the file system.
@@ -53,7 +53,7 @@ func placeOf(path string) (place, error) {
 	}
 	p := place{path: path}
 	at := slices.IndexFunc(mounts, func(m *mountinfo.Info) bool { return m.ID == id })
-	if at >= 0 && mounts[at].FSType == mountType && strings.HasPrefix(mounts[at].Source, "tensorfs-folder") {
+	if at >= 0 && mounttable.Parse(mounts[at]).IsFolder {
 		// The first of its mounts lies on the folder. The others are bound from that one.
 		first := mounts[slices.IndexFunc(mounts, func(m *mountinfo.Info) bool { return deviceOf(m) == deviceOf(mounts[at]) })]
 		p.path, p.isAdopted = filepath.Dir(first.Mountpoint), true

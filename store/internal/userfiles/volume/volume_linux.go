@@ -8,6 +8,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"tensorfs/internal/mounttable"
 )
 
 // File systems that x/sys has no name for.
@@ -84,7 +86,7 @@ func imageOf(device uint64) string {
 
 // mountedStores returns the devices of tensorfs's own mounts.
 func mountedStores() (map[uint64]bool, error) {
-	mounts, err := mountinfo.GetMounts(mountinfo.FSTypeFilter(mountType))
+	mounts, err := mountinfo.GetMounts(mountinfo.FSTypeFilter(mounttable.Type))
 	devices := map[uint64]bool{}
 	for _, m := range mounts {
 		devices[deviceOf(m)] = true
