@@ -10,7 +10,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -20,6 +19,7 @@ import (
 
 	"tensorfs/fusefs/internal/viewfs"
 	"tensorfs/internal/mounttable"
+	"tensorfs/internal/realpath"
 	"tensorfs/store/view"
 )
 
@@ -86,7 +86,7 @@ func Mount(tree *view.FS, dir string, options Options) (*Server, error) {
 	if err := CheckFUSE(options); err != nil {
 		return nil, err
 	}
-	store, err := realPath(tree.Store().Dir())
+	store, err := realpath.Of(tree.Store().Dir())
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +109,7 @@ func Mount(tree *view.FS, dir string, options Options) (*Server, error) {
 
 // prepareDir returns the real path of an empty directory.
 func prepareDir(dir, store string) (string, error) {
-	dir, err := realPath(dir)
+	dir, err := realpath.Of(dir)
 	if err != nil {
 		return "", err
 	}
@@ -127,27 +127,6 @@ func prepareDir(dir, store string) (string, error) {
 		return "", fmt.Errorf("%s is not empty, and a mount would hide what it holds: choose another directory", dir)
 	}
 	return dir, err
-}
-
-// realPath resolves the links of a path whose end may be missing or a dead mount.
-func realPath(path string) (string, error) {
-	path, err := filepath.Abs(path)
-	for links := 0; err == nil && path != "/"; links++ {
-		var parent string
-		if parent, err = realPath(filepath.Dir(path)); err != nil {
-			break
-		}
-		target, notLink := os.Readlink(path)
-		if notLink != nil {
-			return filepath.Join(parent, filepath.Base(path)), nil
-		} else if links == 40 {
-			return "", &fs.PathError{Op: "resolve", Path: path, Err: errors.New("too many links")}
-		}
-		if path = target; !filepath.IsAbs(target) {
-			path = filepath.Join(parent, target)
-		}
-	}
-	return path, err
 }
 
 // Wait returns when the mount has ended, by whatever means, and has stored

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"tensorfs/internal/realpath"
 )
 
 const (
@@ -59,7 +61,7 @@ func clearDead(dir string) error {
 func Unmount(dir string) error { return endMount(dir, isDead) }
 
 func endMount(dir string, isDead func(dir string) bool) error {
-	dir, err := realPath(dir)
+	dir, err := realpath.Of(dir)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/userfiles/volume"
 )
 
@@ -16,11 +17,7 @@ func (s *Store) Unfit() string { return volume.Unfit(s.Dir()) }
 func DirBeside(paths ...string) (dir string, found bool) {
 	var real []string
 	for _, path := range paths {
-		path, err := filepath.Abs(path)
-		if err == nil {
-			path, err = filepath.EvalSymlinks(path)
-		}
-		if err == nil {
+		if path, err := realpath.Existing(path); err == nil {
 			real = append(real, path)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"tensorfs/internal/realpath"
 	"tensorfs/store"
 )
 
@@ -32,17 +33,6 @@ func notesDir() (string, error) {
 	return filepath.Join(state, "mounts"), err
 }
 
-// resolved makes a path absolute, and follows its links as far as it exists.
-func resolved(path string) string {
-	path, _ = filepath.Abs(path) // without a working directory nothing relative has been opened
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		return target
-	} else if parent := filepath.Dir(path); parent != path {
-		return filepath.Join(resolved(parent), filepath.Base(path))
-	}
-	return path
-}
-
 // nameFor makes a file name of any path.
 func nameFor(path string) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(path))) }
 
@@ -51,7 +41,7 @@ func rememberMount(s *store.Store, dir string, flags *pflag.FlagSet) error {
 	if err != nil {
 		return err
 	}
-	words := []string{resolved(s.Dir()), resolved(dir)}
+	words := []string{realpath.Key(s.Dir()), realpath.Key(dir)}
 	flags.VisitAll(func(flag *pflag.Flag) {
 		switch {
 		case !flag.Changed || flag.Name == "add" || flag.Name == "daemon":
@@ -64,7 +54,7 @@ func rememberMount(s *store.Store, dir string, flags *pflag.FlagSet) error {
 	if err := os.MkdirAll(notes, 0o700); err != nil {
 		return err
 	}
-	path, text := filepath.Join(notes, nameFor(resolved(dir))), strings.Join(words, "\x00")
+	path, text := filepath.Join(notes, nameFor(realpath.Key(dir))), strings.Join(words, "\x00")
 	if old, _ := os.ReadFile(path); string(old) == text {
 		return nil // a full disk must not cost the service its note
 	}
@@ -76,14 +66,14 @@ func absoluteRemote(location string) string {
 	if !local || filepath.IsAbs(dir) || strings.HasPrefix(dir, "localhost/") {
 		return location
 	}
-	here := url.URL{Path: resolved(".")}
+	here := url.URL{Path: realpath.Key(".")}
 	return "file://" + here.EscapedPath() + "/" + dir
 }
 
 // forgetMount reports whether dir had a note.
 func forgetMount(dir string) bool {
 	notes, err := notesDir()
-	return err == nil && os.Remove(filepath.Join(notes, nameFor(resolved(dir)))) == nil
+	return err == nil && os.Remove(filepath.Join(notes, nameFor(realpath.Key(dir)))) == nil
 }
 
 // rememberedMounts leaves out those whose directory has been removed.
@@ -99,7 +89,7 @@ func rememberedMounts(s *store.Store) (mounts []mountCommand, err error) {
 	for _, entry := range entries {
 		text, _ := os.ReadFile(filepath.Join(notes, entry.Name())) // it may just have been forgotten
 		words := strings.Split(string(text), "\x00")
-		if len(words) < 2 || words[0] != resolved(s.Dir()) {
+		if len(words) < 2 || words[0] != realpath.Key(s.Dir()) {
 			continue
 		}
 		if _, err := os.Lstat(words[1]); !errors.Is(err, fs.ErrNotExist) {

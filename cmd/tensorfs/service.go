@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"tensorfs/cmd/tensorfs/internal/systemd"
+	"tensorfs/internal/realpath"
 	"tensorfs/store"
 )
 
@@ -103,7 +104,7 @@ func installService(ctx context.Context, s *store.Store) (installation, error) {
 	}
 	unit := systemd.Unit{
 		Name:        unitName(s),
-		Command:     []string{program, "--store", resolved(s.Dir()), "service", "run"},
+		Command:     []string{program, "--store", realpath.Key(s.Dir()), "service", "run"},
 		Environment: []string{"XDG_STATE_HOME=" + filepath.Dir(state)},
 	}
 	changed, err := manager.Install(ctx, unit)
@@ -137,7 +138,7 @@ func uninstallService(ctx context.Context, s *store.Store) error {
 
 // unitName gives each store a service of its own.
 func unitName(s *store.Store) string {
-	return "tensorfs-" + nameFor(resolved(s.Dir()))[:8] + ".service"
+	return "tensorfs-" + nameFor(realpath.Key(s.Dir()))[:8] + ".service"
 }
 
 // lastingProgram prefers the path that we were run by: an upgrade may remove the file that a link leads to.
@@ -146,7 +147,7 @@ func lastingProgram() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if called, err := exec.LookPath(os.Args[0]); err == nil && resolved(called) == program {
+	if called, err := exec.LookPath(os.Args[0]); err == nil && realpath.Key(called) == program {
 		return filepath.Abs(called)
 	}
 	return program, nil

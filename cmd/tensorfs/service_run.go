@@ -19,6 +19,7 @@ import (
 
 	"tensorfs/cmd/tensorfs/internal/systemd"
 	"tensorfs/fusefs"
+	"tensorfs/internal/realpath"
 	"tensorfs/store"
 	"tensorfs/store/folder"
 )
@@ -175,7 +176,7 @@ func findToRemount(s *store.Store, dir string) (folder.Adopted, error) {
 		return adopted, fmt.Errorf("the folder is not there (%w): mount its disk, or run `tensorfs adopt` on what is there now", cmp.Or(absent, err))
 	}
 	// Its files would end up spread over the store and a copy of it.
-	if other, found := folder.StoreOf(dir); found && resolved(other) != resolved(s.Dir()) {
+	if other, found := folder.StoreOf(dir); found && realpath.Key(other) != realpath.Key(s.Dir()) {
 		return adopted, fmt.Errorf("%s has since been adopted with the store %s", dir, other)
 	}
 	return adopted, nil

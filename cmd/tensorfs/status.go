@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"tensorfs/fusefs"
+	"tensorfs/internal/realpath"
 	"tensorfs/store"
 	"tensorfs/store/folder"
 )
@@ -72,12 +73,12 @@ func (o overview) has(dir string) bool {
 		return slices.ContainsFunc(o.Folders, func(f folder.Status) bool { return f.Path == path })
 	}
 	absolute, _ := filepath.Abs(dir) // "" is no folder's path
-	return has(absolute) || has(resolved(dir))
+	return has(absolute) || has(realpath.Key(dir))
 }
 
 // isWell reports whether all that the store is meant to show can be read.
 func (o overview) isWell() bool {
-	store := resolved(o.Store.Path)
+	store := realpath.Key(o.Store.Path)
 	isDown := func(m fusefs.Mounted) bool { return (m.Dead || m.Stopped) && m.Store == store }
 	isUnreadable := func(f folder.Status) bool {
 		isWanted := !f.Foreign && (!f.Released || f.Absorbed > 0)
@@ -129,7 +130,7 @@ func printOverview(o overview) {
 	}
 	for _, m := range o.Mounts {
 		line := "mount " + m.Dir
-		if m.Store != "" && m.Store != resolved(s.Path) {
+		if m.Store != "" && m.Store != realpath.Key(s.Path) {
 			line += " of the store " + m.Store
 		}
 		if m.Dead {

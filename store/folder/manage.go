@@ -5,6 +5,7 @@ package folder
 import (
 	"context"
 
+	"tensorfs/internal/realpath"
 	"tensorfs/store"
 	"tensorfs/store/internal/folder/adopt"
 	"tensorfs/store/internal/storage/repo"
@@ -147,7 +148,7 @@ func ReleaseByID(ctx context.Context, s *store.Store, id string, options Release
 
 // on calls fn with the real path of a folder.
 func on(ctx context.Context, s *store.Store, path string, fn func(r *repo.Repo, path string) error) error {
-	path, err := adopt.RealPath(path)
+	path, err := realpath.Of(path)
 	if err != nil {
 		return err
 	}

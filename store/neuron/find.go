@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 
+	"tensorfs/internal/realpath"
 	"tensorfs/store"
 	"tensorfs/store/internal/userfiles/walk"
 )
@@ -59,7 +60,7 @@ type finder struct {
 }
 
 func (c *Catalogue) newFinder(ctx context.Context, root string) (*finder, error) {
-	root, err := walk.RealPath(root)
+	root, err := realpath.Existing(root)
 	f := &finder{ctx: ctx, root: root, finding: finding{first: map[[2]string]foundCopy{}, notices: []string{}}}
 	f.store, _ = os.Stat(c.store.Dir()) // it may not exist yet
 	return f, err

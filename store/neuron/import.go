@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"tensorfs/internal/realpath"
 	"tensorfs/store"
 	"tensorfs/store/internal/userfiles/walk"
 )
@@ -42,7 +43,7 @@ func (c *Catalogue) Import(ctx context.Context, path string) (Imported, error) {
 	f, err := c.newFinder(ctx, path)
 	// If path is a link, its own name may be the one that gives the compiler version.
 	if base := filepath.Base(path); err == nil && strings.HasPrefix(base, versionPrefix) {
-		f.root, err = walk.RealPath(filepath.Dir(filepath.Clean(path)))
+		f.root, err = realpath.Existing(filepath.Dir(filepath.Clean(path)))
 		f.root = filepath.Join(f.root, base)
 	}
 	if err == nil {

@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/folder/backing"
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/model/read"
@@ -129,7 +130,7 @@ func Adopt(ctx context.Context, r *repo.Repo, path string, options Options, hook
 
 // OpenStore goes by the store's real path, as a link on the way to it may lie in the folder.
 func OpenStore(dir string) (*repo.Repo, error) {
-	dir, err := RealPath(dir)
+	dir, err := realpath.Of(dir)
 	if err != nil {
 		return nil, err
 	}

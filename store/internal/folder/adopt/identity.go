@@ -16,6 +16,7 @@ import (
 	"github.com/zeebo/blake3"
 	"golang.org/x/sys/unix"
 
+	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/folder/backing"
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/storage/journal"
@@ -196,7 +197,7 @@ func StoreOf(path string) (store string, found bool) {
 	mounts, _ := listMounts() // without them a mounted folder has no marker, and nothing is found
 	path, err := filepath.Abs(path)
 	if _, mounted := mounts[path]; !mounted && err == nil { // resolving would wait for a mount that is stopped
-		path, err = RealPath(path)
+		path, err = realpath.Of(path)
 	}
 	if err != nil {
 		return "", false

@@ -6,9 +6,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"slices"
 	"time"
@@ -182,17 +180,4 @@ func commitCreating(r *repo.Repo, plan func(*journal.Record) error) error {
 	}
 	defer release()
 	return r.Commit(plan)
-}
-
-// RealPath resolves the links of a path whose end may be missing, or a dead mount.
-func RealPath(path string) (string, error) {
-	resolved, err := walk.RealPath(path)
-	if _, unreachable := errors.AsType[*fs.PathError](err); !unreachable {
-		return resolved, err
-	}
-	if path, err = filepath.Abs(path); err != nil || path == "/" {
-		return path, err
-	}
-	parent, err := RealPath(filepath.Dir(path))
-	return filepath.Join(parent, filepath.Base(path)), err
 }

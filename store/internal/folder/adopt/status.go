@@ -13,6 +13,7 @@ import (
 	"slices"
 	"syscall"
 
+	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/folder/backing"
 	"tensorfs/store/internal/model/read"
 	"tensorfs/store/internal/storage/chunks"
@@ -258,7 +259,7 @@ func StatusOf(ctx context.Context, r *repo.Repo, id string, stopped []string) (s
 		return statusOfAbsent(ctx, r, e)
 	}
 	f, err := open(r, e.Path, nil, nil)
-	if now, _ := RealPath(e.Path); isAbsent(err) || err != nil && now != e.Path { // a link may have taken its place
+	if now, _ := realpath.Of(e.Path); isAbsent(err) || err != nil && now != e.Path { // a link may have taken its place
 		return statusOfAbsent(ctx, r, e)
 	} else if err != nil {
 		return status, err

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/model/add"
 )
 
@@ -26,7 +27,7 @@ func checkCrossLinks(paths []string) error {
 		if err != nil {
 			return err
 		}
-		earlier[resolved(path)] = path
+		earlier[realpath.Key(path)] = path
 	}
 	return nil
 }
@@ -40,9 +41,9 @@ func leadsInto(link string, dirs map[string]string) string {
 			return ""
 		}
 		if !filepath.IsAbs(target) {
-			target = filepath.Join(resolved(filepath.Dir(link)), target)
+			target = filepath.Join(realpath.Key(filepath.Dir(link)), target)
 		}
-		link = filepath.Join(resolved(filepath.Dir(target)), filepath.Base(target))
+		link = filepath.Join(realpath.Key(filepath.Dir(target)), filepath.Base(target))
 		for dir := link; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 			if name, found := dirs[dir]; found {
 				return name
@@ -50,13 +51,4 @@ func leadsInto(link string, dirs map[string]string) string {
 		}
 	}
 	return ""
-}
-
-// resolved returns an absolute path without links, as far as it exists.
-func resolved(path string) string {
-	if plain, err := filepath.EvalSymlinks(path); err == nil {
-		path = plain
-	}
-	absolute, _ := filepath.Abs(path) // without a working directory it matches nothing
-	return absolute
 }

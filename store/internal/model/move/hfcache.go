@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/model/add"
 	"tensorfs/store/internal/model/prove"
 	"tensorfs/store/internal/userfiles/hfcache"
@@ -51,7 +52,7 @@ func (m Mover) HFCache(ctx context.Context, path string) (MovedCache, error) {
 }
 
 func (c *cacheMover) run(ctx context.Context) error {
-	root, err := walk.RealPath(c.path)
+	root, err := realpath.Existing(c.path)
 	if err != nil {
 		return err
 	}
@@ -114,7 +115,7 @@ func (c *cacheMover) noteRest(moved []string) error {
 }
 
 func (c *cacheMover) whyLeft(revision string) string {
-	dir, _ := walk.RealPath(revision) // no link needs what has gone
+	dir, _ := realpath.Existing(revision) // no link needs what has gone
 	if link := c.blobs.neededBy(dir, nil); link != "" {
 		return revision + " stays, as the link " + link + " needs it: delete that link, and move again"
 	}
@@ -234,7 +235,7 @@ func (c *cacheMover) checkStill(repository hfcache.Repository, trees []*safedele
 
 // checkPlace fails if links make dir a part of something outside the cache, or of something excluded.
 func (c *cacheMover) checkPlace(dir string) error {
-	resolved, err := walk.RealPath(dir)
+	resolved, err := realpath.Existing(dir)
 	if err != nil {
 		return err
 	}
@@ -242,7 +243,7 @@ func (c *cacheMover) checkPlace(dir string) error {
 		return fmt.Errorf("a link leads to %s, which lies outside the cache: move it from there", resolved)
 	}
 	for _, excluded := range c.first.Excluded {
-		if kept, err := walk.RealPath(excluded); err == nil && isUnder(kept, resolved) {
+		if kept, err := realpath.Existing(excluded); err == nil && isUnder(kept, resolved) {
 			return fmt.Errorf("a link joins it to %s, which is excluded: exclude both, or delete the link", excluded)
 		}
 	}
@@ -262,7 +263,7 @@ func (c *cacheMover) deleteRevisions(ctx context.Context, repository hfcache.Rep
 			own = append(own, entry)
 		}
 	}
-	dir, err := walk.RealPath(repository.Dir)
+	dir, err := realpath.Existing(repository.Dir)
 	if err != nil {
 		return err
 	}
@@ -286,7 +287,7 @@ func (c *cacheMover) count(deleted safedelete.Deleted, err error) error {
 // pruneIfBare removes a repository that has only directories left. Any other
 // keeps them, as the client takes one without snapshots/ for corrupt.
 func (c *cacheMover) pruneIfBare(dir string) error {
-	dir, err := walk.RealPath(dir)
+	dir, err := realpath.Existing(dir)
 	if err != nil || !isUnder(c.blobs.root, dir) {
 		return nil // it is gone already, or not ours
 	}

@@ -8,14 +8,14 @@ import (
 	"slices"
 	"strings"
 
+	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/userfiles/hfcache"
 	"tensorfs/store/internal/userfiles/safedelete"
-	"tensorfs/store/internal/userfiles/walk"
 )
 
 // nameOf notes what is at a path whose directories may be links.
 func nameOf(path string) (safedelete.Name, error) {
-	parent, err := walk.RealPath(filepath.Dir(path))
+	parent, err := realpath.Existing(filepath.Dir(path))
 	if err != nil {
 		return safedelete.Name{}, err
 	}
@@ -24,7 +24,7 @@ func nameOf(path string) (safedelete.Name, error) {
 
 // notesOf returns those of a repository's notes that really lie in it.
 func notesOf(repository hfcache.Repository) ([]safedelete.Name, error) {
-	dir, err := walk.RealPath(repository.Dir)
+	dir, err := realpath.Existing(repository.Dir)
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 
+	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/model/diff"
 	"tensorfs/store/internal/model/names"
@@ -41,7 +42,7 @@ type RevisionProof struct {
 
 // HFCache proves each revision in a cache against the version of its name and commit.
 func HFCache(ctx context.Context, r *repo.Repo, path string, options Options) (proof CacheProof, err error) {
-	root, err := walk.RealPath(path)
+	root, err := realpath.Existing(path)
 	if err != nil {
 		return CacheProof{}, err
 	}

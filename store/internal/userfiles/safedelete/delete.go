@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/sys/disk"
 	"tensorfs/store/internal/userfiles/inuse"
 	"tensorfs/store/internal/userfiles/walk"
@@ -201,7 +202,7 @@ func (d Deleter) syncDirs(paths []string) error {
 // Prune removes those of dirs that are empty, or hold only others of them. It
 // leaves the working directory, a mount point, and one that it may not remove.
 func (d Deleter) Prune(dirs []string) error {
-	here, _ := walk.RealPath(".")
+	here, _ := realpath.Existing(".")
 	for _, dir := range slices.Backward(slices.Sorted(slices.Values(dirs))) {
 		if dir == here {
 			continue

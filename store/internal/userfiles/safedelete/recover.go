@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/sys/disk"
 	"tensorfs/store/internal/userfiles/inuse"
 	"tensorfs/store/internal/userfiles/walk"
@@ -26,7 +27,7 @@ func (d Deleter) Recover(ctx context.Context, path string, exclude []string) err
 	if err != nil || !info.IsDir() {
 		return d.recoverFile(ctx, path)
 	}
-	root, err := walk.RealPath(path)
+	root, err := realpath.Existing(path)
 	if err != nil {
 		return err
 	}
@@ -55,7 +56,7 @@ func (d Deleter) Recover(ctx context.Context, path string, exclude []string) err
 
 func (d Deleter) recoverFile(ctx context.Context, path string) error {
 	dir, base := filepath.Split(path)
-	dir, err := walk.RealPath(dir)
+	dir, err := realpath.Existing(dir)
 	if err != nil || base == "" {
 		return ctx.Err() // the walk that follows says what is wrong
 	}

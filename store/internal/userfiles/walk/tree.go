@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/storage/object"
 )
@@ -100,7 +101,7 @@ func (t *Tree) Size() (size int64) {
 
 // Contains reports whether deleting the tree would delete path, excluded or not.
 func (t *Tree) Contains(path string) bool {
-	resolved, err := RealPath(path)
+	resolved, err := realpath.Existing(path)
 	_, inside := within(t.dir, resolved)
 	return t.IsDir && err == nil && inside
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 	"golang.org/x/sys/unix"
 
+	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/storage/object"
 )
 
@@ -91,7 +92,7 @@ func Dir(root string, options Options) (*Tree, error) {
 	} else if os.SameFile(info, w.store) {
 		return nil, fmt.Errorf("%s is the store itself", root)
 	}
-	if w.dir, err = RealPath(dir); err != nil {
+	if w.dir, err = realpath.Existing(dir); err != nil {
 		return nil, err
 	}
 	w.branches = []branch{{".", w.dir}}
@@ -117,18 +118,6 @@ func statRoot(root string) (fs.FileInfo, error) {
 		return nil, fmt.Errorf("%s is a pipe, a socket or a device: save what it gives to a file, and name that", root)
 	}
 	return info, err
-}
-
-// RealPath returns the absolute path, without links, of what the kernel finds at name.
-func RealPath(name string) (string, error) {
-	if !filepath.IsAbs(name) {
-		dir, err := unix.Getwd()
-		if err != nil {
-			return "", err
-		}
-		name = dir + "/" + name // Join would cancel a link against a ".."
-	}
-	return filepath.EvalSymlinks(name)
 }
 
 func (w *walker) directory(dir string) error {
