@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+
+	"tensorfs/internal/atomicfile"
 )
 
 const temporarySuffix = ".tmp"
@@ -68,25 +70,13 @@ func makeSharedDir(path string, mode fs.FileMode) error {
 
 // replaceFile makes data appear at path whole, or not at all.
 func replaceFile(path string, data []byte) error {
-	file, err := os.OpenFile(temporaryName(path), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	if err != nil {
+	return atomicfile.Write(atomicfile.OS{Mode: 0o666}, path, temporaryName(path), func(file *os.File) error {
+		if err := shareFile(file); err != nil {
+			return err
+		}
+		_, err := file.Write(data)
 		return err
-	}
-	defer os.Remove(file.Name())
-	defer file.Close()
-	if err := shareFile(file); err != nil {
-		return err
-	}
-	if _, err := file.Write(data); err != nil {
-		return err
-	}
-	if err := file.Sync(); err != nil {
-		return err
-	}
-	if err := file.Close(); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), path)
+	})
 }
 
 // shareFile lets the group of a setgid directory read a new file. Nobody writes to one again.

@@ -3,6 +3,7 @@ package systemd
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,6 +13,8 @@ import (
 	"os/user"
 	"path/filepath"
 	"strings"
+
+	"tensorfs/internal/atomicfile"
 )
 
 // ErrAbsent occurs when no systemd answers for this user.
@@ -110,16 +113,11 @@ func writeWhole(path string, text []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	file, err := os.CreateTemp(filepath.Dir(path), ".tensorfs")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	_, err = file.Write(text)
-	if err := errors.Join(err, file.Chmod(0o644), file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), path)
+	temp := filepath.Join(filepath.Dir(path), ".tensorfs"+rand.Text())
+	return atomicfile.Write(atomicfile.OS{Mode: 0o600}, path, temp, func(file *os.File) error {
+		_, err := file.Write(text)
+		return errors.Join(err, file.Chmod(0o644))
+	})
 }
 
 // Notifier returns the function that tells systemd that this service is ready.

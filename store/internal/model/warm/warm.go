@@ -9,12 +9,14 @@ import (
 
 	"github.com/zeebo/blake3"
 
+	"tensorfs/internal/atomicfile"
 	"tensorfs/store/internal/model/names"
 	"tensorfs/store/internal/model/read"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/internal/sys/disk"
 	"tensorfs/store/internal/sys/progress"
 )
 
@@ -75,20 +77,11 @@ func Write(ctx context.Context, r *repo.Repo, l *read.Listing, i int, advance fu
 	}
 	defer staging.Close()
 	id := l.Entries[i].ID
-	temp := staging.Dir + "/" + id.String()
-	file, err := r.Disk.Create(temp)
-	if err != nil {
-		return err
-	}
 	scrubber := pack.NewScrubber(r.Disk)
 	defer scrubber.LogCorrections()
-	if err = read.CheckerThrough(r, scrubber).Copy(ctx, file, l, i, advance); err == nil {
-		err = file.Sync()
-	}
-	if err := errors.Join(err, file.Close()); err != nil {
-		return err
-	}
-	return r.Disk.Rename(temp, pathOf(id))
+	return atomicfile.Write(r.Disk, pathOf(id), staging.Dir+"/"+id.String(), func(file *disk.File) error {
+		return read.CheckerThrough(r, scrubber).Copy(ctx, file, l, i, advance)
+	})
 }
 
 // Check fails with ErrDamaged if a file has a copy that is not on the device as it should be.

@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"tensorfs/internal/atomicfile"
 )
 
 // Verb names a kind of operation.
@@ -229,18 +231,11 @@ func (d *Disk) ReadFile(name string) ([]byte, error) {
 
 // WriteFile makes name appear whole and durably, by way of the new file temp.
 func (d *Disk) WriteFile(name, temp string, data []byte) error {
-	file, err := d.Create(temp)
-	if err != nil {
+	err := atomicfile.Write(d, name, temp, func(file *File) error {
+		_, err := file.Write(data)
 		return err
-	}
-	if _, err = file.Write(data); err == nil {
-		err = file.Sync()
-	}
-	if err = errors.Join(err, file.Close()); err == nil {
-		err = d.Rename(temp, name)
-	}
+	})
 	if err != nil {
-		_ = d.Remove(temp)
 		return err
 	}
 	return d.Sync(filepath.Dir(name))
