@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"tensorfs/internal/mounttable"
 )
 
 func must(t *testing.T, err error) {
@@ -49,7 +51,7 @@ func TestPartsOfAFileSystemCountAsOne(t *testing.T) {
 	unmountLater(t, disk+"/../bound")
 	device, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	must(t, err)
-	must(t, unix.Mount("tensorfs-folder@/store", "folder", mountType, 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0", device)))
+	must(t, unix.Mount("tensorfs-folder@/store", "folder", mounttable.Type, 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0", device)))
 	unmountLater(t, disk+"/folder")
 	must(t, unix.Close(device))
 	must(t, unix.Mount("folder", "../seen", "", unix.MS_BIND, ""))
