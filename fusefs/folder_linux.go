@@ -38,7 +38,8 @@ func MountFolder(f *folder.Folder, options Options) (*Server, error) {
 	return newServer(f.Path(), server, func() {}), nil
 }
 
-// mountOnAnchor is root's way, as whoever could put a link at the folder's path could have root mount anywhere.
+// mountOnAnchor is for root, and mounts on the open directory. With the path,
+// whoever could put a link there could have root mount anywhere.
 func mountOnAnchor(f *folder.Folder, files fuse.RawFileSystem, mounting fuse.MountOptions) (*fuse.Server, error) {
 	mounting.DirectMountStrict = true // to fusermount the anchor would mean something else
 	server, err := connect(files, f.Anchor(), mounting)

@@ -103,9 +103,7 @@ func (a *app) reportImport(imported store.Imported, dryRun bool) error {
 	if err := a.report(imported, func() { printCacheAdded(imported, dryRun) }); err != nil || len(imported.Skipped) == 0 {
 		return err
 	}
-	for _, skipped := range imported.Skipped {
-		warn("skipped: " + skipped)
-	}
+	warnAll("skipped: ", imported.Skipped)
 	return fmt.Errorf("%s of the cache not stored: look before you delete it", count(len(imported.Skipped), "part"))
 }
 
@@ -132,11 +130,9 @@ func printTotal(all []store.Added, dryRun bool) {
 }
 
 func printAdded(added store.Added, dryRun bool) {
-	for _, notice := range added.Notices {
-		warn(notice)
-	}
+	warnAll("", added.Notices)
 	if dryRun {
-		printRehearsed(added)
+		printWouldAdd(added)
 		return
 	}
 	verb, healed := "added", ""
@@ -150,7 +146,7 @@ func printAdded(added store.Added, dryRun bool) {
 		verb, added.Ref(), size(added.Size), size(added.Held), size(added.Stored), percent(added.Stored, added.Size), healed)
 }
 
-func printRehearsed(added store.Added) {
+func printWouldAdd(added store.Added) {
 	verb := "would add"
 	if added.Unchanged {
 		verb = "would keep"

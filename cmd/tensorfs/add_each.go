@@ -16,7 +16,7 @@ type addedEach struct {
 	Deleted *store.Deleted `json:"deleted,omitempty"`
 }
 
-// addEach is `add --each`. A path that fails leaves the others be.
+// addEach is `add --each`. A path that fails does not stop the others.
 func (a *app) addEach(ctx context.Context, s *store.Store, paths []string, options store.AddOptions, move bool, xattrs store.MoveOption) error {
 	result := addedEach{Imported: store.Imported{Added: []store.Added{}, Skipped: []string{}, Notices: []string{}}}
 	var finish func()
@@ -30,7 +30,7 @@ func (a *app) addEach(ctx context.Context, s *store.Store, paths []string, optio
 	for moved, err := range outcomes {
 		finish()
 		if moved.Name != "" {
-			a.noteOneOfEach(&result, moved, options.DryRun)
+			a.reportOneOfEach(&result, moved, options.DryRun)
 		}
 		failure, ofOnePath := errors.AsType[store.PathError](err)
 		if err != nil && (!ofOnePath || ctx.Err() != nil || isFull(err)) {
@@ -62,8 +62,8 @@ func nothingDeleted(each iter.Seq2[store.Added, error]) iter.Seq2[store.Moved, e
 	}
 }
 
-// noteOneOfEach prints at once, as a long run takes hours.
-func (a *app) noteOneOfEach(result *addedEach, moved store.Moved, dryRun bool) {
+// reportOneOfEach prints at once, as a long run takes hours.
+func (a *app) reportOneOfEach(result *addedEach, moved store.Moved, dryRun bool) {
 	result.Added = append(result.Added, moved.Added)
 	if result.Deleted != nil {
 		result.Deleted.Files += moved.Deleted.Files

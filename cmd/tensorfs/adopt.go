@@ -78,10 +78,10 @@ At a terminal, the first adopt of a folder shows what it would save, and asks.`,
 		}
 		isNew := !known || adopted.Released
 		if options.dryRun {
-			return a.rehearseAdopt(ctx, s, adopted.Path, isNew, options.Settings)
+			return a.adoptDryRun(ctx, s, adopted.Path, isNew, options.Settings)
 		}
 		if isDaemon() {
-			return serveFolder(ctx, s, adopted.Path, options.ofFolder(), reportToParent, openProgressPipe(isNew))
+			return serveFolder(ctx, s, adopted.Path, options.folderOptions(), reportToParent, openProgressPipe(isNew))
 		}
 		return a.adoptFolder(ctx, s, adopted, isNew, options)
 	})
@@ -119,7 +119,7 @@ func (o *adoptOptions) complete(flags *pflag.FlagSet, had folder.Settings, known
 	return nil
 }
 
-func (o *adoptOptions) ofFolder() folder.Options {
+func (o *adoptOptions) folderOptions() folder.Options {
 	return folder.Options{Settings: o.Settings, RestoreMissing: o.restoreMissing}
 }
 
@@ -134,7 +134,7 @@ func printEstimate(status folder.Status) {
 	printNotes("left alone", status.LeftAlone)
 }
 
-func (a *app) rehearseAdopt(ctx context.Context, s *store.Store, dir string, isNew bool, settings folder.Settings) error {
+func (a *app) adoptDryRun(ctx context.Context, s *store.Store, dir string, isNew bool, settings folder.Settings) error {
 	if !isNew {
 		return fmt.Errorf("%s is adopted already: `tensorfs status` shows what it saves", dir)
 	}
@@ -172,9 +172,9 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 	}
 	freeBefore := freeSpace(dir)
 	// The service is installed once the mount answers, as the first round may take hours and be cut short.
-	tellOfService := func() {}
-	defer func() { tellOfService() }()
-	whenMounted := func() { tellOfService = ensureService(ctx, s, dir, options.noService || options.foreground) }
+	reportService := func() {}
+	defer func() { reportService() }()
+	whenMounted := func() { reportService = ensureService(ctx, s, dir, options.noService || options.foreground) }
 	switch {
 	case mounted && isNew:
 		err = fmt.Errorf("%s is mounted already, and is no folder of this store: name its store with --store", dir)
@@ -186,18 +186,14 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 		whenMounted()
 		err = folder.Configure(ctx, s, dir, options.Settings)
 	case options.foreground:
-		return serveFolder(ctx, s, dir, options.ofFolder(), func(err error) {
-			if err == nil {
-				say("mounted on %s; Ctrl-C unmounts", dir)
-			}
-		}, nil)
+		return serveFolder(ctx, s, dir, options.folderOptions(), reportToTerminal(dir), nil)
 	default:
 		err = a.startFolder(ctx, dir, whenMounted)
 	}
 	var dropped folder.Dropped
 	if err == nil && options.dropMissing {
 		dropped, err = folder.DropMissing(ctx, s, dir, options.force)
-		tellOfDropped(dropped, err)
+		warnDropped(dropped, err)
 	}
 	if err != nil {
 		return err
@@ -212,7 +208,7 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 	}{status, dropped}, func() {
 		printFolder(s.Dir(), status)
 		if isNew && !asks {
-			printConsequences(s, dir, status.Settings)
+			printWhatChanges(s, dir, status.Settings)
 		}
 	}); err != nil {
 		return err
@@ -244,7 +240,7 @@ func checkGain(status folder.Status, gained int64) {
 	}
 }
 
-func tellOfDropped(dropped folder.Dropped, failure error) {
+func warnDropped(dropped folder.Dropped, failure error) {
 	if failure != nil && dropped.DroppedFiles == 0 {
 		return
 	}

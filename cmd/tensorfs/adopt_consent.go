@@ -39,7 +39,7 @@ func askToAdopt(ctx context.Context, s *store.Store, dir string, settings folder
 	}
 	printEstimate(estimate)
 	say("The originals of those files will be deleted. Their only copy will be in the store, %s.", s.Dir())
-	printConsequences(s, dir, settings)
+	printWhatChanges(s, dir, settings)
 	fmt.Fprintf(os.Stderr, "\nAdopt %s? [y/N] ", printable(dir))
 	answer := make(chan string, 1)
 	go func() {
@@ -57,7 +57,7 @@ func askToAdopt(ctx context.Context, s *store.Store, dir string, settings folder
 	}
 }
 
-func printConsequences(s *store.Store, dir string, settings folder.Settings) {
+func printWhatChanges(s *store.Store, dir string, settings folder.Settings) {
 	say("")
 	say("From now on:")
 	sizes := size(settings.MinSize) + " or more"

@@ -77,16 +77,16 @@ func openProgressPipe(isNew bool) io.WriteCloser {
 	_ = syscall.SetNonblock(progressFd, true) // so that a deadline holds
 	pipe := os.NewFile(progressFd, "progress")
 	if isNew {
-		return impatient{pipe}
+		return lossyPipe{pipe}
 	}
 	_ = pipe.Close()
 	return nil
 }
 
-// impatient drops what a stopped reader has no room for.
-type impatient struct{ *os.File }
+// lossyPipe drops what a stopped reader has no room for.
+type lossyPipe struct{ *os.File }
 
-func (w impatient) Write(p []byte) (int, error) {
+func (w lossyPipe) Write(p []byte) (int, error) {
 	_ = w.SetWriteDeadline(time.Now().Add(time.Millisecond))
 	return w.File.Write(p)
 }
@@ -99,15 +99,15 @@ func serveFolder(ctx context.Context, s *store.Store, dir string, options folder
 	if mounted(err); err != nil {
 		return err
 	}
-	tending, stop := context.WithCancel(ctx)
+	running, stop := context.WithCancel(ctx)
 	var tasks sync.WaitGroup
 	tasks.Go(func() {
 		if firstRound != nil {
 			// Run meets any error again, and logs it.
-			_ = f.Absorb(tending, func(done, total int64) { fmt.Fprintln(firstRound, done, total) })
+			_ = f.Absorb(running, func(done, total int64) { fmt.Fprintln(firstRound, done, total) })
 			_ = firstRound.Close()
 		}
-		f.Run(tending)
+		f.Run(running)
 	})
 	err = serveUntilEnded(ctx, server, dir)
 	stop()

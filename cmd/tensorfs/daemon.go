@@ -33,6 +33,15 @@ func reportToParent(err error) {
 	fmt.Fprint(status, cmp.Or(err, errors.New(mountedStatus)))
 }
 
+// reportToTerminal takes the place of reportToParent for a mount in the foreground.
+func reportToTerminal(dir string) func(error) {
+	return func(err error) {
+		if err == nil {
+			say("mounted on %s; Ctrl-C unmounts", dir)
+		}
+	}
+}
+
 func startDaemon(dir string) error {
 	started, err := spawnDaemon(dir)
 	if err == nil {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -30,7 +29,7 @@ With only a Hugging Face cache, it does the same for every model in that.`,
 			if len(args) == 1 {
 				return a.proveCache(ctx, s, args[0], options)
 			}
-			if _, err := os.Lstat(args[1]); err == nil || store.CheckName(strings.Split(args[1], "@")[0]) != nil {
+			if mayBePath(args[1]) {
 				return a.prove(ctx, s, args[0], args[1], options)
 			}
 			difference, err := s.Diff(ctx, args[0], args[1])
@@ -45,6 +44,13 @@ With only a Hugging Face cache, it does the same for every model in that.`,
 	command.Flags().BoolVar(&options.DropXattrs, "drop-xattrs", false, "give up extended attributes, which no store keeps")
 	command.Flags().BoolVar(&options.AssumeNoWriters, "assume-no-writers", false, "vouch that nothing writes to PATH where writers do not show, as on NFS or overlayfs")
 	return a.withJSON(command)
+}
+
+// mayBePath reports whether an argument exists as a path, or cannot be a REF.
+func mayBePath(arg string) bool {
+	_, err := os.Lstat(arg)
+	name, _, _ := strings.Cut(arg, "@")
+	return err == nil || store.CheckName(name) != nil
 }
 
 func (a *app) prove(ctx context.Context, s *store.Store, ref, path string, options store.DiffOptions) error {
@@ -107,12 +113,6 @@ func printCacheProof(proof store.CacheProof, path string) {
 	}
 	if proof.Held {
 		say("the store holds everything in the cache %s (%s)", path, count(len(proof.Revisions), "revision"))
-	}
-}
-
-func warnAll(prefix string, lists ...[]string) {
-	for _, message := range slices.Concat(lists...) {
-		warn(prefix + message)
 	}
 }
 

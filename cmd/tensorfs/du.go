@@ -44,21 +44,21 @@ With a PREFIX it totals those names, and says what removing all of them would fr
 			return err
 		}
 		limitMemory()
-		census, err := s.Measure(ctx)
+		measurement, err := s.Measure(ctx)
 		if err != nil {
 			return err
 		}
-		for _, damage := range census.Damage {
+		for _, damage := range measurement.Damage {
 			warn(damage + "; its figures are too low: run `tensorfs verify`")
 		}
-		result := measured{Usage: census.Usage}
+		result := measured{Usage: measurement.Usage}
 		if len(args) == 1 {
-			result.Total = new(census.Under(args[0]))
+			result.Total = new(measurement.Under(args[0]))
 			result.Models = slices.DeleteFunc(result.Models, func(m store.ModelUsage) bool { return !strings.HasPrefix(m.Name, args[0]) })
 			result.Folders = slices.DeleteFunc(result.Folders, func(f store.FolderUsage) bool { return !strings.HasPrefix(f.Path, args[0]) })
 		}
 		order.sort(result.Models)
-		if err := a.report(result, func() { printUsage(result) }); err != nil || len(census.Damage) == 0 {
+		if err := a.report(result, func() { printUsage(result) }); err != nil || len(measurement.Damage) == 0 {
 			return err
 		}
 		return errReported

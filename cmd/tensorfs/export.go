@@ -37,9 +37,7 @@ Other users can read only the files that all of them could read when those were 
 				return err
 			}
 			return a.report(result, func() {
-				for _, note := range result.Notes {
-					warn(note)
-				}
+				warnAll("", result.Notes)
 				say("exported %s to %s: %s, %s", version.Ref(), args[1], count(result.Files, "file"), size(result.Bytes))
 				if result.Private > 0 {
 					say("only you can read %s: `chmod -R go+rX %s` lets everyone", count(result.Private, "file"), args[1])

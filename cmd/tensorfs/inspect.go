@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -34,7 +32,7 @@ TVM manifest or Orbax _sharding file.`,
 		ValidArgsFunction: a.complete(nameArg | pathArg),
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
 			result, err := inspectStored(s, args[0])
-			if _, statErr := os.Lstat(args[0]); errors.Is(err, store.ErrNotFound) && (statErr == nil || store.CheckName(strings.Split(args[0], "@")[0]) != nil) {
+			if errors.Is(err, store.ErrNotFound) && mayBePath(args[0]) {
 				result.Inspection, err = store.InspectPath(ctx, args[0], store.InspectOptions{IDs: a.json})
 			}
 			if err != nil {
@@ -43,9 +41,7 @@ TVM manifest or Orbax _sharding file.`,
 			if err := a.report(result, func() { printInspected(result) }); err != nil {
 				return err
 			}
-			for _, flaw := range slices.Concat(result.Damage, result.Notices) {
-				warn(flaw)
-			}
+			warnAll("", result.Damage, result.Notices)
 			if len(result.Damage) == 0 {
 				return nil
 			}

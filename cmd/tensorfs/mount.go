@@ -15,7 +15,6 @@ import (
 
 	"tensorfs/fusefs"
 	"tensorfs/store"
-	"tensorfs/store/remote"
 	"tensorfs/store/view"
 )
 
@@ -74,11 +73,7 @@ func (a *app) mount() *cobra.Command {
 				}
 				return nil
 			}
-			return serveMount(ctx, s, args[0], options, func(err error) {
-				if err == nil {
-					say("mounted on %s; Ctrl-C unmounts", args[0])
-				}
-			})
+			return serveMount(ctx, s, args[0], options, reportToTerminal(args[0]))
 		}),
 	}
 	flags.StringArrayVar(&paths, "add", nil, "add `PATH` first; may be repeated")
@@ -97,9 +92,9 @@ func (o mountOptions) attach(ctx context.Context, s *store.Store) (_ *store.Stor
 	if o.remote == "" {
 		return s, func() {}, nil
 	}
-	bucket, err := remote.Open(ctx, o.remote)
+	bucket, err := openRemote(ctx, o.remote)
 	if err != nil {
-		return nil, nil, usageError{err}
+		return nil, nil, err
 	}
 	size, _ := humanize.ParseBytes(o.cacheSize) // the command has checked it
 	options := store.AttachOptions{CacheSize: int64(size), Log: o.Log}

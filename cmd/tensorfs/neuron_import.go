@@ -43,9 +43,7 @@ func printImported(result neuron.Imported) {
 	for _, key := range result.Differing {
 		warn(key + " differs from the store's copy, which is kept")
 	}
-	for _, notice := range result.Notices {
-		warn(notice)
-	}
+	warnAll("", result.Notices)
 	if len(result.Ignored) > 0 {
 		warn(fmt.Sprintf("not stored, as no part of a cache: %s, such as %s (--json names all)", count(len(result.Ignored), "file"), result.Ignored[0]))
 	}

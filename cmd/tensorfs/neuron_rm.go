@@ -42,14 +42,12 @@ func (a *app) neuronRm() *cobra.Command {
 			return errors.New("nothing matches: give a whole model name, hash or version, as `tensorfs neuron ls --json` shows them")
 		}
 		return a.report(removed, func() {
-			verb := "removed"
 			if options.DryRun {
-				verb = "would remove"
 				for _, name := range all {
 					say("%s", name)
 				}
 			}
-			say("%s %s, %s and %s", verb, count(len(removed.Features), "feature"), count(len(removed.Files), "feature directory"), count(len(removed.Entries), "cache entry"))
+			say("%s %s, %s and %s", removalVerb(options.DryRun), count(len(removed.Features), "feature"), count(len(removed.Files), "feature directory"), count(len(removed.Entries), "cache entry"))
 		})
 	})
 	command.Flags().StringVarP(&filter.Model, "model", "m", "", "the `MODEL` with this whole name or hash, or all under ORG/")

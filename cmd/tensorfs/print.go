@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -40,6 +41,12 @@ func printable(text string) string {
 func say(format string, args ...any) { fmt.Println(printable(fmt.Sprintf(format, args...))) }
 
 func warn(message string) { fmt.Fprintln(os.Stderr, "tensorfs: "+printable(message)) }
+
+func warnAll(prefix string, lists ...[]string) {
+	for _, message := range slices.Concat(lists...) {
+		warn(prefix + message)
+	}
+}
 
 // warnError gives each of several joined errors its own line.
 func warnError(err error) {

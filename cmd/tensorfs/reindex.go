@@ -21,9 +21,7 @@ func (a *app) reindex() *cobra.Command {
 				return err
 			}
 			err = a.report(result, func() {
-				for _, problem := range result.Problems {
-					warn(problem)
-				}
+				warnAll("", result.Problems)
 				say("indexed %s and %s", count(int(result.Records), "record"), count(result.Packs, "pack"))
 			})
 			if err == nil && result.Incomplete {

@@ -11,8 +11,8 @@ import (
 func (a *app) related() *cobra.Command {
 	return a.withJSON(&cobra.Command{
 		Use:   "related REF",
-		Short: "List the models that one shares tensors with, leans on or is a base for",
-		Long: `List the models that one shares tensors with, leans on or is a base for.
+		Short: "List the models that one shares tensors with, depends on or is a base for",
+		Long: `List the models that one shares tensors with, depends on or is a base for.
 
   SHARES     tensors that both have
   LEANS ON   what REF stores as deltas against the other

@@ -71,7 +71,7 @@ func (a *app) releaseFolder(ctx context.Context, s *store.Store, dir string, opt
 
 func (a *app) reportRelease(dir string, options folder.ReleaseOptions, released folder.Released, err error) error {
 	if options.DropMissing {
-		tellOfDropped(released.Dropped, err)
+		warnDropped(released.Dropped, err)
 	}
 	if err != nil {
 		if released.Files > 0 {

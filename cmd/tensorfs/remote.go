@@ -27,11 +27,20 @@ func (f *remoteFlag) addTo(command *cobra.Command, usage string) {
 func (f *remoteFlag) isSet() bool { return f.command.Flags().Changed("remote") }
 
 func (f *remoteFlag) use(ctx context.Context, body func(*remote.Bucket) error) error {
-	bucket, err := remote.Open(ctx, f.url)
+	bucket, err := openRemote(ctx, f.url)
 	if err != nil {
-		return usageError{err}
+		return err
 	}
 	return body(bucket)
+}
+
+// openRemote takes a URL that cannot be opened for wrong usage.
+func openRemote(ctx context.Context, url string) (*remote.Bucket, error) {
+	bucket, err := remote.Open(ctx, url)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	return bucket, nil
 }
 
 func (a *app) lsRemote(ctx context.Context, s *store.Store, bucket *remote.Bucket, prefix string, order *sortFlag[listedModel]) error {
@@ -140,8 +149,5 @@ func (a *app) verifyRemote(ctx context.Context, bucket *remote.Bucket, options s
 	if finish(); err != nil {
 		return err
 	}
-	if err := a.report(result, func() { printVerified(result) }); err != nil {
-		return err
-	}
-	return failIfDamaged(result)
+	return a.reportVerified(result)
 }

@@ -25,7 +25,8 @@ others by when they were last added to.
 
 With --remote, the store stays as it is. "tensorfs push URL" does not undo the
 removal, and "tensorfs push URL NAME" does. There NAME may also be @neuron,
-@workload, @folder, or @folder/PATH for one adopted folder.`,
+@workload, @folder, @folder/PATH for one adopted folder, or @unnamed for the
+trees that verify finds without a name.`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(nameArg),
 	}

@@ -67,7 +67,7 @@ users and other machines need a bearer token, from $` + tokenVariable + ` or
 			return fmt.Errorf("%w: choose another address with --listen", err)
 		}
 		signal.Ignore(syscall.SIGPIPE) // a server must outlive the reader of its log
-		say("serving on http://%s; %s; Ctrl-C stops", listener.Addr(), invitation(listener.Addr(), options.Token != ""))
+		say("serving on http://%s; %s; Ctrl-C stops", listener.Addr(), browseHint(listener.Addr(), options.Token != ""))
 		return hub.Serve(ctx, listener, handler)
 	})
 	command.Flags().StringVar(&listen, "listen", "127.0.0.1:8700", "listen on `HOST:PORT`; port 0 takes a free one")
@@ -77,7 +77,7 @@ users and other machines need a bearer token, from $` + tokenVariable + ` or
 	return command
 }
 
-func invitation(address net.Addr, hasToken bool) string {
+func browseHint(address net.Addr, hasToken bool) string {
 	text := fmt.Sprintf("browse it at http://%s/views/", address)
 	if hasToken {
 		text += ", with the token as the password"

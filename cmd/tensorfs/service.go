@@ -54,26 +54,26 @@ func installAndList(ctx context.Context, s *store.Store) error {
 	for _, m := range mounts {
 		say("  it brings back %s", m.dir)
 	}
-	installed.warnOfLogout()
+	installed.warnAboutLogout()
 	return err
 }
 
 // ensureService sees to it that an adopted folder is mounted again. It returns the
 // function that tells the user what was done, or what is left to do.
 func ensureService(ctx context.Context, s *store.Store, dir string, declined bool) (tell func()) {
-	unserviced := fmt.Sprintf("without the service, a crash or a reboot leaves its absorbed files as dangling links until you run `%s`",
+	withoutService := fmt.Sprintf("without the service, a crash or a reboot leaves its absorbed files as dangling links until you run `%s`",
 		shellLine([]string{"tensorfs", "adopt", dir}))
 	if declined {
-		return func() { warn(unserviced) }
+		return func() { warn(withoutService) }
 	}
 	installed, err := installService(ctx, s)
 	return func() {
 		if err != nil {
 			warn(err.Error())
-			warn(unserviced)
+			warn(withoutService)
 		} else if installed.changed {
 			warn("installed " + installed.path + ", which mounts it again after a crash or a reboot")
-			installed.warnOfLogout()
+			installed.warnAboutLogout()
 		}
 	}
 }
@@ -83,7 +83,7 @@ type installation struct {
 	changed, atBoot bool
 }
 
-func (i installation) warnOfLogout() {
+func (i installation) warnAboutLogout() {
 	if !i.atBoot {
 		warn("the service runs while you are logged in; `loginctl enable-linger` has it run from boot to shutdown")
 	}
@@ -94,7 +94,7 @@ func installService(ctx context.Context, s *store.Store) (installation, error) {
 	if err != nil {
 		return installation{}, err
 	}
-	program, err := lastingProgram()
+	program, err := programPath()
 	if err != nil {
 		return installation{}, err
 	}
@@ -141,8 +141,8 @@ func unitName(s *store.Store) string {
 	return "tensorfs-" + nameFor(realpath.Key(s.Dir()))[:8] + ".service"
 }
 
-// lastingProgram prefers the path that we were run by: an upgrade may remove the file that a link leads to.
-func lastingProgram() (string, error) {
+// programPath prefers the path that we were run by: an upgrade may remove the file that a link leads to.
+func programPath() (string, error) {
 	program, err := os.Executable()
 	if err != nil {
 		return "", err

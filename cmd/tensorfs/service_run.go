@@ -45,8 +45,8 @@ func wantedMounts(s *store.Store) (mounts []mountCommand, err error) {
 	return append(mounts, remembered...), errors.Join(listErr, err)
 }
 
-// keeper mounts everything once, and after that what has died. What is unmounted on purpose stays so.
-type keeper struct {
+// supervisor mounts everything once, and after that what has died. What is unmounted on purpose stays so.
+type supervisor struct {
 	store   *store.Store
 	program string
 	log     *slog.Logger
@@ -54,8 +54,8 @@ type keeper struct {
 	listed  bool
 	started bool
 	due     map[string]retry
-	// complaint is the error of the last round, which is logged only once.
-	complaint string
+	// lastError is that of the last round, so that it is logged only once.
+	lastError string
 }
 
 type retry struct {
@@ -65,13 +65,13 @@ type retry struct {
 }
 
 func keepMounted(ctx context.Context, s *store.Store) error {
-	program, err := lastingProgram()
+	program, err := programPath()
 	if err != nil {
 		return err
 	}
-	k := &keeper{store: s, program: program, log: startLog("store", s.Dir()), due: map[string]retry{}}
+	sv := &supervisor{store: s, program: program, log: startLog("store", s.Dir()), due: map[string]retry{}}
 	ready := systemd.Notifier()
-	k.round(ctx)
+	sv.round(ctx)
 	if err := ready(); err != nil {
 		return fmt.Errorf("cannot tell systemd that the mounts answer: %w", err)
 	}
@@ -80,62 +80,62 @@ func keepMounted(ctx context.Context, s *store.Store) error {
 		case <-ctx.Done():
 			return nil
 		case <-time.After(watchPause):
-			k.round(ctx)
+			sv.round(ctx)
 		}
 	}
 }
 
-func (k *keeper) round(ctx context.Context) {
-	err := k.mountWhatIsDue(ctx)
-	if err != nil && ctx.Err() == nil && err.Error() != k.complaint {
-		k.log.Error("cannot tell what to mount", "error", err)
+func (sv *supervisor) round(ctx context.Context) {
+	err := sv.mountWhatIsDue(ctx)
+	if err != nil && ctx.Err() == nil && err.Error() != sv.lastError {
+		sv.log.Error("cannot tell what to mount", "error", err)
 	}
-	k.started, k.complaint = true, fmt.Sprint(err)
+	sv.started, sv.lastError = true, fmt.Sprint(err)
 }
 
-func (k *keeper) mountWhatIsDue(ctx context.Context) error {
+func (sv *supervisor) mountWhatIsDue(ctx context.Context) error {
 	table, err := fusefs.Mounts()
 	if err != nil {
 		return err
 	}
-	if k.listed && len(k.due) == 0 && !slices.ContainsFunc(table, func(m fusefs.Mounted) bool { return m.Dead }) {
+	if sv.listed && len(sv.due) == 0 && !slices.ContainsFunc(table, func(m fusefs.Mounted) bool { return m.Dead }) {
 		return nil
 	}
-	_, noStore := os.Stat(filepath.Join(k.store.Dir(), "format"))
-	wanted, err := wantedMounts(k.store)
-	wasDue := k.due
-	k.due = map[string]retry{}
+	_, noStore := os.Stat(filepath.Join(sv.store.Dir(), "format"))
+	wanted, err := wantedMounts(sv.store)
+	wasDue := sv.due
+	sv.due = map[string]retry{}
 	for _, m := range wanted {
 		at := slices.IndexFunc(table, func(mounted fusefs.Mounted) bool { return mounted.Dir == m.dir })
 		last, isDue := wasDue[m.dir]
 		switch {
 		case at >= 0 && !table[at].Dead:
 		case time.Now().Before(last.at):
-			k.due[m.dir] = last
-		case isDue || at >= 0 || !k.started:
-			k.try(ctx, m, last)
-		case !k.listed: // the store is new, and adopt may be about to mount this itself
-			k.due[m.dir] = retry{at: time.Now().Add(5 * watchPause)}
+			sv.due[m.dir] = last
+		case isDue || at >= 0 || !sv.started:
+			sv.try(ctx, m, last)
+		case !sv.listed: // the store is new, and adopt may be about to mount this itself
+			sv.due[m.dir] = retry{at: time.Now().Add(5 * watchPause)}
 		}
 	}
-	k.listed = k.listed || err == nil && noStore == nil
+	sv.listed = sv.listed || err == nil && noStore == nil
 	return err
 }
 
 // try runs the command of a mount, whose process then lives on by itself.
-func (k *keeper) try(ctx context.Context, m mountCommand, last retry) {
-	command := exec.CommandContext(ctx, k.program, append([]string{"--store", k.store.Dir()}, m.args...)...)
+func (sv *supervisor) try(ctx context.Context, m mountCommand, last retry) {
+	command := exec.CommandContext(ctx, sv.program, append([]string{"--store", sv.store.Dir()}, m.args...)...)
 	output, err := command.CombinedOutput()
 	said := strings.TrimSpace(string(output))
 	if err == nil {
-		k.log.Info(said)
+		sv.log.Info(said)
 		return
 	}
 	next := retry{pause: min(max(2*last.pause, watchPause), longestPause), cause: said}
 	next.at = time.Now().Add(next.pause)
-	k.due[m.dir] = next
+	sv.due[m.dir] = next
 	if (last.pause == 0 || said != last.cause) && ctx.Err() == nil {
-		k.log.Error("cannot mount, and will keep trying", "dir", m.dir, "error", err, "output", said)
+		sv.log.Error("cannot mount, and will keep trying", "dir", m.dir, "error", err, "output", said)
 	}
 }
 

@@ -59,7 +59,7 @@ of damage. Only verify reads every byte.`,
 			if err := a.report(o, func() { printOverview(o) }); err != nil {
 				return err
 			}
-			if !o.isWell() {
+			if !o.isHealthy() {
 				return errReported
 			}
 			return nil
@@ -67,7 +67,7 @@ of damage. Only verify reads every byte.`,
 	})
 }
 
-// has tries the path as it is first, since resolving it would wait for a mount that is stopped.
+// has tries the path as it is first, since a link may have taken the place of a folder.
 func (o overview) has(dir string) bool {
 	has := func(path string) bool {
 		return slices.ContainsFunc(o.Folders, func(f folder.Status) bool { return f.Path == path })
@@ -76,8 +76,8 @@ func (o overview) has(dir string) bool {
 	return has(absolute) || has(realpath.Key(dir))
 }
 
-// isWell reports whether all that the store is meant to show can be read.
-func (o overview) isWell() bool {
+// isHealthy reports whether all that the store is meant to show can be read.
+func (o overview) isHealthy() bool {
 	store := realpath.Key(o.Store.Path)
 	isDown := func(m fusefs.Mounted) bool { return (m.Dead || m.Stopped) && m.Store == store }
 	isUnreadable := func(f folder.Status) bool {

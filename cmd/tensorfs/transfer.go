@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"tensorfs/store"
-	"tensorfs/store/remote"
 )
 
 type transferFunc func(*store.Store, context.Context, store.Remote, store.TransferOptions) (store.Transferred, error)
@@ -23,7 +22,9 @@ func (a *app) transfer(verb, short string, move transferFunc, options *store.Tra
 URL is s3://BUCKET/PREFIX, perhaps with ?endpoint=URL, or file://DIR. A NAME may
 also be PREFIX/, @neuron, @workload or @folder. With none, everything moves but
 @folder, the absorbed files of adopted folders. Only missing chunks are sent,
-and a transfer that is interrupted goes on where it was.`,
+and a transfer that is interrupted goes on where it was.
+
+pull also takes @unnamed, the trees that verify --remote finds without a name.`,
 		Args: cobra.MinimumNArgs(1),
 		ValidArgsFunction: func(_ *cobra.Command, args []string, typed string) (names []string, _ cobra.ShellCompDirective) {
 			if len(args) > 0 {
@@ -41,9 +42,9 @@ and a transfer that is interrupted goes on where it was.`,
 					return usagef("--no-folders cannot go with @folder")
 				}
 			}
-			bucket, err := remote.Open(ctx, args[0])
+			bucket, err := openRemote(ctx, args[0])
 			if err != nil {
-				return usageError{err}
+				return err
 			}
 			limitMemory()
 			var finish func()
@@ -60,9 +61,7 @@ and a transfer that is interrupted goes on where it was.`,
 			if err == nil {
 				err = reportErr
 			}
-			for _, problem := range result.Problems {
-				warn(problem)
-			}
+			warnAll("", result.Problems)
 			if err == nil && len(result.Problems) > 0 {
 				err = fmt.Errorf("the %s is incomplete", verb)
 			}

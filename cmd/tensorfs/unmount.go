@@ -36,9 +36,9 @@ func (a *app) unmount() *cobra.Command {
 	}
 }
 
-// delayUnmount makes the unmount command wait until release is called, by
+// delayUnmount makes the unmount command wait until unlock is called, by
 // locking the directory that the mount is about to cover.
-func delayUnmount(dir string) (release func()) {
+func delayUnmount(dir string) (unlock func()) {
 	if err := syscall.Statfs(dir, new(syscall.Statfs_t)); errors.Is(err, syscall.ENOTCONN) {
 		_ = fusefs.Unmount(dir) // mounting reports any trouble
 	}
@@ -47,7 +47,7 @@ func delayUnmount(dir string) (release func()) {
 }
 
 // lockDir does without the lock if it cannot have it, which costs only the wait.
-func lockDir(dir string, how int) (release func()) {
+func lockDir(dir string, how int) (unlock func()) {
 	file, err := os.Open(dir)
 	if err != nil {
 		return func() {}

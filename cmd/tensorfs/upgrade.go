@@ -15,7 +15,7 @@ type upgraded struct {
 }
 
 func (a *app) upgrade() *cobra.Command {
-	var url string
+	var at remoteFlag
 	command := &cobra.Command{
 		Use:   "upgrade [--remote URL]",
 		Short: "Raise the store, or a remote, to the latest format",
@@ -29,8 +29,12 @@ The first write does the same, with a notice.`,
 	command.RunE = a.withStore(func(ctx context.Context, s *store.Store, _ []string) (err error) {
 		var result upgraded
 		place := s.Dir()
-		if command.Flags().Changed("remote") {
-			place, result, err = upgradeRemote(ctx, url)
+		if at.isSet() {
+			err = at.use(ctx, func(bucket *remote.Bucket) (err error) {
+				place = bucket.String()
+				result.From, result.To, err = store.UpgradeRemote(ctx, bucket)
+				return err
+			})
 		} else {
 			result.From, result.To, err = s.Upgrade()
 		}
@@ -39,15 +43,6 @@ The first write does the same, with a notice.`,
 		}
 		return a.report(result, func() { say("%s has format %d", place, result.To) })
 	})
-	command.Flags().StringVar(&url, "remote", "", "raise the remote at `URL`, and not the store")
+	at.addTo(command, "raise the remote at `URL`, and not the store")
 	return a.withJSON(command)
-}
-
-func upgradeRemote(ctx context.Context, url string) (place string, result upgraded, err error) {
-	bucket, err := remote.Open(ctx, url)
-	if err != nil {
-		return "", result, usageError{err}
-	}
-	result.From, result.To, err = store.UpgradeRemote(ctx, bucket)
-	return bucket.String(), result, err
 }

@@ -57,10 +57,7 @@ what is damaged there.`,
 			if result.Unprotected > 0 {
 				warn("parity is missing for " + count(result.Unprotected, "pack") + ": run `tensorfs verify --repair`")
 			}
-			if err := a.report(result, func() { printVerified(result) }); err != nil {
-				return err
-			}
-			return failIfDamaged(result)
+			return a.reportVerified(result)
 		}),
 	}
 	command.Flags().BoolVar(&repair, "repair", false, "cure what is damaged, and add missing parity")
@@ -71,9 +68,9 @@ what is damaged there.`,
 func (a *app) repair(ctx context.Context, s *store.Store, url string, options store.VerifyOptions) error {
 	var from store.Remote
 	if url != "" {
-		bucket, err := remote.Open(ctx, url)
+		bucket, err := openRemote(ctx, url)
 		if err != nil {
-			return usageError{err}
+			return err
 		}
 		from = bucket
 	}
@@ -83,9 +80,7 @@ func (a *app) repair(ctx context.Context, s *store.Store, url string, options st
 	if finish(); err != nil {
 		return err
 	}
-	for _, notice := range result.Notices {
-		warn(notice)
-	}
+	warnAll("", result.Notices)
 	if result.Unprotected > 0 && len(result.Damage) == 0 {
 		warn("parity is still missing for " + count(result.Unprotected, "pack") + " with damage that no file needs: run `tensorfs gc`")
 	}
@@ -96,6 +91,13 @@ func (a *app) repair(ctx context.Context, s *store.Store, url string, options st
 		return err
 	}
 	return failIfDamaged(result.Verified)
+}
+
+func (a *app) reportVerified(result store.Verified) error {
+	if err := a.report(result, func() { printVerified(result) }); err != nil {
+		return err
+	}
+	return failIfDamaged(result)
 }
 
 func failIfDamaged(result store.Verified) error {

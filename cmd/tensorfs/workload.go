@@ -67,14 +67,6 @@ func withFilter(command *cobra.Command, filter *workload.Filter) *cobra.Command 
 	return command
 }
 
-func loadCatalogue(ctx context.Context, s *store.Store) (*workload.Catalogue, error) {
-	sources, err := workload.List(s)
-	if err != nil {
-		return nil, err
-	}
-	return sources.Load(ctx)
-}
-
 func (a *app) workloadLs() *cobra.Command {
 	var filter workload.Filter
 	return a.withJSON(withFilter(&cobra.Command{
@@ -148,7 +140,11 @@ cannot say exactly.`,
 }
 
 func (a *app) exportWorkloads(ctx context.Context, s *store.Store, filter workload.Filter, dir string) error {
-	catalogue, err := loadCatalogue(ctx, s)
+	sources, err := workload.List(s)
+	if err != nil {
+		return err
+	}
+	catalogue, err := sources.Load(ctx)
 	if err != nil {
 		return err
 	}

@@ -22,8 +22,8 @@ type (
 // Folder is an adopted directory, which only this process changes until Close.
 type Folder struct{ inner *adopt.Folder }
 
-// Adopt opens the directory at path, which must not be mounted over, and records
-// it with its settings. It absorbs nothing yet. If it refuses, nothing has changed.
+// Adopt opens the directory at path, which must not be mounted over, and enters it
+// in the store with its settings. It absorbs nothing yet. If it refuses, nothing has changed.
 // path must be absolute and free of links, as is the one that [Find] returns.
 func Adopt(ctx context.Context, s *store.Store, path string, options Options) (*Folder, error) {
 	r, err := adopt.OpenStore(s.Dir())

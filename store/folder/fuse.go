@@ -23,7 +23,7 @@ type (
 const (
 	// RootNumber is for package fusefs: the number of the folder's own Node.
 	RootNumber = adopt.RootNumber
-	// Whole is for package fusefs: the size that stands for all of a file.
+	// Whole is for package fusefs: the size with which a file comes back uncut.
 	Whole = adopt.Whole
 )
 
@@ -37,7 +37,7 @@ func (f *Folder) Source() string { return f.inner.Source() }
 // Node is for package fusefs. It returns the node with that number, or nil.
 func (f *Folder) Node(number uint64) *Node { return f.inner.Node(number) }
 
-// Statfs is for package fusefs. It describes the disk as the mount shows it.
+// Statfs is for package fusefs. It describes the folder's file system.
 func (f *Folder) Statfs() (syscall.Statfs_t, error) { return f.inner.Statfs() }
 
 // Status is for package fusefs. It returns what the mount answers to StatusOf.

@@ -48,22 +48,18 @@ type (
 )
 
 // List returns the store's folders, in the order of paths.
-func List(s *store.Store) (folders []Adopted, err error) {
-	err = on(context.Background(), s, "/", func(r *repo.Repo, _ string) error {
-		folders, err = adopt.List(r)
-		return err
+func List(s *store.Store) ([]Adopted, error) {
+	return on(context.Background(), s, "/", func(r *repo.Repo, _ string) ([]Adopted, error) {
+		return adopt.List(r)
 	})
-	return folders, err
 }
 
 // Find returns the folder at path, which need not exist any more, or fails with ErrNotAdopted.
 // Even then the result has the real Path, and for a copy of a folder the ID and Settings of the original.
-func Find(s *store.Store, path string) (adopted Adopted, err error) {
-	err = on(context.Background(), s, path, func(r *repo.Repo, path string) error {
-		adopted, err = adopt.Find(r, path)
-		return err
+func Find(s *store.Store, path string) (Adopted, error) {
+	return on(context.Background(), s, path, func(r *repo.Repo, path string) (Adopted, error) {
+		return adopt.Find(r, path)
 	})
-	return adopted, err
 }
 
 // StoreOf returns the directory of the store that this user has adopted the folder at path with, if that is there.
@@ -75,36 +71,31 @@ func SharesDisk(s *store.Store, path string) bool { return volume.SameFileSystem
 // Precheck says quickly why Adopt would refuse a directory that is new to the store.
 // For a store that the user has not chosen, it may also fail with a WorseStore.
 func Precheck(ctx context.Context, s *store.Store, path string, storeIsChosen bool) error {
-	return on(ctx, s, path, func(r *repo.Repo, path string) error { return adopt.Precheck(r, path, storeIsChosen) })
+	_, err := on(ctx, s, path, func(r *repo.Repo, path string) (any, error) { return nil, adopt.Precheck(r, path, storeIsChosen) })
+	return err
 }
 
 // Estimate returns the Status that a directory would have once it was adopted, or
 // the error with which Adopt would refuse it. It encodes every file that would be
 // absorbed, and changes nothing. Stored leaves out what the store has already.
-func Estimate(ctx context.Context, s *store.Store, path string, settings Settings, report store.Progress) (status Status, err error) {
-	err = on(ctx, s, path, func(r *repo.Repo, path string) error {
-		status, err = adopt.Estimate(ctx, r, path, settings, report)
-		return err
+func Estimate(ctx context.Context, s *store.Store, path string, settings Settings, report store.Progress) (Status, error) {
+	return on(ctx, s, path, func(r *repo.Repo, path string) (Status, error) {
+		return adopt.Estimate(ctx, r, path, settings, report)
 	})
-	return status, err
 }
 
 // StatusOf describes the folder at path, mounted or not.
-func StatusOf(ctx context.Context, s *store.Store, path string) (status Status, err error) {
-	err = on(ctx, s, path, func(r *repo.Repo, path string) error {
-		status, err = adopt.StatusAt(ctx, r, path)
-		return err
+func StatusOf(ctx context.Context, s *store.Store, path string) (Status, error) {
+	return on(ctx, s, path, func(r *repo.Repo, path string) (Status, error) {
+		return adopt.StatusAt(ctx, r, path)
 	})
-	return status, err
 }
 
 // Describe is StatusOf for a folder of List, whose path another may have by now. It asks
 // none of the mounts on the paths in stopped. Even with an error, the result names the folder.
 func Describe(ctx context.Context, s *store.Store, adopted Adopted, stopped []string) (Status, error) {
-	var status Status
-	err := on(ctx, s, "/", func(r *repo.Repo, _ string) (err error) {
-		status, err = adopt.StatusOf(ctx, r, adopted.ID, stopped)
-		return err
+	status, err := on(ctx, s, "/", func(r *repo.Repo, _ string) (Status, error) {
+		return adopt.StatusOf(ctx, r, adopted.ID, stopped)
 	})
 	if err != nil {
 		return adopt.NewStatus(adopted), err
@@ -114,47 +105,42 @@ func Describe(ctx context.Context, s *store.Store, adopted Adopted, stopped []st
 
 // Configure changes the settings of the folder at path. A running Run takes them up with its next round.
 func Configure(ctx context.Context, s *store.Store, path string, settings Settings) error {
-	return on(ctx, s, path, func(r *repo.Repo, path string) error { return adopt.Configure(r, path, settings) })
+	_, err := on(ctx, s, path, func(r *repo.Repo, path string) (any, error) { return nil, adopt.Configure(r, path, settings) })
+	return err
 }
 
 // DropMissing frees, for good, the content of the files that are Missing from the mounted folder at path.
 // Without force it refuses if it finds one of their stubs on a local disk.
-func DropMissing(ctx context.Context, s *store.Store, path string, force bool) (dropped Dropped, err error) {
-	err = on(ctx, s, path, func(r *repo.Repo, path string) error {
-		dropped, err = adopt.DropMissing(ctx, r, path, force)
-		return err
+func DropMissing(ctx context.Context, s *store.Store, path string, force bool) (Dropped, error) {
+	return on(ctx, s, path, func(r *repo.Repo, path string) (Dropped, error) {
+		return adopt.DropMissing(ctx, r, path, force)
 	})
-	return dropped, err
 }
 
 // Release turns each stub of the folder at path into a plain file again. It needs no
 // FUSE, and goes on where an earlier one has stopped. A file that cannot be read stays a stub.
-func Release(ctx context.Context, s *store.Store, path string, options ReleaseOptions) (released Released, err error) {
-	err = on(ctx, s, path, func(r *repo.Repo, path string) error {
-		released, err = adopt.Release(ctx, r, path, options, nil)
-		return err
+func Release(ctx context.Context, s *store.Store, path string, options ReleaseOptions) (Released, error) {
+	return on(ctx, s, path, func(r *repo.Repo, path string) (Released, error) {
+		return adopt.Release(ctx, r, path, options, nil)
 	})
-	return released, err
 }
 
 // ReleaseByID is Release for a folder that is Absent, and whose path another may have by now.
-func ReleaseByID(ctx context.Context, s *store.Store, id string, options ReleaseOptions) (released Released, err error) {
-	err = on(ctx, s, "/", func(r *repo.Repo, _ string) error {
-		released, err = adopt.ReleaseByID(ctx, r, id, options)
-		return err
+func ReleaseByID(ctx context.Context, s *store.Store, id string, options ReleaseOptions) (Released, error) {
+	return on(ctx, s, "/", func(r *repo.Repo, _ string) (Released, error) {
+		return adopt.ReleaseByID(ctx, r, id, options)
 	})
-	return released, err
 }
 
 // on calls fn with the real path of a folder.
-func on(ctx context.Context, s *store.Store, path string, fn func(r *repo.Repo, path string) error) error {
-	path, err := realpath.Of(path)
+func on[T any](ctx context.Context, s *store.Store, path string, fn func(r *repo.Repo, path string) (T, error)) (result T, err error) {
+	path, err = realpath.Of(path)
 	if err != nil {
-		return err
+		return result, err
 	}
 	r, err := adopt.OpenStore(s.Dir())
 	if err != nil {
-		return err
+		return result, err
 	}
 	defer r.Close()
 	return fn(r.Until(ctx), path)

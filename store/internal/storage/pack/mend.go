@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"sync"
 
+	"tensorfs/internal/atomicfile"
 	"tensorfs/store/internal/storage/parity"
 	"tensorfs/store/internal/sys/disk"
 )
@@ -142,25 +143,16 @@ func (m mender) eachStripe(use func(parity.Place, stripe) error) error {
 // rewritePack writes zeros for a sector that it cannot read only if it may give that up.
 func (m mender) rewritePack(giveUp bool) error {
 	temp := m.staging + "/" + m.name.String()
-	file, err := m.disk.Create(temp)
-	if err != nil {
-		return err
-	}
-	err = m.eachStripe(func(_ parity.Place, st stripe) error {
-		if err := st.checkReadable(0, len(st.data)); err != nil && !giveUp {
+	err := atomicfile.Write(m.disk, m.name.Path(), temp, func(file *disk.File) error {
+		return m.eachStripe(func(_ parity.Place, st stripe) error {
+			if err := st.checkReadable(0, len(st.data)); err != nil && !giveUp {
+				return err
+			}
+			_, err := file.Write(st.data)
 			return err
-		}
-		_, err := file.Write(st.data)
-		return err
+		})
 	})
-	if err == nil {
-		err = file.Sync()
-	}
-	if err = errors.Join(err, file.Close()); err == nil {
-		err = m.disk.Rename(temp, m.name.Path())
-	}
 	if err != nil {
-		_ = m.disk.Remove(temp) // or the next sweep will
 		return err
 	}
 	return m.disk.Sync(Dir)

@@ -107,9 +107,9 @@ func modeIn(root fs.FileInfo, dir bool) fs.FileMode {
 	return 0o600
 }
 
-// adopt gives a new file the store's mode, whatever the umask, and the store's
-// owner, whom root must not lock out.
-func (d *Disk) adopt(file *os.File, dir bool) error {
+// setOwnerAndMode gives a new file the store's mode, whatever the umask,
+// and the store's owner, whom root must not lock out.
+func (d *Disk) setOwnerAndMode(file *os.File, dir bool) error {
 	root, err := os.Stat(d.Root)
 	if err != nil {
 		return err
@@ -137,7 +137,7 @@ func (d *Disk) Mkdir(name string) error {
 		return err
 	}
 	defer dir.Close()
-	return d.adopt(dir, true)
+	return d.setOwnerAndMode(dir, true)
 }
 
 // Rename moves a file, replacing any at the new name.

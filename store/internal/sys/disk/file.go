@@ -25,7 +25,7 @@ func (d *Disk) Create(name string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := d.adopt(file, false); err != nil {
+	if err := d.setOwnerAndMode(file, false); err != nil {
 		_ = file.Close()
 		return nil, err
 	}

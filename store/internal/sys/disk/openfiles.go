@@ -24,7 +24,7 @@ type OpenFiles struct {
 // OpenFiles returns a set with no file open yet.
 func (d *Disk) OpenFiles() *OpenFiles { return &OpenFiles{disk: d, files: map[string]*File{}} }
 
-// Open is that of a Disk. Others may be using the file, so it is not for ReadOnce.
+// Open is like Disk.Open. Others may be using the file, so it is not for ReadOnce.
 func (o *OpenFiles) Open(name string) (_ *File, err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -40,7 +40,7 @@ func Open(path string, mode Mode) (*File, error) {
 }
 
 // Acquire waits for one slot of the file at path.
-func Acquire(path string, slot int64, mode Mode) (release func(), err error) {
+func Acquire(path string, slot int64, mode Mode) (unlock func(), err error) {
 	f, err := Open(path, mode)
 	if err != nil {
 		return nil, err

@@ -75,12 +75,12 @@ func describeHolders(regions []region) string {
 }
 
 // Flock waits until ctx ends for an exclusive flock on a directory.
-func Flock(ctx context.Context, path string) (release func(), err error) {
+func Flock(ctx context.Context, path string) (unlock func(), err error) {
 	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return nil, err
 	}
-	release = func() {
+	unlock = func() {
 		_ = unix.Flock(int(dir.Fd()), unix.LOCK_UN) // a child between fork and exec shares the file
 		_ = dir.Close()
 	}
@@ -92,8 +92,8 @@ func Flock(ctx context.Context, path string) (release func(), err error) {
 		return err == nil, nil
 	})
 	if err != nil {
-		release()
+		unlock()
 		return nil, err
 	}
-	return release, nil
+	return unlock, nil
 }

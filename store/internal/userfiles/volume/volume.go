@@ -1,6 +1,5 @@
-// Package volume answers what the proof before deleting must know of file
-// systems: who else can write to one, whether it outlasts a reboot, and whether
-// two directories share anything.
+// Package volume describes the file system under a path: who else can write to
+// it, whether it outlasts a reboot, and whether two directories share anything.
 package volume
 
 import (
