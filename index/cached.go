@@ -5,11 +5,11 @@ import (
 	"sync"
 )
 
-// maxPinnedPages bounds the memory of a pin.
-const maxPinnedPages = 4096
+// maxCachedPages bounds the memory of a pageCache.
+const maxCachedPages = 4096
 
-// pin is a snapshot that serves one transaction after another.
-type pin struct {
+// pageCache is a snapshot that serves one transaction after another.
+type pageCache struct {
 	mu       sync.Mutex
 	file     *os.File // nil until the first transaction
 	snapshot snapshot
@@ -17,28 +17,28 @@ type pin struct {
 
 // Cached returns the same index, except that Read keeps the pages that it has
 // read, which makes many small transactions much faster. So it may answer from
-// any commit since the last call of unpin. That must be called at the end too.
-func (x *Index) Cached() (pinned *Index, unpin func()) {
+// any commit since the last call of reset. Call reset at the end too.
+func (x *Index) Cached() (cached *Index, reset func()) {
 	if x.memory != nil {
 		return x, func() {}
 	}
 	copied := *x
-	copied.pin = &pin{}
+	copied.cache = &pageCache{}
 	return &copied, func() {
-		copied.pin.mu.Lock()
-		defer copied.pin.mu.Unlock()
-		copied.pin.drop()
+		copied.cache.mu.Lock()
+		defer copied.cache.mu.Unlock()
+		copied.cache.drop()
 	}
 }
 
-func (p *pin) drop() {
+func (p *pageCache) drop() {
 	if p.file != nil {
 		_ = p.file.Close() // it was only read
 	}
 	p.file, p.snapshot = nil, snapshot{}
 }
 
-func (p *pin) once(path string, use func(*snapshot) error) (overtaken bool, err error) {
+func (p *pageCache) once(path string, use func(*snapshot) error) (overtaken bool, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.file == nil {
@@ -47,7 +47,7 @@ func (p *pin) once(path string, use func(*snapshot) error) (overtaken bool, err 
 		}
 		err = p.snapshot.start(p.file)
 	}
-	if len(p.snapshot.seen) > maxPinnedPages {
+	if len(p.snapshot.seen) > maxCachedPages {
 		clear(p.snapshot.seen)
 	}
 	if err == nil {

@@ -1,8 +1,8 @@
 // Package index is the store's lookup table: a bbolt file that many processes
 // share and whose damage is reported, never served.
 //
-// An Index opens its file for each transaction. [Index.Update] and [Index.View]
-// wait for a lock on the directory that holds it. [Index.Read] waits for nobody.
+// An Index opens its file for each transaction. [Index.Update] waits for a lock
+// on the directory that holds it. [Index.Read] waits for nobody.
 package index
 
 import (
@@ -39,7 +39,7 @@ type Index struct {
 	Lock func() (unlock func(), err error)
 
 	memory *memory
-	pin    *pin
+	cache  *pageCache
 }
 
 // Update runs fn in a transaction, and commits it if fn returns nil.

@@ -69,7 +69,7 @@ func TestScan(t *testing.T) {
 		{"", "key 0198\x00", 9, []int{199}},
 		{"none", "", 9, nil},
 	} {
-		must(t, x.View(func(tx *Tx) error {
+		must(t, x.Read(func(tx *Tx) error {
 			var want []Row
 			for _, i := range c.want {
 				want = append(want, sampleRecord(i))
@@ -97,7 +97,7 @@ func TestAFailedUpdateChangesNothing(t *testing.T) {
 
 func TestAMissingFileStaysMissing(t *testing.T) {
 	x := &Index{Path: filepath.Join(t.TempDir(), "index.db")}
-	for _, transact := range []func(func(*Tx) error) error{x.Update, x.View, x.Read} {
+	for _, transact := range []func(func(*Tx) error) error{x.Update, x.Read} {
 		if err := transact(func(*Tx) error { return nil }); !errors.Is(err, fs.ErrNotExist) {
 			t.Errorf("a transaction gives %v", err)
 		}
@@ -123,7 +123,7 @@ func TestUpdatesExcludeEachOther(t *testing.T) {
 			})
 		}
 		group.Wait()
-		must(t, x.View(func(tx *Tx) error {
+		must(t, x.Read(func(tx *Tx) error {
 			if count(tx) != 50 {
 				t.Errorf("50 updates count to %d", count(tx))
 			}
@@ -142,7 +142,7 @@ func checkDamaged(t *testing.T, content []byte) {
 	must(t, err)
 	complete, empty := 0, 0
 	for bucket, size := range sampleSizes {
-		err := x.View(func(tx *Tx) error {
+		err := x.Read(func(tx *Tx) error {
 			records, err := tx.Scan(bucket, nil, nil, 1000)
 			for _, record := range records {
 				i, _ := strconv.Atoi(string(record.Key[4:]))

@@ -7,19 +7,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// View runs fn once, in a read-only transaction. It waits for a running update,
-// and updates wait for it.
-func (x *Index) View(fn func(*Tx) error) error {
-	if x.memory == nil {
-		unlock, err := x.lockDir(unix.LOCK_SH)
-		if err != nil {
-			return err
-		}
-		defer unlock()
-	}
-	return x.Read(fn)
-}
-
 // Read runs fn in a read-only transaction without waiting for any other process.
 // All that fn is given comes from one commit. If an update overtakes it, its
 // next lookup may fail and fn then runs again, so that must be harmless.
@@ -55,8 +42,8 @@ func (x *Index) untilCurrent(use func(*snapshot) error) error {
 func (x *Index) once(use func(*snapshot) error) (overtaken bool, err error) {
 	var file *os.File
 	switch {
-	case x.pin != nil:
-		return x.pin.once(x.Path, use)
+	case x.cache != nil:
+		return x.cache.once(x.Path, use)
 	case x.memory != nil:
 		x.memory.mu.RLock()
 		defer x.memory.mu.RUnlock()

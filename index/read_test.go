@@ -116,7 +116,7 @@ func TestReadsBesideUpdatesSeeWholeCommits(t *testing.T) {
 			return err
 		}
 		defer copied.memory.file.Close()
-		return copied.View(fn)
+		return copied.Read(fn)
 	}
 	for _, read := range []func(func(*Tx) error) error{x.Read, x.Read, fromCopy} {
 		readers.Go(func() {
@@ -136,15 +136,11 @@ func TestReadsBesideUpdatesSeeWholeCommits(t *testing.T) {
 	readers.Wait()
 }
 
-func TestViewKeepsUpdatesOutAndCannotWrite(t *testing.T) {
+func TestReadCannotWrite(t *testing.T) {
 	x := indexOf(t, sample(t))
-	must(t, x.View(func(tx *Tx) error {
-		if unlock, err := x.lockDir(unix.LOCK_EX | unix.LOCK_NB); err == nil {
-			unlock()
-			t.Error("an update could start")
-		}
+	must(t, x.Read(func(tx *Tx) error {
 		if tx.Put(small, []byte("new"), nil) == nil || tx.Delete(small, sampleRecord(0).Key) == nil {
-			t.Error("a view has written")
+			t.Error("a read has written")
 		}
 		return nil
 	}))

@@ -206,7 +206,7 @@ func (s *snapshot) get(name string, key []byte) (value []byte, err error) {
 	return value, err
 }
 
-func (s *snapshot) scan(name string, prefix, from []byte, limit int) (records []Row, err error) {
+func (s *snapshot) scan(name string, prefix, from []byte, limit int) (rows []Row, err error) {
 	first := true
 	err = s.leavesOf(name, from, func(leaf page) bool {
 		start := 0
@@ -217,11 +217,11 @@ func (s *snapshot) scan(name string, prefix, from []byte, limit int) (records []
 			if !bytes.HasPrefix(leaf.key(i), prefix) {
 				return false
 			}
-			if records = append(records, Row{leaf.key(i), leaf.value(i)}); len(records) == limit {
+			if rows = append(rows, Row{leaf.key(i), leaf.value(i)}); len(rows) == limit {
 				return false
 			}
 		}
 		return true
 	})
-	return records, err
+	return rows, err
 }

@@ -12,8 +12,8 @@ import (
 // Bucket is a sorted table. It exists from its first Put.
 type Bucket struct {
 	Name string
-	// Mirrored keeps each record's checksum in a second tree as well. A
-	// checksum cannot tell that a damaged page hides a record or leads to an
+	// Mirrored keeps each row's checksum in a second tree as well. A
+	// checksum cannot tell that a damaged page hides a row or leads to an
 	// older one; two trees that disagree can.
 	Mirrored bool
 }
@@ -29,7 +29,7 @@ type Tx struct {
 	writer *writer // nil in a read-only transaction
 }
 
-// trees gives records as they are stored, checksums and all.
+// trees gives rows as they are stored, checksums and all.
 type trees interface {
 	get(tree string, key []byte) ([]byte, error)
 	scan(tree string, prefix, from []byte, limit int) ([]Row, error)
@@ -48,7 +48,7 @@ func checksum(key, value []byte) []byte {
 func (b Bucket) mirror() string { return "~" + b.Name }
 
 func (b Bucket) corrupt() error {
-	return fmt.Errorf("%w (a record of %s fails its check)", ErrCorrupt, b.Name)
+	return fmt.Errorf("%w (a row of %s fails its check)", ErrCorrupt, b.Name)
 }
 
 // Get returns the value of key, or nil if there is none.
@@ -79,12 +79,12 @@ func (b Bucket) unwrap(key, stored []byte) ([]byte, error) {
 	return bytes.Clone(stored[sumSize:]), nil
 }
 
-// Scan returns up to limit records whose keys have prefix and are not before from.
+// Scan returns up to limit rows whose keys have prefix and are not before from.
 func (tx *Tx) Scan(b Bucket, prefix, from []byte, limit int) ([]Row, error) {
 	if bytes.Compare(from, prefix) < 0 {
 		from = prefix
 	}
-	records, err := tx.trees.scan(b.Name, prefix, from, limit)
+	rows, err := tx.trees.scan(b.Name, prefix, from, limit)
 	if err != nil {
 		return nil, err
 	}
@@ -93,22 +93,22 @@ func (tx *Tx) Scan(b Bucket, prefix, from []byte, limit int) ([]Row, error) {
 		if sums, err = tx.trees.scan(b.mirror(), prefix, from, limit); err != nil {
 			return nil, err
 		}
-		if len(sums) != len(records) {
+		if len(sums) != len(rows) {
 			return nil, b.corrupt()
 		}
 	}
-	for i, record := range records {
-		value, err := b.unwrap(record.Key, record.Value)
+	for i, row := range rows {
+		value, err := b.unwrap(row.Key, row.Value)
 		if err != nil {
 			return nil, err
 		}
-		disordered := bytes.Compare(record.Key, from) < 0 || i > 0 && bytes.Compare(record.Key, records[i-1].Key) <= 0
-		if disordered || b.Mirrored && !bytes.Equal(sums[i].Value, record.Value[:sumSize]) {
+		disordered := bytes.Compare(row.Key, from) < 0 || i > 0 && bytes.Compare(row.Key, rows[i-1].Key) <= 0
+		if disordered || b.Mirrored && !bytes.Equal(sums[i].Value, row.Value[:sumSize]) {
 			return nil, b.corrupt()
 		}
-		records[i] = Row{bytes.Clone(record.Key), value}
+		rows[i] = Row{bytes.Clone(row.Key), value}
 	}
-	return records, nil
+	return rows, nil
 }
 
 // Put sets key to value.

@@ -52,8 +52,8 @@ func (w *writer) checkFreelist() error {
 }
 
 // check walks from root to key's leaf, and on through the leaves that hold the
-// next records with prefix. Root 0 is a small tree inside its parent's page.
-func (w *writer) check(root uint64, key, prefix []byte, records int) error {
+// next rows with prefix. Root 0 is a small tree inside its parent's page.
+func (w *writer) check(root uint64, key, prefix []byte, rows int) error {
 	if root == 0 {
 		return nil
 	}
@@ -61,21 +61,21 @@ func (w *writer) check(root uint64, key, prefix []byte, records int) error {
 	return w.base.leaves(root, key, func(leaf page) bool {
 		if first {
 			first = false
-			return records > 0
+			return rows > 0
 		}
-		records -= max(1, leaf.count())
-		return records > 0 && leaf.count() > 0 && bytes.HasPrefix(leaf.key(leaf.count()-1), prefix)
+		rows -= max(1, leaf.count())
+		return rows > 0 && leaf.count() > 0 && bytes.HasPrefix(leaf.key(leaf.count()-1), prefix)
 	})
 }
 
 // tree returns the named bbolt bucket, or nil, once the pages that lead to
-// key and to the records after it are known to be sound.
-func (w *writer) tree(name string, key, prefix []byte, records int) (*bolt.Bucket, error) {
+// key and to the rows after it are known to be sound.
+func (w *writer) tree(name string, key, prefix []byte, rows int) (*bolt.Bucket, error) {
 	tree := w.inner.Bucket([]byte(name))
 	if tree == nil {
 		return nil, nil
 	}
-	return tree, w.check(uint64(tree.Root()), key, prefix, records)
+	return tree, w.check(uint64(tree.Root()), key, prefix, rows)
 }
 
 func (w *writer) get(name string, key []byte) ([]byte, error) {
@@ -91,14 +91,14 @@ func (w *writer) scan(name string, prefix, from []byte, limit int) ([]Row, error
 	if tree == nil || err != nil {
 		return nil, err
 	}
-	var records []Row
+	var rows []Row
 	cursor := tree.Cursor()
 	for key, value := cursor.Seek(from); key != nil && bytes.HasPrefix(key, prefix); key, value = cursor.Next() {
-		if records = append(records, Row{key, value}); len(records) == limit {
+		if rows = append(rows, Row{key, value}); len(rows) == limit {
 			break
 		}
 	}
-	return records, nil
+	return rows, nil
 }
 
 func (w *writer) put(name string, key, value []byte) error {

@@ -29,16 +29,16 @@ func Reindex(r *repo.Repo) (Reindexed, error) {
 	if err := r.MustExist(); err != nil {
 		return Reindexed{}, err
 	}
-	finish, err := r.LockToCollect()
+	done, err := r.LockToCollect()
 	if err != nil {
 		return Reindexed{}, err
 	}
-	defer finish()
-	release, err := r.LockToDelete()
+	defer done()
+	unlock, err := r.LockToDelete()
 	if err != nil {
 		return Reindexed{}, err
 	}
-	defer release()
+	defer unlock()
 	rebuilt, err := r.RebuildIndex()
 	result := Reindexed{rebuilt.Records, rebuilt.Packs, rebuilt.Problems, rebuilt.Skipped > 0 || len(rebuilt.Lost) > 0}
 	if err != nil {
@@ -104,7 +104,7 @@ func dirForOrphans(r *repo.Repo) (string, error) {
 	}
 }
 
-// keepAbsorbed holds an absorbed file whose record is lost. A name would show it to everyone who can read a mount.
+// keepAbsorbed holds an absorbed file whose metadata is lost. A name would show it to everyone who can read a mount.
 func keepAbsorbed(record *journal.Record, listing *read.Listing) (problem string) {
 	size := listing.Entries[0].Size
 	file := stub.Metadata{Folder: stub.Recovered, Path: []byte(listing.Layout.Short()), Attr: stub.Attr{Size: size, Mode: syscall.S_IFREG}}

@@ -5,16 +5,17 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"runtime"
 	"strings"
 	"testing"
 
 	"tensorfs/store/internal/maintain/check"
-	"tensorfs/store/internal/maintain/gc"
 	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/storage/tables"
 	. "tensorfs/store/internal/testutil/faulttest"
+	"tensorfs/store/internal/testutil/storetest"
 )
 
 var recoveredName = regexp.MustCompile(`recovered_*/[0-9a-f]{12}`)
@@ -108,48 +109,6 @@ func TestReindexSkipsARecordThatCameWithoutItsPack(t *testing.T) {
 	w.Expect("with the pack back", "a=half,other")
 }
 
-// skipVersion leaves a store whose last version of a has lost its layout's pack, but not the pack of its weights.
-func skipVersion(t *testing.T) (w World, missing string) {
-	w = NewWorld(t, "add other a", "add base gone")
-	Files{"model.safetensors": Trees["base"]["model.safetensors"]}.Write(t, w.Sources+"/weights")
-	w.Run("add weights a", "rm gone")
-	missing = w.Find(object.LayoutKey(w.History("a").Current().Layout)).Pack.Path()
-	NoError(t, os.Rename(w.Path(missing), w.Path("aside")))
-	w.Run("reindex")
-	return w, missing
-}
-
-func TestGCKeepsThePacksOfASkippedVersion(t *testing.T) {
-	w, missing := skipVersion(t)
-	if err := w.Try(nil, "gc"); err == nil || !strings.Contains(err.Error(), "--drop-skipped") {
-		t.Errorf("gc gives %v", err)
-	}
-	NoError(t, os.Rename(w.Path("aside"), w.Path(missing)))
-	w.Run("reindex", "gc")
-	if damage, err := w.Verify(); len(damage) > 0 || err != nil || len(w.History("a").Versions) != 2 {
-		t.Errorf("with the pack back, verify finds %v (error: %v)", damage, err)
-	}
-}
-
-func TestASkippedVersionCanBeGivenUp(t *testing.T) {
-	w, _ := skipVersion(t)
-	if done := w.GC(gc.Options{DropSkipped: true}); done.Deleted != 1 {
-		t.Errorf("gc reported %+v", done)
-	}
-	w.Run("gc")
-	if problems := reindex(w); problems != "" {
-		t.Errorf("the next reindex reports %q", problems)
-	}
-	w.Expect("afterwards", "a=other")
-}
-
-func TestASkippedVersionCanBeAddedAgain(t *testing.T) {
-	w, _ := skipVersion(t)
-	if w.Run("add weights a", "rm a", "gc", "gc"); w.PackBytes() != 0 {
-		t.Errorf("%d bytes are left", w.PackBytes())
-	}
-}
-
 // One lost pack of a large model must not make gc take all its others.
 func TestReindexKeepsAVersionThatIsPartlyThere(t *testing.T) {
 	w := NewWorld(t, "add half gone", "add base a")
@@ -178,5 +137,22 @@ func TestReindexKeepsADamagedVersionThatWasOnceCollected(t *testing.T) {
 	w.Run("reindex")
 	if damage, err := w.Verify(); len(damage) != 1 || !strings.HasPrefix(damage[0].Model, "a@") {
 		t.Errorf("verify finds %v (error: %v)", damage, err)
+	}
+}
+
+func TestReindexIsLinearInANamesVersions(t *testing.T) {
+	s, versions := storetest.OpenStore(t), 0
+	allocatedFor := func(total int) uint64 {
+		for ; versions < total; versions++ {
+			storetest.Add(t, s, "m", storetest.Text(fmt.Sprint(versions)))
+		}
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		storetest.Must(s.Reindex())
+		runtime.ReadMemStats(&after)
+		return after.Mallocs - before.Mallocs
+	}
+	if few, many := allocatedFor(50), allocatedFor(200); many > 5*few {
+		t.Errorf("50 versions take %d allocations, and 200 take %d", few, many)
 	}
 }

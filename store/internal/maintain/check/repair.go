@@ -39,7 +39,7 @@ func Repair(ctx context.Context, r *repo.Repo, options VerifyOptions, fetch Fetc
 	if err := r.MustExist(); err != nil {
 		return result, err
 	}
-	if err := mendIndex(ctx, r, &result); err != nil {
+	if err := mendIndex(r, &result); err != nil {
 		return result, err
 	}
 	found, err := verify(ctx, r, options)
@@ -68,8 +68,8 @@ func Repair(ctx context.Context, r *repo.Repo, options VerifyOptions, fetch Fetc
 }
 
 // mendIndex runs Reindex if the journal or the index needs it.
-func mendIndex(ctx context.Context, r *repo.Repo, result *Repaired) error {
-	uncacheRecords(r)
+func mendIndex(r *repo.Repo, result *Repaired) error {
+	uncacheJournalAndIndex(r)
 	lost, err := r.LostRecords()
 	if err == nil {
 		err = r.Indexed.CheckAll()
@@ -88,11 +88,11 @@ func mendIndex(ctx context.Context, r *repo.Repo, result *Repaired) error {
 
 // withStaging runs work, which may write in the directory staging, while no gc deletes.
 func withStaging(r *repo.Repo, work func(staging string) error) error {
-	release, err := r.LockToWrite()
+	unlock, err := r.LockToWrite()
 	if err != nil {
 		return err
 	}
-	defer release()
+	defer unlock()
 	if _, err := r.Refresh(); err != nil {
 		return err
 	}
@@ -130,7 +130,7 @@ func mendFiles(ctx context.Context, found *verifier, staging string, result *Rep
 	return nil
 }
 
-// isGone reports whether err comes of a gc having deleted the pack since it was checked.
+// isGone reports whether err occurred because gc has deleted the pack since it was checked.
 func isGone(r *repo.Repo, name pack.Name, err error) bool {
 	if err == nil {
 		return false
@@ -194,8 +194,8 @@ func Protect(ctx context.Context, r *repo.Repo, layouts ...object.ID) error {
 	})
 }
 
-// protectPack refuses a pack in which an object that matters is damaged. Parity
-// made now would undo the cure, if the pack were later restored from a backup.
+// protectPack refuses a pack in which an object that matters is damaged. If the
+// pack were later restored from a backup, parity made now would bring the damage back.
 func protectPack(ctx context.Context, r *repo.Repo, staging string, name pack.Name, matters func(object.Key) bool) error {
 	contents, err := pack.Read(r.Disk, name)
 	if errors.Is(err, pack.ErrUnreadable) || contents.Stray > 0 {

@@ -3,7 +3,6 @@ package check_test
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -12,13 +11,10 @@ import (
 	"testing"
 
 	"tensorfs/store/internal/maintain/check"
-	"tensorfs/store/internal/maintain/gc"
-	"tensorfs/store/internal/maintain/usage"
 	"tensorfs/store/internal/model/names"
 	"tensorfs/store/internal/model/read"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/journal"
-	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/storage/parity"
 	"tensorfs/store/internal/storage/repo"
@@ -194,8 +190,8 @@ func TestBadParityNeverSpoilsASoundPack(t *testing.T) {
 	start := NewWorld(t, "add base a", "add other b", "item cache k")
 	sound := start.FilesOfPacks()
 	records := map[string][]byte{
-		"zeros":          make([]byte, parity.RecordSize),
-		"a pattern":      bytes.Repeat([]byte("wipe"), parity.RecordSize/4),
+		"zeros":          make([]byte, parity.BlockSize),
+		"a pattern":      bytes.Repeat([]byte("wipe"), parity.BlockSize/4),
 		"another pack's": parity.BlockOf(parity.Place{}, []byte("another small pack")),
 		"nothing":        nil,
 	}
@@ -225,64 +221,4 @@ func TestRepairMendsTheJournalAndACutPack(t *testing.T) {
 		t.Errorf("repair gives %+v", result)
 	}
 	w.Expect("after repair", "a=base")
-}
-
-func TestALostOutlineStopsOnlyItsOwnModel(t *testing.T) {
-	start := NewWorld(t, "add half older", "add base a", "add other later", "add cache kept", "rm older", "rm later").DropParity()
-	version := names.NewVersion("a", start.History("a").Current())
-	var span object.Key
-	for _, entry := range start.Packs()[start.Find(ChunkOf("base")).Pack].Entries {
-		if entry.Key.Kind == object.KindSpan {
-			span = entry.Key
-		}
-	}
-	for _, key := range []object.Key{object.LayoutKey(version.Layout), span} {
-		w := start.Copy()
-		at := w.Find(key)
-		undo := Injury{File: at.Pack.Path(), Offset: int(at.Offset + at.Length - 1), Mask: 1}.Inflict(w)
-		NoError(t, w.With(nil, func(r *repo.Repo) error {
-			usage, err := usage.Measure(t.Context(), r)
-			if len(usage.Models) != 2 || usage.Models[1].Exclusive == 0 || len(usage.Damage) != 1 {
-				t.Errorf("without %v, du gives %+v", key, usage)
-			}
-			collected, gcErr := gc.Run(t.Context(), r, gc.Options{})
-			if collected.Deleted != 1 || !strings.Contains(fmt.Sprint(gcErr), "`tensorfs rm "+version.Ref()+"`") {
-				t.Errorf("without %v, gc gives %+v and %v", key, collected, gcErr)
-			}
-			return err
-		}))
-		givenUp := w.Copy()
-		givenUp.Run("rm "+version.Ref(), "gc")
-		if len(givenUp.Packs()) != 1 {
-			t.Errorf("%d packs outlast the rm", len(givenUp.Packs()))
-		}
-		undo()
-		w.Expect("with the damage undone", "a=base kept=cache")
-	}
-}
-
-// A later pack may hold the copy of a chunk that an earlier version has come to use.
-func TestGCKeepsAHealingCopyForALostLayout(t *testing.T) {
-	w := NewWorld(t, "add base a").DropParity()
-	w.Scratch(object.KeyOf(object.KindChunk, Weights(2)), 30)
-	w.Run("add half healer", "rm healer")
-	at := w.Find(object.LayoutKey(w.History("a").Current().Layout))
-	undo := Injury{File: at.Pack.Path(), Offset: int(at.Offset + at.Length - 1), Mask: 1}.Inflict(w)
-	_ = w.Try(nil, "gc") // it names the rm
-	undo()
-	w.Expect("with the layout back", "a=base")
-}
-
-func TestReclaimSparesWhatRmRemoved(t *testing.T) {
-	w := NewWorld(t, "add base a", "add other b")
-	a, b := w.History("a").Current(), w.History("b").Current()
-	w.Run("rm a", "rm b")
-	NoError(t, w.With(nil, func(r *repo.Repo) error {
-		_, err := gc.Reclaim(t.Context(), r, []object.ID{b.Layout})
-		return err
-	}))
-	w.Run("tag " + a.Snapshot.String() + " back")
-	if w.Expect("after Reclaim", "back=base"); len(w.Packs()) != 1 {
-		t.Errorf("%d packs are left", len(w.Packs()))
-	}
 }

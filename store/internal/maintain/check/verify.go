@@ -128,7 +128,7 @@ func (v *verifier) checkStore(ctx context.Context, report progress.Func) error {
 	if err := v.scrubPacks(ctx); err != nil {
 		return err
 	}
-	uncacheRecords(v.repo)
+	uncacheJournalAndIndex(v.repo)
 	if err := v.checkJournal(); err != nil {
 		return err
 	}
@@ -256,9 +256,9 @@ func (v *verifier) noteFaults() {
 	}
 }
 
-// uncacheRecords makes the next reads of the journal and the index come from the device.
+// uncacheJournalAndIndex makes the next reads of the journal and the index come from the device.
 // It leaves to those reads whatever is wrong with the files.
-func uncacheRecords(r *repo.Repo) {
+func uncacheJournalAndIndex(r *repo.Repo) {
 	records, _ := r.Disk.List(journal.Dir)
 	names := []string{tables.File}
 	for _, record := range records {

@@ -133,7 +133,7 @@ func TestEveryChainHoldsWhileAReencodingIsIndexed(t *testing.T) {
 	}
 	storetest.Add(t, s, "base", storetest.Model(base...))
 	var live []object.Key
-	// b leans on x, and will lean on a, which moves up too.
+	// b depends on x, and will depend on a, which moves up too.
 	models := map[string][]modeltest.Tensor{"base": base}
 	for seed, step := range [][2]string{{"a", "base"}, {"x", "base"}, {"b", "x"}} {
 		name, parent := step[0], step[1]

@@ -15,7 +15,7 @@ import (
 var errReindexed = errors.New("the index was rebuilt while gc ran: run it again")
 
 // catchUp adds what has come to be needed since the walk began: all in the new
-// records' packs, all that those records hold, and all that is leased now. Its
+// records' packs, all that those records hold, and all that is pinned now. Its
 // caller keeps writers away, so the set is then complete until it lets them in.
 func (l *liveSet) catchUp() error {
 	// An empty commit also keeps a power cut from taking back a removal whose data is about to go.
@@ -31,7 +31,7 @@ func (l *liveSet) catchUp() error {
 			return err
 		}
 	}
-	return l.addLeased()
+	return l.addPinned()
 }
 
 func (l *liveSet) addRecord(number uint64) error {
@@ -69,7 +69,7 @@ func (l *liveSet) addPack(name pack.Name) error {
 	for _, entry := range contents.Entries {
 		keys = append(keys, entry.Key)
 	}
-	return l.addWhatIsLeft(keys...)
+	return l.addRemains(keys...)
 }
 
 // needs reports whether a pack must stay.

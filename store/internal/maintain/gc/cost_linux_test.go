@@ -3,7 +3,6 @@ package gc_test
 import (
 	"fmt"
 	"path/filepath"
-	"runtime"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -47,22 +46,5 @@ func TestNoCommandOpensTheIndexForEachTensor(t *testing.T) {
 		if opens := opensOf(t, filepath.Join(s.Dir(), "index.db"), command.run); opens > count/10 {
 			t.Errorf("%s opened the index %d times for %d tensors", command.name, opens, count)
 		}
-	}
-}
-
-func TestReindexIsLinearInANamesVersions(t *testing.T) {
-	s, versions := storetest.OpenStore(t), 0
-	allocatedFor := func(total int) uint64 {
-		for ; versions < total; versions++ {
-			storetest.Add(t, s, "m", storetest.Text(fmt.Sprint(versions)))
-		}
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		storetest.Must(s.Reindex())
-		runtime.ReadMemStats(&after)
-		return after.Mallocs - before.Mallocs
-	}
-	if few, many := allocatedFor(50), allocatedFor(200); many > 5*few {
-		t.Errorf("50 versions take %d allocations, and 200 take %d", few, many)
 	}
 }

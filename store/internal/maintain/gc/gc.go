@@ -18,7 +18,7 @@ import (
 	"tensorfs/store/internal/sys/progress"
 )
 
-// Options adjusts GC.
+// Options adjusts Run.
 type Options struct {
 	// DryRun only reports what would be freed.
 	DryRun bool
@@ -27,35 +27,35 @@ type Options struct {
 	Progress    progress.Func
 }
 
-// Collected is the result of GC.
+// Collected is the result of Run.
 type Collected struct {
 	// Freed counts the bytes given back to the file system.
 	Freed int64 `json:"freed"`
 	// Deleted packs held nothing live; Rewritten ones did.
 	Deleted   int `json:"deleted_packs"`
 	Rewritten int `json:"rewritten_packs"`
-	// Reencoded counts the chunks that have been taken off a base which no file needed.
+	// Reencoded counts the deltas that were encoded again because no file needed their base.
 	Reencoded int `json:"reencoded_chunks"`
 }
 
-// collector is one run of GC.
+// collector is one run of gc.
 type collector struct {
 	Options
 	repo *repo.Repo
-	// keepRemoved spares every tree that is not in released.
+	// keepRemoved spares every tree that is not in unwanted.
 	keepRemoved bool
-	released    []object.ID
+	unwanted    []object.ID
 
-	// letGo gives up the lock that gc shares with writers.
-	letGo func()
+	// unlockShared gives up the lock that gc shares with writers.
+	unlockShared func()
 	// indexFile is the one that was there at the start, if any. While it is open no other gets its inode.
 	indexFile *os.File
 
 	live *liveSet
 	// liveBytes is what the last walk's objects take in packs.
 	liveBytes int64
-	// passedOver has the clusters that this run has found it cannot improve.
-	passedOver map[object.ID]bool
+	// unimprovable has the clusters that this run has found it cannot improve.
+	unimprovable map[object.ID]bool
 
 	result Collected
 }
@@ -65,10 +65,10 @@ func Run(ctx context.Context, r *repo.Repo, options Options) (Collected, error) 
 	return (&collector{Options: options, repo: r}).run(ctx)
 }
 
-// Reclaim is a GC that frees only what the released layouts alone have needed.
+// Reclaim is like Run, but frees only what the unwanted layouts alone needed.
 // Any other tree that has been removed can still be brought back.
-func Reclaim(ctx context.Context, r *repo.Repo, released []object.ID) (Collected, error) {
-	return (&collector{repo: r, keepRemoved: true, released: released}).run(ctx)
+func Reclaim(ctx context.Context, r *repo.Repo, unwanted []object.ID) (Collected, error) {
+	return (&collector{repo: r, keepRemoved: true, unwanted: unwanted}).run(ctx)
 }
 
 func (c *collector) run(ctx context.Context) (Collected, error) {
@@ -80,15 +80,15 @@ func (c *collector) run(ctx context.Context) (Collected, error) {
 		err := r.WithoutGC(func() error { return c.collect(ctx) })
 		return c.result, err
 	}
-	finish, err := r.LockToCollect()
+	done, err := r.LockToCollect()
 	if err != nil {
 		return Collected{}, err
 	}
-	defer finish()
-	if c.letGo, err = r.LockToWrite(); err != nil {
+	defer done()
+	if c.unlockShared, err = r.LockToWrite(); err != nil {
 		return Collected{}, err
 	}
-	defer func() { c.letGo() }()
+	defer func() { c.unlockShared() }()
 	if err := checkJournal(r); err != nil {
 		return Collected{}, err
 	}
@@ -122,8 +122,8 @@ func (c *collector) withoutWriters(remove func() error) error {
 	if c.DryRun {
 		return remove()
 	}
-	c.letGo()
-	release, err := c.repo.LockToDelete()
+	c.unlockShared()
+	unlock, err := c.repo.LockToDelete()
 	if err != nil {
 		return err
 	}
@@ -133,13 +133,13 @@ func (c *collector) withoutWriters(remove func() error) error {
 	if err == nil {
 		err = remove()
 	}
-	release()
+	unlock()
 	if err != nil {
 		return err
 	}
-	letGo, err := c.repo.LockToWrite()
+	unlockShared, err := c.repo.LockToWrite()
 	if err == nil {
-		c.letGo = letGo
+		c.unlockShared = unlockShared
 	}
 	return err
 }
@@ -158,7 +158,7 @@ func checkJournal(r *repo.Repo) error {
 }
 
 func (c *collector) collect(ctx context.Context) error {
-	c.passedOver = map[object.ID]bool{}
+	c.unimprovable = map[object.ID]bool{}
 	if c.DryRun {
 		return c.predict(ctx)
 	}
@@ -173,7 +173,7 @@ func (c *collector) collect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.live.blockage()
+	return c.live.brokenError()
 }
 
 func (c *collector) predict(ctx context.Context) error {
@@ -188,7 +188,7 @@ func (c *collector) predict(ctx context.Context) error {
 		return err
 	}
 	c.predictRepack(wasteful)
-	return c.live.blockage()
+	return c.live.brokenError()
 }
 
 // freeInRounds deletes before it writes, as writing needs room. It leaves
@@ -217,7 +217,7 @@ func (c *collector) freeInRounds(ctx context.Context) error {
 		case written > 0 || isFull && len(wasteful) > 0:
 			needsRoom = isFull || written >= c.roundBudget()
 		case isFull:
-			slog.Warn("there is no room to encode deltas anew, so the removed data that they lean on stays: make some, and run `tensorfs gc` again")
+			slog.Warn("there is no room to re-encode deltas, so the removed data that they depend on stays: make some, and run `tensorfs gc` again")
 			return nil
 		default:
 			return c.repack(ctx, wasteful)
@@ -236,7 +236,7 @@ func (c *collector) walk(ctx context.Context) (err error) {
 	if err != nil || !c.keepRemoved {
 		return err
 	}
-	return c.live.addRemoved(c.released)
+	return c.live.addRemoved(c.unwanted)
 }
 
 // deleteDead deletes the packs and warm copies that hold nothing live. It returns the packs that are worth rewriting.

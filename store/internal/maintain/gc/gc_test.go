@@ -16,6 +16,7 @@ import (
 	"tensorfs/store/internal/model/names"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/journal"
+	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/storage/parity"
 	"tensorfs/store/internal/storage/repo"
@@ -36,7 +37,7 @@ func TestGCGivesSpaceBack(t *testing.T) {
 		t.Errorf("gc planned %+v and reported %+v, want %+v", planned, done, want)
 	}
 	// What is left lies in two packs, each with a record of parity.
-	if fresh := NewWorld(t, "add half b").PackBytes(); w.PackBytes() != fresh+parity.RecordSize {
+	if fresh := NewWorld(t, "add half b").PackBytes(); w.PackBytes() != fresh+parity.BlockSize {
 		t.Errorf("%d bytes of packs remain, but a new store needs %d", w.PackBytes(), fresh)
 	}
 	w.Expect("after gc", "b=half")
@@ -81,45 +82,6 @@ func TestGCWithoutRoomToEncodeStillFreesDeadPacks(t *testing.T) {
 	if done := w.GC(gc.Options{}); done.Reencoded != 1 {
 		t.Errorf("with room, gc reported %+v", done)
 	}
-}
-
-func TestTheFirstWriteRaisesTheStore(t *testing.T) {
-	for _, command := range []string{"add tuned c", "item cache j", "tag a c", "rm a", "reindex"} {
-		w := NewWorld(t, "add base a", "add other b", "lower")
-		NoError(t, os.WriteFile(w.Path("tmp/-1"), nil, 0o600)) // as the raise to format 2 left it
-		if _, err := w.Contents(); err != nil || formatOf(w) != "tensorfs 1\n" {
-			t.Errorf("after reading the format is %q (error: %v)", formatOf(w), err)
-		}
-		if w.Run(command); formatOf(w) != "tensorfs 3\n" {
-			t.Errorf("after %q the format is %q", command, formatOf(w))
-		}
-		w.Run("gc")
-	}
-}
-
-func TestRemovingNeedsNoRoomForARaise(t *testing.T) {
-	w := NewWorld(t, "add base a", "add other b", "lower")
-	packs := len(w.Packs())
-	noRoom := func(op disk.Op) error {
-		if strings.HasPrefix(op.Path, "tmp/") {
-			return syscall.ENOSPC
-		}
-		return nil
-	}
-	if err := w.Try(noRoom, "tag a c"); !disk.IsFull(err) {
-		t.Errorf("tag gives %v", err)
-	}
-	NoError(t, w.Try(noRoom, "rm b"), w.Try(noRoom, "gc"))
-	if len(w.Packs()) != packs-1 || formatOf(w) != "tensorfs 1\n" {
-		t.Errorf("%d of %d packs are left, and the format is %q", len(w.Packs()), packs, formatOf(w))
-	}
-	w.Expect("afterwards", "a=base")
-}
-
-func formatOf(w World) string {
-	text, err := os.ReadFile(w.Path("format"))
-	NoError(w.T, err)
-	return string(text)
 }
 
 func TestGCSparesAnOpenFile(t *testing.T) {
@@ -196,5 +158,19 @@ func TestGCAfterAnInterruptedRecovery(t *testing.T) {
 		if got, err := w.Contents(); regexp.MustCompile(`recovered_*/[0-9a-f]{12}`).ReplaceAllString(got, "recovered") != "b=other recovered=half" {
 			t.Fatalf("stopped at %v, the store ends with %q (error: %v)", plan.First, got, err)
 		}
+	}
+}
+
+func TestReclaimSparesWhatRmRemoved(t *testing.T) {
+	w := NewWorld(t, "add base a", "add other b")
+	a, b := w.History("a").Current(), w.History("b").Current()
+	w.Run("rm a", "rm b")
+	NoError(t, w.With(nil, func(r *repo.Repo) error {
+		_, err := gc.Reclaim(t.Context(), r, []object.ID{b.Layout})
+		return err
+	}))
+	w.Run("tag " + a.Snapshot.String() + " back")
+	if w.Expect("after Reclaim", "back=base"); len(w.Packs()) != 1 {
+		t.Errorf("%d packs are left", len(w.Packs()))
 	}
 }

@@ -148,7 +148,7 @@ func TestABaseStaysIfItsFineTunesAreSmallerWithIt(t *testing.T) {
 	l.wantNearFresh("with one left", 3)
 }
 
-func TestARunLeansOnRecentSteps(t *testing.T) {
+func TestARunUsesRecentStepsAsBases(t *testing.T) {
 	l, w := newLife(t), modeltest.Weights("w", 1, 50_000)
 	first := w.Cast(codec.RoundToBF16)
 	var againstFirst int64
@@ -162,7 +162,7 @@ func TestARunLeansOnRecentSteps(t *testing.T) {
 		w = w.Stepped(step)
 	}
 	if got := packBytes(l.store); got > againstFirst*95/100 || l.longestChain() != 3 {
-		t.Errorf("%d bytes in chains of %d, and %d if each step leans on the first", got, l.longestChain(), againstFirst)
+		t.Errorf("%d bytes in chains of %d, and %d if each step is a delta of the first", got, l.longestChain(), againstFirst)
 	}
 }
 

@@ -33,7 +33,7 @@ type brokenHold struct {
 	cause error
 }
 
-// findLive walks all that is held or leased. Holds must be read before leases: see Repo.Lease.
+// findLive walks all that is held or pinned. Holds must be read before pins: see Repo.checkSafe.
 func findLive(ctx context.Context, r *repo.Repo) (*liveSet, error) {
 	state, err := r.Refresh()
 	if err != nil {
@@ -51,15 +51,15 @@ func findLive(ctx context.Context, r *repo.Repo) (*liveSet, error) {
 			return nil, err
 		}
 	}
-	return live, live.addLeased()
+	return live, live.addPinned()
 }
 
-func (l *liveSet) addLeased() error {
-	leased, err := l.repo.PinnedKeys()
+func (l *liveSet) addPinned() error {
+	pinned, err := l.repo.PinnedKeys()
 	if err != nil {
 		return err
 	}
-	return l.addWhatIsLeft(leased...) // a holder may be waiting to learn that its tree is not whole
+	return l.addRemains(pinned...) // a holder may be waiting to learn that its tree is not whole
 }
 
 func (l *liveSet) addHold(hold tables.Hold) error {
@@ -76,23 +76,23 @@ func (l *liveSet) addHold(hold tables.Hold) error {
 	return nil
 }
 
-// addWhatIsLeft adds trees that gc may have taken a part of.
-func (l *liveSet) addWhatIsLeft(keys ...object.Key) error {
+// addRemains adds trees that gc may have taken a part of.
+func (l *liveSet) addRemains(keys ...object.Key) error {
 	if err := l.Visit(keys...); !chunks.IsLost(err) {
 		return err
 	}
 	return nil
 }
 
-// addRemoved adds the trees that nothing holds, except those in released.
-func (l *liveSet) addRemoved(released []object.ID) error {
-	isReleased := map[object.ID]bool{}
-	for _, layout := range released {
-		isReleased[layout] = true
+// addRemoved adds the trees that nothing holds, except those in unwanted.
+func (l *liveSet) addRemoved(unwanted []object.ID) error {
+	isUnwanted := map[object.ID]bool{}
+	for _, layout := range unwanted {
+		isUnwanted[layout] = true
 	}
 	for entry, err := range l.repo.Indexed.Objects(object.KindLayout, nil) {
-		if err == nil && !isReleased[entry.Key.ID] {
-			err = l.addWhatIsLeft(entry.Key)
+		if err == nil && !isUnwanted[entry.Key.ID] {
+			err = l.addRemains(entry.Key)
 		}
 		if err != nil {
 			return err
@@ -152,11 +152,11 @@ func (l *liveSet) addBasesOf(name pack.Name) error {
 	for _, entry := range contents.Entries {
 		bases = append(bases, chunks.BasesOf(entry.Delta)...)
 	}
-	return l.addWhatIsLeft(bases...)
+	return l.addRemains(bases...)
 }
 
-// blockage says which holds have kept gc from freeing all that it might, and what to do.
-func (l *liveSet) blockage() error {
+// brokenError says which holds have kept gc from freeing all that it might, and what to do.
+func (l *liveSet) brokenError() error {
 	var errs []error
 	for _, hold := range l.broken {
 		if errors.Is(hold.cause, errSkipped) {

@@ -15,6 +15,7 @@ import (
 	"tensorfs/store/internal/maintain/rebase"
 	"tensorfs/store/internal/storage/batch"
 	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/storage/parity"
@@ -30,8 +31,8 @@ const minRound = 256 << 20
 // roundBudget bounds the spare room that gc needs, and also how often it walks the store.
 func (c *collector) roundBudget() int64 { return max(minRound, c.liveBytes/32) }
 
-// reencode does a round: it takes chunks off their dead bases or, when there are
-// none, records the smaller depths that follow from that. It returns what it has committed.
+// reencode does one round. It re-encodes deltas whose bases no file needs or, once there
+// are none, corrects the depths that this has lowered. It returns the bytes committed.
 func (c *collector) reencode(ctx context.Context) (written int64, err error) {
 	if len(c.live.broken) > 0 {
 		return 0, nil
@@ -54,7 +55,7 @@ func (c *collector) eachGroup(use func([]rebase.Cluster) (more bool, err error))
 		id := cluster.ID()
 		if known, err := c.repo.Indexed.Memo(id); err != nil {
 			return err
-		} else if known != nil || c.passedOver[id] {
+		} else if known != nil || c.unimprovable[id] {
 			continue
 		}
 		group = append(group, cluster)
@@ -76,7 +77,7 @@ func (c *collector) eachGroup(use func([]rebase.Cluster) (more bool, err error))
 
 func (c *collector) rebaseClusters(ctx context.Context) (written int64, err error) {
 	err = c.eachGroup(func(group []rebase.Cluster) (bool, error) {
-		size, err := c.inBatch(func(b *batch.Batch) error {
+		size, err := c.inBatch(nil, func(b *batch.Batch) error {
 			_, err := c.reencodeAll(ctx, group, func(header pack.Header, encoded []byte) error {
 				if err := b.Write(header, encoded); err != nil {
 					return err
@@ -91,8 +92,9 @@ func (c *collector) rebaseClusters(ctx context.Context) (written int64, err erro
 	return written, err
 }
 
-// inBatch commits what fill writes, and returns its size with parity.
-func (c *collector) inBatch(fill func(*batch.Batch) error) (int64, error) {
+// inBatch commits what fill writes, and returns its size with parity. The
+// record lists the replaced packs, whose live objects fill has copied.
+func (c *collector) inBatch(replaced []pack.Name, fill func(*batch.Batch) error) (int64, error) {
 	b, err := batch.BeginLocked(c.repo)
 	if err != nil {
 		return 0, err
@@ -101,7 +103,10 @@ func (c *collector) inBatch(fill func(*batch.Batch) error) (int64, error) {
 	if err := fill(b); err != nil {
 		return 0, err
 	}
-	if err := b.CommitPacks(); err != nil {
+	if err := b.Commit(func(record *journal.Record) error {
+		record.Replaced = replaced
+		return nil
+	}); err != nil {
 		return 0, err
 	}
 	size := b.Stored.Load() + b.ParityBytes()
@@ -137,7 +142,7 @@ func (c *collector) reencodeAll(ctx context.Context, clusters []rebase.Cluster, 
 				return err
 			}
 			if err != nil {
-				c.passedOver[cluster.ID()] = true
+				c.unimprovable[cluster.ID()] = true
 			}
 			return nil
 		})
@@ -177,7 +182,7 @@ func (c *collector) predictReencoding(ctx context.Context) error {
 	return err
 }
 
-// correctDepths writes again the deltas that record too great a depth, which would keep later steps from leaning on them.
+// correctDepths writes again the deltas that record too great a depth, which would keep later steps from using them as bases.
 func (c *collector) correctDepths(ctx context.Context) (written int64, err error) {
 	depths := c.live.Overstated()
 	keys := slices.SortedFunc(maps.Keys(depths), func(a, b object.Key) int { return cmp.Compare(depths[a], depths[b]) })
@@ -187,7 +192,7 @@ func (c *collector) correctDepths(ctx context.Context) (written int64, err error
 	}
 	slices.SortStableFunc(entries, func(a, b pack.Entry) int { return cmp.Compare(depths[a.Key], depths[b.Key]) })
 	for len(entries) > 0 && written < c.roundBudget() {
-		size, err := c.inBatch(func(b *batch.Batch) error {
+		size, err := c.inBatch(nil, func(b *batch.Batch) error {
 			queue := pipeline.New(ctx)
 			for size := int64(0); len(entries) > 0 && size < groupSize; entries = entries[1:] {
 				entry := entries[0]

@@ -12,7 +12,6 @@ import (
 	"tensorfs/store/internal/maintain/rebase"
 	"tensorfs/store/internal/storage/batch"
 	"tensorfs/store/internal/storage/chunks"
-	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/storage/parity"
@@ -36,7 +35,7 @@ func (c *collector) repack(ctx context.Context, packs []packUse) error {
 	advance := progress.Counter(c.Progress, total)
 	for target := int64(pack.TargetSize); len(packs) > 0; {
 		group, size, kept := firstGroup(packs, target)
-		stored, err := c.rewrite(ctx, group)
+		err := c.rewrite(ctx, group)
 		switch {
 		case disk.IsFull(err) && len(group) > 1:
 			target = 0 // each pack makes room for the next
@@ -46,7 +45,6 @@ func (c *collector) repack(ctx context.Context, packs []packUse) error {
 		case err != nil:
 			return err
 		}
-		c.result.Freed -= stored
 		for _, name := range group {
 			c.live.ForgetPack(name)
 		}
@@ -92,8 +90,8 @@ func firstGroup(packs []packUse, target int64) (group []pack.Name, size, live in
 	return group, size, live
 }
 
-// residents lists the live objects of a pack.
-func (c *collector) residents(name pack.Name) (keys []object.Key, err error) {
+// liveKeysIn lists the live objects of a pack.
+func (c *collector) liveKeysIn(name pack.Name) (keys []object.Key, err error) {
 	contents, err := pack.Read(c.repo.Disk, name)
 	if err != nil {
 		return nil, err
@@ -118,31 +116,25 @@ func (c *collector) residents(name pack.Name) (keys []object.Key, err error) {
 	return keys, nil
 }
 
-// rewrite commits copies of the live objects of packs, and returns their size with parity.
-func (c *collector) rewrite(ctx context.Context, packs []pack.Name) (int64, error) {
-	b, err := batch.BeginLocked(c.repo)
-	if err != nil {
-		return 0, err
-	}
-	defer b.Close()
-	for _, name := range packs {
-		err := c.copyObjects(ctx, b, name)
-		if errors.Is(err, chunks.ErrDamaged) {
-			return 0, fmt.Errorf("%w; its pack was kept: run `tensorfs verify`", err)
-		} else if err != nil {
-			return 0, err
+// rewrite commits copies of the live objects of packs.
+func (c *collector) rewrite(ctx context.Context, packs []pack.Name) error {
+	_, err := c.inBatch(packs, func(b *batch.Batch) error {
+		for _, name := range packs {
+			err := c.copyObjects(ctx, b, name)
+			if errors.Is(err, chunks.ErrDamaged) {
+				return fmt.Errorf("%w; its pack was kept: run `tensorfs verify`", err)
+			} else if err != nil {
+				return err
+			}
 		}
-	}
-	err = b.Commit(func(record *journal.Record) error {
-		record.Replaced = packs
 		return nil
 	})
-	return b.Stored.Load() + b.ParityBytes(), err
+	return err
 }
 
 // copyObjects writes the live objects of a pack to b, in the order in which they lie there.
 func (c *collector) copyObjects(ctx context.Context, b *batch.Batch, name pack.Name) error {
-	keys, err := c.residents(name)
+	keys, err := c.liveKeysIn(name)
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,7 @@
-// Package rebase encodes anew the chunks that hang on bases which no file needs any more,
-// or which a remote does not get.
+// Package rebase re-encodes deltas whose bases must go, because no file needs
+// them any more or a remote does not get them.
 //
-// A new copy is never deeper than the one that it replaces, so whatever leans on
+// A new copy is never deeper than the one that it replaces, so whatever depends on
 // that goes on working, and the work may stop after any chunk.
 package rebase
 
@@ -24,11 +24,11 @@ import (
 // maxSiblings bounds the search for a twin.
 const maxSiblings = 32
 
-// Cluster is dead bases that can go only together, and what keeps them.
+// Cluster is a set of dead bases that can only be freed together, and the deltas that depend on them.
 type Cluster struct {
 	// Dead are chunks that no file needs, by their IDs.
 	Dead map[object.ID]pack.Entry
-	// Orphans are the chunks of files that lean on one of those.
+	// Orphans are the chunks of files that depend on one of those.
 	Orphans []pack.Entry
 	// twins maps a dead cast of a live chunk to a live one that is the same cast of that.
 	twins map[object.ID]object.ID
@@ -36,7 +36,7 @@ type Cluster struct {
 	heirs map[object.ID]object.ID
 }
 
-// Clusters yields those of a finished walk, in about the order in which they lie in packs.
+// Clusters yields the clusters of a finished walk, in about the order in which they lie in packs.
 func Clusters(index tables.Reader, live *chunks.Walk) iter.Seq2[Cluster, error] {
 	return func(yield func(Cluster, error) bool) {
 		dead := live.OnlyBases()
@@ -145,7 +145,7 @@ func (f finder) findTwin(c Cluster, dead pack.Entry) error {
 	return err
 }
 
-// neighboursOf returns a chunk's dead bases and, if it is dead itself, what leans on it.
+// neighboursOf returns a chunk's dead bases and, if it is dead itself, what depends on it.
 func (f finder) neighboursOf(entry pack.Entry) ([]pack.Entry, error) {
 	deadBases := slices.DeleteFunc(chunks.BasesOf(entry.Delta), func(base object.Key) bool { return !f.live.IsOnlyBase(base) })
 	neighbours, err := InPackOrder(f.index, deadBases)
@@ -207,7 +207,7 @@ func (c Cluster) leadsOf(entry pack.Entry) []pack.Delta {
 	return slices.Concat(links, []pack.Delta{{Base: behind}}, c.linksOf(c.Dead[behind]))
 }
 
-// turnOf orders the orphans so that each kind can lean on those before it: 0 without a cast, 1 widened and 2 narrowed.
+// turnOf orders the orphans so that each kind can depend on those before it: 0 without a cast, 1 widened and 2 narrowed.
 func (c Cluster) turnOf(entry pack.Entry) int {
 	links := c.linksOf(entry)
 	switch cast := links[len(links)-1].Cast; {

@@ -6,10 +6,10 @@ import (
 	"tensorfs/store/internal/storage/pack"
 )
 
-// Base is what Group needs to know of a chunk that others lean on.
+// Base is what Group needs to know of a chunk that others depend on.
 type Base struct {
 	IsDead bool
-	// Of a dead one, Delta is how it is encoded, and Heir any live chunk that has leaned on it without a cast.
+	// Of a dead one, Delta is how it is encoded, and Heir any live chunk that has depended on it without a cast.
 	Delta pack.Delta
 	Heir  object.ID
 }

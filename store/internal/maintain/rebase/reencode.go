@@ -169,7 +169,7 @@ func (e *encoder) placeAll(entries []pack.Entry) error {
 	return nil
 }
 
-// dropPlaced keeps the first orphan, on which any may lean, and the latest. They are keep in all.
+// dropPlaced keeps the first orphan, on which any may depend, and the latest. They are keep in all.
 func (e *encoder) dropPlaced(keep int) {
 	for len(e.placed) > keep {
 		i := min(1, len(e.placed)-1)

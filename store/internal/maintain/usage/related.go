@@ -46,7 +46,7 @@ func (c *Measurement) Related(name string) []Relation {
 			common[g.needers] += float64(g.stored)
 		}
 	}
-	for _, l := range c.leans {
+	for _, l := range c.dependencies {
 		if has[l.deltas] {
 			leansOn[l.bases] += float64(l.size)
 		}
@@ -83,9 +83,9 @@ func Related(ctx context.Context, r *repo.Repo, ref string) ([]Relation, error) 
 	if version.Name != ref {
 		m.only = &version
 	}
-	census, err := m.measure(ctx)
-	if err == nil && len(census.Damage) > 0 {
-		err = fmt.Errorf("the store is %w, so relations may be missing (%s): run `tensorfs verify`", chunks.ErrDamaged, census.Damage[0])
+	result, err := m.measure(ctx)
+	if err == nil && len(result.Damage) > 0 {
+		err = fmt.Errorf("the store is %w, so relations may be missing (%s): run `tensorfs verify`", chunks.ErrDamaged, result.Damage[0])
 	}
-	return census.Related(version.Name), err
+	return result.Related(version.Name), err
 }

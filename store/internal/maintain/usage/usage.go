@@ -48,7 +48,7 @@ type Space struct {
 	// have too. The portions of a store add up to Stored, but for rounding.
 	Portion int64 `json:"portion"`
 	// Exclusive is what removing it would free, which is in part an estimate if others
-	// lean on it. Shared is the rest of the space that its versions and their bases take.
+	// depend on it. Shared is the rest of the space that its versions and their bases take.
 	Shared    int64 `json:"shared"`
 	Exclusive int64 `json:"exclusive"`
 }
@@ -88,9 +88,9 @@ type PrefixUsage struct {
 // follow the store, and its size depends on the names and not on the chunks.
 type Measurement struct {
 	Usage
-	sets   holderSets
-	groups []group
-	leans  []lean
+	sets         holderSets
+	groups       []group
+	dependencies []dependency
 }
 
 // group sums the objects that the same holders need, and that the same ones have in their files.
@@ -102,8 +102,8 @@ type group struct {
 	gain int64
 }
 
-// lean sums the plain size of the deltas that some holders have on bases that others have.
-type lean struct {
+// dependency sums the plain size of the deltas that some holders have on bases that others have.
+type dependency struct {
 	deltas, bases setID
 	size          int64
 }

@@ -59,16 +59,16 @@ func TestRelated(t *testing.T) {
 
 func TestTheFiguresAddUp(t *testing.T) {
 	s := relatives(t)
-	census := storetest.Must(s.Measure(t.Context()))
-	if saved := census.Saved; saved.Dedup < 3*tensorSize || saved.Dedup > 3*tensorSize+1000 || saved.Deltas < tensorSize/2 || saved.Deltas > tensorSize || saved.Coding <= 0 {
+	measured := storetest.Must(s.Measure(t.Context()))
+	if saved := measured.Saved; saved.Dedup < 3*tensorSize || saved.Dedup > 3*tensorSize+1000 || saved.Deltas < tensorSize/2 || saved.Deltas > tensorSize || saved.Coding <= 0 {
 		t.Errorf("three tensors are repeats and one is a delta, but the savings are %+v", saved)
 	}
-	all := census.Under("")
-	if all.Exclusive != census.Stored || all.Shared != 0 || max(all.Portion-census.Stored, census.Stored-all.Portion) > int64(all.Names) {
-		t.Errorf("all names have %+v of %d", all, census.Stored)
+	all := measured.Under("")
+	if all.Exclusive != measured.Stored || all.Shared != 0 || max(all.Portion-measured.Stored, measured.Stored-all.Portion) > int64(all.Names) {
+		t.Errorf("all names have %+v of %d", all, measured.Stored)
 	}
-	for _, m := range census.Models {
-		if alone := census.Under(m.Name); alone.Space != (store.Space{Portion: m.Portion, Shared: m.Shared, Exclusive: m.Exclusive}) {
+	for _, m := range measured.Models {
+		if alone := measured.Under(m.Name); alone.Space != (store.Space{Portion: m.Portion, Shared: m.Shared, Exclusive: m.Exclusive}) {
 			t.Errorf("%+v is %+v as a prefix", m, alone)
 		}
 	}

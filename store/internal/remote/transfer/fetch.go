@@ -119,7 +119,7 @@ func (f *fetcher) fetchBestCopies(ctx context.Context, keys []object.Key, report
 	var total int64
 	byDepth := make([][]pack.Entry, chunks.MaxDepth+1)
 	for entry := range maps.Values(missing) {
-		depth := chunks.Depth(entry.Location)
+		depth := int(entry.Location.Depth)
 		byDepth[depth] = append(byDepth[depth], entry)
 		total += entry.Location.Length
 	}

@@ -31,12 +31,12 @@ type Batch struct {
 	repo    *repo.Repo
 	staging repo.Staging
 	writer  *pack.Writer
-	release func()
-	// rehearsal is set, in the place of those three, if the batch writes nothing.
+	unlock  func()
+	// rehearsal is set, instead of staging, writer and unlock, if the batch writes nothing.
 	rehearsal *rehearsal
 
-	// pinned and files may be as old as the last commit. Nothing that they show can go meanwhile.
-	pinned atomic.Pointer[tables.CachedReader]
+	// cached and files may be as old as the last commit. Nothing that they show can go meanwhile.
+	cached atomic.Pointer[tables.CachedReader]
 	files  *disk.OpenFiles
 
 	// gate is shared while objects are put, and exclusive while packs move.
@@ -57,16 +57,16 @@ type Batch struct {
 
 // Begin starts a batch, and creates the store if need be.
 func Begin(r *repo.Repo) (*Batch, error) {
-	release, err := r.LockToWrite()
+	unlock, err := r.LockToWrite()
 	if err != nil {
 		return nil, err
 	}
 	b, err := BeginLocked(r)
 	if err != nil {
-		release()
+		unlock()
 		return nil, err
 	}
-	b.release = release
+	b.unlock = unlock
 	return b, nil
 }
 
@@ -79,16 +79,16 @@ func BeginLocked(r *repo.Repo) (*Batch, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Batch{repo: r, files: r.Disk.OpenFiles(), staging: staging, writer: pack.NewWriter(r.Disk, staging.Dir), release: func() {}}
-	b.forget()
+	b := &Batch{repo: r, files: r.Disk.OpenFiles(), staging: staging, writer: pack.NewWriter(r.Disk, staging.Dir), unlock: func() {}}
+	b.reset()
 	return b, nil
 }
 
-func (b *Batch) forget() {
+func (b *Batch) reset() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.files.Close()
-	if old := b.pinned.Swap(b.repo.CachedIndex()); old != nil {
+	if old := b.cached.Swap(b.repo.CachedIndex()); old != nil {
 		old.Reset()
 	}
 	b.due = time.Now().Add(b.interval)
@@ -97,15 +97,15 @@ func (b *Batch) forget() {
 	b.sketches = map[uint64]object.ID{}
 }
 
-func (b *Batch) index() tables.Reader { return b.pinned.Load().Reader }
+func (b *Batch) index() tables.Reader { return b.cached.Load().Reader }
 
 // Close drops what has not been committed.
 func (b *Batch) Close() {
 	b.files.Close()
-	b.pinned.Load().Reset()
+	b.cached.Load().Reset()
 	b.writer.Close()
 	b.staging.Close()
-	b.release()
+	b.unlock()
 }
 
 // CommitEvery bounds the work that a kill can undo.
@@ -116,7 +116,7 @@ func (b *Batch) CommitEvery(interval time.Duration) {
 // Commit commits the batch's packs, and whatever plan adds to their record.
 func (b *Batch) Commit(plan func(*journal.Record) error) error {
 	if b.rehearsal != nil {
-		return b.rehearsal.commit(plan)
+		return plan(&journal.Record{Time: time.Now().Unix()}) // it only says what it would do
 	}
 	if err := b.fail(b.writer.Seal()); err != nil {
 		return err
@@ -133,7 +133,7 @@ func (b *Batch) Commit(plan func(*journal.Record) error) error {
 		record.AllNew = len(held) > 0 && !slices.ContainsFunc(held, func(at pack.Location) bool { return !at.IsZero() })
 		return b.writer.Publish()
 	})
-	b.forget()
+	b.reset()
 	return b.fail(err)
 }
 

@@ -47,7 +47,7 @@ func TestBatchThatCommitsHalfway(t *testing.T) {
 			NoError(t, err)
 			defer b.Close()
 			b.ClaimAllBut(left)
-			edit := w.Ingest(b, "", "base", "tuned")
+			edit := w.PutModels(b, "", "base", "tuned")
 			if state, err := r.Refresh(); state.Applied != 2 {
 				t.Fatalf("the batch has brought the store to revision %d, want 2 (error: %v)", state.Applied, err)
 			}

@@ -19,7 +19,7 @@ const (
 	absent copyState = iota
 	sound
 	// needsFullCopy is an object that is damaged, or too deep for the deltas
-	// that lean on it. The cure for both is a copy that is no delta.
+	// that depend on it. The cure for both is a copy that is no delta.
 	needsFullCopy
 )
 
@@ -30,7 +30,7 @@ func (b *Batch) examine(key object.Key, raw []byte) (copyState, error) {
 	if err != nil {
 		return absent, err
 	}
-	if fails, err := b.failsItsDeltas(key, held); fails || err != nil {
+	if fails, err := b.isUnusableAsBase(key, held); fails || err != nil {
 		return needsFullCopy, err
 	}
 	if held.Location.IsZero() {
@@ -52,8 +52,8 @@ func (b *Batch) examine(key object.Key, raw []byte) (copyState, error) {
 	return needsFullCopy, nil
 }
 
-// failsItsDeltas reports whether other chunks lean on key, and the held copy is missing or too deep for them.
-func (b *Batch) failsItsDeltas(key object.Key, held tables.Copy) (bool, error) {
+// isUnusableAsBase reports whether other chunks depend on key, and the held copy is missing or too deep for them.
+func (b *Batch) isUnusableAsBase(key object.Key, held tables.Copy) (bool, error) {
 	if !held.HasDeltas || !held.Location.IsZero() && !held.Location.IsDelta() {
 		return false, nil
 	}
@@ -88,7 +88,7 @@ func (b *Batch) mend(key object.Key, at chunks.Place, raw []byte) bool {
 	return true
 }
 
-// claimAndExamine takes for sound what another goroutine is dealing with.
+// claimAndExamine reports an object as sound if another goroutine has claimed it.
 func (b *Batch) claimAndExamine(key object.Key, raw []byte) (copyState, error) {
 	if !b.claim(key) {
 		return sound, nil

@@ -80,7 +80,7 @@ func stage(w World, prefix string, labels ...string) (commit func()) {
 	NoError(w.T, err)
 	b, err := batch.Begin(r)
 	NoError(w.T, err)
-	edit := w.Ingest(b, prefix, labels...)
+	edit := w.PutModels(b, prefix, labels...)
 	return func() {
 		defer r.Close()
 		defer b.Close()

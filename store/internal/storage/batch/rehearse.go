@@ -2,10 +2,8 @@ package batch
 
 import (
 	"sync"
-	"time"
 
 	"tensorfs/store/internal/storage/chunks"
-	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/storage/repo"
@@ -26,7 +24,7 @@ var nowhere = pack.Name{1}
 // base. The caller keeps gc away, and need not close the batch.
 func Rehearse(r *repo.Repo, reread func(dst []byte, chunk object.ID) ([]byte, error)) *Batch {
 	b := &Batch{repo: r, files: r.Disk.OpenFiles(), rehearsal: &rehearsal{reread: reread}}
-	b.forget()
+	b.reset()
 	return b
 }
 
@@ -35,7 +33,7 @@ func (r *rehearsal) add(header pack.Header, encoded []byte) (pack.Location, int6
 	return location, header.Size() + location.Length, nil
 }
 
-// load is a blobs.Reader's Unwritten.
+// load serves as chunks.Reader.Unwritten.
 func (r *rehearsal) load(dst []byte, key object.Key) ([]byte, error) {
 	if kept, ok := r.small.Load(key); ok {
 		return append(dst, kept.([]byte)...), nil
@@ -45,9 +43,4 @@ func (r *rehearsal) load(dst []byte, key object.Key) ([]byte, error) {
 		return nil, chunks.Damaged(key, err)
 	}
 	return raw, nil
-}
-
-// commit lets plan say what it would do.
-func (r *rehearsal) commit(plan func(*journal.Record) error) error {
-	return plan(&journal.Record{Time: time.Now().Unix()})
 }

@@ -12,15 +12,12 @@ import (
 // The rule: each copy of a chunk records a depth, and is decoded only from
 // copies of its bases that record a smaller one. So no chain is a cycle, and none
 // has more than MaxDepth+1 encodings, whichever copies an index has come to name.
-// An index never replaces a copy with a deeper one, so a chain that works goes on working.
+// An index never replaces a copy with a deeper one, so a sound chain stays sound.
 
-// MaxDepth is the greatest Depth.
+// MaxDepth is the greatest depth. A copy that stands alone has depth 0.
 const MaxDepth = 3
 
-// Depth is 0 for a copy that stands alone. Writing the shallower copies first puts every base before its deltas.
-func Depth(location pack.Location) int { return int(location.Depth) }
-
-// BasesOf returns the chunks that a copy leans on.
+// BasesOf returns the chunks that a copy depends on.
 func BasesOf(d pack.Delta) []object.Key {
 	switch {
 	case !d.IsDelta():
@@ -98,8 +95,8 @@ func (locate Locator) Has(key object.Key) (bool, error) {
 	return err == nil, err
 }
 
-// WithDepth gives d the least depth that its bases allow. It fails with ErrDamaged if none will do.
-func (locate Locator) WithDepth(d pack.Delta) (pack.Delta, error) {
+// withDepth gives d the least depth that its bases allow. It fails with ErrDamaged if none will do.
+func (locate Locator) withDepth(d pack.Delta) (pack.Delta, error) {
 	d.Depth = 0
 	for _, base := range BasesOf(d) {
 		at, err := locate.Below(MaxDepth)(base)
@@ -111,7 +108,7 @@ func (locate Locator) WithDepth(d pack.Delta) (pack.Delta, error) {
 	return d, nil
 }
 
-// Dependents returns the copies that index names and that lean on base.
+// Dependents returns the copies that index names and that depend on base.
 func Dependents(index tables.Reader, base object.Key, limit int) ([]pack.Entry, error) {
 	var keys []object.Key
 	for id, err := range index.Parents(base.ID, object.KindChunk) {

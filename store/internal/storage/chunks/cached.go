@@ -38,7 +38,7 @@ func (c *Cached) Load(key object.Key) (encoding []byte, err error) {
 	return encoding, err
 }
 
-// ReadFrames is that of a Reader.
+// ReadFrames is like [Reader.ReadFrames].
 func (c *Cached) ReadFrames(dst []byte, chunk object.Piece, first int, once bool) error {
 	return c.read(func(r Reader) error { return r.ReadFrames(dst, chunk, first, once) })
 }

@@ -22,14 +22,14 @@ const maxCounted = 16
 // size; the base is that or one of its own bases, unless none is sound or pays.
 func (r Reader) EncodeNear(dst []byte, c Chunk, similar object.Key, index tables.Reader) (pack.Header, []byte, error) {
 	var line lineage
-	defer line.release()
+	defer line.returnBuffers()
 	base, err := line.choose(r, c, similar, index)
 	switch {
 	case errors.Is(err, ErrDamaged):
 		return c.Alone(dst)
 	case err != nil:
 		return pack.Header{}, nil, err
-	case base == nil && line[0].at.IsDelta(): // a cast that is too deep to lean on, whose own bases are not
+	case base == nil && line[0].at.IsDelta(): // a cast that is too deep to be a base, although its own bases are not
 		return r.EncodeAgainst(dst, c, line[0].at.Delta)
 	case base == nil:
 		return c.Alone(dst)
@@ -48,7 +48,7 @@ type ancestor struct {
 	cost int64
 }
 
-func (l *lineage) release() {
+func (l *lineage) returnBuffers() {
 	for _, a := range *l {
 		if a.raw != nil {
 			bufpool.Return(a.raw)
@@ -115,7 +115,7 @@ func (l lineage) decode(r Reader, c Chunk) (err error) {
 	return nil
 }
 
-// pick returns the ancestor to lean on, or -1 for none.
+// pick returns the ancestor to use as the base, or -1 for none.
 //
 // A training run soon reaches the greatest depth, and later steps must share a
 // base from which they drift away. isFull says that this is the case. Those steps
@@ -145,7 +145,7 @@ func (l lineage) pick(index tables.Reader, isFull bool) (int, error) {
 	return i - 1, err
 }
 
-// averageUnder returns the average stored size of a chunk and the deltas of its type that hang on it.
+// averageUnder returns the average stored size of a chunk and the deltas of its type that depend on it.
 func averageUnder(index tables.Reader, top pack.Entry) (int64, error) {
 	entries := []pack.Entry{top}
 	var total int64

@@ -41,9 +41,9 @@ func (r Reader) EncodeAgainst(dst []byte, c Chunk, d pack.Delta) (pack.Header, [
 	space := bufpool.Borrow(0)
 	defer bufpool.Return(space)
 	var prediction []byte
-	d, err := r.Locate.WithDepth(d)
+	d, err := r.Locate.withDepth(d)
 	if err == nil {
-		prediction, err = r.Predict(*space, d, len(c.Raw))
+		prediction, err = Predict(*space, d, len(c.Raw), r.LoadChecked)
 	}
 	if errors.Is(err, ErrDamaged) || err == nil && prediction == nil {
 		return c.Alone(dst)
@@ -53,15 +53,10 @@ func (r Reader) EncodeAgainst(dst []byte, c Chunk, d pack.Delta) (pack.Header, [
 	return c.Against(dst, d, prediction)
 }
 
-// Predict appends to dst what d predicts for a chunk of the given size, from bases
-// that it checks in full. It returns no bytes if they do not fit that size.
-func (r Reader) Predict(dst []byte, d pack.Delta, size int) ([]byte, error) {
-	return Predict(dst, d, size, r.LoadChecked)
-}
-
-// PredictStart is Predict for only the first len(dst) bytes, which are whole frames or the whole chunk.
+// PredictStart fills dst with the start of what d predicts for a chunk of the given size.
+// dst holds whole frames or the whole chunk.
 func (r Reader) PredictStart(dst []byte, d pack.Delta, size int) (err error) {
-	if d, err = r.Locate.WithDepth(d); err != nil {
+	if d, err = r.Locate.withDepth(d); err != nil {
 		return err
 	}
 	return r.predictFrames(dst, d, int64(size), 0, false)

@@ -1,7 +1,7 @@
 // Package chunks finds, decodes and checks stored objects.
 //
-// It is the only package that knows what a delta may lean on: base.go has the
-// rule, and the others ask it.
+// It is the only package that knows which chunks may be the base of a delta.
+// base.go has the rule.
 package chunks
 
 import (

@@ -19,7 +19,7 @@ type markedPack struct {
 }
 
 type mark struct {
-	// height is how deep an object's chain really is.
+	// height is the true depth of the object, which may be less than its header says.
 	height uint8
 	// partial is set for a layout or span under which there is damage, so that it is visited again.
 	partial bool
@@ -67,7 +67,7 @@ func (w *Walk) HasCopy(at pack.Location) bool {
 	return found
 }
 
-// Has reports whether the walk has found key. In doubt, it has.
+// Has reports whether the walk has found key. If the lookup fails, it reports true.
 func (w *Walk) Has(key object.Key) bool {
 	at, err := w.index.Locate(key)
 	return err != nil || w.HasCopy(at[0])
@@ -81,14 +81,14 @@ func (w *Walk) CountIn(name pack.Name) int {
 	return 0
 }
 
-// Forget takes back the finding of the object at a location.
+// Forget makes the object at a location count as not found.
 func (w *Walk) Forget(at pack.Location) {
 	if home := w.packs[at.Pack]; home != nil {
 		delete(home.marks, uint32(at.Offset))
 	}
 }
 
-// ForgetPack takes back all findings in a pack.
+// ForgetPack is Forget for every object in a pack.
 func (w *Walk) ForgetPack(name pack.Name) { delete(w.packs, name) }
 
 // IsOnlyBase reports whether key is a chunk that deltas need, but no file.

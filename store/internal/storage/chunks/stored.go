@@ -72,7 +72,7 @@ func readFailure(key object.Key, at Place, err error) error {
 	case errors.Is(err, pack.ErrBadHeader):
 		return Damaged(key, fmt.Errorf("its header in %s %w", at.Path, err))
 	case pathErr != nil && pathErr.Op == "open":
-		return err // a want of permission or of descriptors is no damage
+		return err // a lack of permission or of descriptors is no damage
 	}
 	return Damaged(key, err)
 }

@@ -19,7 +19,7 @@ const (
 // hint and length very likely share a key if their values are close, and
 // almost never otherwise. It returns nil where a delta is not worth seeking.
 //
-// Keys are stored, so they are the same on every platform and in every release.
+// Keys are stored, so they are the same on every platform and in every version of tensorfs.
 func Sketch(raw []byte, hint Hint) []uint64 { return peaksOf(raw, nil, hint).keys(hint) }
 
 // Sketches returns the Sketch of a tensor, given its first two chunks, and those

@@ -60,6 +60,18 @@ func (k Key) String() string { return k.Kind.String() + " " + k.ID.Short() }
 // Bytes is the key in the index.
 func (k Key) Bytes() []byte { return append([]byte{byte(k.Kind)}, k.ID[:]...) }
 
+// ChunkKey returns the key of a chunk.
+func ChunkKey(id ID) Key { return Key{Kind: KindChunk, ID: id} }
+
+// SpanKey returns the key of a span.
+func SpanKey(id ID) Key { return Key{Kind: KindSpan, ID: id} }
+
+// SnapshotKey returns the key of a snapshot.
+func SnapshotKey(id ID) Key { return Key{Kind: KindSnapshot, ID: id} }
+
+// LayoutKey returns the key of a layout.
+func LayoutKey(id ID) Key { return Key{Kind: KindLayout, ID: id} }
+
 // hashers are kept, as making one costs more than hashing a span.
 var hashers = map[Kind]*sync.Pool{
 	KindSpan:     hashersFor("tensorfs 1 tensor"),

@@ -6,18 +6,6 @@ import (
 	"strings"
 )
 
-// ChunkKey returns the key of a chunk.
-func ChunkKey(id ID) Key { return Key{Kind: KindChunk, ID: id} }
-
-// SpanKey returns the key of a span.
-func SpanKey(id ID) Key { return Key{Kind: KindSpan, ID: id} }
-
-// SnapshotKey returns the key of a snapshot.
-func SnapshotKey(id ID) Key { return Key{Kind: KindSnapshot, ID: id} }
-
-// LayoutKey returns the key of a layout.
-func LayoutKey(id ID) Key { return Key{Kind: KindLayout, ID: id} }
-
 // Find returns the index of the entry at path.
 func (s Snapshot) Find(path string) (i int, found bool) {
 	return slices.BinarySearchFunc(s, path, func(e Entry, path string) int { return strings.Compare(e.Path, path) })

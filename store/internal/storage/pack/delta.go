@@ -6,7 +6,7 @@ import (
 )
 
 // Delta says what a chunk was encoded against. It is zero for an object that stands alone.
-// Package blobs has the rules for it.
+// Package chunks has the rules for it.
 type Delta struct {
 	// Base is the chunk that predicts this one. Second follows it where a cast needs more than a chunk.
 	Base, Second object.ID
@@ -21,9 +21,6 @@ type Delta struct {
 // IsDelta reports whether the object needs a base to decode.
 func (d Delta) IsDelta() bool { return !d.Base.IsZero() }
 
-// IsFormat1 reports whether a program that knows only format 1 can decode the object.
-func (d Delta) IsFormat1() bool { return d.Depth <= 1 && d.Cast == codec.NoCast }
-
 const idSize = len(object.ID{})
 
 func (d Delta) appendTo(data []byte) []byte {
@@ -31,7 +28,7 @@ func (d Delta) appendTo(data []byte) []byte {
 		return data
 	}
 	data = append(data, d.Base[:]...)
-	if d.IsFormat1() {
+	if d.Depth <= 1 && d.Cast == codec.NoCast { // the short form
 		return data
 	}
 	data = append(data, d.Depth, byte(d.Cast))

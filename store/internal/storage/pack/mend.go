@@ -26,13 +26,13 @@ func HasParity(ctx context.Context, d *disk.Disk, name Name) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	records, err := readSectors(d, name.ParityPath(), 0, int(parity.Size(size)))
+	blocks, err := readSectors(d, name.ParityPath(), 0, int(parity.Size(size)))
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	} else if err != nil {
 		return false, err
 	}
-	if parity.AreSealed(records.bytes, name, size) {
+	if parity.AreSealed(blocks.bytes, name, size) {
 		return true, nil
 	}
 	scrubber := NewScrubber(d)
@@ -104,7 +104,7 @@ func Mend(d *disk.Disk, staging string, name Name) error {
 }
 
 // Protect gives every stripe of a pack working parity, for the bytes that it holds
-// now. So it ends any hope for what the old parity could not correct.
+// now. What the old parity could not correct is then lost for good.
 func Protect(d *disk.Disk, staging string, name Name) error {
 	m := mender{NewScrubber(d), staging, name}
 	err := m.rewriteParity(true)
@@ -158,17 +158,17 @@ func (m mender) rewritePack(giveUp bool) error {
 	return m.disk.Sync(Dir)
 }
 
-// rewriteParity keeps the record of a stripe that is beyond repair, unless it may give that up.
+// rewriteParity keeps the block of a stripe that is beyond repair, unless it may give that up.
 func (m mender) rewriteParity(giveUp bool) error {
-	var records []byte
+	var blocks []byte
 	if err := m.eachStripe(func(at parity.Place, st stripe) error {
 		switch {
-		case st.unprotected && st.record != nil && !giveUp:
-			records = append(records, st.record...)
+		case st.unprotected && st.block != nil && !giveUp:
+			blocks = append(blocks, st.block...)
 		case len(st.unreadable) > 0:
 			return st.checkReadable(0, len(st.data))
 		default:
-			records = append(records, parity.BlockOf(at, st.data)...)
+			blocks = append(blocks, parity.BlockOf(at, st.data)...)
 		}
 		return nil
 	}); err != nil {
@@ -177,7 +177,7 @@ func (m mender) rewriteParity(giveUp bool) error {
 	if err := makeParityDir(m.disk); err != nil {
 		return err
 	}
-	return m.disk.WriteFile(m.name.ParityPath(), m.staging+"/"+m.name.String()+".parity", records)
+	return m.disk.WriteFile(m.name.ParityPath(), m.staging+"/"+m.name.String()+".parity", blocks)
 }
 
 // logged has the packs, by their full paths, whose faults this process has logged.

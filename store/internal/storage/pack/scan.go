@@ -44,7 +44,7 @@ func readAsItIs(d *disk.Disk, name Name) (Contents, error) {
 	return Scan(name, file, size)
 }
 
-// Scan reads the headers of a pack, finding its way again after damage.
+// Scan reads the headers of a pack, and after damage searches for the next sound one.
 func Scan(name Name, r io.ReaderAt, size int64) (Contents, error) {
 	contents := Contents{Size: size}
 	buffer := make([]byte, 64<<10)
@@ -69,7 +69,7 @@ func Scan(name Name, r io.ReaderAt, size int64) (Contents, error) {
 	return contents, nil
 }
 
-// List returns the packs of a store. Other files in their directory are not ours to judge.
+// List returns the packs of a store. It ignores other files in their directory.
 func List(d *disk.Disk) ([]Name, error) { return namesIn(d, Dir) }
 
 func namesIn(d *disk.Disk, dir string) ([]Name, error) {

@@ -15,8 +15,8 @@ import (
 	"tensorfs/store/internal/sys/disk"
 )
 
-// ErrCorrectable occurs when a strict Scrubber meets faults that parity corrects.
-var ErrCorrectable = errors.New("parity can correct it: run `tensorfs verify --repair`")
+// errCorrectable occurs when a strict Scrubber meets faults that parity corrects.
+var errCorrectable = errors.New("parity can correct it: run `tensorfs verify --repair`")
 
 // ErrUnreadable comes with the error of a sector that can be neither read nor corrected.
 var ErrUnreadable = errors.New("a sector is lost")
@@ -32,7 +32,7 @@ type Health struct {
 // Scrubber reads packs from the device, a stripe at a time. It checks each
 // against its parity, corrects what it can, and remembers what it has found.
 type Scrubber struct {
-	// Strict has a read fail with ErrCorrectable rather than correct.
+	// Strict has a read fail with errCorrectable rather than correct.
 	Strict bool
 
 	disk   *disk.Disk
@@ -96,7 +96,7 @@ func (s *Scrubber) Size(name Name) (int64, error) {
 	if err != nil || paritySize == 0 {
 		return info.Size(), err
 	}
-	last := max(parity.Stripes(info.Size()), paritySize/parity.RecordSize, 1) - 1
+	last := max(parity.Stripes(info.Size()), paritySize/parity.BlockSize, 1) - 1
 	st, err := s.stripe(name, last)
 	if len(st.data) == 0 {
 		return info.Size(), err
@@ -121,7 +121,7 @@ func (r scrubbed) ReadAt(p []byte, offset int64) (n int, err error) {
 			return n, err
 		}
 		if r.scrubber.Strict && st.corrected > 0 {
-			return n, fmt.Errorf("%s has a bad sector, and %w", r.name.Path(), ErrCorrectable)
+			return n, fmt.Errorf("%s has a bad sector, and %w", r.name.Path(), errCorrectable)
 		}
 		start := int(at % parity.StripeSize)
 		if start >= len(st.data) {
@@ -180,8 +180,8 @@ func (s *Scrubber) note(name Name, number int64, st stripe) {
 // stripe is part of a pack, corrected as far as can be.
 type stripe struct {
 	data []byte
-	// record is the stripe's parity as it was read.
-	record []byte
+	// block is the stripe's parity as it was read.
+	block []byte
 	// corrected and unprotected are as in Health.
 	corrected   int
 	unprotected bool
@@ -204,25 +204,25 @@ func readStripe(d *disk.Disk, name Name, number int64) (stripe, error) {
 		return stripe{}, err
 	}
 	st := stripe{data: data.bytes, unprotected: true, unreadable: data.unreadable}
-	record, err := readSectors(d, name.ParityPath(), number*parity.RecordSize, parity.RecordSize)
+	block, err := readSectors(d, name.ParityPath(), number*parity.BlockSize, parity.BlockSize)
 	if errors.Is(err, fs.ErrNotExist) {
 		return st, nil
 	} else if err != nil {
 		return stripe{}, err
 	}
-	st.record = make([]byte, parity.RecordSize)
-	if copy(st.record, record.bytes) == 0 {
+	st.block = make([]byte, parity.BlockSize)
+	if copy(st.block, block.bytes) == 0 {
 		st.unprotected = len(st.data) > 0
 		return st, nil
 	}
-	corrected, outcome := parity.Correct(parity.Place{File: name, Stripe: number}, st.data, st.record)
-	// The record of another small pack can pass for a damaged one of this, and would make it that pack.
+	corrected, outcome := parity.Correct(parity.Place{File: name, Stripe: number}, st.data, st.block)
+	// The block of another small pack can pass for a damaged one of this, and would make it that pack.
 	if outcome.Lost || number == 0 && hasFirstHeader(name, st.data) && !hasFirstHeader(name, corrected) {
 		return st, nil
 	}
 	// A sector of zeros that cannot be read passes its checksum.
-	faults := max(outcome.Faults, len(data.unreadable)+len(record.unreadable))
-	return stripe{data: corrected, record: st.record, corrected: faults}, nil
+	faults := max(outcome.Faults, len(data.unreadable)+len(block.unreadable))
+	return stripe{data: corrected, block: st.block, corrected: faults}, nil
 }
 
 func hasFirstHeader(name Name, data []byte) bool {

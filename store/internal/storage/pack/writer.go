@@ -119,19 +119,19 @@ func (w *Writer) startSeal() {
 	file, sealed := w.file, make(chan error, 1)
 	w.file, w.sealed = nil, sealed
 	name := w.staged[len(w.staged)-1]
-	records := w.parity.Blocks(name)
-	w.parityBytes += int64(len(records))
-	go func() { sealed <- errors.Join(w.writeParity(name, records), file.Sync(), file.Close()) }()
+	blocks := w.parity.Blocks(name)
+	w.parityBytes += int64(len(blocks))
+	go func() { sealed <- errors.Join(w.writeParity(name, blocks), file.Sync(), file.Close()) }()
 }
 
 func (w *Writer) stagedParityPath(name Name) string { return w.StagedPath(name) + ".parity" }
 
-func (w *Writer) writeParity(name Name, records []byte) error {
+func (w *Writer) writeParity(name Name, blocks []byte) error {
 	file, err := w.disk.Create(w.stagedParityPath(name))
 	if err != nil {
 		return err
 	}
-	if _, err = file.Write(records); err == nil {
+	if _, err = file.Write(blocks); err == nil {
 		err = file.Sync()
 	}
 	return errors.Join(err, file.Close())

@@ -9,43 +9,43 @@ import (
 
 // Outcome is what Correct found in a stripe.
 type Outcome struct {
-	// Faults is how many sectors are bad at least, those of the record included.
+	// Faults is how many sectors are bad at least, those of the block included.
 	Faults int
 	// Lost is set if the faults could not be corrected. The data is then as it was read.
 	Lost bool
 }
 
-// Correct checks a stripe against its record, and returns it corrected if that can be.
-// rec has RecordSize bytes. Both have zeros wherever they could not be read.
-func Correct(at Place, data, rec []byte) ([]byte, Outcome) {
-	r := record(rec)
-	if r.isSealed(at) && r.matchesAll(data) {
+// Correct checks a stripe against its block, and returns it corrected if that can be.
+// parityBlock has BlockSize bytes. Both have zeros wherever they could not be read.
+func Correct(at Place, data, parityBlock []byte) ([]byte, Outcome) {
+	b := block(parityBlock)
+	if b.isSealed(at) && b.matchesAll(data) {
 		return data, Outcome{}
 	}
 	padded := make([]byte, StripeSize)
 	copy(padded, data)
-	if !r.isSealed(at) {
-		return padded[:len(data)], correctWithoutSums(padded, len(data), r)
+	if !b.isSealed(at) {
+		return padded[:len(data)], correctWithoutSums(padded, len(data), b)
 	}
-	if !correctWithSums(padded, r) {
+	if !correctWithSums(padded, b) {
 		return data, Outcome{Faults: 3, Lost: true}
 	}
-	return padded[:r.length()], Outcome{Faults: max(1, r.countFaults(data))}
+	return padded[:b.length()], Outcome{Faults: max(1, b.countFaults(data))}
 }
 
-func (r record) matchesAll(data []byte) bool {
-	return len(data) == r.length() && r.countFaults(data) == 0
+func (b block) matchesAll(data []byte) bool {
+	return len(data) == b.length() && b.countFaults(data) == 0
 }
 
 // countFaults counts the sectors, of data and of the parity, that fail their checksums.
-func (r record) countFaults(data []byte) (faults int) {
-	for i := 0; i*SectorSize < r.length(); i++ {
-		if !r.matches(i, data[min(len(data), i*SectorSize):]) {
+func (b block) countFaults(data []byte) (faults int) {
+	for i := 0; i*SectorSize < b.length(); i++ {
+		if !b.matches(i, data[min(len(data), i*SectorSize):]) {
 			faults++
 		}
 	}
-	for i, sector := range r.parity() {
-		if !r.matches(dataSectors+i, sector) {
+	for i, sector := range b.parity() {
+		if !b.matches(dataSectors+i, sector) {
 			faults++
 		}
 	}
@@ -53,29 +53,29 @@ func (r record) countFaults(data []byte) (faults int) {
 }
 
 // correctWithSums corrects a stripe that is padded with zeros, in place.
-func correctWithSums(data []byte, r record) bool {
-	clear(data[r.length():]) // something may have been appended
+func correctWithSums(data []byte, b block) bool {
+	clear(data[b.length():]) // something may have been appended
 	sectors := slices.AppendSeq(make([][]byte, 0, dataSectors+paritySectors), slices.Chunk(data, SectorSize))
-	sectors = append(sectors, r.parity()...)
+	sectors = append(sectors, b.parity()...)
 	var bad []int
 	for i, sector := range sectors {
-		if !r.matches(i, sector) {
+		if !b.matches(i, sector) {
 			bad = append(bad, i)
 		}
 	}
-	return reconstruct(sectors, bad, r)
+	return reconstruct(sectors, bad, b)
 }
 
-// matches reports whether the record has the checksum of sector i.
-func (r record) matches(i int, sector []byte) bool {
+// matches reports whether the block has the checksum of sector i.
+func (b block) matches(i int, sector []byte) bool {
 	if i < dataSectors {
-		sector = sector[:min(max(r.length()-i*SectorSize, 0), SectorSize, len(sector))]
+		sector = sector[:min(max(b.length()-i*SectorSize, 0), SectorSize, len(sector))]
 	}
-	return crc32.Checksum(sector, castagnoli) == r.sum(i)
+	return crc32.Checksum(sector, castagnoli) == b.sum(i)
 }
 
 // reconstruct overwrites the bad data sectors.
-func reconstruct(sectors [][]byte, bad []int, r record) bool {
+func reconstruct(sectors [][]byte, bad []int, b block) bool {
 	rebuilt := slices.Clone(sectors)
 	for _, i := range bad {
 		rebuilt[i] = nil
@@ -84,7 +84,7 @@ func reconstruct(sectors [][]byte, bad []int, r record) bool {
 		return false
 	}
 	bad = slices.DeleteFunc(bad, func(i int) bool { return i >= dataSectors })
-	if slices.ContainsFunc(bad, func(i int) bool { return !r.matches(i, rebuilt[i]) }) {
+	if slices.ContainsFunc(bad, func(i int) bool { return !b.matches(i, rebuilt[i]) }) {
 		return false
 	}
 	for _, i := range bad {
@@ -93,14 +93,14 @@ func reconstruct(sectors [][]byte, bad []int, r record) bool {
 	return true
 }
 
-// correctWithoutSums handles a record whose first sector is bad. Only one more
+// correctWithoutSums handles a block whose first sector is bad. Only one more
 // fault is allowed, and the two parity sectors are enough to find that.
-func correctWithoutSums(data []byte, length int, r record) Outcome {
-	actual := make(record, RecordSize)
+func correctWithoutSums(data []byte, length int, b block) Outcome {
+	actual := make(block, BlockSize)
 	actual.add(data[:length])
 	differences := actual.parity()
 	differing := 0
-	for i, stored := range r.parity() {
+	for i, stored := range b.parity() {
 		subtle.XORBytes(differences[i], differences[i], stored)
 		if !isZero(differences[i]) {
 			differing++
@@ -110,12 +110,12 @@ func correctWithoutSums(data []byte, length int, r record) Outcome {
 		return Outcome{Faults: 1 + differing}
 	}
 	// In a stripe of one sector, both parity sectors are copies of it. Wiped alike, they would outvote it.
-	if bytes.Count(r, r[:1]) == RecordSize {
+	if bytes.Count(b, b[:1]) == BlockSize {
 		return Outcome{Faults: 3, Lost: true}
 	}
 	i, found := findLoneFault(differences, length)
 	// Two faults can look like one in a third sector, which what is left of the sums may clear.
-	if !found || actual.sum(i) == r.sum(i) {
+	if !found || actual.sum(i) == b.sum(i) {
 		return Outcome{Faults: 3, Lost: true}
 	}
 	if padding := differences[0][min(length-i*SectorSize, SectorSize):]; !isZero(padding) { // no fault lies past the end
@@ -130,7 +130,7 @@ func isZero(data []byte) bool { return bytes.Count(data, []byte{0}) == len(data)
 
 // findLoneFault returns the data sector in which the first difference would cause the second.
 func findLoneFault(differences [][]byte, length int) (sector int, found bool) {
-	effect := make(record, RecordSize)
+	effect := make(block, BlockSize)
 	for i := 0; i*SectorSize < length; i++ {
 		clear(effect)
 		_ = code().EncodeIdx(differences[0], i, effect.parity()) // it fails only for unequal sizes

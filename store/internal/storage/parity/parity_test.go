@@ -41,11 +41,11 @@ func TestRecordIsAsDocumented(t *testing.T) {
 		want[1][i%SectorSize] ^= times(value, byte(i/SectorSize+1))
 	}
 	r := BlockOf(place, data)
-	if !slices.EqualFunc(record(r).parity(), want, bytes.Equal) {
+	if !slices.EqualFunc(block(r).parity(), want, bytes.Equal) {
 		t.Error("the parity sectors differ from their definition")
 	}
 	if got := fmt.Sprintf("%x", sha256.Sum256(r)); got != "772ec1452d21725aefd82fc96fd3b512890b0bb24fa794fb050b4b146a75635e" {
-		t.Errorf("the record's SHA-256 is %s", got)
+		t.Errorf("the block's SHA-256 is %s", got)
 	}
 }
 
@@ -53,7 +53,7 @@ func TestPiecesOfAnySizeGiveTheSameRecords(t *testing.T) {
 	data := noise(1, 2*StripeSize+777)
 	var want []byte
 	for stripe := range slices.Chunk(data, StripeSize) {
-		want = append(want, BlockOf(Place{place.File, int64(len(want) / RecordSize)}, stripe)...)
+		want = append(want, BlockOf(Place{place.File, int64(len(want) / BlockSize)}, stripe)...)
 	}
 	for _, size := range []int{47, SectorSize, StripeSize + 1} {
 		var e Encoder
@@ -61,20 +61,20 @@ func TestPiecesOfAnySizeGiveTheSameRecords(t *testing.T) {
 			e.Add(piece)
 		}
 		if got := e.Blocks(place.File); !bytes.Equal(got, want) || int64(len(got)) != Size(int64(len(data))) {
-			t.Errorf("pieces of %d bytes give other records", size)
+			t.Errorf("pieces of %d bytes give other blocks", size)
 		}
 	}
 }
 
-// stripe is data and its record, as one run of sectors.
-type stripe struct{ data, record []byte }
+// stripe is data and its block, as one run of sectors.
+type stripe struct{ data, block []byte }
 
 func (s stripe) sectors() [][]byte {
-	return slices.AppendSeq(slices.Collect(slices.Chunk(s.data, SectorSize)), slices.Chunk(s.record, SectorSize))
+	return slices.AppendSeq(slices.Collect(slices.Chunk(s.data, SectorSize)), slices.Chunk(s.block, SectorSize))
 }
 
 func (s stripe) withFaults(random *rand.Rand, sectors ...int) stripe {
-	hurt := stripe{bytes.Clone(s.data), bytes.Clone(s.record)}
+	hurt := stripe{bytes.Clone(s.data), bytes.Clone(s.block)}
 	for _, i := range sectors {
 		sector := hurt.sectors()[i]
 		switch random.IntN(3) {
@@ -89,7 +89,7 @@ func (s stripe) withFaults(random *rand.Rand, sectors ...int) stripe {
 	return hurt
 }
 
-func (s stripe) correct() ([]byte, Outcome) { return Correct(place, s.data, s.record) }
+func (s stripe) correct() ([]byte, Outcome) { return Correct(place, s.data, s.block) }
 
 func TestAnyTwoFaultsAreCorrected(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
@@ -148,8 +148,8 @@ func TestAWipedRecordChangesNothing(t *testing.T) {
 	for _, size := range []int{9, SectorSize, SectorSize + 1, StripeSize} {
 		for _, fill := range []byte{0, 0xff} {
 			data := noise(6, size)
-			if got, outcome := (stripe{data, bytes.Repeat([]byte{fill}, RecordSize)}).correct(); !bytes.Equal(got, data) || !outcome.Lost {
-				t.Errorf("%d bytes, with a record of %#x: %+v", size, fill, outcome)
+			if got, outcome := (stripe{data, bytes.Repeat([]byte{fill}, BlockSize)}).correct(); !bytes.Equal(got, data) || !outcome.Lost {
+				t.Errorf("%d bytes, with a block of %#x: %+v", size, fill, outcome)
 			}
 		}
 	}
@@ -157,7 +157,7 @@ func TestAWipedRecordChangesNothing(t *testing.T) {
 
 func TestNothingIsCorrectedPastTheEnd(t *testing.T) {
 	data := noise(7, 100)
-	if got, outcome := (stripe{data, bytes.Repeat([]byte("wipe"), RecordSize/4)}).correct(); !bytes.Equal(got, data) || !outcome.Lost {
+	if got, outcome := (stripe{data, bytes.Repeat([]byte("wipe"), BlockSize/4)}).correct(); !bytes.Equal(got, data) || !outcome.Lost {
 		t.Errorf("%+v", outcome)
 	}
 }

@@ -14,7 +14,7 @@ import (
 // change comes between what plan reads and the record. The first record raises
 // a store of an earlier format.
 func (r *Repo) Commit(plan func(*journal.Record) error) error {
-	return r.Exclusively(func() error {
+	return r.exclusively(func() error {
 		record, err := r.nextRecord()
 		if err != nil {
 			return err
@@ -57,11 +57,11 @@ func (r *Repo) write(record *journal.Record) error {
 	if err := r.raise(); err != nil && (!disk.IsFull(err) || !makesRoom(record)) {
 		return err
 	}
-	release, err := r.share(recordSlots + int64(record.Number))
+	unlock, err := r.share(recordSlots + int64(record.Number))
 	if err != nil {
 		return err
 	}
-	defer release()
+	defer unlock()
 	write := func() error { return journal.Write(r.Disk, record.Number, encoded) }
 	if makesRoom(record) {
 		err = r.withReserve(write)

@@ -35,15 +35,15 @@ func (r *Repo) create() error {
 	if err := r.makeDirs(); err != nil {
 		return err
 	}
-	release, err := r.lockToCommit()
+	unlock, err := r.lockToCommit()
 	if err != nil {
 		return err
 	}
-	defer release()
+	defer unlock()
 	if exists, err := r.Exists(); exists || err != nil {
 		return err
 	}
-	return r.writeFormat(LatestFormat)
+	return r.writeFormat()
 }
 
 func (r *Repo) makeDirs() error {

@@ -29,7 +29,7 @@ const lastFixture = 2
 
 func fixtureDir(version int) string { return fmt.Sprintf("testdata/format%d", version) }
 
-// TestEveryFormatStillReads opens stores that earlier releases wrote. They are never written again.
+// TestEveryFormatStillReads opens stores that an earlier tensorfs wrote. They are never written again.
 func TestEveryFormatStillReads(t *testing.T) {
 	if _, err := os.Stat(fixtureDir(lastFixture)); *update && err != nil {
 		writeFixture(t, fixtureDir(lastFixture))
@@ -113,7 +113,7 @@ func writeFixture(t *testing.T, dir string) {
 			b, err := batch.Begin(r)
 			NoError(t, err)
 			defer b.Close()
-			listing, err := read.LoadListing(b.Reader().Load, w.Ingest(b, "", label).Set[0].Layouts[0])
+			listing, err := read.LoadListing(b.Reader().Load, w.PutModels(b, "", label).Set[0].Layouts[0])
 			NoError(t, err)
 			version := listing.Summary()
 			version.Source = "/models/" + label

@@ -34,11 +34,11 @@ func (r *Repo) readFormat() error {
 	return nil
 }
 
-func (r *Repo) writeFormat(format int) error {
-	if err := r.writeFile(formatFile, fmt.Appendf(nil, "tensorfs %d\n", format)); err != nil {
+func (r *Repo) writeFormat() error {
+	if err := r.writeFile(formatFile, fmt.Appendf(nil, "tensorfs %d\n", LatestFormat)); err != nil {
 		return err
 	}
-	r.format.Store(int64(format))
+	r.format.Store(LatestFormat)
 	return nil
 }
 
@@ -47,7 +47,7 @@ func (r *Repo) Upgrade() error {
 	if err := r.Prepare(); err != nil {
 		return err
 	}
-	return r.Exclusively(r.raise)
+	return r.exclusively(r.raise)
 }
 
 // raise gives the store the latest format. The caller holds the commit lock.
@@ -56,7 +56,7 @@ func (r *Repo) raise() error {
 	if from == LatestFormat {
 		return nil
 	}
-	if err := r.writeFormat(LatestFormat); err != nil {
+	if err := r.writeFormat(); err != nil {
 		return err
 	}
 	slog.Info(fmt.Sprintf("raised %s from store format %d to %d, which older versions of tensorfs do not open", r.Dir(), from, LatestFormat))

@@ -7,7 +7,7 @@ import (
 	"tensorfs/store/internal/sys/lock"
 )
 
-// The slots of the lock file. Leases, staging directories and records have a range each.
+// The slots of the lock file. Pins, staging directories and records have a range each.
 const (
 	// gcSlot is shared by whoever relies on objects that no name holds yet.
 	gcSlot = iota
@@ -17,7 +17,7 @@ const (
 	collectSlot
 
 	slotRange    = lock.Range
-	leaseSlots   = 1 * slotRange
+	pinSlots     = 1 * slotRange
 	stagingSlots = 2 * slotRange
 	// recordSlots plus a record's number is held from before the record is written until it is applied.
 	recordSlots = 3 * slotRange
@@ -30,7 +30,7 @@ func (r *Repo) Until(ctx context.Context) *Repo { return &Repo{r.shared, ctx, r.
 func (r *Repo) Context() context.Context { return r.ctx }
 
 // share takes a slot that nobody ever takes exclusively.
-func (r *Repo) share(slot int64) (release func(), err error) {
+func (r *Repo) share(slot int64) (unlock func(), err error) {
 	holder, err := r.slots.Open()
 	if err != nil {
 		return nil, err
@@ -52,30 +52,25 @@ func (r *Repo) heldSlots(from, to int64) ([]int64, error) {
 	return holder.Held(from, to)
 }
 
-// LockToWrite prepares the store, and keeps gc from deleting until release is called.
-func (r *Repo) LockToWrite() (release func(), err error) { return r.lockToChange(lock.Shared) }
+// LockToWrite prepares the store, and keeps gc from deleting until unlock is called.
+func (r *Repo) LockToWrite() (unlock func(), err error) { return r.prepareAndLock(gcSlot, lock.Shared) }
 
 // LockToCollect prepares the store, and keeps away every other gc and reindex.
-func (r *Repo) LockToCollect() (release func(), err error) {
-	if err := r.Prepare(); err != nil {
-		return nil, err
-	}
-	holder, err := r.slots.Acquire(r.ctx, collectSlot, lock.Exclusive)
-	if err != nil {
-		return nil, err
-	}
-	return holder.Close, nil
+func (r *Repo) LockToCollect() (unlock func(), err error) {
+	return r.prepareAndLock(collectSlot, lock.Exclusive)
 }
 
 // LockToDelete waits until nobody relies on objects that no name holds. Nobody
-// can start to until release is called. The caller has called LockToCollect.
-func (r *Repo) LockToDelete() (release func(), err error) { return r.lockToChange(lock.Exclusive) }
+// can start to until unlock is called. The caller has called LockToCollect.
+func (r *Repo) LockToDelete() (unlock func(), err error) {
+	return r.prepareAndLock(gcSlot, lock.Exclusive)
+}
 
-func (r *Repo) lockToChange(mode lock.Mode) (release func(), err error) {
+func (r *Repo) prepareAndLock(slot int64, mode lock.Mode) (unlock func(), err error) {
 	if err := r.Prepare(); err != nil {
 		return nil, err
 	}
-	holder, err := r.slots.Acquire(r.ctx, gcSlot, mode)
+	holder, err := r.slots.Acquire(r.ctx, slot, mode)
 	if err != nil {
 		return nil, err
 	}
@@ -95,21 +90,21 @@ func (r *Repo) WithoutGC(fn func() error) error {
 	return fn()
 }
 
-// Exclusively runs fn while nobody else commits. It refuses a store that a
+// exclusively runs fn while nobody else commits. It refuses a store that a
 // newer program has raised since this one opened it.
-func (r *Repo) Exclusively(fn func() error) error {
-	release, err := r.lockToCommit()
+func (r *Repo) exclusively(fn func() error) error {
+	unlock, err := r.lockToCommit()
 	if err != nil {
 		return err
 	}
-	defer release()
+	defer unlock()
 	if err := r.readFormat(); err != nil {
 		return err
 	}
 	return fn()
 }
 
-func (r *Repo) lockToCommit() (release func(), err error) {
+func (r *Repo) lockToCommit() (unlock func(), err error) {
 	if !r.committing.TryAcquire(1) { // unlike Acquire, it succeeds after ctx has ended
 		if err := r.committing.Acquire(r.ctx, 1); err != nil {
 			return nil, err

@@ -19,7 +19,7 @@ func (r *Repo) SetMemo(key object.ID, value []byte) {
 	if x == nil || time.Since(r.memos.refused) < memoPause {
 		return
 	}
-	if err := x.Briefly().SetMemo(key, value); errors.Is(err, lock.ErrBusy) {
+	if err := x.Briefly().SetMemos([]object.ID{key}, value); errors.Is(err, lock.ErrBusy) {
 		r.memos.refused = time.Now()
 	}
 }

@@ -11,97 +11,97 @@ import (
 	"tensorfs/store/internal/sys/lock"
 )
 
-// leases keeps gc from the layouts and spans that this process has open. A
-// lease is a shared lock on the slot that the ID's first seven bytes select.
-type leases struct {
+// pins keeps gc from the layouts and spans that this process has open. A
+// pin is a shared lock on the slot that the ID's first seven bytes select.
+type pins struct {
 	mu     sync.Mutex
 	holder *lock.Holder
-	slots  map[int64]*lease
-	// lastHome is the layout in which findHome last found a span.
-	lastHome atomic.Pointer[object.ID]
+	slots  map[int64]*pin
+	// lastLayout is the layout in which checkSpanIsHeld last found a span.
+	lastLayout atomic.Pointer[object.ID]
 }
 
-type lease struct {
+type pin struct {
 	count int
-	// safe is set once it is known that no gc has overlooked the lease.
+	// safe is set once it is known that no gc has overlooked the pin.
 	safe atomic.Bool
 }
 
-func leaseSlot(id object.ID) int64 { return leaseSlots + int64(binary.BigEndian.Uint64(id[:])>>8) }
+func pinSlot(id object.ID) int64 { return pinSlots + int64(binary.BigEndian.Uint64(id[:])>>8) }
 
-// leasedPrefix reverses leaseSlot as far as it can be.
-func leasedPrefix(slot int64) []byte { return binary.BigEndian.AppendUint64(nil, uint64(slot))[1:] }
+// pinnedPrefix reverses pinSlot as far as it can be.
+func pinnedPrefix(slot int64) []byte { return binary.BigEndian.AppendUint64(nil, uint64(slot))[1:] }
 
-func (l *leases) acquire(slots lock.Slots, slot int64) (_ *lease, err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.holder == nil {
-		if l.holder, err = slots.Open(); err != nil {
+func (p *pins) acquire(slots lock.Slots, slot int64) (_ *pin, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.holder == nil {
+		if p.holder, err = slots.Open(); err != nil {
 			return nil, err
 		}
-		l.slots = map[int64]*lease{}
+		p.slots = map[int64]*pin{}
 	}
-	if l.slots[slot] == nil {
-		if err := l.holder.Share(slot); err != nil {
+	if p.slots[slot] == nil {
+		if err := p.holder.Share(slot); err != nil {
 			return nil, err
 		}
-		l.slots[slot] = &lease{}
+		p.slots[slot] = &pin{}
 	}
-	l.slots[slot].count++
-	return l.slots[slot], nil
+	p.slots[slot].count++
+	return p.slots[slot], nil
 }
 
-func (l *leases) release(slot int64, held *lease) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.slots[slot] != held { // the store has been closed
+func (p *pins) unpin(slot int64, held *pin) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.slots[slot] != held { // the store has been closed
 		return
 	}
 	if held.count--; held.count > 0 {
 		return
 	}
-	delete(l.slots, slot)
-	_ = l.holder.Unshare(slot) // a lease that lingers only delays gc
-	if len(l.slots) == 0 && !l.holder.HasFile() {
-		l.holder.Close()
-		l.holder = nil
+	delete(p.slots, slot)
+	_ = p.holder.Unshare(slot) // a pin that lingers only delays gc
+	if len(p.slots) == 0 && !p.holder.HasFile() {
+		p.holder.Close()
+		p.holder = nil
 	}
 }
 
-func (l *leases) close() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.holder != nil {
-		l.holder.Close()
-		l.holder, l.slots = nil, nil
+func (p *pins) close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.holder != nil {
+		p.holder.Close()
+		p.holder, p.slots = nil, nil
 	}
 }
 
-// Pin keeps a layout or span, and all that it refers to, until release is
+// Pin keeps a layout or span, and all that it refers to, until unpin is
 // called. It does not wait for a running gc: what that may be about to take
 // counts as taken.
-func (r *Repo) Pin(key object.Key) (release func(), err error) {
-	slot := leaseSlot(key.ID)
-	held, err := r.leases.acquire(r.slots, slot)
+func (r *Repo) Pin(key object.Key) (unpin func(), err error) {
+	slot := pinSlot(key.ID)
+	held, err := r.pins.acquire(r.slots, slot)
 	if err != nil {
 		return nil, err
 	}
-	release = func() { r.leases.release(slot, held) }
+	unpin = func() { r.pins.unpin(slot, held) }
 	if _, err = r.Refresh(); err == nil && !held.safe.Load() {
 		err = r.checkSafe(key)
 	}
 	if err != nil {
-		release()
+		unpin()
 		return nil, err
 	}
 	held.safe.Store(true)
-	return release, nil
+	return unpin, nil
 }
 
-// checkSafe fails if a gc that has not seen the new lease on key has taken any of it, or still may.
+// checkSafe fails if a gc that has not seen the new pin on key has taken any of it, or still may.
 func (r *Repo) checkSafe(key object.Key) error {
-	// gc reads the holds before the leases. So if something holds key now, any
-	// gc that comes to think it dead will see the lease.
+	// gc reads the holds before the pins. So if something holds key now, any
+	// gc that comes to think it dead will see the pin.
 	if held, err := r.Indexed.IsHeld(key.ID); held || err != nil {
 		return err
 	}
@@ -119,14 +119,14 @@ func (r *Repo) checkSafe(key object.Key) error {
 	if key.Kind != object.KindSpan {
 		return chunks.Collected(key)
 	}
-	return r.findHome(key)
+	return r.checkSpanIsHeld(key)
 }
 
-// findHome fails unless a span is part of a layout that something holds.
-func (r *Repo) findHome(span object.Key) error {
+// checkSpanIsHeld fails unless a span is part of a layout that something holds.
+func (r *Repo) checkSpanIsHeld(span object.Key) error {
 	load := chunks.Loader(r.NewCached().Load)
 	prefixes := [][]byte{nil}
-	if last := r.leases.lastHome.Load(); last != nil { // a model's tensors are mostly opened together
+	if last := r.pins.lastLayout.Load(); last != nil { // a model's tensors are mostly opened together
 		prefixes = [][]byte{last[:], nil}
 	}
 	for _, prefix := range prefixes {
@@ -139,7 +139,7 @@ func (r *Repo) findHome(span object.Key) error {
 				return err
 			}
 			if err == nil && hasSpan(layout, span.ID) {
-				r.leases.lastHome.Store(&hold.Layout)
+				r.pins.lastLayout.Store(&hold.Layout)
 				return nil
 			}
 		}
@@ -162,15 +162,15 @@ func (r *Repo) CheckWhole(key object.Key) error {
 	return err
 }
 
-// PinnedKeys lists the layouts and spans that any process has a lease on.
+// PinnedKeys lists the layouts and spans that any process has pinned.
 func (r *Repo) PinnedKeys() (keys []object.Key, err error) {
-	slots, err := r.heldSlots(leaseSlots, leaseSlots+slotRange)
+	slots, err := r.heldSlots(pinSlots, pinSlots+slotRange)
 	if err != nil {
 		return nil, err
 	}
 	for _, slot := range slots {
 		for _, kind := range []object.Kind{object.KindLayout, object.KindSpan} {
-			for entry, err := range r.Indexed.Objects(kind, leasedPrefix(slot)) {
+			for entry, err := range r.Indexed.Objects(kind, pinnedPrefix(slot)) {
 				if err != nil {
 					return nil, err
 				}

@@ -14,7 +14,7 @@ import (
 // RebuildIndex replaces the index with one built from the journal and the
 // packs. It first mends damaged records from the old index where it can.
 func (r *Repo) RebuildIndex() (result Rebuilt, err error) {
-	err = r.Exclusively(func() error {
+	err = r.exclusively(func() error {
 		mended, err := r.mendJournal()
 		if err != nil {
 			return err
@@ -115,7 +115,7 @@ func (r *Repo) mendJournal() (mended []string, err error) {
 
 // FillGaps puts empty records in place of lost ones, and keeps their remains.
 func (r *Repo) FillGaps(lost []uint64) error {
-	return r.Exclusively(func() error {
+	return r.exclusively(func() error {
 		for _, number := range lost {
 			path := journal.Path(number)
 			if err := r.Disk.Rename(path, path+".damaged"); err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -39,7 +39,7 @@ func (r *Repo) Refresh() (tables.State, error) {
 		return tables.State{}, err
 	}
 	if r.current.Load() == nil {
-		r.lookAtDisk()
+		r.readDiskState()
 	}
 	if at := r.current.Load(); at != nil {
 		if behind, err := r.Disk.Exists(journal.Path(at.Applied + 1)); !behind {
@@ -56,9 +56,9 @@ func (r *Repo) Refresh() (tables.State, error) {
 	return at.State, nil
 }
 
-// lookAtDisk takes up what others have applied. An index that is missing or
+// readDiskState notes the records that other processes have applied. An index that is missing or
 // damaged is left for catchUp to find.
-func (r *Repo) lookAtDisk() {
+func (r *Repo) readDiskState() {
 	if state, err := r.onDisk.State(); err == nil {
 		r.advance(&position{r.onDisk, state})
 	}
@@ -104,7 +104,7 @@ func (r *Repo) catchUpToRead() error {
 // isFresh reports whether the index lacks at most a record that its writer is
 // still applying, and so has told nobody of.
 func (r *Repo) isFresh() (bool, error) {
-	r.lookAtDisk()
+	r.readDiskState()
 	at := r.current.Load()
 	if at == nil {
 		return false, nil

@@ -32,11 +32,11 @@ import (
 	"tensorfs/store/internal/sys/lock"
 )
 
-// What a store holds beside its packs, its journal and its index.
+// What a store holds besides its packs, its journal and its index.
 const (
 	// WarmDir has plain copies of files.
 	WarmDir = "warm"
-	// RemotesDir has the mirrors of remotes.
+	// RemotesDir has the remote indexes.
 	RemotesDir = "remotes"
 
 	formatFile  = "format"
@@ -75,8 +75,8 @@ type shared struct {
 	committing *semaphore.Weighted
 	refreshing sync.Mutex
 
-	slots  lock.Slots
-	leases leases
+	slots lock.Slots
+	pins  pins
 	// packs are those that readers have used a moment ago.
 	packs *disk.OpenFiles
 
@@ -102,7 +102,7 @@ func Open(dir string, hook disk.Hook) (*Repo, error) {
 	return r, nil
 }
 
-// Reopen returns the same store with leases of its own.
+// Reopen returns the same store with pins of its own.
 func (r *Repo) Reopen() *Repo { return newRepo(r.Disk).Until(r.ctx) }
 
 func newRepo(d *disk.Disk) *Repo {
@@ -119,9 +119,9 @@ func newRepo(d *disk.Disk) *Repo {
 // Dir returns the store's directory.
 func (r *Repo) Dir() string { return r.Disk.Root }
 
-// Close ends all leases, and leaves no file open.
+// Close ends all pins, and leaves no file open.
 func (r *Repo) Close() {
-	r.leases.close()
+	r.pins.close()
 	r.packs.Close()
 }
 
@@ -155,7 +155,7 @@ func (r *Repo) Exists() (bool, error) {
 	}
 	err := r.readFormat()
 	if errors.Is(err, fs.ErrNotExist) {
-		return false, r.checkVacant()
+		return false, r.checkEmpty()
 	}
 	return err == nil, err
 }
@@ -168,8 +168,8 @@ func (r *Repo) MustExist() error {
 	return fmt.Errorf("there is no store in %s", r.Dir())
 }
 
-// checkVacant accepts a directory that is missing, empty or being made a store.
-func (r *Repo) checkVacant() error {
+// checkEmpty accepts a directory that is missing, empty or being made a store.
+func (r *Repo) checkEmpty() error {
 	entries, err := r.Disk.List(".")
 	if err != nil {
 		return err

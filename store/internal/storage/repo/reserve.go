@@ -40,7 +40,7 @@ func (r *Repo) withReserve(write func() error) error {
 
 // UseFreedRoom refills the reserve, and returns to disk an index that had to stay in memory.
 func (r *Repo) UseFreedRoom() error {
-	return r.Exclusively(func() error {
+	return r.exclusively(func() error {
 		r.keepReserve()
 		return r.catchUp(true)
 	})

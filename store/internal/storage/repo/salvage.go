@@ -16,7 +16,7 @@ func NeedsReindex(err error) bool {
 }
 
 // Salvage logs the damage that a listing has met, and returns the store as the
-// sound records and the packs tell of it. The result is only for reading.
+// sound records and the packs describe it. The result is only for reading.
 func (r *Repo) Salvage(damage error) (*Repo, error) {
 	r.salvaging.Lock()
 	defer r.salvaging.Unlock()

@@ -18,18 +18,18 @@ func (r *Repo) NewStaging() (Staging, error) {
 		return Staging{}, err
 	}
 	slot := stagingSlots + rand.Int64N(slotRange)
-	release, err := r.share(slot)
+	unlock, err := r.share(slot)
 	if err != nil {
 		return Staging{}, err
 	}
 	dir := stagingDir + "/" + strconv.FormatInt(slot, 16)
 	if err := r.Disk.Mkdir(dir); err != nil {
-		release()
+		unlock()
 		return Staging{}, err
 	}
 	return Staging{dir, func() {
 		_ = r.Disk.Remove(dir) // or the next sweep will
-		release()
+		unlock()
 	}}, nil
 }
 

@@ -25,12 +25,12 @@ func (w *Writer) Fold() *Fold {
 	return &Fold{w, map[string]History{}, map[string]uint64{}, map[string]int64{}}
 }
 
-// ApplyRecord is that of a Writer.
+// ApplyRecord is like [Writer.ApplyRecord].
 func (f *Fold) ApplyRecord(record *journal.Record, encoded []byte) error {
 	for _, change := range record.Names {
 		f.changeName(change, record.Number)
 	}
-	return f.writer.applyBesideNames(record, encoded)
+	return f.writer.applyItemsAndState(record, encoded)
 }
 
 // changeName does what applyNameChange does.

@@ -106,7 +106,7 @@ func (h History) Latest(snapshot object.ID) journal.Version {
 	return journal.Version{}
 }
 
-// Lacking returns those of versions that h does not have.
+// Lacking returns those versions that h does not have.
 func (h History) Lacking(versions []journal.Version) []journal.Version {
 	return slices.DeleteFunc(slices.Clone(versions), func(v journal.Version) bool {
 		_, found := slices.BinarySearchFunc(h.Versions, v, CompareVersions)

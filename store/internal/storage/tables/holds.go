@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"tensorfs/index"
-	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
 )
 
@@ -42,26 +41,4 @@ func (r Reader) Holds(prefix []byte) iter.Seq2[Hold, error] {
 // IsHeld reports whether a name or a catalogue item keeps a layout alive.
 func (r Reader) IsHeld(layout object.ID) (bool, error) {
 	return lookUp(r, func(tx *index.Tx) (bool, error) { return hasPrefix(tx, holdTable, layout[:]) })
-}
-
-// DropHold takes the item, or the name's versions with that layout, out of the index.
-func (x *Index) DropHold(h Hold) error {
-	return x.index.Update(func(tx *index.Tx) error {
-		if h.IsItem() {
-			return deleteItem(tx, []byte(h.holder))
-		}
-		before, err := readHistory(tx, h.holder)
-		if err != nil {
-			return err
-		}
-		change := journal.NameChange{Name: h.holder, Times: before.Times}
-		for _, version := range before.Versions {
-			if version.Layout == h.Layout {
-				change.Remove = append(change.Remove, version.Snapshot)
-			} else {
-				change.Add = append(change.Add, version) // it may have the same snapshot in another layout
-			}
-		}
-		return applyNameChange(tx, change, before.Record)
-	})
 }

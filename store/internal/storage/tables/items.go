@@ -115,8 +115,8 @@ func (r Reader) ItemsOfKinds(prefix string) iter.Seq2[Item, error] {
 	return list(r, itemTable, []byte(itemMark+prefix), decodeItem)
 }
 
-// releaseItem drops the holds of an item and returns it.
-func releaseItem(tx *index.Tx, key []byte) (Item, error) {
+// dropItemHolds drops the holds of an item and returns it.
+func dropItemHolds(tx *index.Tx, key []byte) (Item, error) {
 	old, err := readItem(tx, key)
 	if err != nil {
 		return Item{}, err
@@ -130,7 +130,7 @@ func releaseItem(tx *index.Tx, key []byte) (Item, error) {
 }
 
 func deleteItem(tx *index.Tx, key []byte) error {
-	if _, err := releaseItem(tx, key); err != nil {
+	if _, err := dropItemHolds(tx, key); err != nil {
 		return err
 	}
 	return tx.Delete(itemTable, key)
@@ -146,7 +146,7 @@ func removeItem(tx *index.Tx, item journal.Item, record uint64) error {
 // setItem applies the item at the given position of record.
 func setItem(tx *index.Tx, item journal.Item, record *journal.Record, position int) error {
 	key := itemKey(item.Kind, item.Key)
-	old, err := releaseItem(tx, key)
+	old, err := dropItemHolds(tx, key)
 	if err != nil {
 		return err
 	}

@@ -104,11 +104,11 @@ func (r Reader) Similar(sketch []uint64, perKey int) ([]object.ID, error) {
 	return spans, err
 }
 
-// Replaces decides whether entry takes the place of the copy that the index names.
-type Replaces func(entry pack.Entry, indexed pack.Location) (bool, error)
+// replaceFunc decides whether entry takes the place of the copy that the index names.
+type replaceFunc func(entry pack.Entry, indexed pack.Location) (bool, error)
 
 // AddObject queues an entry of a pack that the given record wrote. Parents will lead to it from each of children.
-func (w *Writer) AddObject(entry pack.Entry, record uint64, children []object.ID, replaces Replaces) error {
+func (w *Writer) AddObject(entry pack.Entry, record uint64, children []object.ID, replaces replaceFunc) error {
 	home := entry.Location.Pack[:]
 	for _, child := range children {
 		if err := w.putRow(parentTable, join(child[:], entry.Key.Bytes()), home); err != nil {
@@ -125,7 +125,7 @@ func (w *Writer) AddObject(entry pack.Entry, record uint64, children []object.ID
 	return w.queueRow(order, func(tx *index.Tx) error { return offerCopy(tx, entry, replaces) })
 }
 
-func offerCopy(tx *index.Tx, entry pack.Entry, replaces Replaces) error {
+func offerCopy(tx *index.Tx, entry pack.Entry, replaces replaceFunc) error {
 	indexed, err := locate(tx, entry.Key)
 	if err != nil {
 		return err

@@ -14,7 +14,7 @@ import (
 	"tensorfs/store/internal/storage/pack"
 )
 
-// What only the mirror of a remote has. Its objectTable has no chunks, and says only what exists.
+// The tables that only a remote index has. Its objectTable has no chunks, and says only what exists.
 var (
 	// copyTable maps a kind, an ID and a pack to a location.
 	copyTable = index.Bucket{Name: "copies"}
@@ -32,7 +32,7 @@ var (
 	earliestTable = index.Bucket{Name: "earliest", Mirrored: true}
 )
 
-// Seen returns each table and record under prefix that a mirror has applied,
+// Seen returns each table and record under prefix that a remote index has applied,
 // with the size of the table's pack, or of the record.
 func (r Reader) Seen(prefix string) (map[string]int64, error) {
 	sizes := map[string]int64{}
@@ -49,7 +49,7 @@ func markSeen(tx *index.Tx, name string, size int64) error {
 	return tx.Put(seenTable, []byte(name), numberKey(uint64(size)))
 }
 
-// Bundles returns the members of each bundle that a mirror knows.
+// Bundles returns the members of each bundle that a remote index knows.
 func (r Reader) Bundles() (map[string][]string, error) {
 	members := map[string][]string{}
 	for row, err := range r.rows(bundleTable, nil) {
@@ -81,7 +81,7 @@ type RemotePack struct {
 	Withdrawn int64
 }
 
-// RemotePack returns the zero value for a pack that the mirror has not heard of.
+// RemotePack returns the zero value for a pack that the remote index has not heard of.
 func (r Reader) RemotePack(name pack.Name) (RemotePack, error) {
 	return lookUp(r, func(tx *index.Tx) (p RemotePack, err error) {
 		if p.Size, err = getNumber(tx, seenTable, []byte(wire.TableOf(name))); err != nil {
@@ -160,7 +160,7 @@ func (x *Index) AddRemotePacks(sizes map[pack.Name]int64, entries []pack.Entry) 
 		}
 	}
 	return orMissing(x.index.Update(func(tx *index.Tx) error {
-		// Another process may have emptied the mirror between two transactions.
+		// Another process may have emptied the remote index between two transactions.
 		if first, err := tx.Get(copyTable, copyKey(entries[0])); first == nil {
 			return cmp.Or(err, ErrMissing)
 		}

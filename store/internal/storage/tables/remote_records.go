@@ -14,37 +14,37 @@ import (
 )
 
 // ApplyRemoteRecord queues a remote's record, which has the given name and size there.
-// In whatever order mirrors apply records, and however often, they come to hold the same trees.
-func (w *Writer) ApplyRemoteRecord(name string, size int64, shipped *wire.Record) error {
-	rows := 1 + rowsPerName*len(shipped.Names) + rowsPerItem*(len(shipped.Items)+len(shipped.Removed))
-	trees := append(shipped.Trees(), shipped.Discarded...)
-	rows += len(shipped.Claimed) + len(shipped.Withdrawn) + len(trees)
+// In whatever order remote indexes apply records, and however often, they come to hold the same trees.
+func (w *Writer) ApplyRemoteRecord(name string, size int64, remote *wire.Record) error {
+	rows := 1 + rowsPerName*len(remote.Names) + rowsPerItem*(len(remote.Items)+len(remote.Removed))
+	trees := append(remote.Trees(), remote.Discarded...)
+	rows += len(remote.Claimed) + len(remote.Withdrawn) + len(trees)
 	return w.queue(rows, func(tx *index.Tx) error {
 		for _, id := range trees {
 			if err := tx.Put(recordedTable, id[:], nil); err != nil {
 				return err
 			}
 		}
-		if err := markPacks(tx, shipped); err != nil {
+		if err := markPacks(tx, remote); err != nil {
 			return err
 		}
-		if err := applyShipment(tx, shipped); err != nil {
+		if err := mergeRecord(tx, remote); err != nil {
 			return err
 		}
 		return markSeen(tx, name, size)
 	})
 }
 
-func markPacks(tx *index.Tx, shipped *wire.Record) error {
-	for _, name := range shipped.Claimed {
+func markPacks(tx *index.Tx, remote *wire.Record) error {
+	for _, name := range remote.Claimed {
 		if err := tx.Put(claimedTable, name[:], nil); err != nil {
 			return err
 		}
 	}
-	for _, name := range shipped.Withdrawn {
+	for _, name := range remote.Withdrawn {
 		known, err := getNumber(tx, withdrawnTable, name[:])
-		if err == nil && (known == 0 || shipped.Time < known) {
-			err = tx.Put(withdrawnTable, name[:], numberKey(uint64(max(shipped.Time, 1))))
+		if err == nil && (known == 0 || remote.Time < known) {
+			err = tx.Put(withdrawnTable, name[:], numberKey(uint64(max(remote.Time, 1))))
 		}
 		if err != nil {
 			return err
@@ -53,26 +53,26 @@ func markPacks(tx *index.Tx, shipped *wire.Record) error {
 	return nil
 }
 
-func applyShipment(tx *index.Tx, shipped *wire.Record) error {
+func mergeRecord(tx *index.Tx, remote *wire.Record) error {
 	state, err := readState(tx)
 	if err != nil {
 		return err
 	}
 	state.Applied++
-	record := &journal.Record{Number: state.Applied, Time: shipped.Time / int64(time.Second)}
-	for _, name := range shipped.Names {
+	record := &journal.Record{Number: state.Applied, Time: remote.Time / int64(time.Second)}
+	for _, name := range remote.Names {
 		state.Applied++ // `rm --keep-last` goes by this order
 		state.NamesChanged = max(state.NamesChanged, record.Time)
 		if err := mergeName(tx, name, state.Applied); err != nil {
 			return err
 		}
 	}
-	for i, item := range shipped.Items {
+	for i, item := range remote.Items {
 		if err := mergeItem(tx, item, record, i); err != nil {
 			return err
 		}
 	}
-	for _, item := range shipped.Removed {
+	for _, item := range remote.Removed {
 		if err := mergeRemoval(tx, item, record); err != nil {
 			return err
 		}
@@ -121,14 +121,14 @@ func (r Reader) Turn(name string, v journal.Version) (wire.Turn, error) {
 	})
 }
 
-func mergeName(tx *index.Tx, shipped wire.Name, record uint64) error {
-	before, err := readHistory(tx, shipped.Name)
+func mergeName(tx *index.Tx, remote wire.Name, record uint64) error {
+	before, err := readHistory(tx, remote.Name)
 	if err != nil {
 		return err
 	}
 	after := slices.Clone(before.Versions)
-	for _, version := range shipped.Versions {
-		if after, err = mergeVersion(tx, after, shipped, version); err != nil {
+	for _, version := range remote.Versions {
+		if after, err = mergeVersion(tx, after, remote, version); err != nil {
 			return err
 		}
 	}
@@ -136,13 +136,13 @@ func mergeName(tx *index.Tx, shipped wire.Name, record uint64) error {
 		return nil
 	}
 	// A change removes all versions of a snapshot, so it adds those again that stay.
-	change := journal.NameChange{Name: shipped.Name, Times: before.Times}
-	for _, version := range shipped.Versions {
+	change := journal.NameChange{Name: remote.Name, Times: before.Times}
+	for _, version := range remote.Versions {
 		change.Remove = append(change.Remove, version.Snapshot)
 	}
 	change.Add = slices.DeleteFunc(after, func(v journal.Version) bool { return !slices.Contains(change.Remove, v.Snapshot) })
 	if shown := before.After(change).Current(); shown.Snapshot != before.Current().Snapshot {
-		retired, err := getJSON[int64](tx, retiredTable, retiredKey(shipped.Name))
+		retired, err := getJSON[int64](tx, retiredTable, retiredKey(remote.Name))
 		if err != nil {
 			return err
 		}
@@ -151,38 +151,38 @@ func mergeName(tx *index.Tx, shipped wire.Name, record uint64) error {
 	return applyNameChange(tx, change, record)
 }
 
-// mergeVersion returns versions as one of shipped's leaves them.
-func mergeVersion(tx *index.Tx, versions []journal.Version, shipped wire.Name, version journal.Version) ([]journal.Version, error) {
-	key := turnKey(shipped.Name, version)
+// mergeVersion returns versions after merging one version of a remote's name into them.
+func mergeVersion(tx *index.Tx, versions []journal.Version, remote wire.Name, version journal.Version) ([]journal.Version, error) {
+	key := turnKey(remote.Name, version)
 	turn, err := getJSON[wire.Turn](tx, turnTable, key)
-	if err != nil || shipped.Turn < turn {
+	if err != nil || remote.Turn < turn {
 		return versions, err
 	}
-	if shipped.Turn > turn {
-		if err := putJSON(tx, turnTable, key, shipped.Turn); err != nil {
+	if remote.Turn > turn {
+		if err := putJSON(tx, turnTable, key, remote.Turn); err != nil {
 			return nil, err
 		}
 	}
 	i, found := slices.BinarySearchFunc(versions, version, CompareVersions)
 	if found {
-		if shipped.Turn == turn {
+		if remote.Turn == turn {
 			version = combine(versions[i], version)
 		}
 		versions = slices.Delete(versions, i, i+1)
 	}
-	if shipped.Turn.IsRemoval() {
+	if remote.Turn.IsRemoval() {
 		return versions, nil
 	}
 	return slices.Insert(versions, i, version), nil
 }
 
 // combine joins two reports of one version. Stores may have cut it differently,
-// and all mirrors must choose the layout that gc keeps.
-func combine(held, shipped journal.Version) journal.Version {
-	if bytes.Compare(shipped.Layout[:], held.Layout[:]) < 0 {
-		held.Layout, held.Tensors = shipped.Layout, shipped.Tensors
+// and all remote indexes must choose the layout that gc keeps.
+func combine(held, remote journal.Version) journal.Version {
+	if bytes.Compare(remote.Layout[:], held.Layout[:]) < 0 {
+		held.Layout, held.Tensors = remote.Layout, remote.Tensors
 	}
-	combined, _ := WithRefsOf(held, shipped)
+	combined, _ := WithRefsOf(held, remote)
 	return combined
 }
 

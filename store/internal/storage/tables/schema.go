@@ -2,7 +2,7 @@
 // keys and values, or sees a transaction.
 //
 // A [Reader] looks things up and a [Writer] changes them. The same tables
-// describe a store and the mirror of a remote.
+// describe a store and, in a remote index, what a remote holds.
 package tables
 
 import (
@@ -12,7 +12,7 @@ import (
 	"tensorfs/index"
 )
 
-// What the journal says. A lookup here that misses a record would show an old
+// What the journal says. A lookup here that misses a row would show an old
 // model or let gc take a live one, so these are mirrored.
 var (
 	// metaTable has the keys stateKey, removedKey and changedKey, and those under skippedPrefix.
@@ -45,7 +45,7 @@ var (
 // memoTable holds results that are costly to compute. It alone is lost with the index.
 var memoTable = index.Bucket{Name: "memos"}
 
-// seenTable maps each table and record of a remote that its mirror has applied to a size.
+// seenTable maps each table and record of a remote that the remote index has applied to a size.
 var seenTable = index.Bucket{Name: "seen", Mirrored: true}
 
 // CheckAll reads every row of a store's index, and so fails if any is damaged.

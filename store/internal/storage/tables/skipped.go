@@ -5,6 +5,7 @@ import (
 	"iter"
 
 	"tensorfs/index"
+	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
 )
 
@@ -20,25 +21,29 @@ type Skipped struct {
 
 func skippedKey(h Hold) []byte { return join(join([]byte(skippedPrefix), h.Layout[:]), h.holder) }
 
-// Skip takes a hold out of the index, and lists it as skipped.
+// Skip lists a hold as skipped, and takes out of the index its item, or the name's versions with its layout.
 func (x *Index) Skip(h Hold) error {
-	err := x.index.Update(func(tx *index.Tx) error {
-		history, err := readHistory(tx, h.holder)
+	return x.index.Update(func(tx *index.Tx) error {
+		before, err := readHistory(tx, h.holder)
 		if err != nil {
 			return err
 		}
-		var snapshots []object.ID
-		for _, version := range history.Versions {
+		change := journal.NameChange{Name: h.holder, Times: before.Times}
+		for _, version := range before.Versions {
 			if version.Layout == h.Layout {
-				snapshots = append(snapshots, version.Snapshot)
+				change.Remove = append(change.Remove, version.Snapshot)
+			} else {
+				change.Add = append(change.Add, version) // it may have the same snapshot in another layout
 			}
 		}
-		return putJSON(tx, metaTable, skippedKey(h), snapshots)
+		if err := putJSON(tx, metaTable, skippedKey(h), change.Remove); err != nil {
+			return err
+		}
+		if h.IsItem() {
+			return deleteItem(tx, []byte(h.holder))
+		}
+		return applyNameChange(tx, change, before.Record)
 	})
-	if err != nil {
-		return err
-	}
-	return x.DropHold(h)
 }
 
 // Skipped yields what Skip has listed.

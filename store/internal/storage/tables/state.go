@@ -57,10 +57,10 @@ func (w *Writer) ApplyRecord(record *journal.Record, encoded []byte) error {
 			return err
 		}
 	}
-	return w.applyBesideNames(record, encoded)
+	return w.applyItemsAndState(record, encoded)
 }
 
-func (w *Writer) applyBesideNames(record *journal.Record, encoded []byte) error {
+func (w *Writer) applyItemsAndState(record *journal.Record, encoded []byte) error {
 	for _, item := range record.Removed {
 		if err := w.queue(rowsPerItem, func(tx *index.Tx) error { return removeItem(tx, item, record.Number) }); err != nil {
 			return err
@@ -104,17 +104,12 @@ func (r Reader) RecordCopy(number uint64) ([]byte, error) {
 	return encoded, nil
 }
 
-// Memo returns what SetMemo was told, or nil.
+// Memo returns the value that SetMemos has kept, or nil.
 func (r Reader) Memo(key object.ID) ([]byte, error) {
 	return lookUp(r, func(tx *index.Tx) ([]byte, error) { return tx.Get(memoTable, key[:]) })
 }
 
-// SetMemo keeps a value until the index is rebuilt.
-func (x *Index) SetMemo(key object.ID, value []byte) error {
-	return x.index.Update(func(tx *index.Tx) error { return tx.Put(memoTable, key[:], value) })
-}
-
-// SetMemos is SetMemo for many keys.
+// SetMemos keeps value under each of keys until the index is rebuilt.
 func (x *Index) SetMemos(keys []object.ID, value []byte) error {
 	w := x.Writer()
 	for _, key := range keys {

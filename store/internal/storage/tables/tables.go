@@ -69,7 +69,7 @@ func (x *Index) Briefly() *Index {
 	})
 }
 
-func (x *Index) withLock(flock func(dir string) (release func(), err error)) *Index {
+func (x *Index) withLock(flock func(dir string) (unlock func(), err error)) *Index {
 	changed := *x.index
 	changed.Lock = func() (func(), error) { return flock(filepath.Dir(changed.Path)) }
 	return wrap(&changed)
@@ -81,11 +81,11 @@ type CachedReader struct {
 	Reset func()
 }
 
-// Cached returns a Pinned of the index.
+// Cached returns a reader that keeps the pages it has read until Reset is called.
 func (x *Index) Cached() *CachedReader {
-	pinned, unpin := x.index.Cached()
-	view := func(read func(*index.Tx) error) error { return WithCure(pinned.Read(read)) }
-	return &CachedReader{Reader{view}, unpin}
+	cached, reset := x.index.Cached()
+	view := func(read func(*index.Tx) error) error { return WithCure(cached.Read(read)) }
+	return &CachedReader{Reader{view}, reset}
 }
 
 // IsInMemory tells a result of InMemory from a file.

@@ -109,13 +109,13 @@ func TestReaderCatchesUpWithoutTheLocks(t *testing.T) {
 			if NoError(t, os.WriteFile(w.Path(tables.File), behind, 0o600)); missing {
 				w.Remove(tables.File)
 			}
-			release, err := take(w)
+			unlock, err := take(w)
 			NoError(t, err)
 			when := fmt.Sprintf("%s lock held, index missing: %v", name, missing)
 			w.Expect(when, outcomes["add other z"])
-			release()
+			unlock()
 			w.Run("rm z", "gc")
-			w.Expect(when+", and released", MixedContents)
+			w.Expect(when+", and unlocked", MixedContents)
 		}
 	}
 }
@@ -125,9 +125,9 @@ func TestRemovedVersionDuringGC(t *testing.T) {
 	w := NewWorld(t, "add base open", "add other closed")
 	open, closed := w.History("open").Current().Layout, w.History("closed").Current().Layout
 	NoError(t, w.With(nil, func(mount *repo.Repo) error {
-		release, err := mount.Pin(object.LayoutKey(open))
+		unpin, err := mount.Pin(object.LayoutKey(open))
 		NoError(t, err)
-		defer release()
+		defer unpin()
 		w.Run("rm open", "rm closed")
 		return w.Try(stopping(func(op disk.Op) {
 			if op.Verb != disk.Remove || !strings.HasPrefix(op.Path, "packs/") {
@@ -137,7 +137,7 @@ func TestRemovedVersionDuringGC(t *testing.T) {
 				t.Errorf("a version with an open file: %v", err)
 			}
 			if _, err := mount.Pin(object.LayoutKey(closed)); !errors.Is(err, chunks.ErrNotFound) {
-				t.Errorf("the lease of a version that gc is about to take gives %v", err)
+				t.Errorf("a pin on a version that gc is about to take gives %v", err)
 			}
 		}), "gc")
 	}))
@@ -187,9 +187,9 @@ func TestLeaseOutlastsTheLockFile(t *testing.T) {
 	w := NewWorld(t, "add base a")
 	layout := w.History("a").Current().Layout
 	NoError(t, w.With(nil, func(mount *repo.Repo) error {
-		release, err := mount.Pin(object.LayoutKey(layout))
+		unpin, err := mount.Pin(object.LayoutKey(layout))
 		NoError(t, err)
-		defer release()
+		defer unpin()
 		w.Remove("lock")
 		w.Run("rm a", "gc")
 		_, err = LabelOf(t, mount, layout)

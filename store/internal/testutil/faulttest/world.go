@@ -155,8 +155,8 @@ func (w World) GC(options gc.Options) (result gc.Collected) {
 	return result
 }
 
-// Ingest stores models in a batch, as Add would, and returns the items that hold them.
-func (w World) Ingest(b *batch.Batch, prefix string, labels ...string) (edit batch.Edit) {
+// PutModels stores models in a batch, as Add would, and returns the items that hold them.
+func (w World) PutModels(b *batch.Batch, prefix string, labels ...string) (edit batch.Edit) {
 	for _, label := range labels {
 		files, err := walk.Dir(filepath.Join(w.Sources, label), walk.Options{Store: w.Dir})
 		NoError(w.T, err)

@@ -12,7 +12,8 @@ import (
 	"tensorfs/store/internal/sys/disk"
 )
 
-type indexer struct {
+// applier copies into an index what packs and records say.
+type applier struct {
 	disk   *disk.Disk
 	index  *tables.Index
 	writer *tables.Writer
@@ -20,21 +21,21 @@ type indexer struct {
 
 // applyRecord brings x from the record before this one up to this one.
 func applyRecord(d *disk.Disk, x *tables.Index, record *journal.Record, encoded []byte) error {
-	in := indexer{d, x, x.Writer()}
+	a := applier{d, x, x.Writer()}
 	for _, name := range record.Packs {
-		if _, err := in.addPack(name, record.Number); err != nil {
+		if _, err := a.addPack(name, record.Number); err != nil {
 			return err
 		}
 	}
-	if err := in.writer.ApplyRecord(record, encoded); err != nil {
+	if err := a.writer.ApplyRecord(record, encoded); err != nil {
 		return err
 	}
-	return in.writer.Flush()
+	return a.writer.Flush()
 }
 
 // readPack gives no entries for a pack that gc has removed since.
-func (in indexer) readPack(name pack.Name) (pack.Contents, error) {
-	contents, err := pack.Read(in.disk, name)
+func (a applier) readPack(name pack.Name) (pack.Contents, error) {
+	contents, err := pack.Read(a.disk, name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return pack.Contents{}, nil
 	}
@@ -42,39 +43,39 @@ func (in indexer) readPack(name pack.Name) (pack.Contents, error) {
 }
 
 // addPack queues the entries of a pack that the given record wrote.
-func (in indexer) addPack(name pack.Name, record uint64) (pack.Contents, error) {
-	contents, err := in.readPack(name)
+func (a applier) addPack(name pack.Name, record uint64) (pack.Contents, error) {
+	contents, err := a.readPack(name)
 	if err != nil {
 		return contents, err
 	}
 	for _, entry := range contents.Entries {
-		if err := in.addEntry(entry, record); err != nil {
+		if err := a.addEntry(entry, record); err != nil {
 			return contents, err
 		}
 	}
 	return contents, nil
 }
 
-func (in indexer) addEntry(entry pack.Entry, record uint64) error {
-	children, err := in.children(entry)
+func (a applier) addEntry(entry pack.Entry, record uint64) error {
+	children, err := a.children(entry)
 	if err != nil {
 		return err
 	}
-	return in.writer.AddObject(entry, record, children, in.replaces)
+	return a.writer.AddObject(entry, record, children, a.replaces)
 }
 
-// replaces lets the later copy win, since it may be the one that heals the
-// earlier. But other deltas may need the earlier one as their base.
-func (in indexer) replaces(entry pack.Entry, indexed pack.Location) (bool, error) {
-	if chunks.Depth(entry.Location) <= chunks.Depth(indexed) {
+// replaces prefers the newer copy, which may heal the older one. It keeps an older
+// copy that is shallower and still exists, since deltas may need it as their base.
+func (a applier) replaces(entry pack.Entry, indexed pack.Location) (bool, error) {
+	if entry.Location.Depth <= indexed.Depth {
 		return true, nil
 	}
-	kept, err := in.disk.Exists(indexed.Pack.Path())
+	kept, err := a.disk.Exists(indexed.Pack.Path())
 	return !kept, err
 }
 
 // children lists the IDs from which the index must lead back to entry.
-func (in indexer) children(entry pack.Entry) ([]object.ID, error) {
+func (a applier) children(entry pack.Entry) ([]object.ID, error) {
 	if entry.Key.Kind != object.KindSnapshot && entry.Key.Kind != object.KindLayout {
 		var bases []object.ID
 		for _, base := range chunks.BasesOf(entry.Delta) {
@@ -82,7 +83,7 @@ func (in indexer) children(entry pack.Entry) ([]object.ID, error) {
 		}
 		return bases, nil
 	}
-	encoding, err := chunks.NewReader(in.disk, in.index.Reader).Preferring(entry).Load(entry.Key)
+	encoding, err := chunks.NewReader(a.disk, a.index.Reader).Preferring(entry).Load(entry.Key)
 	if chunks.IsLost(err) {
 		return nil, nil // verify reports it
 	} else if err != nil {

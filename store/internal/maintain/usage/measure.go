@@ -26,17 +26,17 @@ type meter struct {
 	// only, if set, is measured in the place of all versions of its name.
 	only *names.Version
 
-	census  *Measurement
+	result  *Measurement
 	objects []metered
 	at      map[shortID]int32
-	bases   map[int32]leaning
+	bases   map[int32]deltasOnBase
 }
 
 // shortID is the start of an object's ID. It tells objects apart well enough for figures, in far less memory.
 type shortID [12]byte
 
 type metered struct {
-	// The needers of a chunk are its users, and those of the deltas that lean on it.
+	// The needers of a chunk are its users, and those of the deltas that depend on it.
 	needers, users setID
 	stored         uint32
 	// size is 0 for a chunk that is only the base of deltas, and for all that is no chunk.
@@ -46,25 +46,25 @@ type metered struct {
 	isChunk, isDelta, inTensor bool
 }
 
-// leaning describes the deltas on one base.
-type leaning struct {
+// deltasOnBase describes the deltas on one base.
+type deltasOnBase struct {
 	count, stored uint32
 	// wider is set if one of them has wider elements than the base, and narrower if narrower.
 	wider, narrower bool
 }
 
-// Measure reads no chunk. With an error the census has no figures.
+// Measure reads no chunk. After an error the result has no figures.
 func Measure(ctx context.Context, r *repo.Repo) (*Measurement, error) {
 	return newMeter(r).measure(ctx)
 }
 
 func newMeter(r *repo.Repo) *meter {
 	usage := Usage{Models: []ModelUsage{}, Folders: []FolderUsage{}, Damage: []string{}}
-	return &meter{repo: r, census: &Measurement{Usage: usage, sets: newHolderSets()}, at: map[shortID]int32{}, bases: map[int32]leaning{}}
+	return &meter{repo: r, result: &Measurement{Usage: usage, sets: newHolderSets()}, at: map[shortID]int32{}, bases: map[int32]deltasOnBase{}}
 }
 
 func (m *meter) measure(ctx context.Context) (*Measurement, error) {
-	return m.census, m.repo.WithoutGC(func() error {
+	return m.result, m.repo.WithoutGC(func() error {
 		if err := m.measureModels(ctx); err != nil {
 			return err
 		}
@@ -94,7 +94,7 @@ func (m *meter) indexOf(key object.Key) int32 {
 
 // newWalk returns a walk for the next holder.
 func (m *meter) newWalk() *chunks.Walk {
-	holder, sets := int32(len(m.census.Models)+len(m.census.Folders)), &m.census.sets
+	holder, sets := int32(len(m.result.Models)+len(m.result.Folders)), &m.result.sets
 	tensorSpans, inTensor := map[object.ID]bool{}, false
 	w := m.repo.NewWalk()
 	w.OnLayout = func(layout *object.Layout) { noteTensorSpans(layout, tensorSpans) }
@@ -145,7 +145,7 @@ func (m *meter) noteNew(i int32, entry pack.Entry) {
 }
 
 // gainWithout estimates what gc frees by taking the deltas off a base that no file needs.
-func gainWithout(base metered, deltas leaning) int64 {
+func gainWithout(base metered, deltas deltasOnBase) int64 {
 	stored, size := int64(base.stored), int64(base.size)
 	switch {
 	case deltas.wider: // they hold all that the base does
@@ -155,7 +155,7 @@ func gainWithout(base metered, deltas leaning) int64 {
 	case deltas.narrower:
 		return 0
 	}
-	// One delta takes the place of the base. The others lean on that, which costs about half a bit in sixteen more.
+	// One delta takes the place of the base. The others depend on that, which costs about half a bit in sixteen more.
 	delta := int64(deltas.stored / max(deltas.count, 1))
 	further := int64(deltas.count) - 1
 	if base.isDelta {
@@ -169,7 +169,7 @@ func (m *meter) tolerate(what string, err error) error {
 	if !errors.Is(err, chunks.ErrDamaged) {
 		return err
 	}
-	m.census.Damage = append(m.census.Damage, fmt.Sprintf("%s: %v", what, err))
+	m.result.Damage = append(m.result.Damage, fmt.Sprintf("%s: %v", what, err))
 	return nil
 }
 
@@ -203,10 +203,10 @@ func (m *meter) measureModel(versions []names.Version) error {
 		if err := m.tolerate(version.Ref(), w.Visit(object.LayoutKey(version.Layout))); err != nil {
 			return err
 		}
-		m.census.Logical += version.Size
+		m.result.Logical += version.Size
 	}
 	current := versions[len(versions)-1]
-	m.census.Models = append(m.census.Models, ModelUsage{Name: current.Name, Versions: len(versions), Size: current.Size, Time: current.Time})
+	m.result.Models = append(m.result.Models, ModelUsage{Name: current.Name, Versions: len(versions), Size: current.Size, Time: current.Time})
 	return nil
 }
 
@@ -221,7 +221,7 @@ func (m *meter) measureCatalogues() error {
 		}
 		listing, err := read.LoadListing(m.repo.Reader().Load, hold.Layout)
 		if err == nil {
-			m.census.Logical += listing.Summary().Size
+			m.result.Logical += listing.Summary().Size
 			err = w.Visit(object.LayoutKey(hold.Layout))
 		}
 		if err := m.tolerate(hold.String(), err); err != nil {
@@ -231,10 +231,10 @@ func (m *meter) measureCatalogues() error {
 	return nil
 }
 
-// sumObjects leaves in the census all that it keeps of the objects.
+// sumObjects adds up the objects, which the result does not keep.
 func (m *meter) sumObjects() {
-	c := m.census
-	groups, leans := map[[2]setID]group{}, map[[2]setID]lean{}
+	c := m.result
+	groups, dependencies := map[[2]setID]group{}, map[[2]setID]dependency{}
 	for i, known := range m.objects {
 		stored, size := int64(known.stored), int64(known.size)
 		c.Stored += stored
@@ -258,16 +258,16 @@ func (m *meter) sumObjects() {
 		groups[key] = g
 		if known.isDelta {
 			key := [2]setID{known.users, m.objects[known.base].users}
-			leans[key] = lean{key[0], key[1], leans[key].size + size}
+			dependencies[key] = dependency{key[0], key[1], dependencies[key].size + size}
 		}
 	}
-	c.groups, c.leans = slices.Collect(maps.Values(groups)), slices.Collect(maps.Values(leans))
+	c.groups, c.dependencies = slices.Collect(maps.Values(groups)), slices.Collect(maps.Values(dependencies))
 	c.Saved.Dedup = c.Logical - c.Unique
 	c.Saved.Coding = c.Unique - c.Stored - c.Saved.Deltas
 }
 
 func (m *meter) noteSpaces() {
-	c := m.census
+	c := m.result
 	spaces := c.spaces()
 	for i, space := range spaces[:len(c.Models)] {
 		c.Models[i].Portion, c.Models[i].Shared, c.Models[i].Exclusive = space.Portion, space.Shared, space.Exclusive
@@ -291,7 +291,7 @@ func (m *meter) measureFiles() error {
 			}
 		}
 	}
-	c := m.census
+	c := m.result
 	c.Warm = sizes[repo.WarmDir]
 	c.Parity = sizes[pack.ParityDir]
 	c.Index = sizes["."] + sizes[journal.Dir]
@@ -311,14 +311,14 @@ func (m *meter) measureFolders(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		record, err := stub.Decode(item.Value)
+		metadata, err := stub.Decode(item.Value)
 		if err != nil {
 			return err
 		}
-		id := record.Owner()
-		paths[id] = record.Folder
+		id := metadata.Owner()
+		paths[id] = metadata.Folder
 		for _, layout := range item.Layouts {
-			folders[id] = append(folders[id], file{record.FullPath(), layout, record.Size})
+			folders[id] = append(folders[id], file{metadata.FullPath(), layout, metadata.Size})
 		}
 	}
 	byPath := func(a, b string) int { return cmp.Or(cmp.Compare(paths[a], paths[b]), cmp.Compare(a, b)) }
@@ -334,8 +334,8 @@ func (m *meter) measureFolders(ctx context.Context) error {
 			}
 			usage.Size += file.size
 		}
-		m.census.Logical += usage.Size
-		m.census.Folders = append(m.census.Folders, usage)
+		m.result.Logical += usage.Size
+		m.result.Folders = append(m.result.Folders, usage)
 	}
 	return nil
 }

@@ -14,7 +14,7 @@ import (
 	"tensorfs/store/internal/sys/disk"
 )
 
-// Rebuilt is the result of Rebuild.
+// Rebuilt is the result of RebuildIndex.
 type Rebuilt struct {
 	Records uint64
 	Packs   int
@@ -26,8 +26,8 @@ type Rebuilt struct {
 	Problems []string
 }
 
-type rebuilder struct {
-	indexer
+type builder struct {
+	applier
 	old    *tables.Index
 	packs  []pack.Name
 	result Rebuilt
@@ -41,64 +41,64 @@ type rebuilder struct {
 // buildIndex fills the empty index x. From old, which may be nil,
 // it takes the objects whose headers are damaged.
 func buildIndex(d *disk.Disk, x, old *tables.Index) (Rebuilt, error) {
-	r := &rebuilder{indexer: indexer{d, x, x.Writer()}, old: old, writtenBy: map[pack.Name]uint64{}}
+	b := &builder{applier: applier{d, x, x.Writer()}, old: old, writtenBy: map[pack.Name]uint64{}}
 	start := func() error { return x.ChangeState(func(*tables.State) {}) }
-	for _, step := range []func() error{start, r.count, r.survey, r.addPacks, r.applyRecords, r.useSoundCopies, r.dropIncomplete} {
+	for _, step := range []func() error{start, b.countRecords, b.readJournal, b.addPacks, b.applyRecords, b.useSoundCopies, b.dropIncomplete} {
 		if err := step(); err != nil {
-			return r.result, err
+			return b.result, err
 		}
 	}
-	return r.result, nil
+	return b.result, nil
 }
 
-func (r *rebuilder) problem(format string, args ...any) {
-	r.result.Problems = append(r.result.Problems, fmt.Sprintf(format, args...))
+func (b *builder) notef(format string, args ...any) {
+	b.result.Problems = append(b.result.Problems, fmt.Sprintf(format, args...))
 }
 
-// count lists the packs, and decides how many records there ought to be.
-func (r *rebuilder) count() error {
-	last, err := journal.Last(r.disk)
+// countRecords lists the packs, and decides how many records there ought to be.
+func (b *builder) countRecords() error {
+	last, err := journal.Last(b.disk)
 	if err != nil {
 		return err
 	}
 	oldIsUsable := false
-	if r.old != nil {
-		state, err := r.old.State()
+	if b.old != nil {
+		state, err := b.old.State()
 		if err != nil && !tables.IsUnusable(err) {
 			return err
 		}
 		last = max(last, state.Applied)
 		oldIsUsable = err == nil
 	}
-	if r.packs, err = pack.List(r.disk); err != nil {
+	if b.packs, err = pack.List(b.disk); err != nil {
 		return err
 	}
-	if len(r.packs) > 0 && !oldIsUsable {
+	if len(b.packs) > 0 && !oldIsUsable {
 		last = max(last, 1) // with no index either, an empty journal is more likely lost than new
 	}
-	r.result.Records, r.result.Packs = last, len(r.packs)
+	b.result.Records, b.result.Packs = last, len(b.packs)
 	return nil
 }
 
-// survey reads what the journal says of the packs.
-func (r *rebuilder) survey() error {
+// readJournal reads what the journal says of the packs.
+func (b *builder) readJournal() error {
 	present := map[pack.Name]bool{}
-	for _, name := range r.packs {
+	for _, name := range b.packs {
 		present[name] = true
 	}
 	missing := map[pack.Name][]object.ID{}
 	arrived := map[object.ID]uint64{}
-	for number := uint64(1); number <= r.result.Records; number++ {
-		record, _, err := journal.Read(r.disk, number)
+	for number := uint64(1); number <= b.result.Records; number++ {
+		record, _, err := journal.Read(b.disk, number)
 		if journal.IsLost(err) {
-			r.result.Lost = append(r.result.Lost, number)
-			r.problem("%s is damaged or missing, so the change that it made is lost", journal.Path(number))
+			b.result.Lost = append(b.result.Lost, number)
+			b.notef("%s is damaged or missing, so the change that it made is lost", journal.Path(number))
 			continue
 		} else if err != nil {
 			return err
 		}
 		for _, name := range record.Packs {
-			r.writtenBy[name] = number
+			b.writtenBy[name] = number
 			if !present[name] {
 				missing[name] = record.Layouts()
 			}
@@ -115,45 +115,45 @@ func (r *rebuilder) survey() error {
 	for name, layouts := range missing {
 		for _, layout := range layouts {
 			// gc may have deleted the pack, and an add brought the layout again.
-			if arrived[layout] <= r.writtenBy[name] {
-				r.suspects = append(r.suspects, layout)
+			if arrived[layout] <= b.writtenBy[name] {
+				b.suspects = append(b.suspects, layout)
 			}
 		}
 	}
-	slices.SortFunc(r.suspects, func(a, b object.ID) int { return slices.Compare(a[:], b[:]) })
-	r.suspects = slices.Compact(r.suspects)
+	slices.SortFunc(b.suspects, func(x, y object.ID) int { return slices.Compare(x[:], y[:]) })
+	b.suspects = slices.Compact(b.suspects)
 	return nil
 }
 
 // addPacks goes in the order of writing, in which a healing copy follows the damaged one.
-func (r *rebuilder) addPacks() error {
-	slices.SortStableFunc(r.packs, func(a, b pack.Name) int { return cmp.Compare(r.writtenBy[a], r.writtenBy[b]) })
-	for _, name := range r.packs {
-		contents, err := r.addPack(name, r.writtenBy[name])
+func (b *builder) addPacks() error {
+	slices.SortStableFunc(b.packs, func(x, y pack.Name) int { return cmp.Compare(b.writtenBy[x], b.writtenBy[y]) })
+	for _, name := range b.packs {
+		contents, err := b.addPack(name, b.writtenBy[name])
 		if err != nil {
 			return err
 		}
 		if contents.Stray == 0 {
 			continue
 		}
-		r.problem("%s has %d bytes that belong to no object; `tensorfs verify` tells what that affects", name.Path(), contents.Stray)
-		if err := r.salvage(name, contents); err != nil {
+		b.notef("%s has %d bytes that belong to no object; `tensorfs verify` tells what that affects", name.Path(), contents.Stray)
+		if err := b.recoverEntries(name, contents); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// salvage takes from the old index the objects of a pack whose headers are damaged.
-func (r *rebuilder) salvage(name pack.Name, contents pack.Contents) error {
-	if r.old == nil {
+// recoverEntries takes from the old index the objects of a pack whose headers are damaged.
+func (b *builder) recoverEntries(name pack.Name, contents pack.Contents) error {
+	if b.old == nil {
 		return nil
 	}
 	listed := map[pack.Location]bool{}
 	for _, entry := range contents.Entries {
 		listed[entry.Location] = true
 	}
-	for entry, err := range r.old.AllObjects() {
+	for entry, err := range b.old.AllObjects() {
 		if tables.IsUnusable(err) {
 			return nil
 		} else if err != nil {
@@ -163,20 +163,20 @@ func (r *rebuilder) salvage(name pack.Name, contents pack.Contents) error {
 		if at.Pack != name || listed[at] || at.Offset+at.Length > contents.Size {
 			continue
 		}
-		if err := r.addEntry(entry, r.writtenBy[name]); err != nil {
+		if err := b.addEntry(entry, b.writtenBy[name]); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (r *rebuilder) applyRecords() (err error) {
-	fold := r.writer.Fold()
-	for number := uint64(1); number <= r.result.Records; number++ {
+func (b *builder) applyRecords() (err error) {
+	fold := b.writer.Fold()
+	for number := uint64(1); number <= b.result.Records; number++ {
 		record := &journal.Record{Number: number}
 		var encoded []byte
-		if !slices.Contains(r.result.Lost, number) {
-			if record, encoded, err = journal.Read(r.disk, number); err != nil {
+		if !slices.Contains(b.result.Lost, number) {
+			if record, encoded, err = journal.Read(b.disk, number); err != nil {
 				return err
 			}
 		}
@@ -188,18 +188,18 @@ func (r *rebuilder) applyRecords() (err error) {
 }
 
 // useSoundCopies points the index away from damaged objects of which a pack holds a sound copy.
-func (r *rebuilder) useSoundCopies() error {
-	spares, err := r.spares()
+func (b *builder) useSoundCopies() error {
+	spares, err := b.spares()
 	if err != nil {
 		return err
 	}
 	// A delta can be judged only once its bases have been.
-	slices.SortStableFunc(spares, func(a, b pack.Entry) int { return cmp.Compare(a.Depth, b.Depth) })
-	reader := chunks.NewReader(r.disk, r.index.Reader)
+	slices.SortStableFunc(spares, func(x, y pack.Entry) int { return cmp.Compare(x.Depth, y.Depth) })
+	reader := chunks.NewReader(b.disk, b.index.Reader)
 	for _, entry := range spares {
 		needed, err := reader.IsOnlySoundCopy(entry)
 		if needed {
-			err = r.index.UseCopy(entry)
+			err = b.index.UseCopy(entry)
 		}
 		if err != nil {
 			return err
@@ -209,13 +209,13 @@ func (r *rebuilder) useSoundCopies() error {
 }
 
 // spares lists the copies that the index does not name.
-func (r *rebuilder) spares() (spares []pack.Entry, err error) {
-	for _, name := range r.packs {
-		contents, err := r.readPack(name)
+func (b *builder) spares() (spares []pack.Entry, err error) {
+	for _, name := range b.packs {
+		contents, err := b.readPack(name)
 		if err != nil {
 			return nil, err
 		}
-		indexed, err := chunks.Indexed(r.index.Reader, contents.Entries)
+		indexed, err := chunks.Indexed(b.index.Reader, contents.Entries)
 		if err != nil {
 			return nil, err
 		}
@@ -228,26 +228,26 @@ func (r *rebuilder) spares() (spares []pack.Entry, err error) {
 	return spares, nil
 }
 
-// dropIncomplete leaves out what a copy of the store caught without its packs.
+// dropIncomplete leaves out the versions and items whose packs a copy of the store has missed.
 // The journal keeps it, so a later rebuild that finds the packs brings it back.
 // A version that still has its layout stays, as damage.
-func (r *rebuilder) dropIncomplete() error {
-	for _, layout := range r.suspects {
-		_, err := chunks.LocatorOf(r.index.Reader)(object.LayoutKey(layout))
+func (b *builder) dropIncomplete() error {
+	for _, layout := range b.suspects {
+		_, err := chunks.LocatorOf(b.index.Reader)(object.LayoutKey(layout))
 		if err == nil {
 			continue
 		} else if !errors.Is(err, chunks.ErrAbsent) {
 			return err
 		}
-		for hold, err := range r.index.Holds(layout[:]) {
+		for hold, err := range b.index.Holds(layout[:]) {
 			if err != nil {
 				return err
 			}
-			if err := r.index.Skip(hold); err != nil {
+			if err := b.index.Skip(hold); err != nil {
 				return err
 			}
-			r.result.Skipped++
-			r.problem("a version of %v is incomplete and was skipped: restore its packs and reindex, or add it again", hold)
+			b.result.Skipped++
+			b.notef("a version of %v is incomplete and was skipped: restore its packs and reindex, or add it again", hold)
 		}
 	}
 	return nil
