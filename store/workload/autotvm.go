@@ -113,7 +113,7 @@ func readTask(task string, args []any) (found record, understood bool) {
 		found.form.DType = strings.TrimSuffix(dataType+","+weightType+","+output, ",")
 	}
 	if rank == 2 {
-		found.geometry = Geometry{Operator: Dense, Batch: data[0], Channels: data[1], Filters: weight[0]}
+		found.geometry = Geometry{Operator: opDense, Batch: data[0], Channels: data[1], Filters: weight[0]}
 		found.form.Layout = "NK"
 		return found, data[1] == weight[1]
 	}
@@ -133,7 +133,7 @@ func readTask(task string, args []any) (found record, understood bool) {
 	}
 	found.occurrence.Padding = (*[4]int)(padding)
 	found.geometry = Geometry{
-		Operator: Conv2D, Batch: data[0], Channels: data[1], Filters: filters, Groups: groups,
+		Operator: opConv2D, Batch: data[0], Channels: data[1], Filters: filters, Groups: groups,
 		Size:   [2]int{data[2] + padding[0] + padding[2], data[3] + padding[1] + padding[3]},
 		Kernel: [2]int(weight[2:]), Stride: [2]int(stride), Dilation: [2]int(dilation),
 	}

@@ -12,14 +12,14 @@ import (
 // builder merges records into workloads. Until one is asked for it keeps only
 // numbers, as a million Workloads would take gigabytes.
 type builder struct {
-	// The numbers of geometries are those of workloads.
+	// A workload has the number of its geometry.
 	geometries numbering[string]
 	forms      numbering[Form]
 	places     numbering[place]
 	lines      []line
 	// latest has the last line of each workload.
 	latest []int32
-	// best has what is kept of the results, and results leads to that from the first line that had one.
+	// best has the winning result for each key. results has the same pointers, by the first line of that key.
 	best    map[resultKey]*Result
 	results map[int32]*Result
 
@@ -84,13 +84,6 @@ func (b *builder) add(source int, r record) {
 	}
 }
 
-func (g *Geometry) sizes() [12]*int {
-	return [...]*int{
-		&g.Batch, &g.Channels, &g.Filters, &g.Groups,
-		&g.Size[0], &g.Size[1], &g.Kernel[0], &g.Kernel[1], &g.Stride[0], &g.Stride[1], &g.Dilation[0], &g.Dilation[1],
-	}
-}
-
 func (g *Geometry) pack() string {
 	packed := make([]byte, 0, 64)
 	for _, size := range g.sizes() {
@@ -120,7 +113,7 @@ func (b *builder) models() (models []string) {
 	return slices.Compact(models)
 }
 
-// workloads ends the adding.
+// workloads makes one workload at a time. Nothing can be added afterwards.
 func (b *builder) workloads() iter.Seq[*Workload] {
 	b.geometries.numbers = nil
 	return func(yield func(*Workload) bool) {
@@ -191,10 +184,10 @@ func (w *Workload) addOccurrence(v *Variant, at place) {
 
 func stateOf(variants []*Variant) State {
 	if !slices.ContainsFunc(variants, func(v *Variant) bool { return len(v.Results) > 0 }) {
-		return Untuned
+		return stateUntuned
 	}
 	if slices.ContainsFunc(variants, func(v *Variant) bool { return len(v.Results) == 0 && v.DType != "" }) {
-		return Partial
+		return statePartial
 	}
-	return Tuned
+	return stateTuned
 }

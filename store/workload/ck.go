@@ -66,22 +66,22 @@ func readJSON(name string, content io.Reader, value any) error {
 	return fmt.Errorf("%s:%d: it is not the JSON of a CK entry (%w): correct the line", name, line, err)
 }
 
-// twinReader decodes the JSON file beside a shape's, or fails with fs.ErrNotExist.
-type twinReader func(name string, value any) error
+// sidecarReader decodes the JSON file beside a shape's, or fails with fs.ErrNotExist.
+type sidecarReader func(name string, value any) error
 
-// ckEntry reads a meta.json. Without twins, the names of its files give the shapes.
-func (r *reader) ckEntry(name string, content io.Reader, twins twinReader) error {
+// ckEntry reads a meta.json. Without sidecars, the names of its files give the shapes.
+func (r *reader) ckEntry(name string, content io.Reader, sidecars sidecarReader) error {
 	var meta ckMeta
 	if err := readJSON(name, content, &meta); err != nil {
 		return err
 	} else if len(meta.Files) == 0 {
 		return foreignEntry{fmt.Errorf("%s lists no dataset_files: name a CK dataset entry, or its %s", name, ckMetaPath)}
 	}
-	r.format = CK
+	r.format = formatCK
 	for _, file := range meta.Files {
-		shape, err := readCKShape(file, meta.Tags, twins)
+		shape, err := readCKShape(file, meta.Tags, sidecars)
 		found := record{geometry: Geometry{
-			Operator: Conv2D, Batch: 1, Channels: shape.Channels, Filters: shape.Filters, Groups: 1,
+			Operator: opConv2D, Batch: 1, Channels: shape.Channels, Filters: shape.Filters, Groups: 1,
 			Size:   [2]int{shape.Height + 2*shape.Padding, shape.Width + 2*shape.Padding},
 			Kernel: [2]int{shape.Kernel, shape.Kernel}, Stride: [2]int{shape.Stride, shape.Stride}, Dilation: undilated,
 		}}
@@ -99,18 +99,18 @@ func (r *reader) ckEntry(name string, content io.Reader, twins twinReader) error
 	return nil
 }
 
-func readCKShape(file string, tags []string, twins twinReader) (named ckShape, err error) {
+func readCKShape(file string, tags []string, sidecars sidecarReader) (named ckShape, err error) {
 	sizes, _ := parseSizes(strings.TrimPrefix(file, "shape-"), "-")
 	if len(sizes) == 7 {
 		named = ckShape{sizes[0], sizes[1], sizes[2], sizes[3], sizes[4], sizes[5], sizes[6]}
 	}
-	twin, err := ckShape{-1, -1, -1, -1, -1, -1, -1}, fs.ErrNotExist
-	if twins != nil {
-		err = twins(file+".json", &twin)
+	sidecar, err := ckShape{-1, -1, -1, -1, -1, -1, -1}, fs.ErrNotExist
+	if sidecars != nil {
+		err = sidecars(file+".json", &sidecar)
 	}
 	// Other operators have names of the same kind, so only tags or keys tell a convolution.
 	tagged, alone := slices.Contains(tags, ckConvTag), errors.Is(err, fs.ErrNotExist)
-	values := []int{twin.Channels, twin.Height, twin.Width, twin.Kernel, twin.Filters, twin.Stride, twin.Padding}
+	values := []int{sidecar.Channels, sidecar.Height, sidecar.Width, sidecar.Kernel, sidecar.Filters, sidecar.Stride, sidecar.Padding}
 	switch incomplete := slices.Min(values) < 0 || slices.Max(values) > maxDimension; {
 	case err != nil && !alone:
 		return named, err
@@ -122,10 +122,10 @@ func readCKShape(file string, tags []string, twins twinReader) (named ckShape, e
 		return named, nil
 	case incomplete:
 		return named, errors.New("its JSON file lacks one of the seven CK_* sizes of a convolution: correct the file")
-	case len(sizes) == 7 && twin != named:
-		return named, fmt.Errorf("its JSON file describes %s: correct one of the two", twin)
+	case len(sizes) == 7 && sidecar != named:
+		return named, fmt.Errorf("its JSON file describes %s: correct one of the two", sidecar)
 	}
-	return twin, nil
+	return sidecar, nil
 }
 
 var ckSizes = regexp.MustCompile(`(^| )input \d+x\d+x\d+( .*)?$`)

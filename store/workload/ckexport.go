@@ -44,7 +44,7 @@ func newCKEntry(files map[string][]byte, model string) *ckEntry {
 	return e
 }
 
-// addWorkload adds a shape for each declared padding that CK can say, or else one without padding.
+// addWorkload adds a shape for each declared padding that CK can express, or else one without padding.
 func (e *ckEntry) addWorkload(g Geometry, occurrences []Occurrence) error {
 	if err := checkCK(g); err != nil {
 		return err
@@ -67,7 +67,7 @@ func (e *ckEntry) addWorkload(g Geometry, occurrences []Occurrence) error {
 
 func checkCK(g Geometry) error {
 	switch {
-	case g.Operator != Conv2D:
+	case g.Operator != opConv2D:
 		return errors.New("it is dense, and the entry holds convolutions")
 	case g.Batch != 1:
 		return fmt.Errorf("its batch is %d, and the notation has none", g.Batch)
@@ -86,7 +86,7 @@ func evenPadding(o Occurrence) (padding int, ok bool) {
 	return 0, false
 }
 
-// describeCK can name one layer, and takes the occurrence that says most among those that fit the shape.
+// describeCK describes the most detailed occurrence that fits the shape, as CK has room for only one.
 func describeCK(shape ckShape, occurrences []Occurrence) string {
 	chosen, best := Occurrence{}, -1
 	for _, o := range occurrences {

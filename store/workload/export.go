@@ -8,7 +8,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 )
 
-// Skipped is something that a notation cannot say exactly.
+// Skipped is something that a notation cannot express exactly.
 type Skipped struct {
 	// What is a workload's Shape, or AutoTVM records that have none.
 	What string `json:"what"`
@@ -58,10 +58,10 @@ func (c *Catalogue) Export(filter Filter) (Export, error) {
 			all, byBlock[v.block] = append(all, selected...), append(byBlock[v.block], selected...)
 		}
 		if err := e.logs(w, byBlock, filter.Untuned); err != nil {
-			e.skip(Skipped{w.Shape, string(ShapeLog), err.Error()})
+			e.skip(Skipped{w.Shape, string(formatShapeLog), err.Error()})
 		}
 		if err := entry.addWorkload(w.Geometry, all); err != nil {
-			e.skip(Skipped{w.Shape, string(CK), err.Error()})
+			e.skip(Skipped{w.Shape, string(formatCK), err.Error()})
 		}
 		e.results(w)
 	}

@@ -21,16 +21,16 @@ func TestAScheduleHoldsOnlyForItsVariant(t *testing.T) {
 		want  State
 		texts []string
 	}{
-		{Untuned, []string{conv, convMeta, failed}},
-		{Partial, []string{conv, float}},
-		{Partial, []string{conv + " 1, 1", narrow}},
-		{Partial, []string{float, strings.Replace(failed, "llvm", "cuda", 1)}},
-		{Tuned, []string{convMeta, float, failed}},
-		{Tuned, []string{conv, conv + " 1, 1", float}},
+		{stateUntuned, []string{conv, convMeta, failed}},
+		{statePartial, []string{conv, float}},
+		{statePartial, []string{conv + " 1, 1", narrow}},
+		{statePartial, []string{float, strings.Replace(failed, "llvm", "cuda", 1)}},
+		{stateTuned, []string{convMeta, float, failed}},
+		{stateTuned, []string{conv, conv + " 1, 1", float}},
 	} {
 		catalogue := mustRead(t, c.texts...)
 		left, _ := catalogue.Select(Filter{Untuned: true})
-		equal(t, []any{len(catalogue.Workloads), catalogue.Workloads[0].State, len(left) == 0}, []any{1, c.want, c.want == Tuned})
+		equal(t, []any{len(catalogue.Workloads), catalogue.Workloads[0].State, len(left) == 0}, []any{1, c.want, c.want == stateTuned})
 	}
 	equal(t, string(mustExport(t, mustRead(t, conv, narrow), Filter{}).Files[shapesFile]), conv+"\n"+narrow+"\n")
 }

@@ -46,10 +46,10 @@ func checkRoundTrip(t *testing.T, c *Catalogue) {
 		equal(t, got, want)
 	}
 	again, err := readEntry(t, entry)
-	check(CK, again, err)
+	check(formatCK, again, err)
 	for _, file := range []string{shapesFile, withModelsFile} {
 		again, err = catalogueOf(string(e.Files[file]))
-		check(ShapeLog, again, err)
+		check(formatShapeLog, again, err)
 	}
 	for _, file := range []string{tuneFile, autoTVMFile} {
 		if text := string(e.Files[file]); text != "" {
@@ -83,12 +83,12 @@ func FuzzAutoTVM(f *testing.F) {
 }
 
 func FuzzCK(f *testing.F) {
-	twin := indented(ckShape{64, 56, 56, 3, 64, 1, 1})
+	sidecar := indented(ckShape{64, 56, 56, 3, 64, 1, 1})
 	for _, model := range []string{"Net", "17", "(a", "a(1,2)", "a/b", "x.json.json", "a(1)(2"} {
-		f.Add([]byte(strings.Replace(convMeta, "Net", model, 1)), twin)
+		f.Add([]byte(strings.Replace(convMeta, "Net", model, 1)), sidecar)
 	}
-	f.Fuzz(func(t *testing.T, meta, twin []byte) {
-		if c, err := readEntry(t, map[string][]byte{ckMetaPath: meta, "shape-64-56-56-3-64-1-1.json": twin}); err == nil {
+	f.Fuzz(func(t *testing.T, meta, sidecar []byte) {
+		if c, err := readEntry(t, map[string][]byte{ckMetaPath: meta, "shape-64-56-56-3-64-1-1.json": sidecar}); err == nil {
 			checkRoundTrip(t, c)
 		}
 	})

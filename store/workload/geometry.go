@@ -6,13 +6,13 @@ import (
 	"math"
 )
 
-// Operator is a kind of computation.
+// Operator is a kind of computation: "conv2d" or "dense".
 type Operator string
 
 // The operators that a catalogue holds.
 const (
-	Conv2D Operator = "conv2d"
-	Dense  Operator = "dense"
+	opConv2D Operator = "conv2d"
+	opDense  Operator = "dense"
 )
 
 // Geometry is what a workload computes, whatever its dtype, layout and target.
@@ -37,7 +37,7 @@ var undilated = [2]int{1, 1}
 
 // String returns the canonical form. IDs depend on it, so it never changes.
 func (g Geometry) String() string {
-	if g.Operator == Dense {
+	if g.Operator == opDense {
 		return fmt.Sprintf("dense n=%d c=%d f=%d", g.Batch, g.Channels, g.Filters)
 	}
 	text := fmt.Sprintf("conv2d n=%d c=%d f=%d size=%dx%d kernel=%dx%d stride=%dx%d",
@@ -56,7 +56,7 @@ func (g Geometry) reach(axis int) int { return (g.Kernel[axis]-1)*g.Dilation[axi
 
 // macs counts multiply-accumulates, and returns 0 if they overflow.
 func (g Geometry) macs() int {
-	if g.Operator == Dense {
+	if g.Operator == opDense {
 		return product(g.Batch, g.Channels, g.Filters)
 	}
 	outputs := func(axis int) int { return (g.Size[axis]-g.reach(axis))/g.Stride[axis] + 1 }
@@ -74,21 +74,26 @@ func product(factors ...int) int {
 	return result
 }
 
+func (g *Geometry) sizes() [12]*int {
+	return [...]*int{
+		&g.Batch, &g.Channels, &g.Filters, &g.Groups,
+		&g.Size[0], &g.Size[1], &g.Kernel[0], &g.Kernel[1], &g.Stride[0], &g.Stride[1], &g.Dilation[0], &g.Dilation[1],
+	}
+}
+
 // check refuses what no kernel could compute.
 func (g Geometry) check() error {
-	sizes := []int{
-		g.Batch, g.Channels, g.Filters, g.Groups,
-		g.Size[0], g.Size[1], g.Kernel[0], g.Kernel[1], g.Stride[0], g.Stride[1], g.Dilation[0], g.Dilation[1],
-	}
-	if g.Operator == Dense {
+	all := g.sizes()
+	sizes := all[:]
+	if g.Operator == opDense {
 		sizes = sizes[:3]
 	}
 	for _, size := range sizes {
-		if size < 1 || size > maxDimension {
-			return fmt.Errorf("it has a size of %d, and sizes run from 1 to %d", size, maxDimension)
+		if *size < 1 || *size > maxDimension {
+			return fmt.Errorf("it has a size of %d, and sizes run from 1 to %d", *size, maxDimension)
 		}
 	}
-	switch conv := g.Operator == Conv2D; {
+	switch conv := g.Operator == opConv2D; {
 	case conv && (g.Channels%g.Groups != 0 || g.Filters%g.Groups != 0):
 		return fmt.Errorf("%d groups do not divide %d channels and %d filters", g.Groups, g.Channels, g.Filters)
 	case conv && (g.reach(0) > g.Size[0] || g.reach(1) > g.Size[1]):

@@ -57,7 +57,7 @@ func parseGPUSecond(line string, result *Result) (record, error) {
 	}
 	result.text += "\n" + strings.Join(strings.Fields(line), " ")
 	geometry := Geometry{
-		Operator: Conv2D, Batch: n[0], Channels: channels, Filters: n[4], Groups: channels / channelsEach,
+		Operator: opConv2D, Batch: n[0], Channels: channels, Filters: n[4], Groups: channels / channelsEach,
 		Size: [2]int(n[2:]), Kernel: [2]int(n[6:]), Stride: [2]int(n[8:]), Dilation: undilated,
 	}
 	return record{geometry: geometry, form: gpuForm, result: result}, nil

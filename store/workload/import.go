@@ -15,6 +15,7 @@ import (
 	"github.com/zeebo/blake3"
 
 	"tensorfs/store"
+	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/userfiles/walk"
 )
 
@@ -73,7 +74,7 @@ func (im *Imported) examine(ctx context.Context, s *store.Store) error {
 	r := &reader{emit: func(found record) {
 		unique[[2]uint64{maphash.Comparable(high, found.geometry), maphash.Comparable(low, found.geometry)}] = struct{}{}
 	}}
-	if err := r.source(ctx, im.Path, im.files.Paths(), func(path string) (sizedFile, error) { return im.files.Open(path) }); err != nil {
+	if err := r.source(ctx, im.Path, im.files.Paths(), func(path string) (format.File, error) { return im.files.Open(path) }); err != nil {
 		return err
 	}
 	absolute, err := filepath.Abs(im.Path)

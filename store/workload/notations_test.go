@@ -19,7 +19,7 @@ func TestAGPUTuneLogJoinsTheOtherNotations(t *testing.T) {
 	slower := strings.ReplaceAll(gpuFirst+gpuSecond, "12.5", "20")
 	c := mustRead(t, conv, gpuFirst+gpuSecond+gpuStrided+slower)
 	equal(t, len(c.Workloads), 2)
-	equal(t, c.Workloads[0].State, Partial)
+	equal(t, c.Workloads[0].State, statePartial)
 	equal(t, c.Workloads[0].Variants[1].Results[0].Schedule, 32)
 	equal(t, c.Workloads[1].Shape, "conv2d n=1 c=64 f=128 size=58x58 kernel=3x3 stride=2x2")
 	export := storetest.Must(c.Export(Filter{}))
@@ -41,7 +41,7 @@ func TestHalfAGPURecordIsRefused(t *testing.T) {
 
 func TestATimingThatIsNoNumberIsAFailure(t *testing.T) {
 	c := mustRead(t, tvmRecord("conv2d_nchw.cuda", convArgs, "Infinity", 4)+tvmRecord("conv2d_nchw.cuda", convArgs, "NaN", 0))
-	equal(t, c.Workloads[0].State, Untuned)
+	equal(t, c.Workloads[0].State, stateUntuned)
 }
 
 func TestAWholeCKRepositoryIsImported(t *testing.T) {

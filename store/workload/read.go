@@ -15,16 +15,16 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// Format is a notation for workloads.
+// Format is a notation for workloads, such as "shape log" or "AutoTVM log".
 type Format string
 
 // The formats that Import tells apart.
 const (
-	ShapeLog   Format = "shape log"
-	TuneLog    Format = "tune log"
-	GPUTuneLog Format = "GPU tune log"
-	AutoTVM    Format = "AutoTVM log"
-	CK         Format = "CK entry"
+	formatShapeLog   Format = "shape log"
+	formatTuneLog    Format = "tune log"
+	formatGPUTuneLog Format = "GPU tune log"
+	formatAutoTVM    Format = "AutoTVM log"
+	formatCK         Format = "CK entry"
 )
 
 const (
@@ -67,7 +67,7 @@ func decoded(r io.Reader) io.Reader {
 var (
 	// ckLike finds a JSON document, where a log would have one record a line.
 	ckLike = regexp.MustCompile(`^\s*\{[^\n]*"(desc_dataset_files|dataset_files|tags)"|^[^{(]*\{[ \t\r]*\n`)
-	// recordLike keeps a damaged first record from passing for a title.
+	// recordLike keeps a damaged first record from being read as a title.
 	recordLike = regexp.MustCompile(`^\{|^\(\s*\d|\(\s*\d+\s*,\s*\d|"(input|config|result)"`)
 )
 
@@ -114,10 +114,10 @@ func (r *reader) line(line string) (err error) {
 	case line == "" || line[0] == '#':
 		return nil
 	case r.begun != nil:
-		format = GPUTuneLog
+		format = formatGPUTuneLog
 		found, err = parseGPUSecond(line, r.begun)
 		r.begun = nil
-	case (r.format == "" || r.format == GPUTuneLog) && gpuFirstLine.MatchString(line):
+	case (r.format == "" || r.format == formatGPUTuneLog) && gpuFirstLine.MatchString(line):
 		r.begun, err = parseGPUFirst(line)
 		return err
 	case line[0] != '(' && gpuSecondLine.MatchString(line):
@@ -126,7 +126,7 @@ func (r *reader) line(line string) (err error) {
 		r.title = line
 		return nil
 	case line[0] == '{':
-		format = AutoTVM
+		format = formatAutoTVM
 		found, err = parseAutoTVM(line)
 	case line[0] == '(':
 		found, format, err = parseLogLine(line)

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"unicode/utf16"
+
+	"tensorfs/store/internal/format"
 )
 
 const (
@@ -204,7 +206,7 @@ func (textFile) Close() error { return nil }
 func readEntry(t testing.TB, files map[string][]byte) (*Catalogue, error) {
 	b := newBuilder()
 	r := &reader{emit: func(found record) { b.add(0, found) }}
-	err := r.source(t.Context(), "entry", slices.Collect(maps.Keys(files)), func(path string) (sizedFile, error) {
+	err := r.source(t.Context(), "entry", slices.Collect(maps.Keys(files)), func(path string) (format.File, error) {
 		if files[path] == nil {
 			return nil, fs.ErrNotExist
 		}
@@ -213,21 +215,21 @@ func readEntry(t testing.TB, files map[string][]byte) (*Catalogue, error) {
 	return b.finish(), err
 }
 
-func TestCKTwins(t *testing.T) {
+func TestCKSidecars(t *testing.T) {
 	const name = "shape-64-56-56-3-64-1-1"
-	twin := string(indented(ckShape{64, 56, 56, 3, 64, 1, 1}))
+	sidecar := string(indented(ckShape{64, 56, 56, 3, 64, 1, 1}))
 	untagged := `{"dataset_files": ["` + name + `"]}`
-	for _, c := range []struct{ meta, file, twin, want string }{
-		{convMeta, name, "\ufeff" + twin, ""},
+	for _, c := range []struct{ meta, file, sidecar, want string }{
+		{convMeta, name, "\ufeff" + sidecar, ""},
 		{convMeta, "missing", "", ""},
-		{untagged, name, twin, ""},
-		{`{"dataset_files": ["first"]}`, "first", twin, ""},
+		{untagged, name, sidecar, ""},
+		{`{"dataset_files": ["first"]}`, "first", sidecar, ""},
 		{untagged, name, `{"CK_DEPTHWISE_PAD": 1}`, "lack tensor-conv"},
 		{convMeta, name, `{"CK_CONV_PAD": 1}`, "lacks one of the seven"},
-		{convMeta, name, strings.Replace(twin, "56", "57", 1), "describes shape-64-57-56"},
+		{convMeta, name, strings.Replace(sidecar, "56", "57", 1), "describes shape-64-57-56"},
 		{convMeta, name, "{\n,", name + ".json:2:"},
 	} {
-		got, err := readEntry(t, map[string][]byte{ckMetaPath: []byte(c.meta), c.file + ".json": []byte(c.twin)})
+		got, err := readEntry(t, map[string][]byte{ckMetaPath: []byte(c.meta), c.file + ".json": []byte(c.sidecar)})
 		if c.want == "" {
 			equal(t, err, nil)
 			equal(t, got.Workloads[0].Shape, convText)

@@ -19,7 +19,7 @@ const (
 	denseSyntax = "(M, K) (O/128, K/4, 128, 4) dense"
 )
 
-// These keep a damaged tuning result, a comment, or a line that ran into this one, from passing for a model's path.
+// These keep a damaged tuning result, a comment, or a line that ran into this one, from being read as a model's path.
 var (
 	tuningLike  = regexp.MustCompile(`^(\[|[-+]?[\d.]+\s*([,;]|$)|[\d\s.]+$)`)
 	timingsLike = regexp.MustCompile(`(?i)^\w+(\s*,\s*([-+.\de]+|nan|inf))+$`)
@@ -60,14 +60,14 @@ func parseLogLine(line string) (found record, format Format, err error) {
 	case err != nil || line == "":
 	case strings.ContainsAny(line[:1], "[+-.0123456789") && tuningLike.MatchString(line), timingsLike.MatchString(line):
 		found.result, err = parseTuning(line)
-		return found, TuneLog, err
+		return found, formatTuneLog, err
 	case strings.ContainsAny(line[:1], ",;)#") || strings.ContainsAny(line, ")#,") && hasTrailer(line):
 		err = fmt.Errorf("%.60q after the shape is not a model's path", line)
 	default:
 		found.occurrence.Path = line
 		found.occurrence.Model, err = modelName(line)
 	}
-	return found, ShapeLog, err
+	return found, formatShapeLog, err
 }
 
 func parseSizes(text, separator string) ([]int, error) {
@@ -89,7 +89,7 @@ func logConv(data, kernel, stride []int) (record, error) {
 	}
 	return record{
 		geometry: Geometry{
-			Operator: Conv2D, Batch: data[0], Channels: data[1] * block, Filters: kernel[0] * 16, Groups: 1,
+			Operator: opConv2D, Batch: data[0], Channels: data[1] * block, Filters: kernel[0] * 16, Groups: 1,
 			Size: [2]int(data[2:]), Kernel: [2]int(kernel[2:]), Stride: [2]int(stride), Dilation: undilated,
 		},
 		form: Form{DType: logDType, Layout: "NCHW" + strconv.Itoa(block) + "c", block: block},
@@ -101,7 +101,7 @@ func logDense(data, weight []int) (record, error) {
 		return record{}, fmt.Errorf("its weights do not fit its input, as in %s", denseSyntax)
 	}
 	return record{
-		geometry: Geometry{Operator: Dense, Batch: data[0], Channels: data[1], Filters: weight[0] * 128},
+		geometry: Geometry{Operator: opDense, Batch: data[0], Channels: data[1], Filters: weight[0] * 128},
 		form:     Form{DType: logDType, Layout: denseLayout, block: 4},
 	}, nil
 }
@@ -131,7 +131,7 @@ func parseTuning(text string) (*Result, error) {
 // logShape writes g with its channels in blocks of block, or if that is 0 of the widest that fits.
 func logShape(g Geometry, block int) (string, error) {
 	filters := 128
-	if g.Operator == Conv2D {
+	if g.Operator == opConv2D {
 		if err := g.checkPlain(); err != nil {
 			return "", err
 		}
@@ -146,7 +146,7 @@ func logShape(g Geometry, block int) (string, error) {
 	}
 	if misfits != nil {
 		return "", errors.New(strings.Join(misfits, ", and "))
-	} else if g.Operator == Dense {
+	} else if g.Operator == opDense {
 		return fmt.Sprintf("(%d, %d) (%d, %d, 128, 4) dense", g.Batch, g.Channels, g.Filters/128, g.Channels/4), nil
 	}
 	if blocks := []int{16, 12, 8, 4}; block == 0 {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"tensorfs/store"
+	"tensorfs/store/internal/format"
 )
 
 const (
@@ -30,9 +31,9 @@ type Source struct {
 	// Records counts lines or CK shapes, and Workloads the unique ones among them.
 	Records   int `json:"records"`
 	Workloads int `json:"workloads"`
-	// Imported orders tune logs alike in every store that has them.
+	// Imported decides which tune log wins, the same way in every store that has the logs.
 	Imported time.Time `json:"imported"`
-	// Layout is the tree that holds the source as it was.
+	// Layout identifies the stored files of the source.
 	Layout store.ID `json:"-"`
 
 	item store.Item
@@ -151,17 +152,11 @@ func (s *Sources) read(ctx context.Context, source Source, r *reader) error {
 	for _, entry := range tree.Entries() {
 		files = append(files, entry.Path)
 	}
-	return r.source(ctx, source.Name, files, func(path string) (sizedFile, error) { return tree.Open(path) })
-}
-
-type sizedFile interface {
-	io.ReaderAt
-	io.Closer
-	Size() int64
+	return r.source(ctx, source.Name, files, func(path string) (format.File, error) { return tree.Open(path) })
 }
 
 // source reads a tree, on disk or in the store, that is a CK entry or has one file.
-func (r *reader) source(ctx context.Context, name string, files []string, open func(string) (sizedFile, error)) error {
+func (r *reader) source(ctx context.Context, name string, files []string, open func(string) (format.File, error)) error {
 	with := func(path string, read func(io.Reader) error) error {
 		file, err := open(path)
 		if err != nil {
@@ -177,8 +172,8 @@ func (r *reader) source(ctx context.Context, name string, files []string, open f
 		return with(files[0], func(content io.Reader) error { return r.file(name, content) })
 	}
 	return with(ckMetaPath, func(meta io.Reader) error {
-		return r.ckEntry(strings.TrimSuffix(name, "/")+"/"+ckMetaPath, decoded(meta), func(twin string, value any) error {
-			return with(twin, func(content io.Reader) error { return readJSON(twin, decoded(content), value) })
+		return r.ckEntry(strings.TrimSuffix(name, "/")+"/"+ckMetaPath, decoded(meta), func(sidecar string, value any) error {
+			return with(sidecar, func(content io.Reader) error { return readJSON(sidecar, decoded(content), value) })
 		})
 	})
 }
@@ -203,7 +198,8 @@ func (r interruptible) Read(p []byte) (int, error) {
 	return r.Reader.Read(p)
 }
 
-// Remove removes the sources that Find finds, all or none. What only they said leaves the catalogue.
+// Remove removes the sources that Find finds, all or none.
+// Workloads and results that no other source has leave the catalogue.
 func Remove(s *store.Store, refs ...string) (removed []Source, err error) {
 	plan := func() (edit store.Edit, err error) {
 		sources, err := List(s)

@@ -26,15 +26,15 @@ type Workload struct {
 	Variants []*Variant `json:"variants"`
 }
 
-// State says how much of a workload has been tuned.
+// State says how much of a workload has been tuned: "untuned", "partial" or "tuned".
 type State string
 
-// A workload is Partial while some variants have a result and others lack one.
+// A workload is partial while some variants have a result and others lack one.
 // A variant without a dtype asks for no result of its own.
 const (
-	Untuned State = "untuned"
-	Partial State = "partial"
-	Tuned   State = "tuned"
+	stateUntuned State = "untuned"
+	statePartial State = "partial"
+	stateTuned   State = "tuned"
 )
 
 // Form is what a schedule is valid for. What a notation does not state is empty.
@@ -118,7 +118,7 @@ func (w *Workload) passes(filter Filter) bool {
 
 // selected returns the occurrences of v that pass a filter whose Model is a name.
 func (w *Workload) selected(v *Variant, filter Filter) []Occurrence {
-	if filter.Untuned && (len(v.Results) > 0 || v.DType == "" && w.State != Untuned) {
+	if filter.Untuned && (len(v.Results) > 0 || v.DType == "" && w.State != stateUntuned) {
 		return nil
 	} else if filter.Model == "" {
 		return v.Occurrences

@@ -26,13 +26,13 @@ type Damage struct {
 	Cause string
 	Cure  string
 
-	// Missing is set where the files that are there may all be sound.
+	// Missing is set if a file is absent. Those that are present may all be sound.
 	Missing bool
 	// Mild damage is worth a notice, but is no reason to refuse the model.
 	Mild bool
 	// Doubtful is set where the fault may lie with an index rather than the weights.
 	Doubtful bool
-	// Set has the files that are there of the set that is not whole.
+	// Set lists the files that are present of an incomplete set.
 	Set []string
 }
 

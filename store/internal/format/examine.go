@@ -30,7 +30,7 @@ func Examine(dir Dir, formats []Format) (*Report, error) {
 	paths := dir.Paths()
 	heads := make([][]byte, len(paths))
 	for i, path := range paths {
-		head, size, err := readHead(dir, path)
+		head, size, err := headOf(dir, path)
 		if err != nil {
 			return nil, err
 		}
@@ -79,12 +79,12 @@ func (r *Report) review(dir Dir, formats []Format) error {
 		if format.Review == nil {
 			continue
 		}
-		flaws, err := format.Review(dir, r.Parts)
+		found, err := format.Review(dir, r.Parts)
 		if err != nil {
 			return err
 		}
-		for _, flaw := range flaws {
-			r.note(flaw)
+		for _, damage := range found {
+			r.note(damage)
 		}
 	}
 	return nil
@@ -100,13 +100,13 @@ func isFirstPiece(path string, paths []string) bool {
 	return at != nil && i+1 < len(paths) && strings.HasPrefix(paths[i+1], path[:at[0]+1])
 }
 
-func readHead(dir Dir, path string) (head []byte, size int64, err error) {
+func headOf(dir Dir, path string) (head []byte, size int64, err error) {
 	f, err := dir.Open(path)
 	if err != nil {
 		return nil, 0, err
 	}
 	defer f.Close()
-	head, err = ReadAt(f, 0, min(f.Size(), HeadSize))
+	head, err = ReadHead(f, HeadSize)
 	return head, f.Size(), err
 }
 
@@ -116,7 +116,11 @@ func parse(format Format, dir Dir, path string) ([]Part, error) {
 		return nil, err
 	}
 	defer f.Close()
-	return format.Parse(dir, path, f)
+	parts, err := format.Parse(dir, path, f)
+	if errors.Is(err, ErrBeyond) {
+		return nil, nil
+	}
+	return parts, err
 }
 
 func countTensors(parts []Part) int {

@@ -36,19 +36,19 @@ type Format struct {
 	Match func(path string, head []byte) bool
 
 	// Parse describes f, the file at path, and any other file of dir that f
-	// is the manifest of. It returns no parts for a file that it does not
-	// understand, and a *Damage for one that is certainly its own and broken.
+	// is the manifest of. It returns no parts or ErrBeyond for a file that it
+	// does not understand, and a *Damage for one that is certainly its own and broken.
 	// Any other error is a failure to read.
 	Parse func(dir Dir, path string, f File) ([]Part, error)
 
-	// Review, if set, looks at the model as a whole once every file has been parsed.
+	// Review, if set, checks the model as a whole once every file has been parsed.
 	Review func(dir Dir, parts map[string]Part) ([]*Damage, error)
 
 	// Describe, if set, reads a manifest that has none of its data beside it.
 	// It tells by content, and returns no parts for any other file.
 	Describe func(path string, f File) ([]Part, error)
 
-	// Surplus, if set, reports whether f holds data that Parse has passed over, such as
+	// Surplus, if set, reports whether f holds data that Parse did not describe, such as
 	// a second save. The last tensor that Parse has found in f ends at offset end.
 	// A format needs none if it accounts for every byte, or a manifest says which ones count.
 	Surplus func(f File, end int64) (bool, error)

@@ -1,8 +1,11 @@
 package format
 
 import (
+	"bufio"
 	"bytes"
+	"errors"
 	"io"
+	"io/fs"
 	"path"
 	"path/filepath"
 )
@@ -14,6 +17,9 @@ func ReadAt(f io.ReaderAt, offset, n int64) ([]byte, error) {
 	return data, err
 }
 
+// ReadHead returns the first n bytes of f, or all of a shorter file.
+func ReadHead(f File, n int64) ([]byte, error) { return ReadAt(f, 0, min(f.Size(), n)) }
+
 // ReadText returns the whole of a manifest, less a byte order mark.
 func ReadText(path string, f File) ([]byte, error) {
 	if f.Size() > MaxHeader {
@@ -24,6 +30,36 @@ func ReadText(path string, f File) ([]byte, error) {
 		return nil, &Damage{Path: path, Cause: "is UTF-16 text, which its readers refuse", Cure: "save it as UTF-8"}
 	}
 	return bytes.TrimPrefix(text, []byte("\ufeff")), err
+}
+
+// HasTail reports whether anything but a padding of zeros lies in f from offset end on.
+func HasTail(f File, end int64) (bool, error) {
+	tail := bufio.NewReader(io.NewSectionReader(f, end, f.Size()-end))
+	for range f.Size() - end {
+		if b, err := tail.ReadByte(); err != nil || b != 0 {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}
+
+// OpenListed opens a file that manifest names, whose absence is damage.
+func OpenListed(dir Dir, path, manifest string) (File, error) {
+	f, err := dir.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, Missing(path, manifest)
+	}
+	return f, err
+}
+
+// ListedSize returns the size of a file that manifest names.
+func ListedSize(dir Dir, path, manifest string) (int64, error) {
+	f, err := OpenListed(dir, path, manifest)
+	if err != nil {
+		return 0, err
+	}
+	size := f.Size()
+	return size, f.Close()
 }
 
 // Sibling resolves a name that manifest gives, which must stay in manifest's directory.

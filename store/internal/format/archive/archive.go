@@ -30,7 +30,7 @@ func Of(inner []format.Format) format.Format {
 }
 
 func parse(path string, f format.File, inner []format.Format) ([]format.Part, error) {
-	head, err := format.ReadAt(f, 0, min(f.Size(), format.HeadSize))
+	head, err := format.ReadHead(f, format.HeadSize)
 	if err != nil {
 		return nil, err
 	}

@@ -35,7 +35,7 @@ func cleanName(name string) (cleaned string, ok bool) {
 
 // tarMembers returns nothing for a file that is no tar archive. Of two members with one name, the later counts.
 func tarMembers(file string, f format.File) (map[string]extent, error) {
-	source := &watched{SectionReader: io.NewSectionReader(f, 0, f.Size())}
+	source := &errorKeeper{SectionReader: io.NewSectionReader(f, 0, f.Size())}
 	archive := tar.NewReader(source)
 	members := map[string]extent{}
 	for count := range maxMembers {
@@ -70,13 +70,13 @@ func isPlainFile(header *tar.Header) bool {
 	return header.Typeflag == tar.TypeReg
 }
 
-// watched tells a failure to read from a fault of the archive.
-type watched struct {
+// errorKeeper tells a failure to read from a fault of the archive.
+type errorKeeper struct {
 	*io.SectionReader
 	err error
 }
 
-func (w *watched) Read(p []byte) (int, error) {
+func (w *errorKeeper) Read(p []byte) (int, error) {
 	n, err := w.SectionReader.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
 		w.err = err

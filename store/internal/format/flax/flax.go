@@ -24,7 +24,7 @@ const (
 func match(_ string, head []byte) bool {
 	r := newReader(strings.NewReader(string(head)), int64(len(head)))
 	top := r.next()
-	return top.kind == mapping && top.size > 0 && r.next().kind == text && r.err == nil
+	return top.kind == mapping && top.size > 0 && r.next().kind == text && r.Err == nil
 }
 
 type parser struct {
@@ -37,43 +37,41 @@ type parser struct {
 func parse(_ format.Dir, path string, f format.File) ([]format.Part, error) {
 	p := parser{reader: newReader(f, f.Size())}
 	p.value("", false, 0)
-	switch {
-	case errors.Is(p.err, errCut) && p.certain:
+	switch cut := errors.Is(p.Err, errCut); {
+	case cut && p.certain:
 		return nil, format.Damaged(path, "is truncated (its MessagePack runs past the end of the file)")
-	case errors.Is(p.err, errCut), errors.Is(p.err, errForeign):
+	case cut:
 		return nil, nil
-	case p.err != nil:
-		return nil, p.err
-	case len(p.tensors) == 0:
-		return nil, nil
+	case p.Err != nil || len(p.tensors) == 0:
+		return nil, p.Err
 	}
 	return []format.Part{{Path: path, Tensors: p.tensors}}, nil
 }
 
 func (p *parser) value(name string, chunked bool, depth int) {
 	if depth > format.MaxNesting || len(p.tensors) > format.MaxTensors {
-		p.fail(errForeign)
+		p.Fail(format.ErrBeyond)
 	}
-	p.spend(len(name))
-	switch item := p.next(); item.kind {
+	p.Spend(len(name))
+	switch token := p.next(); token.kind {
 	case mapping:
-		for i := int64(0); i < item.size && p.err == nil; i++ {
+		for i := int64(0); i < token.size && p.Err == nil; i++ {
 			key := p.key()
 			chunked = chunked || key == chunkedKey
 			p.value(join(name, key), chunked, depth+1)
 		}
 	case list:
-		for i := int64(0); i < item.size && p.err == nil; i++ {
+		for i := int64(0); i < token.size && p.Err == nil; i++ {
 			p.value(join(name, strconv.FormatInt(i, 10)), chunked, depth+1)
 		}
 	case extension:
-		if item.tag == arrayExtension || item.tag == scalarExtension {
-			p.array(name, chunked, item.size)
+		if token.tag == arrayExtension || token.tag == scalarExtension {
+			p.array(name, chunked, token.size)
 		} else {
-			p.skip(item.size)
+			p.skip(token.size)
 		}
 	case text, blob:
-		p.skip(item.size)
+		p.skip(token.size)
 	case integer, other:
 	}
 }
@@ -86,11 +84,11 @@ func join(name, key string) string {
 }
 
 func (p *parser) key() string {
-	item := p.next()
-	if item.kind == integer {
-		return strconv.FormatInt(item.size, 10)
+	token := p.next()
+	if token.kind == integer {
+		return strconv.FormatInt(token.size, 10)
 	}
-	return p.text(item)
+	return p.text(token)
 }
 
 // array reads the size bytes of an extension: [shape, dtype, values].
@@ -100,7 +98,7 @@ func (p *parser) array(name string, chunked bool, size int64) {
 	fields := p.expect(list)
 	rank := p.expect(list)
 	if fields != 3 || rank > format.MaxRank {
-		p.fail(errForeign)
+		p.Fail(format.ErrBeyond)
 		return
 	}
 	for range rank {
@@ -110,9 +108,9 @@ func (p *parser) array(name string, chunked bool, size int64) {
 	t.Size = p.expect(blob)
 	t.Offset = p.position
 	if t.Offset+t.Size != end || t.DType == format.Packed || format.CheckShape("", t, t.DType.Width()) != nil {
-		p.fail(errForeign)
+		p.Fail(format.ErrBeyond)
 	}
-	p.certain = p.certain || p.err == nil
+	p.certain = p.certain || p.Err == nil
 	if chunked {
 		t.Encoding, t.Note = format.Irregular, "is one piece of a larger array"
 	} else if t.DType.Width() == 0 {

@@ -4,7 +4,6 @@ package gguf
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -44,23 +43,18 @@ func byteOrder(head []byte) binary.ByteOrder {
 }
 
 func parse(_ format.Dir, path string, f format.File) ([]format.Part, error) {
-	signature, err := format.ReadAt(f, 0, signatureSize)
-	order := byteOrder(signature)
-	if order == nil {
+	h, err := openHeader(path, f)
+	if h == nil {
 		return nil, err
 	}
-	h := newHeader(path, f, order)
-	h.skip(signatureSize, 1)
 	tensorCount, keyCount := h.uint64(), h.uint64()
 	if tensorCount > format.MaxTensors {
 		return nil, format.PastLimit(path, "tensors", tensorCount, format.MaxTensors)
 	}
 	alignment := h.metadata(keyCount)
 	tensors := readTensors(h, tensorCount)
-	if errors.Is(h.err, errNewValueType) {
-		return nil, nil
-	} else if h.err != nil {
-		return nil, h.err
+	if h.Err != nil {
+		return nil, h.Err
 	}
 	dataStart := (h.position + alignment - 1) / alignment * alignment
 	if err := locate(path, tensors, dataStart, alignment, f.Size()); err != nil {
@@ -75,13 +69,13 @@ func readTensors(h *header, count uint64) []format.Tensor {
 		return nil
 	}
 	tensors, named := make([]format.Tensor, 0, count), make(map[string]bool, count)
-	for ; count > 0 && h.err == nil; count-- {
+	for ; count > 0 && h.Err == nil; count-- {
 		tensor, typeID := h.tensor()
 		if named[tensor.Name] {
-			h.fail(format.Damaged(h.path, "has two tensors named %q", tensor.Name))
+			h.Fail(format.Damaged(h.path, "has two tensors named %q", tensor.Name))
 		}
 		if !applyType(&tensor, typeID, h.order) {
-			h.fail(format.Damaged(h.path, "gives tensor %q an impossible shape for %s (%v)", tensor.Name, tensor.DType, tensor.Shape))
+			h.Fail(format.Damaged(h.path, "gives tensor %q an impossible shape for %s (%v)", tensor.Name, tensor.DType, tensor.Shape))
 		}
 		named[tensor.Name] = true
 		tensors = append(tensors, tensor)
@@ -122,7 +116,8 @@ func locate(path string, tensors []format.Tensor, dataStart, alignment, fileSize
 	}
 	slices.Sort(starts)
 	// Forks of ggml add types, and give some quantized types' numbers to smaller ones.
-	// For those, the tensors that have a next one show the least that a value takes.
+	// For those, the gaps between tensors give the fewest bytes that a value takes,
+	// and so the least size of the last tensor.
 	leastBytes := map[format.DType]float64{}
 	var last []*format.Tensor
 	for i := range tensors {

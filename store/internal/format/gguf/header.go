@@ -1,10 +1,7 @@
 package gguf
 
 import (
-	"bufio"
 	"encoding/binary"
-	"errors"
-	"io"
 	"math"
 
 	"tensorfs/store/internal/format"
@@ -15,70 +12,49 @@ const (
 	longestKey       = 1<<16 - 1
 )
 
-var errNewValueType = errors.New("unknown type of metadata")
-
-// header reads the start of a file as a stream. After the first error, which
-// stays in err, every read gives zeros.
+// header reads the start of a file as a stream. After the first error every read gives zeros.
 type header struct {
+	format.Window
 	path     string
-	file     io.ReaderAt
-	size     int64
 	order    binary.ByteOrder
-	buffered *bufio.Reader
 	position int64
 	// decoded leaves out what was skipped, which costs neither time nor memory.
 	decoded int64
-	err     error
 	// split is filled in by metadata.
 	split split
 }
 
-func newHeader(path string, f format.File, order binary.ByteOrder) *header {
-	buffered := bufio.NewReaderSize(io.NewSectionReader(f, 0, f.Size()), longestKey)
-	return &header{path: path, file: f, size: f.Size(), order: order, buffered: buffered}
-}
-
-func (h *header) fail(err error) {
-	if h.err == nil {
-		h.err = err
+// openHeader passes over the signature. It returns nil for any other version or format.
+func openHeader(path string, f format.File) (*header, error) {
+	signature, err := format.ReadAt(f, 0, signatureSize)
+	order := byteOrder(signature)
+	if order == nil {
+		return nil, err
 	}
+	return &header{Window: format.NewWindow(f, f.Size(), longestKey), path: path, order: order, position: signatureSize}, nil
 }
 
 // holds reports whether count items of width bytes fit in the rest of the file.
 func (h *header) holds(count, width uint64) bool {
-	if h.err == nil && count > uint64(h.size-h.position)/width {
-		h.err = format.Damaged(h.path, "is truncated (its GGUF header runs past the end of the file)")
+	if h.Err == nil && count > uint64(h.Size-h.position)/width {
+		h.Err = format.Damaged(h.path, "is truncated (its GGUF header runs past the end of the file)")
 	}
-	return h.err == nil
+	return h.Err == nil
 }
 
 // next returns bytes that last until the following read, or nil after an error.
 func (h *header) next(n int) []byte {
 	if h.decoded += int64(n); h.decoded > format.MaxHeader {
-		h.fail(format.PastLimit(h.path, "bytes of header", uint64(h.decoded), format.MaxHeader))
+		h.Fail(format.PastLimit(h.path, "bytes of header", uint64(h.decoded), format.MaxHeader))
 	}
-	if !h.holds(uint64(n), 1) {
-		return nil
-	}
-	data, err := h.buffered.Peek(n)
-	if err != nil {
-		h.fail(err)
-		return nil
-	}
+	start := h.position
 	h.skip(uint64(n), 1)
-	return data
+	return h.Peek(start, int64(n))
 }
 
 func (h *header) skip(count, width uint64) {
-	if !h.holds(count, width) {
-		return
-	}
-	n := int64(count * width)
-	h.position += n
-	if n <= int64(h.buffered.Buffered()) {
-		_, h.err = h.buffered.Discard(int(n))
-	} else {
-		h.buffered.Reset(io.NewSectionReader(h.file, h.position, h.size-h.position))
+	if h.holds(count, width) {
+		h.position += int64(count * width)
 	}
 }
 
@@ -99,7 +75,7 @@ func (h *header) uint64() uint64 {
 func (h *header) name() string {
 	length := h.uint64()
 	if length > longestKey {
-		h.fail(format.PastLimit(h.path, "bytes in a name", length, longestKey))
+		h.Fail(format.PastLimit(h.path, "bytes in a name", length, longestKey))
 		return ""
 	}
 	return string(h.next(int(length)))
@@ -109,11 +85,11 @@ func (h *header) name() string {
 func (h *header) metadata(count uint64) (alignment int64) {
 	const shortestEntry = 8 + 4 + 1
 	alignment = defaultAlignment
-	for h.holds(count, shortestEntry); count > 0 && h.err == nil; count-- {
+	for h.holds(count, shortestEntry); count > 0 && h.Err == nil; count-- {
 		switch key, valueType := h.name(), h.uint32(); key {
 		case "general.alignment":
 			if alignment = int64(h.uint32()); alignment == 0 || valueType != uint32Value {
-				h.fail(format.Damaged(h.path, "has an invalid general.alignment"))
+				h.Fail(format.Damaged(h.path, "has an invalid general.alignment"))
 			}
 		case "split.no":
 			h.split.number = h.count(valueType)
@@ -148,19 +124,19 @@ func (h *header) skipValues(valueType uint32, count uint64, depth int) {
 	case fixed:
 		h.skip(count, width)
 	case depth > format.MaxNesting:
-		h.fail(format.PastLimit(h.path, "levels of arrays", uint64(depth), format.MaxNesting))
+		h.Fail(format.PastLimit(h.path, "levels of arrays", uint64(depth), format.MaxNesting))
 	case valueType == stringValue:
-		for h.holds(count, 8); count > 0 && h.err == nil; count-- {
+		for h.holds(count, 8); count > 0 && h.Err == nil; count-- {
 			h.skip(h.uint64(), 1)
 		}
 	case valueType == arrayValue:
-		for h.holds(count, 4+8); count > 0 && h.err == nil; count-- {
+		for h.holds(count, 4+8); count > 0 && h.Err == nil; count-- {
 			h.skipValues(h.uint32(), h.uint64(), depth+1)
 		}
 	case valueType <= lastPlausibleValue:
-		h.fail(errNewValueType)
+		h.Fail(format.ErrBeyond)
 	default:
-		h.fail(format.Damaged(h.path, "has metadata of an invalid type (%d)", valueType))
+		h.Fail(format.Damaged(h.path, "has metadata of an invalid type (%d)", valueType))
 	}
 }
 
@@ -169,7 +145,7 @@ func (h *header) tensor() (tensor format.Tensor, typeID uint32) {
 	tensor.Name = h.name()
 	rank := h.uint32()
 	if rank > format.MaxRank {
-		h.fail(format.PastLimit(h.path, "dimensions in a tensor", uint64(rank), format.MaxRank))
+		h.Fail(format.PastLimit(h.path, "dimensions in a tensor", uint64(rank), format.MaxRank))
 		return tensor, 0
 	}
 	tensor.Shape = make([]int64, rank)
@@ -179,7 +155,7 @@ func (h *header) tensor() (tensor format.Tensor, typeID uint32) {
 	typeID = h.uint32()
 	offset := h.uint64()
 	if offset > math.MaxInt64/4 {
-		h.fail(format.Damaged(h.path, "gives tensor %q an impossible offset (%d)", tensor.Name, offset))
+		h.Fail(format.Damaged(h.path, "gives tensor %q an impossible offset (%d)", tensor.Name, offset))
 	}
 	tensor.Offset = int64(offset)
 	return tensor, typeID

@@ -30,10 +30,10 @@ type splitFile struct {
 
 var splitName = regexp.MustCompile(`^(.*)-(\d{5})-of-(\d{5})\.gguf$`)
 
-// CheckSplits holds each part of a split model against its name and the other parts.
+// CheckSplits checks each part of a split model against its name and the other parts.
 // A gap that the names show is left to package sets.
 func CheckSplits(dir format.Dir, parts map[string]format.Part) ([]*format.Damage, error) {
-	var flaws []*format.Damage
+	var damages []*format.Damage
 	var order []splitSet
 	sets := map[splitSet][]splitFile{}
 	for _, file := range dir.Paths() {
@@ -57,14 +57,14 @@ func CheckSplits(dir format.Dir, parts map[string]format.Part) ([]*format.Damage
 		sets[key] = append(sets[key], splitFile{own, file})
 	}
 	for _, key := range order {
-		if flaw := key.check(sets[key], parts); flaw != nil {
+		if damage := key.check(sets[key], parts); damage != nil {
 			for _, file := range sets[key] {
-				flaw.Set = append(flaw.Set, file.path)
+				damage.Set = append(damage.Set, file.path)
 			}
-			flaws = append(flaws, flaw)
+			damages = append(damages, damage)
 		}
 	}
-	return flaws, nil
+	return damages, nil
 }
 
 func (s splitSet) check(files []splitFile, parts map[string]format.Part) *format.Damage {
@@ -89,9 +89,9 @@ func (s splitSet) check(files []splitFile, parts map[string]format.Part) *format
 		return &format.Damage{Path: files[0].path, Cause: cause, Cure: "put the others beside it", Missing: true, Mild: true}
 	}
 	if s.stem != "" && complete && files[0].tensors > 0 && tensors != files[0].tensors {
-		flaw := format.Damaged(files[0].path, "and its other parts come from different splits (they hold %d tensors, not %d)", tensors, files[0].tensors)
-		flaw.Cure = "download or split all of them again"
-		return flaw
+		damage := format.Damaged(files[0].path, "and its other parts come from different splits (they hold %d tensors, not %d)", tensors, files[0].tensors)
+		damage.Cure = "download or split all of them again"
+		return damage
 	}
 	return nil
 }
@@ -102,13 +102,11 @@ func readSplit(dir format.Dir, file string) (split, error) {
 		return split{}, err
 	}
 	defer f.Close()
-	signature, err := format.ReadAt(f, 0, signatureSize)
-	order := byteOrder(signature)
-	if order == nil {
+	h, err := openHeader(file, f)
+	if h == nil {
 		return split{}, err
 	}
-	h := newHeader(file, f, order)
-	h.skip(signatureSize+8, 1) // and the number of tensors
+	h.skip(1, 8) // the number of tensors
 	h.metadata(h.uint64())
-	return h.split, h.err
+	return h.split, h.Err
 }

@@ -2,14 +2,10 @@ package hdf5
 
 import (
 	"bytes"
-	"errors"
 	"math"
 
 	"tensorfs/store/internal/format"
 )
-
-// errBeyond covers what is malformed and what is merely unknown to us, as the format is too wide to tell them apart.
-var errBeyond = errors.New("this HDF5 is beyond tensorfs")
 
 // undefined is the address of what has not been written.
 const undefined = math.MaxUint64
@@ -23,9 +19,10 @@ type file struct {
 	err     error
 }
 
+// require treats what is malformed like what is merely unknown, as the format is too wide to tell them apart.
 func (h *file) require(condition bool) {
 	if !condition && h.err == nil {
-		h.err = errBeyond
+		h.err = format.ErrBeyond
 	}
 }
 

@@ -4,7 +4,6 @@ package hdf5
 
 import (
 	"bytes"
-	"errors"
 	"math"
 	"path"
 
@@ -28,9 +27,7 @@ func parse(_ format.Dir, name string, f format.File) ([]format.Part, error) {
 		return nil, format.Truncated(name, f.Size(), int64(end))
 	}
 	h.object("", root, 0)
-	if errors.Is(h.err, errBeyond) || h.err == nil && len(h.part.Tensors) == 0 {
-		return nil, nil
-	} else if h.err != nil {
+	if h.err != nil || len(h.part.Tensors) == 0 {
 		return nil, h.err
 	}
 	return []format.Part{h.part}, nil

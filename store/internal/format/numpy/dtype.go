@@ -8,7 +8,8 @@ import (
 	"tensorfs/store/internal/format"
 )
 
-var numericTypes = map[string]format.DType{
+// NumericTypes has the codes of plain numbers, less their byte order. Zarr uses them too.
+var NumericTypes = map[string]format.DType{
 	"b1": format.Bool,
 	"i1": format.Int8, "i2": format.Int16, "i4": format.Int32, "i8": format.Int64,
 	"u1": format.Uint8, "u2": format.Uint16, "u4": format.Uint32, "u8": format.Uint64,
@@ -22,7 +23,7 @@ func DType(code string) format.DType { return describe(code).dtype }
 // typeString is a byte order, a kind, a count and, for times, a unit.
 var typeString = regexp.MustCompile(`^([<>|=]?)([biufcmMSUVO])(\d{0,9})(?:\[\w+\])?$`)
 
-// unknownWidth is the width of pickled objects, and of types that are beyond us.
+// unknownWidth is the width of pickled objects, and of types that tensorfs does not know.
 const unknownWidth = -1
 
 // element is what a header's descr says of each value.
@@ -43,7 +44,7 @@ func describe(descr any) element {
 		return element{"unknown", unknownWidth, fmt.Sprintf("has an unknown dtype (%.40q)", text)}
 	}
 	order, kind, count := match[1], match[2], match[3]
-	if dtype, ok := numericTypes[kind+count]; ok {
+	if dtype, ok := NumericTypes[kind+count]; ok {
 		if order == ">" && dtype.Width() > 1 {
 			return element{dtype, dtype.Width(), "is big-endian"}
 		}

@@ -39,7 +39,7 @@ var (
 )
 
 func parse(_ format.Dir, file string, f format.File) ([]format.Part, error) {
-	head, err := format.ReadAt(f, 0, min(f.Size(), format.HeadSize))
+	head, err := format.ReadHead(f, format.HeadSize)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +69,7 @@ func parse(_ format.Dir, file string, f format.File) ([]format.Part, error) {
 }
 
 func surplus(f format.File, end int64) (bool, error) {
-	head, err := format.ReadAt(f, 0, min(f.Size(), format.HeadSize))
+	head, err := format.ReadHead(f, format.HeadSize)
 	if err != nil {
 		return false, err
 	} else if zipdir.Match(head) {

@@ -3,7 +3,6 @@ package onnx
 import (
 	"cmp"
 	"errors"
-	"io/fs"
 	"maps"
 	"slices"
 	"strconv"
@@ -62,7 +61,7 @@ func withExternal(dir format.Dir, own format.Part, tensors []externalTensor) ([]
 		file := files[path]
 		if file == nil {
 			file = &dataFile{}
-			if file.size, err = sizeOf(dir, path, own.Path); err != nil {
+			if file.size, err = format.ListedSize(dir, path, own.Path); err != nil {
 				return nil, err
 			}
 			if files[path] = file; path != own.Path {
@@ -86,9 +85,11 @@ func withExternal(dir format.Dir, own format.Part, tensors []externalTensor) ([]
 
 // DataFiles returns the paths of a model's external data.
 func DataFiles(path string, f format.File) ([]string, error) {
-	m := model{wire: wire{path: path, file: f, size: f.Size()}}
-	if m.read(); m.err != nil {
-		return nil, m.err
+	m := readModel(path, f)
+	if errors.Is(m.Err, format.ErrBeyond) {
+		return nil, errors.New("too many fields or too long a name")
+	} else if m.Err != nil {
+		return nil, m.Err
 	}
 	files := map[string]bool{}
 	for _, tensor := range m.external {
@@ -99,17 +100,6 @@ func DataFiles(path string, f format.File) ([]string, error) {
 		files[file] = true
 	}
 	return slices.Sorted(maps.Keys(files)), nil
-}
-
-func sizeOf(dir format.Dir, path, manifest string) (int64, error) {
-	f, err := dir.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return 0, format.Missing(path, manifest)
-	} else if err != nil {
-		return 0, err
-	}
-	defer f.Close()
-	return f.Size(), nil
 }
 
 // locate applies the offset and length. Without a length, or with one of 0, the shape decides, or else the end of the file.

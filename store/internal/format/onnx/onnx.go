@@ -64,25 +64,25 @@ type model struct {
 }
 
 func parse(dir format.Dir, path string, f format.File) ([]format.Part, error) {
-	m := model{wire: wire{path: path, file: f, size: f.Size()}}
-	m.read()
-	_, damaged := errors.AsType[*format.Damage](m.err)
-	switch cut := errors.Is(m.err, errCut); {
-	case m.err != nil && !damaged && !cut && !errors.Is(m.err, errBeyond):
-		return nil, m.err
+	m := readModel(path, f)
+	_, damaged := errors.AsType[*format.Damage](m.Err)
+	switch cut := errors.Is(m.Err, errCut); {
+	case m.Err != nil && !damaged && !cut && !errors.Is(m.Err, format.ErrBeyond):
+		return nil, m.Err
 	case !m.certain:
 		return nil, nil
 	case m.claimed > f.Size():
 		return nil, format.Truncated(path, f.Size(), m.claimed)
 	case damaged:
-		return nil, m.err
-	case m.err != nil:
+		return nil, m.Err
+	case m.Err != nil:
 		return nil, nil
 	}
 	return withExternal(dir, format.Part{Path: path, Tensors: m.inline}, m.external)
 }
 
-func (m *model) read() {
+func readModel(path string, file format.File) *model {
+	m := &model{wire: wire{Window: format.NewWindow(file, file.Size(), windowSize), path: path}}
 	for f := range m.topFields() {
 		switch {
 		case f.is(modelGraph):
@@ -97,12 +97,13 @@ func (m *model) read() {
 			m.function(f)
 		}
 	}
+	return m
 }
 
 // graph reads a graph whose tensors are named under prefix, as sibling subgraphs may use the same names.
 func (m *model) graph(in field, prefix string) {
 	if m.depth++; m.depth > format.MaxNesting {
-		m.fail(format.PastLimit(m.path, "levels of subgraphs", uint64(m.depth), format.MaxNesting))
+		m.Fail(format.PastLimit(m.path, "levels of subgraphs", uint64(m.depth), format.MaxNesting))
 	}
 	for f := range m.fields(in) {
 		switch {
@@ -159,7 +160,7 @@ func (m *model) attribute(in field, prefix, output string, constant bool) {
 			name += "." + strconv.Itoa(listed)
 			listed++
 		}
-		m.spend(len(name))
+		m.Spend(len(name))
 		return name
 	}
 	for f := range m.fields(in) {

@@ -63,7 +63,7 @@ func (m *model) tensor(in field) (t tensorProto) {
 		case f.isVarint(tensorDims):
 			m.addDimension(&t, f.value)
 		case f.is(tensorDims):
-			for offset := f.start; offset < f.end && m.err == nil; {
+			for offset := f.start; offset < f.end && m.Err == nil; {
 				var dim uint64
 				dim, offset = m.varint(offset)
 				m.addDimension(&t, dim)
@@ -90,14 +90,14 @@ func (m *model) tensor(in field) (t tensorProto) {
 
 func (m *model) addDimension(t *tensorProto, dim uint64) {
 	if t.shape = append(t.shape, int64(dim)); len(t.shape) > format.MaxRank {
-		m.fail(format.PastLimit(m.path, "dimensions in a tensor", uint64(len(t.shape)), format.MaxRank))
+		m.Fail(format.PastLimit(m.path, "dimensions in a tensor", uint64(len(t.shape)), format.MaxRank))
 	}
 }
 
 func (m *model) add(t tensorProto, name string) {
-	m.spend(len(name) + 8*len(t.shape))
+	m.Spend(len(name) + 8*len(t.shape))
 	if count := len(m.inline) + len(m.external) + 1; count > format.MaxTensors {
-		m.fail(format.PastLimit(m.path, "tensors", uint64(count), format.MaxTensors))
+		m.Fail(format.PastLimit(m.path, "tensors", uint64(count), format.MaxTensors))
 	}
 	dtype, known := dataTypes[t.dataType]
 	if !known {
@@ -108,7 +108,7 @@ func (m *model) add(t tensorProto, name string) {
 		size, ok = format.PackedSize(t.shape, bits)
 	}
 	if !ok || t.dataType == 0 {
-		m.fail(format.Damaged(m.path, "gives tensor %q no type or an impossible shape (%v)", name, t.shape))
+		m.Fail(format.Damaged(m.path, "gives tensor %q no type or an impossible shape (%v)", name, t.shape))
 	}
 	tensor := format.Tensor{Name: name, DType: dtype, Shape: t.shape, Size: size, Note: t.note}
 	if dtype.Width() == 0 {
@@ -147,8 +147,8 @@ func (m *model) locate(tensor *format.Tensor, t tensorProto) {
 		tensor.Encoding, tensor.Note = format.Irregular, cmp.Or(tensor.Note, "is stored as varints")
 	}
 	if err := setRange(m.path, tensor, data.start, data.end-data.start); err != nil {
-		m.fail(err)
-	} else if m.err == nil && tensor.Encoding == format.Plain && t.name != "" && len(t.shape) > 0 {
+		m.Fail(err)
+	} else if m.Err == nil && tensor.Encoding == format.Plain && t.name != "" && len(t.shape) > 0 {
 		m.certain = true
 	}
 }

@@ -3,10 +3,8 @@ package onnx
 import (
 	"encoding/binary"
 	"errors"
-	"io"
 	"iter"
 	"math"
-	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -21,10 +19,7 @@ const (
 	varintCost = 5
 )
 
-var (
-	errCut    = errors.New("file ends within a message")
-	errBeyond = errors.New("too many fields or too long a name")
-)
+var errCut = errors.New("file ends within a message")
 
 // field is one field of a protobuf message.
 type field struct {
@@ -45,69 +40,34 @@ func (f field) isVarint(number protowire.Number) bool {
 	return f.number == number && f.kind == protowire.VarintType
 }
 
-// wire reads protobuf through a small window, so payloads cost nothing to pass
-// over. After the first error, which stays in err, messages have no more fields.
+// wire reads protobuf. After the first error, messages have no more fields.
+// It spends on the varints that it decodes and the bytes that it keeps.
 type wire struct {
-	path        string
-	file        io.ReaderAt
-	size        int64
-	window      []byte
-	windowStart int64
+	format.Window
+	path string
 	// claimed is the furthest end of any field, which lies past the end of a cut file.
 	claimed int64
-	// spent counts the varints decoded and the bytes kept, up to format.MaxHeader.
-	spent int64
-	err   error
-}
-
-func (w *wire) fail(err error) {
-	if w.err == nil {
-		w.err = err
-	}
-}
-
-func (w *wire) spend(n int) {
-	if w.spent += int64(n); w.spent > format.MaxHeader {
-		w.fail(errBeyond)
-	}
-}
-
-// peek returns n bytes from offset, or fewer at the end of the file. They last until the next call.
-func (w *wire) peek(offset, n int64) []byte {
-	n = min(n, w.size-offset)
-	if n <= 0 || w.err != nil {
-		return nil
-	}
-	if offset < w.windowStart || offset+n > w.windowStart+int64(len(w.window)) {
-		size := min(windowSize, w.size-offset)
-		w.window, w.windowStart = slices.Grow(w.window[:0], int(size))[:size], offset
-		if read, err := w.file.ReadAt(w.window, offset); read < len(w.window) {
-			w.fail(err)
-			return nil
-		}
-	}
-	return w.window[offset-w.windowStart:][:n]
 }
 
 // varint returns the number at offset and the offset after it.
 func (w *wire) varint(offset int64) (value uint64, next int64) {
-	data := w.peek(offset, binary.MaxVarintLen64)
-	if w.err != nil {
+	data := w.Peek(offset, binary.MaxVarintLen64)
+	if w.Err != nil {
 		return 0, offset
 	}
 	value, n := protowire.ConsumeVarint(data)
 	if n < 0 && len(data) < binary.MaxVarintLen64 {
-		w.claimed = max(w.claimed, w.size+1)
-		w.fail(errCut)
+		w.claimed = max(w.claimed, w.Size+1)
+		w.Fail(errCut)
 	} else if n < 0 {
 		w.malformed(offset)
 	}
-	w.spend(varintCost)
+	w.Spend(varintCost)
 	return value, offset + int64(max(n, 0))
 }
 
 func (w *wire) malformed(offset int64) {
-	w.fail(format.Damaged(w.path, "is malformed (invalid protobuf at byte %d)", offset))
+	w.Fail(format.Damaged(w.path, "is malformed (invalid protobuf at byte %d)", offset))
 }
 
 // field reads the field at offset, which must end by limit.
@@ -143,14 +103,14 @@ func (w *wire) fields(in field) iter.Seq[field] {
 
 // topFields iterates over the whole file. Its last field may claim to run past the end.
 func (w *wire) topFields() iter.Seq[field] {
-	return w.between(0, w.size, math.MaxInt64/2)
+	return w.between(0, w.Size, math.MaxInt64/2)
 }
 
 func (w *wire) between(start, end, limit int64) iter.Seq[field] {
 	return func(yield func(field) bool) {
 		for offset := start; offset < end; {
 			f := w.field(offset, limit)
-			if w.err != nil || !yield(f) {
+			if w.Err != nil || !yield(f) {
 				return
 			}
 			offset = f.end
@@ -160,9 +120,9 @@ func (w *wire) between(start, end, limit int64) iter.Seq[field] {
 
 func (w *wire) text(f field) string {
 	if f.end-f.start > longestString {
-		w.fail(errBeyond)
+		w.Fail(format.ErrBeyond)
 	}
-	data := w.peek(f.start, f.end-f.start)
-	w.spend(len(data))
+	data := w.Peek(f.start, f.end-f.start)
+	w.Spend(len(data))
 	return string(data)
 }

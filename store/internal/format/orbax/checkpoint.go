@@ -33,11 +33,7 @@ func (c *checkpoint) text(name string) ([]byte, error) {
 	if !found {
 		return nil, err
 	}
-	f, err := c.files.file(v.path)
-	if err != nil {
-		return nil, err
-	}
-	return format.ReadText(v.path, f)
+	return c.files.text(v.path)
 }
 
 func (c *checkpoint) readArrays(names []string) ([]format.Tensor, error) {
@@ -65,8 +61,8 @@ func (c *checkpoint) readArrays(names []string) ([]format.Tensor, error) {
 			return nil, err
 		}
 		t := format.Tensor{Name: name, DType: a.dtype, Shape: a.shape, Size: a.size, Encoding: format.Compressed}
-		if a.obstacle != "" {
-			t.Encoding, t.Note = format.Absent, a.obstacle
+		if a.undecodable != "" {
+			t.Encoding, t.Note = format.Absent, a.undecodable
 		}
 		t.Placement, t.Pinned = shardings.of(name).placement()
 		tensors = append(tensors, t)
@@ -90,10 +86,10 @@ func (c *checkpoint) cutArray(a *array) error {
 		return format.Missing(c.beside(found.absentKey), a.path)
 	}
 	if a.fill == nil && int64(len(found.stored)) < tiling(a.shape, a.chunk).count() {
-		a.obstruct("has absent chunks and a fill value that is not understood")
+		a.markUndecodable("has absent chunks and a fill value that is not understood")
 	}
 	if a.interleaved() > maxInterleaved {
-		a.obstruct("has more than %d chunks side by side", maxInterleaved)
+		a.markUndecodable("has more than %d chunks side by side", maxInterleaved)
 	}
 	for _, n := range slices.Sorted(maps.Keys(found.stored)) {
 		if err := c.cutChunk(a, found.stored[n]); err != nil {
@@ -134,7 +130,7 @@ func (c *checkpoint) cutFrame(a *array, v value) error {
 	case header.FrameContentSize > uint64(a.chunkSize):
 		return format.Damaged(v.path, "holds a chunk of %q with %d bytes (%d expected)", a.name, header.FrameContentSize, a.chunkSize)
 	case window(header) > maxWindow:
-		a.obstruct("needs a zstd window of more than %d MiB", maxWindow>>20)
+		a.markUndecodable("needs a zstd window of more than %d MiB", maxWindow>>20)
 	}
 	c.cut(v.from(header.HeaderSize), format.Packed)
 	return nil

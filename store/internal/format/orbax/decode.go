@@ -16,7 +16,7 @@ func decode(w io.Writer, dir format.Dir, rootFile string, t format.Tensor) error
 	defer s.close()
 	find := s.under(path.Dir(rootFile))
 	if path.Base(rootFile) == manifestFile {
-		tree, err := recallTree(s, rootFile)
+		tree, err := cachedTree(s, rootFile)
 		if err != nil {
 			return err
 		}
@@ -28,8 +28,8 @@ func decode(w io.Writer, dir format.Dir, rootFile string, t format.Tensor) error
 		return err
 	case a == nil || a.dtype != t.DType || !slices.Equal(a.shape, t.Shape):
 		return fmt.Errorf("%s has no array %q of %s %v", rootFile, t.Name, t.DType, t.Shape)
-	case a.obstacle != "":
-		return fmt.Errorf("%s: %q %s", rootFile, t.Name, a.obstacle)
+	case a.undecodable != "":
+		return fmt.Errorf("%s: %q %s", rootFile, t.Name, a.undecodable)
 	case a.size == 0:
 		return nil
 	}
@@ -40,14 +40,14 @@ func decode(w io.Writer, dir format.Dir, rootFile string, t format.Tensor) error
 	streams := newStreams(s, a, found.stored)
 	defer streams.close()
 	out := bufio.NewWriterSize(w, int(min(a.size, 256<<10)))
-	if err := newWeaver(a, streams, out).weave(0, 0, 0); err != nil {
+	if err := newAssembler(a, streams, out).write(0, 0, 0); err != nil {
 		return err
 	}
 	return out.Flush()
 }
 
 // lastTree spares reading a tree again for each of its arrays, which would take
-// quadratic time: Orbax puts all keys in one node. A tree is known by its
+// quadratic time: Orbax puts all keys in one node. A tree is identified by its
 // manifest, which holds a random ID, and by its root's checksum.
 var lastTree atomic.Pointer[knownTree]
 
@@ -58,7 +58,7 @@ type knownTree struct {
 
 type treeID struct{ path, manifest, rootChecksum string }
 
-func recallTree(s *files, path string) (tree, error) {
+func cachedTree(s *files, path string) (tree, error) {
 	reader, err := openTree(s, path)
 	if err != nil || reader.root().size < checksumSize {
 		return nil, err
@@ -68,11 +68,7 @@ func recallTree(s *files, path string) (tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	f, err := s.file(path)
-	if err != nil {
-		return nil, err
-	}
-	manifest, err := format.ReadText(path, f)
+	manifest, err := s.text(path)
 	if err != nil {
 		return nil, err
 	}
@@ -87,9 +83,9 @@ func recallTree(s *files, path string) (tree, error) {
 	return tree, err
 }
 
-// A weaver writes an array in row-major order. That order visits the bytes of
+// An assembler writes an array in row-major order. That order visits the bytes of
 // each chunk from first to last, so a chunk can be a stream.
-type weaver struct {
+type assembler struct {
 	// The last dimension counts bytes, and takes in all that no chunk divides.
 	shape, chunk []int64
 	grid         grid
@@ -105,7 +101,7 @@ type liveChunk struct {
 	left int64
 }
 
-func newWeaver(a *array, streams *streams, out *bufio.Writer) *weaver {
+func newAssembler(a *array, streams *streams, out *bufio.Writer) *assembler {
 	width := []int64{a.dtype.Width()}
 	shape, chunk := slices.Concat(a.shape, width), slices.Concat(a.chunk, width)
 	for d := len(shape) - 1; d > 0 && shape[d] == chunk[d]; d-- {
@@ -113,23 +109,23 @@ func newWeaver(a *array, streams *streams, out *bufio.Writer) *weaver {
 		chunk[d-1] *= chunk[d]
 		shape, chunk = shape[:d], chunk[:d]
 	}
-	return &weaver{shape, chunk, tiling(shape, chunk), streams, map[int64]*liveChunk{}, out}
+	return &assembler{shape, chunk, tiling(shape, chunk), streams, map[int64]*liveChunk{}, out}
 }
 
-// weave writes dimension d and those within. The outer ones have chosen the
+// write emits dimension d and those within. The outer ones have chosen the
 // leading digits of a chunk's number and of an offset in that chunk.
-func (w *weaver) weave(d int, number, offset int64) error {
-	number, offset = number*w.grid[d], offset*w.chunk[d]
-	if d == len(w.shape)-1 {
-		for i := range w.grid[d] {
-			if err := w.copyRun(number+i, offset, w.extent(d, i)); err != nil {
+func (a *assembler) write(d int, number, offset int64) error {
+	number, offset = number*a.grid[d], offset*a.chunk[d]
+	if d == len(a.shape)-1 {
+		for i := range a.grid[d] {
+			if err := a.copyRun(number+i, offset, a.extent(d, i)); err != nil {
 				return err
 			}
 		}
 		return nil
 	}
-	for i := range w.shape[d] {
-		if err := w.weave(d+1, number+i/w.chunk[d], offset+i%w.chunk[d]); err != nil {
+	for i := range a.shape[d] {
+		if err := a.write(d+1, number+i/a.chunk[d], offset+i%a.chunk[d]); err != nil {
 			return err
 		}
 	}
@@ -137,29 +133,29 @@ func (w *weaver) weave(d int, number, offset int64) error {
 }
 
 // extent is how much of the array the ith chunk along d covers.
-func (w *weaver) extent(d int, i int64) int64 {
-	return min(w.chunk[d], w.shape[d]-i*w.chunk[d])
+func (a *assembler) extent(d int, i int64) int64 {
+	return min(a.chunk[d], a.shape[d]-i*a.chunk[d])
 }
 
-func (w *weaver) copyRun(number, offset, size int64) error {
-	chunk := w.live[number]
+func (a *assembler) copyRun(number, offset, size int64) error {
+	chunk := a.live[number]
 	if chunk == nil {
-		stream, err := w.streams.open(number)
+		stream, err := a.streams.open(number)
 		if err != nil {
 			return err
 		}
 		chunk = &liveChunk{stream, 1}
-		for d, rest := len(w.grid)-1, number; d >= 0; d, rest = d-1, rest/w.grid[d] {
-			chunk.left *= w.extent(d, rest%w.grid[d])
+		for d, rest := len(a.grid)-1, number; d >= 0; d, rest = d-1, rest/a.grid[d] {
+			chunk.left *= a.extent(d, rest%a.grid[d])
 		}
-		w.live[number] = chunk
+		a.live[number] = chunk
 	}
-	if err := chunk.copy(w.out, offset, size); err != nil {
+	if err := chunk.copy(a.out, offset, size); err != nil {
 		return err
 	}
 	if chunk.left -= size; chunk.left > 0 {
 		return nil
 	}
-	delete(w.live, number)
+	delete(a.live, number)
 	return chunk.finish()
 }

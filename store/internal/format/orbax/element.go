@@ -8,15 +8,8 @@ import (
 	"strings"
 
 	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/format/numpy"
 )
-
-var numpyTypes = map[string]format.DType{
-	"b1": format.Bool,
-	"i1": format.Int8, "i2": format.Int16, "i4": format.Int32, "i8": format.Int64,
-	"u1": format.Uint8, "u2": format.Uint16, "u4": format.Uint32, "u8": format.Uint64,
-	"f2": format.Float16, "f4": format.Float32, "f8": format.Float64,
-	"c8": format.Complex64, "c16": format.Complex128,
-}
 
 // storedWidth also knows the types that zarr gives a byte each, but whose
 // values we do not hand out because other containers pack them or lack them.
@@ -39,7 +32,7 @@ func typeName(dtype json.RawMessage) string {
 
 // zarr2DType reads a NumPy type string. The types that NumPy lacks go by their own names.
 func zarr2DType(name string) (dtype format.DType, bigEndian bool) {
-	if dtype, ok := numpyTypes[strings.TrimLeft(name, "<>|")]; ok {
+	if dtype, ok := numpy.NumericTypes[strings.TrimLeft(name, "<>|")]; ok {
 		return dtype, name[0] == '>' && dtype.Width() > 1
 	}
 	return format.DType(name), false
@@ -56,7 +49,7 @@ func fillValue(fill json.RawMessage, dtype format.DType) []byte {
 		if json.Unmarshal(fill, &halves) != nil || len(halves) != 2 {
 			return nil
 		}
-		half := numpyTypes["f"+strconv.Itoa(width/2)]
+		half := numpy.NumericTypes["f"+strconv.Itoa(width/2)]
 		if both := append(fillValue(halves[0], half), fillValue(halves[1], half)...); len(both) == width {
 			return both
 		}

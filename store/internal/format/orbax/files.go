@@ -109,6 +109,15 @@ func (s *files) read(v value) ([]byte, error) {
 	return format.ReadAt(s.reader(v), 0, v.size)
 }
 
+// text returns the whole of the manifest at path.
+func (s *files) text(path string) ([]byte, error) {
+	f, err := s.file(path)
+	if err != nil {
+		return nil, err
+	}
+	return format.ReadText(path, f)
+}
+
 // namedFile opens its file again if files has closed it.
 type namedFile struct {
 	files *files

@@ -40,7 +40,7 @@ func (m *metadata) arrays() []string {
 	return slices.Compact(names)
 }
 
-// readMetadata holds _METADATA against the sorted names of the arrays found.
+// readMetadata checks _METADATA against the sorted names of the arrays found.
 // Without a tree, nothing else would show that an array's files are gone.
 func (c *checkpoint) readMetadata(found []string) error {
 	path := c.beside(metadataFile)
@@ -59,7 +59,7 @@ func (c *checkpoint) readMetadata(found []string) error {
 		return nil
 	}
 	c.dense = meta.Dense
-	// Counting first keeps another way of naming arrays from passing for damage.
+	// Compare the counts first, so that arrays that are only named otherwise are not reported as missing.
 	listed := meta.arrays()
 	if !c.plain || len(listed) <= len(found) {
 		return nil
@@ -91,7 +91,7 @@ func (c *checkpoint) ownsMetadata(hasArrays bool) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	head, err := format.ReadAt(f, 0, min(f.Size(), format.HeadSize))
+	head, err := format.ReadHead(f, format.HeadSize)
 	return err == nil && bytes.Contains(head, []byte(`"tree_metadata"`)), err
 }
 

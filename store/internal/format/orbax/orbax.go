@@ -4,6 +4,7 @@
 // An array is cut into chunks that each save compresses and, with OCDBT, packs
 // into data files in a new order. So the arrays are tensors of one file at the
 // checkpoint's root, and the chunks are regions of the files that hold them.
+// "Chunk" here is zarr's term, and "record" OCDBT's.
 package orbax
 
 import (
@@ -85,7 +86,7 @@ func parse(dir format.Dir, name string, f format.File) ([]format.Part, error) {
 	return parts, err
 }
 
-// parseTree only checks a tree that another has merged.
+// parseTree reads an OCDBT checkpoint. A tree that was merged into another is only checked.
 func (c *checkpoint) parseTree(merged bool) ([]format.Part, error) {
 	reader, err := openTree(c.files, c.rootFile)
 	if err != nil {
@@ -111,7 +112,7 @@ func (c *checkpoint) parseTree(merged bool) ([]format.Part, error) {
 	if err := reader.checkHistory(); err != nil || merged {
 		return nil, err
 	}
-	// What the arrays leave in the tree is beyond us, but can still be cut.
+	// Keys that no array claims stay in the tree. Their values can still be cut.
 	c.find = func(key string) (value, bool, error) {
 		defer delete(tree, key)
 		return tree.find(key)

@@ -55,7 +55,7 @@ func decodeAll(t testing.TB, dir formattest.Dir, path string) map[string][]byte 
 }
 
 func readTree(t *testing.T, dir formattest.Dir) tree {
-	tree, err := recallTree(newFiles(dir), manifestFile)
+	tree, err := cachedTree(newFiles(dir), manifestFile)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -92,11 +92,11 @@ func (s sharding) placement() (text string, pinned bool) {
 	for i, axis := range s.Axes {
 		axes[i] = fmt.Sprintf("%s=%d", axis, s.Shape[i])
 	}
-	return fmt.Sprintf("mesh(%s) P%s", strings.Join(axes, ", "), spell(s.Spec, 2)), false
+	return fmt.Sprintf("mesh(%s) P%s", strings.Join(axes, ", "), formatSpec(s.Spec, 2)), false
 }
 
-// spell writes a partition spec, whose lists nest depth deep, much as JAX does.
-func spell(spec any, depth int) string {
+// formatSpec writes a partition spec, whose lists nest depth deep, much as JAX does.
+func formatSpec(spec any, depth int) string {
 	switch spec := spec.(type) {
 	case nil:
 		return "None"
@@ -106,7 +106,7 @@ func spell(spec any, depth int) string {
 		if depth > 0 {
 			items := make([]string, len(spec))
 			for i, item := range spec {
-				items[i] = spell(item, depth-1)
+				items[i] = formatSpec(item, depth-1)
 			}
 			return "(" + strings.Join(items, ", ") + ")"
 		}
@@ -118,7 +118,7 @@ var shardingStart = regexp.MustCompile(`^\x{feff}?\s*\{\s*"(?:[^"\\]|\\.)*"\s*:\
 
 // describe reads a _sharding file under any name.
 func describe(path string, f format.File) ([]format.Part, error) {
-	head, err := format.ReadAt(f, 0, min(f.Size(), 4096))
+	head, err := format.ReadHead(f, 4096)
 	if err != nil || !shardingStart.Match(head) {
 		return nil, err
 	}

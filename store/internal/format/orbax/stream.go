@@ -22,7 +22,7 @@ const (
 type stream interface {
 	// copy writes a range that lies after the one before.
 	copy(w io.Writer, offset, size int64) error
-	// finish checks the rest of the chunk and lets go of it.
+	// finish checks the rest of the chunk and frees its decoder.
 	finish() error
 }
 
@@ -70,7 +70,7 @@ func (s *streams) open(number int64) (stream, error) {
 		return nil, chunk.explain(err)
 	}
 	chunk.r = bufio.NewReaderSize(r, s.bufferSize)
-	chunk.release = func() {
+	chunk.done = func() {
 		r.Close()
 		s.memoryLeft += memory
 	}
@@ -119,18 +119,18 @@ func (s *streams) moveToSpill(chunk *chunkStream) (err error) {
 		return err
 	}
 	chunk.r.Reset(io.NewSectionReader(s.spill, s.spillEnd, size))
-	chunk.offset, chunk.release = 0, func() { s.spilled-- }
+	chunk.offset, chunk.done = 0, func() { s.spilled-- }
 	s.spillEnd += size
 	s.spilled++
 	return nil
 }
 
 type chunkStream struct {
-	array   *array
-	path    string
-	r       *bufio.Reader
-	offset  int64
-	release func()
+	array  *array
+	path   string
+	r      *bufio.Reader
+	offset int64
+	done   func()
 }
 
 func (c *chunkStream) copy(w io.Writer, offset, size int64) error {
@@ -154,7 +154,7 @@ func (c *chunkStream) copy(w io.Writer, offset, size int64) error {
 }
 
 func (c *chunkStream) finish() error {
-	defer c.release()
+	defer c.done()
 	if err := c.copy(io.Discard, c.array.chunkSize, 0); err != nil {
 		return err
 	}

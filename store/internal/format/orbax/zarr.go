@@ -33,8 +33,8 @@ type array struct {
 	shape []int64
 	size  int64 // of its values, where the type has a known width
 
-	// obstacle, if set, says why the values cannot be decoded.
-	obstacle string
+	// undecodable says why the values cannot be decoded. It is empty if they can.
+	undecodable string
 	// opaque is set if the chunks cannot even be located. The fields below then mean nothing.
 	opaque bool
 
@@ -50,8 +50,8 @@ type array struct {
 	fill                []byte // one element; nil if we cannot tell
 }
 
-func (a *array) obstruct(why string, args ...any) {
-	a.obstacle = cmp.Or(a.obstacle, fmt.Sprintf(why, args...))
+func (a *array) markUndecodable(why string, args ...any) {
+	a.undecodable = cmp.Or(a.undecodable, fmt.Sprintf(why, args...))
 }
 
 func (a *array) damaged(cause string) error {
@@ -104,24 +104,24 @@ func (a *array) parseZarr2(text []byte) bool {
 	a.separator = cmp.Or(meta.Separator, ".")
 	var bigEndian bool
 	if a.dtype, bigEndian = zarr2DType(typeName(meta.DType)); bigEndian {
-		a.obstruct("is big-endian")
+		a.markUndecodable("is big-endian")
 	}
 	a.fill = fillValue(meta.Fill, a.dtype)
 	if meta.Compressor != nil {
 		a.compressWith(meta.Compressor.ID)
 	}
 	if len(meta.Filters) > 0 {
-		a.obstruct("is stored through zarr filters")
+		a.markUndecodable("is stored through zarr filters")
 	}
 	if meta.Order == "F" && len(a.shape) > 1 {
-		a.obstruct("is in Fortran order")
+		a.markUndecodable("is in Fortran order")
 	}
 	return true
 }
 
 func (a *array) compressWith(name string) {
 	if a.compressor != "" || name != "zstd" && name != "gzip" {
-		a.obstruct("is stored with the codec %q", name)
+		a.markUndecodable("is stored with the codec %q", name)
 	}
 	a.compressor = name
 }
@@ -156,7 +156,7 @@ func (a *array) parseZarr3(text []byte) bool {
 	a.block, a.chunk = meta.Grid.Configuration.ChunkShape, meta.Grid.Configuration.ChunkShape
 	a.fill = fillValue(meta.Fill, a.dtype)
 	if err != nil || meta.Grid.Name != "regular" || len(meta.Transformers) > 0 {
-		a.obstruct("is stored with an unknown zarr extension")
+		a.markUndecodable("is stored with an unknown zarr extension")
 	}
 	switch meta.Keys.Name {
 	case "default":
@@ -164,7 +164,7 @@ func (a *array) parseZarr3(text []byte) bool {
 	case "v2":
 		a.separator = cmp.Or(meta.Keys.Configuration.Separator, ".")
 	default:
-		a.obstruct("has chunk keys in the encoding %q", meta.Keys.Name)
+		a.markUndecodable("has chunk keys in the encoding %q", meta.Keys.Name)
 	}
 	codecs := meta.Codecs
 	if len(codecs) == 1 && codecs[0].Name == "sharding_indexed" {
@@ -174,13 +174,13 @@ func (a *array) parseZarr3(text []byte) bool {
 		if codec.Name != "bytes" {
 			a.compressWith(codec.Name)
 		} else if codec.Configuration.Endian == "big" && a.dtype.Width() > 1 {
-			a.obstruct("is big-endian")
+			a.markUndecodable("is big-endian")
 		}
 	}
 	return true
 }
 
-// shardWith takes in the sharding codec and returns the codecs of the chunks within.
+// shardWith applies the sharding codec and returns the codecs of the chunks within.
 func (a *array) shardWith(codec extension) []extension {
 	config := codec.Configuration
 	a.sharded, a.chunk, a.indexFirst = true, config.ChunkShape, config.IndexLocation == "start"
@@ -188,7 +188,7 @@ func (a *array) shardWith(codec extension) []extension {
 		if codec.Name == "crc32c" && !a.indexSummed {
 			a.indexSummed = true
 		} else if codec.Name != "bytes" || codec.Configuration.Endian == "big" {
-			a.obstruct("has a shard index in an unknown encoding")
+			a.markUndecodable("has a shard index in an unknown encoding")
 		}
 	}
 	return config.Codecs
@@ -200,12 +200,12 @@ func (a *array) measure() error {
 		return format.PastLimit(a.path, "dimensions", uint64(len(a.shape)), format.MaxRank)
 	}
 	if a.separator != "." && a.separator != "/" {
-		a.obstruct("has chunk keys with the separator %q", a.separator)
+		a.markUndecodable("has chunk keys with the separator %q", a.separator)
 	}
 	width := storedWidth(a.dtype)
-	a.opaque = a.obstacle != "" || width == 0
+	a.opaque = a.undecodable != "" || width == 0
 	if a.dtype.Width() == 0 {
-		a.obstruct("has the type %q", a.dtype)
+		a.markUndecodable("has the type %q", a.dtype)
 	}
 	var ok bool
 	if a.size, ok = format.ByteSize(a.shape, width); !ok {

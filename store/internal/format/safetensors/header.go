@@ -25,7 +25,7 @@ func Header(tensors []format.Tensor) ([]byte, error) {
 		} else if t.Name == metadataKey || !utf8.ValidString(t.Name) {
 			return nil, fmt.Errorf("safetensors cannot hold the name %q", t.Name)
 		}
-		member, err := json.Marshal(map[string]record{t.Name: {names[t.DType], append([]int64{}, t.Shape...), []int64{offset, offset + t.Size}}})
+		member, err := json.Marshal(map[string]entry{t.Name: {names[t.DType], append([]int64{}, t.Shape...), []int64{offset, offset + t.Size}}})
 		if err != nil {
 			return nil, err
 		}

@@ -40,7 +40,7 @@ var dtypes = map[string]format.DType{
 // packedBits has the types of less than a byte, which keep their own names.
 var packedBits = map[string]int64{"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
 
-type record struct {
+type entry struct {
 	DType   string  `json:"dtype"`
 	Shape   []int64 `json:"shape"`
 	Offsets []int64 `json:"data_offsets"`
@@ -60,7 +60,7 @@ func parse(_ format.Dir, path string, f format.File) ([]format.Part, error) {
 	tensors, err := readTensors(path, f)
 	if _, damaged := errors.AsType[*format.Damage](err); damaged && !strings.HasSuffix(path, Extension) {
 		// Other formats put JSON behind a length too.
-		start, err := format.ReadAt(f, 0, min(f.Size(), 4096))
+		start, err := format.ReadHead(f, 4096)
 		if err != nil || !strings.Contains(string(start), `"data_offsets"`) {
 			return nil, err
 		}
@@ -133,7 +133,7 @@ func readHeader(path string, r io.Reader, data int64) ([]format.Tensor, error) {
 			}
 			continue
 		}
-		var r record
+		var r entry
 		if err := decoder.Decode(&r); err != nil {
 			return nil, malformed(err)
 		}
@@ -149,7 +149,7 @@ func readHeader(path string, r io.Reader, data int64) ([]format.Tensor, error) {
 	return tensors, nil
 }
 
-func (r record) tensor(path, name string, data int64) (format.Tensor, error) {
+func (r entry) tensor(path, name string, data int64) (format.Tensor, error) {
 	if len(r.Offsets) != 2 || r.Offsets[0] < 0 || r.Offsets[1] < r.Offsets[0] || r.Offsets[1] > math.MaxInt64-data {
 		return format.Tensor{}, format.Damaged(path, "gives tensor %.200q offsets out of range", name)
 	}

@@ -17,7 +17,7 @@ import (
 	"tensorfs/store/internal/format/torch"
 )
 
-// isIndex also takes variants, such as model.safetensors.index.fp16.json, and Keras's model.weights.json.
+// isIndex also matches variants, such as model.safetensors.index.fp16.json, and Keras's model.weights.json.
 func isIndex(name string, _ []byte) bool {
 	isNamedSo := strings.Contains(path.Base(name), ".index.") || strings.HasSuffix(name, ".weights.json")
 	return path.Ext(name) == ".json" && isNamedSo && !isHidden(name)
@@ -50,7 +50,7 @@ func Shards(name string, f format.File) ([]string, error) {
 
 // readIndex returns the sorted names of the tensors in each shard.
 func readIndex(name string, f format.File) (map[string][]string, error) {
-	start, err := format.ReadAt(f, 0, min(f.Size(), 4096))
+	start, err := format.ReadHead(f, 4096)
 	stem, _, _ := strings.Cut(path.Base(name), ".index.")
 	if err != nil || !IsWeights(stem) && !bytes.Contains(start, []byte(`"weight_map"`)) {
 		return nil, err
@@ -114,18 +114,18 @@ func indexedSet(index string, shards map[string][]string, paths []string, parts 
 		}
 	}
 	if len(missing) > 0 {
-		s.flaw = format.Missing(missing[0], index)
-		s.flaw.Cause += andMore(len(missing) - 1)
+		s.damage = format.Missing(missing[0], index)
+		s.damage.Cause += andMore(len(missing) - 1)
 		// A download of one format often brings along the index of another.
-		s.flaw.Mild = len(s.files) == 0 && slices.ContainsFunc(paths, func(other string) bool {
+		s.damage.Mild = len(s.files) == 0 && slices.ContainsFunc(paths, func(other string) bool {
 			return path.Dir(other) == path.Dir(index) && IsWeights(other) && !IsTrainingState(other)
 		})
 		return s
 	}
 	if !slices.ContainsFunc(s.files, func(file string) bool { return parts[file].Format != "" }) {
-		s.flaw = unreadable(s.files[0], "as weights, and nor can anything else that "+index+" lists")
-	} else if s.flaw = oddOneOut(s.files, parts); s.flaw == nil {
-		s.flaw = lostTensors(index, shards, parts)
+		s.damage = unreadable(s.files[0], "as weights, and nor can anything else that "+index+" lists")
+	} else if s.damage = oddOneOut(s.files, parts); s.damage == nil {
+		s.damage = lostTensors(index, shards, parts)
 	}
 	return s
 }

@@ -42,7 +42,7 @@ type series struct {
 	first, total  int
 }
 
-// numberOf splits a path round its number.
+// numberOf splits a path into its number and the rest.
 func numberOf(file string) (in series, digits string, ok bool) {
 	dir, base := path.Split(file)
 	if isHidden(base) || !strings.ContainsAny(base, "0123456789") {
@@ -81,11 +81,11 @@ func numberedSets(paths []string, parts map[string]format.Part) []set {
 	var all []set
 	for _, in := range order {
 		s := set{files: slices.Sorted(maps.Values(files[in]))}
-		if s.flaw = in.gap(files[in], widths[in]); s.flaw == nil {
-			s.flaw = oddOneOut(s.files, parts)
+		if s.damage = in.gap(files[in], widths[in]); s.damage == nil {
+			s.damage = oddOneOut(s.files, parts)
 		}
-		if s.flaw != nil {
-			s.flaw.Mild = true // only the names say that the files belong together
+		if s.damage != nil {
+			s.damage.Mild = true // only the names say that the files belong together
 		}
 		all = append(all, s)
 	}
@@ -106,9 +106,9 @@ func (in series) gap(files map[int]string, width int) *format.Damage {
 		absent++
 	}
 	name := fmt.Sprintf("%s%0*d%s", in.before, width, absent, in.after)
-	flaw := format.Lacking(name, files[numbers[0]]+" is another part of its set")
-	flaw.Cause += andMore(missing - 1)
-	return flaw
+	damage := format.Lacking(name, files[numbers[0]]+" is another part of its set")
+	damage.Cause += andMore(missing - 1)
+	return damage
 }
 
 var tvmShard = regexp.MustCompile(`^params_shard_\d+\.bin$`)
@@ -130,9 +130,9 @@ func orphanedSets(paths []string, parts map[string]format.Part) []set {
 	}
 	var all []set
 	for _, manifest := range slices.Sorted(maps.Keys(orphans)) {
-		flaw := format.Lacking(manifest, "it would describe "+orphans[manifest][0])
-		flaw.Mild = true
-		all = append(all, set{files: orphans[manifest], flaw: flaw})
+		damage := format.Lacking(manifest, "it would describe "+orphans[manifest][0])
+		damage.Mild = true
+		all = append(all, set{files: orphans[manifest], damage: damage})
 	}
 	return all
 }

@@ -19,11 +19,11 @@ type set struct {
 	index string
 	// files are those that are there.
 	files []string
-	// flaw is nil for a whole set.
-	flaw *format.Damage
+	// damage is nil for a whole set.
+	damage *format.Damage
 }
 
-// Check returns one flaw for each set of dir that has a missing or wrong part.
+// Check reports each set of dir that has a missing or wrong part.
 func Check(dir format.Dir, parts map[string]format.Part) ([]*format.Damage, error) {
 	all, err := indexedSets(dir, parts)
 	if err != nil {
@@ -42,7 +42,7 @@ func Check(dir format.Dir, parts map[string]format.Part) ([]*format.Damage, erro
 	// No loader needs what an earlier save or another download has left beside a whole model.
 	hasWhole := map[string]bool{}
 	for _, s := range all {
-		if s.index != "" && s.flaw == nil {
+		if s.index != "" && s.damage == nil {
 			hasWhole[path.Dir(s.index)] = true
 		}
 	}
@@ -51,16 +51,16 @@ func Check(dir format.Dir, parts map[string]format.Part) ([]*format.Damage, erro
 			hasWhole[path.Dir(file)] = true
 		}
 	}
-	var flaws []*format.Damage
+	var found []*format.Damage
 	for _, s := range all {
-		if s.flaw == nil {
+		if s.damage == nil {
 			continue
 		}
-		s.flaw.Set = s.files
-		s.flaw.Mild = s.flaw.Mild || s.index != "" && hasWhole[path.Dir(s.index)]
-		flaws = append(flaws, s.flaw)
+		s.damage.Set = s.files
+		s.damage.Mild = s.damage.Mild || s.index != "" && hasWhole[path.Dir(s.index)]
+		found = append(found, s.damage)
 	}
-	return flaws, nil
+	return found, nil
 }
 
 // oddOneOut finds a file that is not of the format of the others, such as a saved error page.
@@ -79,13 +79,13 @@ func oddOneOut(files []string, parts map[string]format.Part) *format.Damage {
 
 // unreadable reports a part that is of no known format.
 func unreadable(file, how string) *format.Damage {
-	flaw, ext := format.Damaged(file, "cannot be read %s", how), path.Ext(file)
+	damage, ext := format.Damaged(file, "cannot be read %s", how), path.Ext(file)
 	// The other formats have valid files that are beyond their parsers.
-	flaw.Mild = ext != safetensors.Extension && ext != ".gguf"
-	if flaw.Mild {
-		flaw.Cure = "if it does not load, " + format.Refetch
+	damage.Mild = ext != safetensors.Extension && ext != ".gguf"
+	if damage.Mild {
+		damage.Cure = "if it does not load, " + format.Refetch
 	}
-	return flaw
+	return damage
 }
 
 // WeightDirs goes by names alone. It returns each directory that has weights, and
@@ -94,7 +94,7 @@ func WeightDirs(paths []string) (whole map[string]bool) {
 	inGappedSet := map[string]bool{}
 	for _, s := range numberedSets(paths, nil) {
 		for _, file := range s.files {
-			inGappedSet[file] = s.flaw != nil
+			inGappedSet[file] = s.damage != nil
 		}
 	}
 	whole = map[string]bool{}

@@ -21,7 +21,7 @@ import (
 // One archive may lie in another, as a .keras file does in a tar.
 var Formats = withArchives(withArchives(unpacked))
 
-// withArchives returns the unpacked formats, and that of archives which hold the inner ones.
+// withArchives returns the unpacked formats, followed by archives whose members have the inner formats.
 func withArchives(inner []format.Format) []format.Format {
 	return append(slices.Clone(unpacked), archive.Of(inner))
 }

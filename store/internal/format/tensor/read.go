@@ -42,7 +42,7 @@ func Open(dir format.Dir, container string, t Tensor) io.ReadCloser {
 	r, w := io.Pipe()
 	go func() {
 		if err := Write(w, dir, container, t); err != nil {
-			w.CloseWithError(fmt.Errorf("%w", err)) // wrapped, so that an io.EOF does not pass for the end
+			w.CloseWithError(fmt.Errorf("%w", err)) // wrapped, so that an io.EOF is not mistaken for the end
 		}
 		w.Close()
 	}()

@@ -57,7 +57,8 @@ var encodings = map[format.Encoding]Encoding{
 // EmptyID is the ID of every tensor without elements. It needs no storing.
 var EmptyID = object.KeyOf(object.KindSpan, object.Span{}.Encode()).ID
 
-// Describe describes the tensors of a file. Those that are one of spans, which may be nil, get its ID.
+// Describe lists the tensors of a file. A tensor whose bytes are exactly one of spans gets
+// that span's ID. spans may be nil.
 func Describe(path string, tensors []format.Tensor, spans []object.Piece) []Tensor {
 	cut := object.NewPieces(spans)
 	described := make([]Tensor, len(tensors))

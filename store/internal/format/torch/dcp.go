@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
 	"math"
 	"slices"
@@ -27,14 +26,14 @@ func isDCPMetadata(head []byte) bool {
 
 // item is one entry of a distributed checkpoint: a zip archive within a .distcp file.
 type item struct {
-	span
+	section
 	name string
 	// whole is the shape of the tensor, and origin is where in it this shard starts.
 	whole, origin []int64
 }
 
-// parseDCP describes the files that a .metadata pickle lists. If that is beyond
-// us, parseZip still cuts each of them.
+// parseDCP describes the files that a .metadata pickle lists. If tensorfs cannot
+// read it, parseZip still cuts each of them.
 func parseDCP(dir format.Dir, manifest string, f format.File) ([]format.Part, error) {
 	p, err := pickle.Load(io.NewSectionReader(f, 0, f.Size()))
 	if err != nil {
@@ -87,7 +86,7 @@ func listItems(manifest string, metadata any) (map[string][]item, error) {
 		if err != nil {
 			return nil, err
 		}
-		entry := item{span: span{offset, offset + length}, name: name}
+		entry := item{section: section{offset, offset + length}, name: name}
 		entry.whole, _ = integers(pickle.Attribute(descriptions[name], "size"))
 		entry.origin, _ = integers(pickle.Attribute(index, "offset"))
 		files[file] = append(files[file], entry)
@@ -97,10 +96,8 @@ func listItems(manifest string, metadata any) (map[string][]item, error) {
 
 // readItems gives no part for a file of safetensors, which that format describes.
 func readItems(dir format.Dir, manifest, file string, items []item) (*format.Part, error) {
-	f, err := dir.Open(file)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, format.Missing(file, manifest)
-	} else if err != nil {
+	f, err := format.OpenListed(dir, file, manifest)
+	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
@@ -109,7 +106,7 @@ func readItems(dir format.Dir, manifest, file string, items []item) (*format.Par
 		return nil, format.Truncated(file, f.Size(), end)
 	}
 	const safetensorsStart = "\x00\x00\x00\x00{"
-	if head, err := format.ReadAt(f, 0, min(f.Size(), 9)); err != nil || bytes.HasSuffix(head, []byte(safetensorsStart)) {
+	if head, err := format.ReadHead(f, 9); err != nil || bytes.HasSuffix(head, []byte(safetensorsStart)) {
 		return nil, err
 	}
 	for i := 1; i < len(items); i++ {

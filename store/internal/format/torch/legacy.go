@@ -33,7 +33,7 @@ func firstOpcodes(head []byte) []byte {
 
 // readLegacy reads five pickles (magic number, version, system, object and
 // storage keys), then each storage behind its length in elements. It gives no
-// object for a file that is beyond us.
+// object for a file that tensorfs cannot read.
 func readLegacy(file string, f format.File) (object *pickle.Pickle, storages []*storage, end int64, err error) {
 	const knownVersion = int64(1001)
 	var last *pickle.Pickle

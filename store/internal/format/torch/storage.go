@@ -78,7 +78,7 @@ type storage struct {
 }
 
 // addTo cuts the storage out of part. One that no tensor names is listed
-// itself, so that nothing shows the model without it.
+// itself, so that no view leaves it out unnoticed.
 func (s *storage) addTo(part *format.Part) {
 	if len(s.views) == 0 && s.Size > 0 {
 		tensor := format.Tensor{

@@ -23,7 +23,7 @@ var Format = format.Format{
 }
 
 func parse(dir format.Dir, file string, f format.File) ([]format.Part, error) {
-	head, err := format.ReadAt(f, 0, min(f.Size(), format.HeadSize))
+	head, err := format.ReadHead(f, format.HeadSize)
 	switch {
 	case err != nil:
 		return nil, err
@@ -36,7 +36,7 @@ func parse(dir format.Dir, file string, f format.File) ([]format.Part, error) {
 }
 
 func surplus(f format.File, _ int64) (bool, error) {
-	head, err := format.ReadAt(f, 0, min(f.Size(), format.HeadSize))
+	head, err := format.ReadHead(f, format.HeadSize)
 	switch {
 	case err != nil:
 		return false, err
@@ -71,7 +71,7 @@ func addViews(part *format.Part, p *pickle.Pickle, prefix string, bigEndian bool
 }
 
 // pickleError turns an error of pickle.Load into the damage of a file that is
-// certainly PyTorch's. It is nil for a pickle that is beyond us.
+// certainly PyTorch's. It is nil for a pickle that is too large or too new.
 func pickleError(file string, err error) error {
 	switch {
 	case errors.Is(err, pickle.ErrBeyond):

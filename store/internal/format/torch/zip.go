@@ -15,8 +15,8 @@ import (
 	"tensorfs/store/internal/format/zipdir"
 )
 
-// span is the range of one zip archive in a file.
-type span struct{ start, end int64 }
+// section is the range of one zip archive in a file.
+type section struct{ start, end int64 }
 
 func parseZip(file string, f format.File) ([]format.Part, error) {
 	first, err := zipdir.First(f)
@@ -24,22 +24,22 @@ func parseZip(file string, f format.File) ([]format.Part, error) {
 		return nil, err
 	}
 	signed := isSigned(first)
-	spans := []span{{0, f.Size()}}
+	sections := []section{{0, f.Size()}}
 	if signed {
 		if err := checkEnd(file, f); err != nil {
 			return nil, err
 		}
-		if spans, err = splitArchives(f); err != nil {
+		if sections, err = splitArchives(f); err != nil {
 			return nil, err
 		}
 	}
 	part := format.Part{Path: file}
-	for i, span := range spans {
+	for i, section := range sections {
 		prefix := ""
-		if len(spans) > 1 {
+		if len(sections) > 1 {
 			prefix = "item" + strconv.Itoa(i)
 		}
-		members, err := zipdir.Members(f, span.start, span.end-span.start)
+		members, err := zipdir.Members(f, section.start, section.end-section.start)
 		if err == nil {
 			err = addArchive(&part, f, members, prefix, signed)
 		}
@@ -55,7 +55,7 @@ func parseZip(file string, f format.File) ([]format.Part, error) {
 	if len(part.Tensors) == 0 {
 		return nil, nil
 	}
-	if len(spans) > 1 {
+	if len(sections) > 1 {
 		markIrregular(part.Tensors, "has no name, as no readable .metadata lists it")
 	}
 	return []format.Part{part}, nil
@@ -64,17 +64,17 @@ func parseZip(file string, f format.File) ([]format.Part, error) {
 // isSigned looks for the extra field with which PyTorch aligns members, and which other zip writers drop.
 func isSigned(first zipdir.Member) bool { return bytes.HasPrefix(first.Extra, []byte("FB")) }
 
-// surplusInZip looks at the first span of parseZip, as each of the others has stated its own length.
+// surplusInZip looks at the first section of parseZip, as each of the others has stated its own length.
 func surplusInZip(f format.File) (bool, error) {
-	spans := []span{{0, f.Size()}}
+	sections := []section{{0, f.Size()}}
 	first, err := zipdir.First(f)
 	if err == nil && isSigned(first) {
-		spans, err = splitArchives(f)
+		sections, err = splitArchives(f)
 	}
 	if err != nil {
 		return false, err
 	}
-	sole, err := zipdir.IsSole(f, spans[0].end)
+	sole, err := zipdir.IsSole(f, sections[0].end)
 	return !sole, err
 }
 
@@ -100,14 +100,14 @@ func checkEnd(file string, f format.File) error {
 }
 
 // splitArchives finds the archives that lie end to end in a .distcp file. It goes
-// backwards, as only an archive's end tells its length. Any other file is one span.
-func splitArchives(f format.File) ([]span, error) {
+// backwards, as only an archive's end tells its length. Any other file is one section.
+func splitArchives(f format.File) ([]section, error) {
 	// PyTorch ends each archive with a zip64 record, its locator and the plain record.
 	const trailerSize = 56 + 20 + 22
-	var spans []span
-	for end := f.Size(); end > 0; end = spans[len(spans)-1].start {
+	var sections []section
+	for end := f.Size(); end > 0; end = sections[len(sections)-1].start {
 		start := int64(0)
-		if end > trailerSize && len(spans) < format.MaxTensors {
+		if end > trailerSize && len(sections) < format.MaxTensors {
 			trailer, err := format.ReadAt(f, end-trailerSize, trailerSize)
 			if err != nil {
 				return nil, err
@@ -118,10 +118,10 @@ func splitArchives(f format.File) ([]span, error) {
 				start = int64(before - size - offset)
 			}
 		}
-		spans = append(spans, span{start, end})
+		sections = append(sections, section{start, end})
 	}
-	slices.Reverse(spans)
-	return spans, nil
+	slices.Reverse(sections)
+	return sections, nil
 }
 
 // archive is one zip archive, with names that leave out its top directory.

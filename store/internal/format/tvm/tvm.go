@@ -6,8 +6,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"errors"
-	"io/fs"
 	"path"
 	"slices"
 	"strings"
@@ -62,14 +60,8 @@ func parse(dir format.Dir, name string, f format.File) ([]format.Part, error) {
 		return nil, err
 	}
 	for i, part := range parts {
-		shard, err := dir.Open(part.Path)
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil, format.Missing(part.Path, name)
-		} else if err != nil {
-			return nil, err
-		}
-		size := shard.Size()
-		if err := shard.Close(); err != nil {
+		size, err := format.ListedSize(dir, part.Path, name)
+		if err != nil {
 			return nil, err
 		}
 		if size < sizes[i] {
@@ -82,7 +74,7 @@ func parse(dir format.Dir, name string, f format.File) ([]format.Part, error) {
 }
 
 func describe(name string, f format.File) ([]format.Part, error) {
-	start, err := format.ReadAt(f, 0, min(f.Size(), 64<<10))
+	start, err := format.ReadHead(f, 64<<10)
 	if err != nil || !match(name, nil) && !bytes.Contains(start, []byte(`"dataPath"`)) {
 		return nil, err
 	}

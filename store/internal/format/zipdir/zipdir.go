@@ -13,13 +13,13 @@ import (
 	"tensorfs/store/internal/format"
 )
 
-// MaxDirectory is the largest central directory that is read, in bytes.
-const MaxDirectory = 16 << 20
+// maxDirectory is the largest central directory that is read, in bytes.
+const maxDirectory = 16 << 20
 
 var (
 	// ErrBroken is the error for an archive that is cut or whose directory is wrong.
 	ErrBroken = errors.New("broken zip archive")
-	// ErrTooLarge is the error for a directory of more than MaxDirectory bytes.
+	// ErrTooLarge is the error for a directory that is too large to read.
 	ErrTooLarge = errors.New("zip directory too large")
 )
 
@@ -63,7 +63,7 @@ func Malformed(err error) bool {
 	return corrupt || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
-// First reads the header of the first member, which outlives a cut. That
+// First reads the header of the first member, which even a cut file has. That
 // header may state no size, so the member runs to the end of f. It is the zero
 // Member if f ends within the header.
 func First(f format.File) (Member, error) {
@@ -91,12 +91,12 @@ func First(f format.File) (Member, error) {
 // Members lists the files of the archive that takes size bytes of f from
 // start. Their offsets count from the start of f.
 func Members(f io.ReaderAt, start, size int64) ([]Member, error) {
-	source := &meter{file: io.NewSectionReader(f, start, size), left: MaxDirectory}
+	source := &boundedReader{file: io.NewSectionReader(f, start, size), left: maxDirectory}
 	archive, err := zip.NewReader(source, size)
 	if err != nil && !errors.Is(err, zip.ErrInsecurePath) {
-		return nil, source.blame()
+		return nil, source.cause()
 	}
-	source.left = MaxDirectory // local headers are smaller than the directory
+	source.left = maxDirectory // local headers are smaller than the directory
 	members := make([]Member, 0, len(archive.File))
 	unclaimed := uint64(size) // members that overlap could make a small file take long
 	for _, file := range archive.File {
@@ -111,7 +111,7 @@ func Members(f io.ReaderAt, start, size int64) ([]Member, error) {
 		}
 		if err != nil || file.CompressedSize64 > unclaimed || offset < 0 || member.Size > size-offset ||
 			member.Length < 0 || member.Stored() && member.Size != member.Length {
-			return nil, source.blame()
+			return nil, source.cause()
 		}
 		unclaimed -= file.CompressedSize64
 		if !file.FileInfo().IsDir() {
@@ -128,7 +128,7 @@ func IsSole(f format.File, size int64) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	source := &meter{file: f, left: MaxDirectory}
+	source := &boundedReader{file: f, left: maxDirectory}
 	archive, err := zip.NewReader(source, size)
 	if err != nil && !errors.Is(err, zip.ErrInsecurePath) {
 		return false, source.failure()
@@ -165,37 +165,38 @@ func endsAt(f io.ReaderAt, end int64) (bool, error) {
 	return int64(directoryOffset)+int64(directorySize) == start, nil
 }
 
-// meter bounds what archive/zip reads, and so keeps, and tells its own
-// failures from the archive's.
-type meter struct {
+// boundedReader limits how much archive/zip reads, and with that its memory.
+// It remembers a failed read, which is not the archive's fault.
+type boundedReader struct {
 	file io.ReaderAt
 	left int
 	err  error
 }
 
-func (m *meter) ReadAt(p []byte, offset int64) (int, error) {
-	if m.left -= len(p); m.left < 0 {
-		m.err = ErrTooLarge
-		return 0, m.err
+func (r *boundedReader) ReadAt(p []byte, offset int64) (int, error) {
+	if r.left -= len(p); r.left < 0 {
+		r.err = ErrTooLarge
+		return 0, r.err
 	}
-	n, err := m.file.ReadAt(p, offset)
+	n, err := r.file.ReadAt(p, offset)
 	if err != nil && !errors.Is(err, io.EOF) {
-		m.err = err
+		r.err = err
 	}
 	return n, err
 }
 
 // failure returns the error of a read that the disk has failed.
-func (m *meter) failure() error {
-	if errors.Is(m.err, ErrTooLarge) {
+func (r *boundedReader) failure() error {
+	if errors.Is(r.err, ErrTooLarge) {
 		return nil
 	}
-	return m.err
+	return r.err
 }
 
-func (m *meter) blame() error {
-	if m.err != nil {
-		return m.err
+// cause says why archive/zip has failed.
+func (r *boundedReader) cause() error {
+	if r.err != nil {
+		return r.err
 	}
 	return ErrBroken
 }
