@@ -54,7 +54,7 @@ func (s *Store) Models(prefix string) iter.Seq2[Model, error] {
 	return func(yield func(Model, error) bool) {
 		last := ""
 		for h, err := range s.shown.Histories(prefix) {
-			if repo.NeedsReindex(err) && s.upstream == (noUpstream{}) {
+			if repo.NeedsReindex(err) && s.upstream == nil {
 				s.salvageModels(err, prefix, last, yield)
 				return
 			}

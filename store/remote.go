@@ -83,11 +83,11 @@ func (s *Store) AskRemote() { s.upstream.Ask() }
 // ListRemote returns a remote's models whose names start with prefix, and all its catalogues, in order.
 // With an ErrDamaged, which means that some may be missing, it still returns the rest.
 func (s *Store) ListRemote(ctx context.Context, remote Remote, prefix string) (models []Model, _ []RemoteCatalogue, err error) {
-	listing, err := admin.List(ctx, s.repo.Until(ctx), remote, prefix)
-	for _, h := range listing.Histories {
+	histories, catalogues, err := admin.List(ctx, s.repo.Until(ctx), remote, prefix)
+	for _, h := range histories {
 		models = append(models, newModel(h))
 	}
-	return models, listing.Catalogues, err
+	return models, catalogues, err
 }
 
 // RemoveRemote is Remove at a remote. It changes no store.
@@ -126,14 +126,3 @@ func UpgradeRemote(ctx context.Context, remote Remote) (from, to int, err error)
 	from, err = state.Upgrade(ctx, remote)
 	return from, wire.LatestFormat, err
 }
-
-// upstream is what a Store needs of an attached remote.
-type upstream interface {
-	Ask()
-	Close()
-}
-
-type noUpstream struct{}
-
-func (noUpstream) Ask()   {}
-func (noUpstream) Close() {}

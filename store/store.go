@@ -16,6 +16,7 @@ import (
 
 	"tensorfs/store/internal/model/add"
 	"tensorfs/store/internal/model/names"
+	"tensorfs/store/internal/remote/transfer"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/repo"
@@ -43,7 +44,7 @@ type Store struct {
 	repo  *repo.Repo
 	shown names.Source
 	// upstream is the remote that shows through, if any.
-	upstream upstream
+	upstream *transfer.Attachment
 }
 
 // Open opens the store in dir. Where there is none yet the store is empty, and
@@ -53,7 +54,7 @@ func Open(dir string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{r, names.Local(r), noUpstream{}}, nil
+	return &Store{r, names.Local(r), nil}, nil
 }
 
 // WithContext returns the same store, except that methods without a context of

@@ -201,7 +201,7 @@ func judgeFiles(dir string) (Verdict, error) {
 		return Verdict{State: Incomplete, Cause: "it holds no file"}, err
 	}
 	for _, name := range l.paths {
-		if _, head, err := l.head(name); err != nil || bytes.HasPrefix(head, []byte(lfsPointer)) {
+		if _, head, err := l.start(name, headSize); err != nil || bytes.HasPrefix(head, []byte(lfsPointer)) {
 			return Verdict{State: Incomplete, Cause: name + " " + lfsCause}, err
 		}
 	}

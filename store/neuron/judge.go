@@ -64,8 +64,11 @@ type listing struct {
 
 func (l listing) has(path string) bool { return slices.Contains(l.paths, path) }
 
-// head returns the size and the first bytes of a file.
-func (l listing) head(path string) (int64, []byte, error) {
+// headSize is enough of a file to judge it by.
+const headSize = 4096
+
+// start returns the size of a file, and up to limit of its first bytes.
+func (l listing) start(path string, limit int64) (int64, []byte, error) {
 	file, err := l.open(path)
 	if err != nil {
 		return 0, nil, err
@@ -75,7 +78,7 @@ func (l listing) head(path string) (int64, []byte, error) {
 	if err != nil {
 		return 0, nil, err
 	}
-	head, err := io.ReadAll(io.LimitReader(file, 4096))
+	head, err := io.ReadAll(io.LimitReader(file, limit))
 	return info.Size(), head, err
 }
 
@@ -95,7 +98,7 @@ func (l listing) judge(key string) (Verdict, error) {
 	}
 	// The runtime looks for the marker first, so a retry that worked is a hit.
 	if l.has(logFile) && (flaw.State != Good || !l.has(doneFile)) {
-		_, log, err := l.head(logFile)
+		_, log, err := l.start(logFile, headSize)
 		return Verdict{key, Failed, logCause(log)}, err
 	}
 	switch flaw.Path = key; {
@@ -118,7 +121,7 @@ func (l listing) judge(key string) (Verdict, error) {
 // flaw finds a file that is not what its name says.
 func (l listing) flaw() (Verdict, error) {
 	for _, name := range l.paths {
-		size, head, err := l.head(name)
+		size, head, err := l.start(name, headSize)
 		if err == nil && (isTraced(name) || path.Ext(name) == ".zip") && bytes.HasPrefix([]byte(zipMagic), head[:min(len(head), len(zipMagic))]) {
 			err = l.checkZip(name, size)
 		}

@@ -73,13 +73,7 @@ func (s scratch) create() error {
 	if err := s.disk.Mkdir(homeDir); err != nil {
 		return err
 	}
-	file, err := s.disk.Create(lockFile)
-	if errors.Is(err, fs.ErrExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	return file.Close()
+	return s.disk.Touch(lockFile)
 }
 
 // inRoot opens the layer for each use, since it may come and go.

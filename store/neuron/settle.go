@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path"
@@ -129,12 +128,7 @@ func (c *Cache) recordItem(_ *store.Batch, s *survey) (store.Item, error) {
 	} else if path.Ext(s.key) != ".json" || found.size > maxRecord {
 		return store.Item{}, nil
 	}
-	file, err := c.Open(s.key)
-	if err != nil {
-		return store.Item{}, err
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, maxRecord))
+	_, text, err := listing{open: c.Open}.start(s.key, maxRecord)
 	if err != nil || !pyjson.Valid(text) {
 		return store.Item{}, err
 	}

@@ -2,9 +2,7 @@ package neuron
 
 import (
 	"errors"
-	"io/fs"
 	"log/slog"
-	"maps"
 	"path"
 	"sync"
 	"syscall"
@@ -85,8 +83,8 @@ func (s *settler) run() {
 
 func (s *settler) round(exportQuiet time.Duration) {
 	s.mu.Lock()
-	changed := maps.Clone(s.changed)
-	clear(s.changed)
+	changed := s.changed
+	s.changed = map[string]bool{}
 	s.mu.Unlock()
 	for name := range changed {
 		if err := s.cache.eachUnit(name, func(key string) error {
@@ -115,8 +113,7 @@ func (c *Cache) eachUnit(name string, visit func(key string) error) error {
 	} else if !found.IsDir() {
 		return nil
 	}
-	var children map[string]fs.FileMode
-	children, err = c.scratch.list(name)
+	children, err := c.scratch.list(name)
 	for child := range children {
 		if err == nil {
 			err = c.eachUnit(path.Join(name, child), visit)

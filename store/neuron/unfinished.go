@@ -1,7 +1,6 @@
 package neuron
 
 import (
-	"io"
 	"maps"
 	"path"
 	"slices"
@@ -48,7 +47,7 @@ func (l listing) unmetManifest() (string, error) {
 		if path.Ext(name) != ".json" || path.Base(name)[0] == '.' {
 			continue
 		}
-		text, err := l.text(name)
+		_, text, err := l.start(name, maxRecord+1)
 		if err != nil {
 			return "", err
 		} else if len(text) > maxRecord {
@@ -94,14 +93,4 @@ func (l listing) absentPart(name string, keys map[string]any) string {
 
 func (l listing) hasUnder(prefix string, wanted func(name string) bool) bool {
 	return slices.ContainsFunc(l.paths, func(name string) bool { return strings.HasPrefix(name, prefix) && wanted(name) })
-}
-
-// text returns a file, or one byte more than maxRecord of it.
-func (l listing) text(name string) ([]byte, error) {
-	file, err := l.open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	return io.ReadAll(io.LimitReader(file, maxRecord+1))
 }

@@ -15,6 +15,8 @@ import (
 // directory keeps each object in a file of the same name. The first write creates it.
 type directory string
 
+func (d directory) String() string { return "file://" + string(d) }
+
 // fileOf returns the path of an object.
 func (d directory) fileOf(name string) (string, error) {
 	if !fs.ValidPath(name) || name == "." {
@@ -23,8 +25,8 @@ func (d directory) fileOf(name string) (string, error) {
 	return filepath.Join(string(d), name), nil
 }
 
-// list shows temporary files too. The store knows its own objects by their names.
-func (d directory) list(_ context.Context, prefix string, visit visitor) error {
+// Scan shows temporary files too. The store knows its own objects by their names.
+func (d directory) Scan(_ context.Context, prefix string, visit visitor) error {
 	top := path.Dir(prefix)
 	return fs.WalkDir(os.DirFS(string(d)), top, func(name string, entry fs.DirEntry, err error) error {
 		switch {
@@ -49,7 +51,7 @@ func (d directory) list(_ context.Context, prefix string, visit visitor) error {
 	})
 }
 
-func (d directory) read(_ context.Context, name string, p []byte, offset int64) error {
+func (d directory) ReadAt(_ context.Context, name string, p []byte, offset int64) error {
 	path, err := d.fileOf(name)
 	if err != nil {
 		return err
@@ -73,8 +75,8 @@ func (d directory) read(_ context.Context, name string, p []byte, offset int64) 
 	return err
 }
 
-// write syncs the file and each directory above it, as a backup must survive a power cut.
-func (d directory) write(ctx context.Context, name string, data []byte) error {
+// Write syncs the file and each directory above it, as a backup must survive a power cut.
+func (d directory) Write(ctx context.Context, name string, data []byte) error {
 	path, err := d.fileOf(name)
 	if err != nil {
 		return err
@@ -102,8 +104,8 @@ func (d directory) write(ctx context.Context, name string, data []byte) error {
 	return nil
 }
 
-// remove leaves empty directories, since another writer may be about to use them.
-func (d directory) remove(ctx context.Context, name string) error {
+// Delete leaves empty directories, since another writer may be about to use them.
+func (d directory) Delete(ctx context.Context, name string) error {
 	path, err := d.fileOf(name)
 	if err != nil {
 		return err

@@ -2,6 +2,7 @@ package remote
 
 import (
 	"context"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
@@ -23,4 +24,11 @@ func (b *Bucket) Address(ctx context.Context) (string, error) {
 func (b *Bucket) SendThrough(client s3.HTTPClient) {
 	bucket := b.backend.(*s3Bucket)
 	bucket.client = s3.New(bucket.client.Options(), func(o *s3.Options) { o.HTTPClient = httpClient{client} })
+}
+
+// List returns the size of each object whose name starts with prefix.
+func (b *Bucket) List(ctx context.Context, prefix string) (map[string]int64, error) {
+	sizes := map[string]int64{}
+	err := b.Scan(ctx, prefix, func(name string, size int64, _ time.Time) { sizes[name] = size })
+	return sizes, err
 }

@@ -14,8 +14,8 @@ import (
 // triesPerPage is for the later pages of a listing, which the store could only begin again.
 const triesPerPage = 6
 
-// list asks only for prefixes that end in a slash, as directory buckets take no others.
-func (b *s3Bucket) list(ctx context.Context, prefix string, visit visitor) error {
+// Scan asks only for prefixes that end in a slash, as directory buckets take no others.
+func (b *s3Bucket) Scan(ctx context.Context, prefix string, visit visitor) error {
 	wanted := b.prefix + prefix
 	dir := wanted[:strings.LastIndex(wanted, "/")+1]
 	input := &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: &dir, MaxKeys: aws.Int32(1000)}
@@ -38,7 +38,7 @@ func (b *s3Bucket) list(ctx context.Context, prefix string, visit visitor) error
 			if !strings.HasPrefix(key, wanted) {
 				continue
 			}
-			if err := b.list(ctx, strings.TrimPrefix(key, b.prefix), visit); err != nil {
+			if err := b.Scan(ctx, strings.TrimPrefix(key, b.prefix), visit); err != nil {
 				return err
 			}
 		}

@@ -13,21 +13,12 @@ import (
 	"tensorfs/store"
 )
 
-// Bucket is a store.Remote.
-type Bucket struct {
-	backend backend
-	url     string
-}
-
-var _ store.Remote = (*Bucket)(nil)
+// Bucket is a store.Remote: a prefix in an S3 bucket, or a directory. Its Scan visits
+// objects in no particular order, with times by the server's clock, which may count only whole seconds.
+type Bucket struct{ backend }
 
 // backend is one kind of storage.
-type backend interface {
-	list(ctx context.Context, prefix string, visit visitor) error
-	read(ctx context.Context, name string, p []byte, offset int64) error
-	write(ctx context.Context, name string, data []byte) error
-	remove(ctx context.Context, name string) error
-}
+type backend store.Remote
 
 type visitor = func(name string, size int64, modified time.Time)
 
@@ -47,43 +38,11 @@ func Open(ctx context.Context, location string) (*Bucket, error) {
 			return nil, fmt.Errorf("%s: %w: write %%25 for a percent sign", location, err)
 		}
 		dir, err = filepath.Abs(dir)
-		return &Bucket{directory(dir), "file://" + dir}, err
+		return &Bucket{directory(dir)}, err
 	}
 	parsed, err := url.Parse(location)
 	if err != nil || parsed.Scheme != "s3" || parsed.Host == "" || parsed.User != nil {
 		return nil, errors.New("a remote is s3://BUCKET/PREFIX or file://DIR, with no credentials in it")
 	}
 	return openS3(ctx, parsed)
-}
-
-// String implements store.Remote.
-func (b *Bucket) String() string { return b.url }
-
-// List returns the size of each object whose name starts with prefix.
-func (b *Bucket) List(ctx context.Context, prefix string) (map[string]int64, error) {
-	sizes := map[string]int64{}
-	err := b.Scan(ctx, prefix, func(name string, size int64, _ time.Time) { sizes[name] = size })
-	return sizes, err
-}
-
-// Scan calls visit for each object whose name starts with prefix. The calls come
-// one at a time, in no particular order. modified is when the object was last
-// written, by the server's clock, which may count only whole seconds.
-func (b *Bucket) Scan(ctx context.Context, prefix string, visit func(name string, size int64, modified time.Time)) error {
-	return b.backend.list(ctx, prefix, visit)
-}
-
-// ReadAt implements store.Remote.
-func (b *Bucket) ReadAt(ctx context.Context, name string, p []byte, offset int64) error {
-	return b.backend.read(ctx, name, p, offset)
-}
-
-// Write implements store.Remote.
-func (b *Bucket) Write(ctx context.Context, name string, data []byte) error {
-	return b.backend.write(ctx, name, data)
-}
-
-// Delete removes an object durably. It is no error if there is none.
-func (b *Bucket) Delete(ctx context.Context, name string) error {
-	return b.backend.remove(ctx, name)
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/md5"
 	"encoding/base64"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -25,8 +26,11 @@ type s3Bucket struct {
 	client         *s3.Client
 	credentials    *credentials
 	name, prefix   string
+	url            string
 	sendsChecksums bool
 }
+
+func (b *s3Bucket) String() string { return b.url }
 
 func openS3(ctx context.Context, location *url.URL) (*Bucket, error) {
 	parameters, err := parseParameters(location.Query())
@@ -49,15 +53,15 @@ func openS3(ctx context.Context, location *url.URL) (*Bucket, error) {
 	})
 	bucket.sendsChecksums = config.RequestChecksumCalculation != aws.RequestChecksumCalculationWhenRequired
 	// Stores find their mirror of a remote by this name, so its form cannot change.
-	name := strings.TrimSuffix("s3://"+location.Host+"/"+prefix, "/")
+	bucket.url = strings.TrimSuffix("s3://"+location.Host+"/"+prefix, "/")
 	if endpoint := aws.ToString(bucket.client.Options().BaseEndpoint); endpoint != "" {
 		server, err := url.Parse(endpoint)
 		if err != nil || server.Scheme != "http" && server.Scheme != "https" || server.User != nil {
 			return nil, errors.New("an endpoint is http://HOST:PORT or https://HOST, with no credentials in it")
 		}
-		name += "?endpoint=" + endpoint
+		bucket.url += "?endpoint=" + endpoint
 	}
-	return &Bucket{bucket, name}, nil
+	return &Bucket{bucket}, nil
 }
 
 // address says where requests go. Servers other than AWS's seldom have a
@@ -88,7 +92,7 @@ func (b *s3Bucket) request(ctx context.Context, stallLimit time.Duration, send f
 	return explain(err, b.client.Options().Region)
 }
 
-func (b *s3Bucket) read(ctx context.Context, name string, p []byte, offset int64) error {
+func (b *s3Bucket) ReadAt(ctx context.Context, name string, p []byte, offset int64) error {
 	end := offset + int64(len(p))
 	span := fmt.Sprintf("bytes=%d-%d", offset, max(offset, end-1)) // a range cannot be empty
 	return b.request(ctx, stallLimit, func(ctx context.Context) error {
@@ -115,8 +119,8 @@ func wholeSize(part *s3.GetObjectOutput) int64 {
 	return size
 }
 
-// write makes one request, as an interrupted upload in parts would leave them behind.
-func (b *s3Bucket) write(ctx context.Context, name string, data []byte) error {
+// Write makes one request, as an interrupted upload in parts would leave them behind.
+func (b *s3Bucket) Write(ctx context.Context, name string, data []byte) error {
 	input := &s3.PutObjectInput{Bucket: &b.name, Key: aws.String(b.prefix + name), ContentType: aws.String("application/octet-stream")}
 	if b.sendsChecksums {
 		b.addChecksum(input, data)
@@ -137,12 +141,11 @@ func (b *s3Bucket) addChecksum(input *s3.PutObjectInput, data []byte) {
 		input.ContentMD5 = aws.String(base64.StdEncoding.EncodeToString(sum[:]))
 		return
 	}
-	sum := crc32.NewIEEE()
-	_, _ = sum.Write(data) // a hash cannot fail
-	input.ChecksumCRC32 = aws.String(base64.StdEncoding.EncodeToString(sum.Sum(nil)))
+	sum := binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(data))
+	input.ChecksumCRC32 = aws.String(base64.StdEncoding.EncodeToString(sum))
 }
 
-func (b *s3Bucket) remove(ctx context.Context, name string) error {
+func (b *s3Bucket) Delete(ctx context.Context, name string) error {
 	err := b.request(ctx, stallLimit, func(ctx context.Context) error {
 		_, err := b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.name, Key: aws.String(b.prefix + name)})
 		return err

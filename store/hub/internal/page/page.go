@@ -24,10 +24,10 @@ import (
 	"tensorfs/store/view"
 )
 
-// Root is the path of the overview.
-const Root = "/views/"
+// rootPath is the path of the overview.
+const rootPath = "/views/"
 
-const assetsPath = Root + "page/"
+const assetsPath = rootPath + "page/"
 
 //go:embed templates assets
 var files embed.FS
@@ -52,7 +52,7 @@ func New(tree *view.FS) *Site {
 }
 
 // Owns reports whether a path is one of the site's.
-func Owns(path string) bool { return path == Root || strings.HasPrefix(path, assetsPath) }
+func Owns(path string) bool { return path == rootPath || strings.HasPrefix(path, assetsPath) }
 
 // Mistake is an error in a request, in words for the visitor.
 type Mistake struct {
@@ -67,7 +67,7 @@ func (s *Site) Serve(w http.ResponseWriter, r *http.Request) error {
 	switch query := r.URL.Query(); {
 	case r.URL.Path == assetsPath+"measured":
 		return s.sendMeasured(w, r)
-	case r.URL.Path != Root:
+	case r.URL.Path != rootPath:
 		return sendAsset(w, strings.TrimPrefix(r.URL.Path, assetsPath))
 	case query.Has("model"):
 		return show(w, r, "model.html", s.model)

@@ -13,12 +13,11 @@ import (
 	"tensorfs/store/internal/remote/wire"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/pack"
-	"tensorfs/store/internal/sys/bufpool"
 	"tensorfs/store/internal/sys/progress"
 )
 
-// DefaultGrace is the grace period unless GCOptions gives another.
-const DefaultGrace = 24 * time.Hour
+// defaultGrace is the grace period unless GCOptions gives another.
+const defaultGrace = 24 * time.Hour
 
 // GCOptions adjusts GC.
 type GCOptions struct {
@@ -59,7 +58,7 @@ func GC(ctx context.Context, remote state.Remote, options GCOptions) (Collected,
 	if options.Grace < 0 {
 		return Collected{}, fmt.Errorf("a grace period cannot be negative, as %v is", options.Grace)
 	}
-	options.Grace = cmp.Or(options.Grace, DefaultGrace)
+	options.Grace = cmp.Or(options.Grace, defaultGrace)
 	m, err := state.InMemory(remote) // what gets deleted must not depend on a cache
 	if err != nil {
 		return Collected{}, err
@@ -122,15 +121,7 @@ func (c *collector) checkSurvivors(ctx context.Context, p *plan, expired map[pac
 	if err != nil {
 		return err
 	}
-	return c.ReadEntries(ctx, entries, func(entry pack.Entry, encoded []byte, damage error) error {
-		if damage != nil {
-			return damage
-		}
-		space := bufpool.Borrow(0)
-		defer bufpool.Return(space)
-		_, err := c.Decode(ctx, *space, entry, encoded)
-		return err
-	})
+	return c.CheckEntries(ctx, entries, func(_ pack.Entry, _ []byte, err error) error { return err })
 }
 
 // look reads all records, and accounts for every object that they keep alive.
@@ -179,7 +170,7 @@ func (c *collector) lookOnce(ctx context.Context) (*plan, *state.SyncResult, err
 
 // syncWithAllTables fails if the remote may hold more than the mirror knows.
 func (c *collector) syncWithAllTables(ctx context.Context) (*state.SyncResult, error) {
-	found, err := syncExisting(ctx, c.Index)
+	found, err := c.SyncExisting(ctx)
 	if err != nil {
 		return nil, err
 	}

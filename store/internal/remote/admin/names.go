@@ -18,15 +18,6 @@ import (
 	"tensorfs/store/internal/storage/tables"
 )
 
-// syncExisting is Sync of a remote that must exist.
-func syncExisting(ctx context.Context, m *state.Index) (*state.SyncResult, error) {
-	found, err := m.Sync(ctx)
-	if err == nil && !m.Exists() {
-		return nil, m.NoRemote()
-	}
-	return found, err
-}
-
 // openSynced uses the store's mirror, but creates no store.
 func openSynced(ctx context.Context, r *repo.Repo, remote state.Remote) (m *state.Index, found *state.SyncResult, err error) {
 	exists, err := r.Exists()
@@ -41,35 +32,28 @@ func openSynced(ctx context.Context, r *repo.Repo, remote state.Remote) (m *stat
 	if err != nil {
 		return nil, nil, err
 	}
-	found, err = syncExisting(ctx, m)
+	found, err = m.SyncExisting(ctx)
 	return m, found, err
-}
-
-// Listing is what a remote holds.
-type Listing struct {
-	Histories  []tables.History
-	Catalogues []Catalogue
 }
 
 // List returns a remote's names that start with prefix, and all its catalogues. If a
 // record is damaged it returns those that it can find, and an ErrDamaged.
-func List(ctx context.Context, r *repo.Repo, remote state.Remote, prefix string) (listing Listing, err error) {
+func List(ctx context.Context, r *repo.Repo, remote state.Remote, prefix string) (histories []tables.History, _ []Catalogue, err error) {
 	m, found, err := openSynced(ctx, r, remote)
 	if err != nil {
-		return Listing{}, err
+		return nil, nil, err
 	}
 	for h, err := range m.Tables.Histories(prefix) {
 		if err != nil {
-			return Listing{}, err
+			return nil, nil, err
 		}
-		listing.Histories = append(listing.Histories, h)
+		histories = append(histories, h)
 	}
 	items, err := allItems(m.Tables)
 	if err != nil {
-		return Listing{}, err
+		return nil, nil, err
 	}
-	listing.Catalogues = cataloguesOf(items)
-	return listing, checkRecords(m, found)
+	return histories, cataloguesOf(items), checkRecords(m, found)
 }
 
 // damage is an ErrDamaged in the words of a remote.
@@ -94,7 +78,11 @@ func Remove(ctx context.Context, r *repo.Repo, remote state.Remote, ref string, 
 	if err != nil {
 		return nil, err
 	}
-	return remove(ctx, m, ref, dryRun, func() ([]names.Version, error) { return names.VersionsOf(catalogOf(m), ref) })
+	versions, err := names.VersionsOf(catalogOf(m), ref)
+	if err != nil || dryRun {
+		return versions, orAbsent(m, ref, err)
+	}
+	return remove(ctx, m, versions)
 }
 
 // Prune removes from a remote the names under prefix, except the last keep.
@@ -104,10 +92,14 @@ func Prune(ctx context.Context, remote state.Remote, prefix string, keep int, dr
 	if err != nil {
 		return nil, err
 	}
-	if _, err := syncExisting(ctx, m); err != nil {
+	if _, err := m.SyncExisting(ctx); err != nil {
 		return nil, err
 	}
-	return remove(ctx, m, prefix, dryRun, func() ([]names.Version, error) { return names.AllButLast(m.Tables, prefix, keep) })
+	versions, err := names.AllButLast(m.Tables, prefix, keep)
+	if err != nil || dryRun {
+		return versions, orAbsent(m, prefix, err)
+	}
+	return remove(ctx, m, versions)
 }
 
 type absent string
@@ -128,14 +120,8 @@ func catalogOf(m *state.Index) names.Source {
 	return names.Source{Names: names.NamesIn(m.Tables, m.State), Source: read.NewReader(m.Tables, nil, read.Readahead{})}
 }
 
-// chooser returns versions grouped by name.
-type chooser func() ([]names.Version, error)
-
-func remove(ctx context.Context, m *state.Index, ref string, dryRun bool, choose chooser) ([]names.Version, error) {
-	versions, err := choose()
-	if err != nil || dryRun {
-		return versions, orAbsent(m, ref, err)
-	}
+// remove publishes the removal of versions, which are grouped by name, and returns them.
+func remove(ctx context.Context, m *state.Index, versions []names.Version) ([]names.Version, error) {
 	names, err := removalsOf(m.Tables, versions)
 	if err != nil {
 		return nil, err

@@ -10,7 +10,6 @@ import (
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
-	"tensorfs/store/internal/sys/bufpool"
 )
 
 // rewrite writes entries and the orphans of p into new packs, and returns those and their size. total is the old size.
@@ -41,12 +40,7 @@ func (c *collector) rewrite(ctx context.Context, p *plan, entries []pack.Entry, 
 
 // copyAll checks what it copies, since the old packs will go. In place of a damaged copy it takes any other.
 func (c *collector) copyAll(u *state.Uploader, entries []pack.Entry, load chunks.BaseLoader) error {
-	if err := c.ReadEntries(u.Context(), entries, func(entry pack.Entry, encoded []byte, err error) error {
-		space := bufpool.Borrow(0)
-		defer bufpool.Return(space)
-		if err == nil {
-			_, err = c.Decode(u.Context(), *space, entry, encoded)
-		}
+	if err := c.CheckEntries(u.Context(), entries, func(entry pack.Entry, encoded []byte, err error) error {
 		header := entry.Header
 		if errors.Is(err, chunks.ErrDamaged) {
 			header, encoded, err = rebase.Alone(load, entry.Key)

@@ -18,7 +18,6 @@ import (
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
-	"tensorfs/store/internal/sys/bufpool"
 	"tensorfs/store/internal/sys/progress"
 )
 
@@ -50,7 +49,7 @@ func Verify(ctx context.Context, remote state.Remote, options check.VerifyOption
 }
 
 func (v *verifier) run(ctx context.Context, options check.VerifyOptions) error {
-	found, err := syncExisting(ctx, v.Index)
+	found, err := v.SyncExisting(ctx)
 	if err != nil {
 		return err
 	}
@@ -174,12 +173,7 @@ func (v *verifier) checkObjects(ctx context.Context, keys []object.Key, report p
 		}
 	}
 	advance := progress.Counter(report, total)
-	if err := v.ReadEntries(ctx, entries, func(entry pack.Entry, encoded []byte, err error) error {
-		space := bufpool.Borrow(0)
-		defer bufpool.Return(space)
-		if err == nil {
-			_, err = v.Decode(ctx, *space, entry, encoded)
-		}
+	if err := v.CheckEntries(ctx, entries, func(entry pack.Entry, _ []byte, err error) error {
 		v.noting.Lock()
 		defer v.noting.Unlock()
 		advance(entry.Location.Length)

@@ -32,7 +32,7 @@ type Remote interface {
 // connection, as an error would end a program that has mapped the file.
 const (
 	ShortRetry = 9 * time.Second
-	LongRetry  = 30 * time.Second
+	longRetry  = 30 * time.Second
 	// longestTry is the most that one try counts for, so that a slow link does not use up the retries.
 	longestTry = 8 * time.Second
 )
@@ -102,10 +102,7 @@ func (c Client) get(ctx context.Context, name string, size int64) ([]byte, error
 	if len(data) == 0 {
 		return nil, nil
 	}
-	if err := retry(ctx, LongRetry, func() error { return c.Remote.ReadAt(ctx, name, data, 0) }); err != nil {
-		return nil, c.Failure(fmt.Errorf("%s: %w", name, err))
-	}
-	return data, nil
+	return data, c.request(ctx, name, func() error { return c.Remote.ReadAt(ctx, name, data, 0) })
 }
 
 // getAll fetches objects in parallel and hands them over in order. It fails with errChanging if one has gone.
@@ -140,7 +137,12 @@ func (c Client) ReadPack(ctx context.Context, limit time.Duration, key object.Ke
 }
 
 func (c Client) put(ctx context.Context, name string, data []byte) error {
-	if err := retry(ctx, LongRetry, func() error { return c.Remote.Write(ctx, name, data) }); err != nil {
+	return c.request(ctx, name, func() error { return c.Remote.Write(ctx, name, data) })
+}
+
+// request tries send for longRetry. Its error names the remote and the object.
+func (c Client) request(ctx context.Context, name string, send func() error) error {
+	if err := retry(ctx, longRetry, send); err != nil {
 		return c.Failure(fmt.Errorf("%s: %w", name, err))
 	}
 	return nil
@@ -171,18 +173,22 @@ func (m *Index) Delete(ctx context.Context, names []string) error {
 	if err := m.Raise(ctx); err != nil {
 		return err
 	}
-	requests, ctx := errgroup.WithContext(ctx)
-	requests.SetLimit(parallelRequests)
-	for _, name := range names {
-		requests.Go(func() error {
+	return InParallel(ctx, parallelRequests, names, func(ctx context.Context, name string) error {
+		return m.request(ctx, name, func() error { return m.Remote.Delete(ctx, name) })
+	})
+}
+
+// InParallel calls do for up to limit elements at a time, until a call fails.
+func InParallel[T any](ctx context.Context, limit int, all []T, do func(context.Context, T) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(limit)
+	for _, one := range all {
+		group.Go(func() error {
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			if err := retry(ctx, LongRetry, func() error { return m.Remote.Delete(ctx, name) }); err != nil {
-				return m.Failure(fmt.Errorf("%s: %w", name, err))
-			}
-			return nil
+			return do(ctx, one)
 		})
 	}
-	return requests.Wait()
+	return group.Wait()
 }

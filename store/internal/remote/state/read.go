@@ -8,8 +8,6 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
@@ -71,7 +69,7 @@ func (m *Index) load(ctx context.Context, dst []byte, key object.Key, depth uint
 		}
 		encoded := bufpool.Borrow(int(at.Length))
 		defer bufpool.Return(encoded)
-		if err := m.ReadPack(ctx, LongRetry, key, at.Pack, *encoded, at.Offset); err != nil {
+		if err := m.ReadPack(ctx, longRetry, key, at.Pack, *encoded, at.Offset); err != nil {
 			return err
 		}
 		raw, err = m.Decode(ctx, dst, pack.NewEntry(key, at.Location), *encoded)
@@ -93,17 +91,21 @@ type EntryUser func(entry pack.Entry, encoded []byte, damage error) error
 
 // ReadEntries reads entries with few requests. It sorts them.
 func (m *Index) ReadEntries(ctx context.Context, entries []pack.Entry, use EntryUser) error {
-	requests, ctx := errgroup.WithContext(ctx)
-	requests.SetLimit(parallelRequests)
-	for _, run := range runsOf(entries) {
-		requests.Go(func() error {
-			if err := ctx.Err(); err != nil {
-				return err
-			}
-			return m.readRun(ctx, run, use)
-		})
-	}
-	return requests.Wait()
+	return InParallel(ctx, parallelRequests, runsOf(entries), func(ctx context.Context, run []pack.Entry) error {
+		return m.readRun(ctx, run, use)
+	})
+}
+
+// CheckEntries is ReadEntries, but also decodes each entry, and gives use any error of that.
+func (m *Index) CheckEntries(ctx context.Context, entries []pack.Entry, use EntryUser) error {
+	return m.ReadEntries(ctx, entries, func(entry pack.Entry, encoded []byte, err error) error {
+		space := bufpool.Borrow(0)
+		defer bufpool.Return(space)
+		if err == nil {
+			_, err = m.Decode(ctx, *space, entry, encoded)
+		}
+		return use(entry, encoded, err)
+	})
 }
 
 func (m *Index) readRun(ctx context.Context, run []pack.Entry, use EntryUser) error {
@@ -114,7 +116,7 @@ func (m *Index) readRun(ctx context.Context, run []pack.Entry, use EntryUser) er
 	defer requestBuffers.Put(space)
 	*space = slices.Grow((*space)[:0], max(size, maxRequest+int(pack.MaxHeader)))
 	data := (*space)[:size]
-	damage := m.ReadPack(ctx, LongRetry, run[0].Key, first.Pack, data, start)
+	damage := m.ReadPack(ctx, longRetry, run[0].Key, first.Pack, data, start)
 	if damage != nil && !errors.Is(damage, chunks.ErrDamaged) {
 		return damage
 	}

@@ -29,6 +29,15 @@ func (m *Index) Sync(ctx context.Context) (*SyncResult, error) {
 	return s, m.noteSync(start, err)
 }
 
+// SyncExisting is Sync, but fails if nothing has been pushed to the remote.
+func (m *Index) SyncExisting(ctx context.Context) (*SyncResult, error) {
+	found, err := m.Sync(ctx)
+	if err == nil && !m.Exists() {
+		return nil, m.NoRemote()
+	}
+	return found, err
+}
+
 func (m *Index) takeTurn() (end func()) {
 	m.syncing <- struct{}{}
 	return func() { <-m.syncing }

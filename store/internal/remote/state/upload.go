@@ -92,21 +92,14 @@ func (u *Uploader) AddDetached(clusters []rebase.Cluster, source rebase.Source, 
 		u.Add(header, encoded)
 		return u.ctx.Err()
 	}
-	workers, ctx := errgroup.WithContext(u.ctx)
-	workers.SetLimit(min(runtime.GOMAXPROCS(0), parallelRequests))
-	for _, cluster := range clusters {
-		workers.Go(func() error {
-			if err := ctx.Err(); err != nil {
-				return err
-			}
-			err := cluster.Detach(source, put, lost)
-			for _, orphan := range cluster.Orphans {
-				u.Advance(orphan.Location.Length)
-			}
-			return err
-		})
-	}
-	return workers.Wait()
+	workers := min(runtime.GOMAXPROCS(0), parallelRequests)
+	return InParallel(u.ctx, workers, clusters, func(_ context.Context, cluster rebase.Cluster) error {
+		err := cluster.Detach(source, put, lost)
+		for _, orphan := range cluster.Orphans {
+			u.Advance(orphan.Location.Length)
+		}
+		return err
+	})
 }
 
 // Flush starts an upload, and must not overlap with Add. Tables appear in order.

@@ -36,7 +36,7 @@ const (
 // remotePace is slower than a store's, as a wrong guess costs a download.
 var remotePace = read.Readahead{Ahead: 6 * object.ChunkSize, WholeChunks: true}
 
-// Attachment keeps the mirror of a remote up to date, until it is closed.
+// Attachment keeps the mirror of a remote up to date, until it is closed. Ask and Close do nothing on a nil one.
 type Attachment struct {
 	link
 	options AttachOptions
@@ -93,15 +93,17 @@ func (a *Attachment) Under(r *repo.Repo) names.Source {
 
 // Ask looks for news now, unless the remote is out of reach.
 func (a *Attachment) Ask() {
-	if !a.down.Load() {
+	if a != nil && !a.down.Load() {
 		a.refresh()
 	}
 }
 
 // Close pushes what is left to push.
 func (a *Attachment) Close() {
-	a.stop()
-	a.workers.Wait()
+	if a != nil {
+		a.stop()
+		a.workers.Wait()
+	}
 }
 
 func (a *Attachment) refresh() {

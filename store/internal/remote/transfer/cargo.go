@@ -6,14 +6,10 @@ import (
 
 	"tensorfs/store/internal/maintain/rebase"
 	"tensorfs/store/internal/storage/chunks"
-	"tensorfs/store/internal/storage/codec"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/storage/tables"
 )
-
-// maxRelatives is how many of a base's deltas are looked for at the remote.
-const maxRelatives = 16
 
 // parcel is an object that travels as it is stored.
 type parcel struct {
@@ -144,23 +140,10 @@ func (c *cargo) describe(key object.Key) (rebase.Base, error) {
 	return rebase.Base{IsDead: true, Delta: stored.Delta, Heir: heir}, err
 }
 
-// heirOf returns the shallowest chunk at the remote that here leans on base without a cast, or zero.
-func (c *cargo) heirOf(base object.Key) (heir object.ID, err error) {
-	relatives, err := chunks.Dependents(c.ours, base, maxRelatives)
-	if err != nil {
-		return heir, err
-	}
-	for _, relative := range relatives {
-		if relative.Cast != codec.NoCast {
-			continue
-		}
-		isThere, err := c.isThere(relative.Key)
-		if err != nil {
-			return heir, err
-		}
-		if isThere && (heir.IsZero() || c.depths[relative.Key] < c.depths[object.ChunkKey(heir)]) {
-			heir = relative.Key.ID
-		}
-	}
-	return heir, nil
+// heirOf returns the chunk at the remote that can take the place of base, or zero.
+func (c *cargo) heirOf(base object.Key) (object.ID, error) {
+	return rebase.Heir(c.ours, base, func(key object.Key) (uint8, bool, error) {
+		isThere, err := c.isThere(key)
+		return c.depths[key], isThere, err
+	})
 }

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
 	"tensorfs/store/internal/remote/state"
 	"tensorfs/store/internal/remote/wire"
 	"tensorfs/store/internal/storage/object"
@@ -83,20 +81,12 @@ func (p *pusher) withdrawMissingPacks(ctx context.Context) (anyMissing bool, err
 // others to a listing, since one that is archived cannot be read either.
 func (p *pusher) probe(ctx context.Context, names []pack.Name, sizes map[string]int64) {
 	var marking sync.Mutex
-	probes, ctx := errgroup.WithContext(ctx)
-	probes.SetLimit(parallelProbes)
-	for _, name := range names {
-		probes.Go(func() error {
-			if err := ctx.Err(); err != nil {
-				return err
-			}
-			last := max(sizes[wire.TableOf(name)]-1, 0)
-			err := p.ReadPack(ctx, state.ShortRetry, object.Key{}, name, make([]byte, 1), last)
-			marking.Lock()
-			defer marking.Unlock()
-			p.present[name] = err == nil
-			return err
-		})
-	}
-	_ = probes.Wait()
+	_ = state.InParallel(ctx, parallelProbes, names, func(ctx context.Context, name pack.Name) error {
+		last := max(sizes[wire.TableOf(name)]-1, 0)
+		err := p.ReadPack(ctx, state.ShortRetry, object.Key{}, name, make([]byte, 1), last)
+		marking.Lock()
+		defer marking.Unlock()
+		p.present[name] = err == nil
+		return err
+	})
 }

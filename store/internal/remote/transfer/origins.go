@@ -12,8 +12,8 @@ type origins struct {
 	pulled map[[2]string]bool
 }
 
-// wantedBy is the function of that name, but spares what the store has itself set for
-// an adopted folder: its mount goes by those items, and another machine's are no newer truth.
+// wantedBy is the function of that name, but keeps what the store has itself set for an
+// adopted folder: its mount goes by those items, whatever another machine has set since.
 func (o *origins) wantedBy(index tables.Reader, theirs []tables.Item) (wanted []tables.Item, err error) {
 	for _, item := range theirs {
 		held, err := index.Item(item.Kind, item.Key)

@@ -45,12 +45,9 @@ func Pull(ctx context.Context, r *repo.Repo, remote state.Remote, options Option
 }
 
 func (p *puller) run(ctx context.Context, names []string) error {
-	found, err := p.Sync(ctx)
+	found, err := p.SyncExisting(ctx)
 	if err != nil {
 		return err
-	}
-	if !p.Exists() {
-		return p.NoRemote()
 	}
 	for _, flaw := range found.Flaws {
 		if wire.IsTable(flaw.Object) { // it matters only if something needs its pack

@@ -20,11 +20,8 @@ func Restore(ctx context.Context, r *repo.Repo, remote state.Remote, layouts []o
 	if err != nil {
 		return 0, err
 	}
-	if _, err := m.Sync(ctx); err != nil {
+	if _, err := m.SyncExisting(ctx); err != nil {
 		return 0, err
-	}
-	if !m.Exists() {
-		return 0, m.NoRemote()
 	}
 	f := &fetcher{link: m, report: report, skipLacking: true}
 	if f.batch, err = batch.Begin(r); err != nil {
