@@ -72,7 +72,7 @@ func (s *Store) Attach(ctx context.Context, remote Remote, options AttachOptions
 	if err != nil {
 		return nil, err
 	}
-	r := s.repo.Reopen() // so that closing one store does not end the other's leases
+	r := s.repo.Reopen() // so that closing one store does not end the other's pins
 	return &Store{r, attachment.Under(r), attachment}, nil
 }
 

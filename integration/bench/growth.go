@@ -74,7 +74,7 @@ func (b *bench) measureNewMachine(t *table, column string, bucket simulatedBucke
 	}
 	first := measure("first contact", "ls", "--remote", bucket.url)
 	t.add("first contact: peak RSS, MiB", column, first.peakMiB)
-	t.add("mirror on disk, MB", column, sizeOf(filepath.Join(store, "remotes"))/megabyte)
+	t.add("remote index on disk, MB", column, sizeOf(filepath.Join(store, "remotes"))/megabyte)
 	measure("later push", "push", bucket.url)
 	run(b.onStore(store, "rm", name))
 	run(b.onStore(store, "gc"))

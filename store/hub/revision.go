@@ -129,7 +129,7 @@ type viewKey struct {
 	container view.Container
 }
 
-// viewCommit covers the view's files, as a later release may convert the same snapshot differently.
+// viewCommit covers the view's files, as a later tensorfs may convert the same snapshot differently.
 func (h *handler) viewCommit(at revision, container view.Container) (string, error) {
 	key := viewKey{at.Layout, container}
 	if commit, ok := h.viewCommits.Get(key); ok {

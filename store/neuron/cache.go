@@ -77,7 +77,7 @@ func (c *Cache) tryToClear(name string) bool {
 	return obsolete
 }
 
-// decidesAHit spares a remote the misses of a compile's own files.
+// decidesAHit reports whether the runtime looks at name to find a compiled entry. Only then is a miss worth asking a remote.
 func decidesAHit(name string) bool {
 	_, inside := keyOf(name)
 	return strings.HasPrefix(name, versionPrefix) && (inside == "." || inside == doneFile)
@@ -100,7 +100,7 @@ func (c *Cache) List(name string) (map[string]fs.FileMode, error) {
 		if !isLock(child) && child != doneFile {
 			return false
 		}
-		_, err := c.Lstat(path.Join(name, child)) // which releases a stale lock and hides a false marker
+		_, err := c.Lstat(path.Join(name, child)) // which removes a stale lock and hides a false marker
 		return isGone(err)
 	})
 	return children, err

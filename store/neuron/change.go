@@ -13,11 +13,11 @@ import (
 
 // change runs edit while nobody else changes the scratch layer, and then has name settled.
 func (c *Cache) change(name string, edit func() error) error {
-	release, err := c.scratch.lock(changeSlot)
+	unlock, err := c.scratch.lock(changeSlot)
 	if err != nil {
 		return err
 	}
-	defer release()
+	defer unlock()
 	defer c.settler.note(name)
 	if key, inside := keyOf(name); inside != "." {
 		if err := c.markOwn(key); err != nil {
@@ -50,7 +50,7 @@ func (c *Cache) checkVacant(name string) error {
 func (c *Cache) OpenFile(name string, flag int, mode fs.FileMode, thread int) (fs.File, error) {
 	opened := &scratchFile{closed: func() { c.settler.note(name) }}
 	err := c.change(name, func() error {
-		if err := c.releaseIfStale(name); err != nil {
+		if err := c.removeIfStale(name); err != nil {
 			return err
 		}
 		switch found, err := c.existing(name); {
@@ -245,7 +245,7 @@ func (c *Cache) Rename(from, to string, replace bool) error {
 		if err := c.scratch.replace(c.scratch.path(from), to); err != nil {
 			return err
 		}
-		return errors.Join(c.setOwner(to, nobody), c.erase(from), c.eachUnit(to, c.markOwn))
+		return errors.Join(c.setOwner(to, nobody), c.erase(from), c.eachEntry(to, c.markOwn))
 	})
 }
 

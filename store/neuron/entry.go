@@ -19,8 +19,8 @@ const (
 	maxRecord     = 1 << 20
 )
 
-// Entry is a directory of compiled files or, if Layout is zero, a record: a
-// file or link under 0_REGISTRY.
+// Entry is a directory of compiled files or, if Layout is zero, a record. In this
+// package that is a file or link under 0_REGISTRY, and not a record of the journal.
 type Entry struct {
 	// Path is relative to the compile cache, or for a feature's files to the registry's directory.
 	Path string `json:"path"`
@@ -89,7 +89,7 @@ func (e Entry) ModTime(path string) time.Time {
 	return e.Time
 }
 
-// recordModel asks the record, and then its path: 0_REGISTRY/RELEASE/[MODE/]TYPE/MODEL/HASH.json.
+// recordModel asks the record, and then its path: 0_REGISTRY/OPTIMUM_VERSION/[MODE/]TYPE/MODEL/HASH.json.
 func recordModel(record Entry) string {
 	var ids struct {
 		Plain  string `json:"model_id"`

@@ -132,7 +132,7 @@ func (c *Catalogue) merge(ctx context.Context, found finding, accept func(Import
 			items []store.Item
 			count *Count
 		}{{found.features, &result.Features}, {trees[filesKind], &result.Files}, {trees[cacheKind], &result.Entries}, {found.records, &result.Records}} {
-			fresh, differing, err := c.sift(part.items, part.count)
+			fresh, differing, err := c.findNew(part.items, part.count)
 			if err != nil {
 				return edit, err
 			}
@@ -143,8 +143,8 @@ func (c *Catalogue) merge(ctx context.Context, found finding, accept func(Import
 	return result, err
 }
 
-// sift returns those items of one kind that the store lacks, and the keys that it has otherwise.
-func (c *Catalogue) sift(items []store.Item, count *Count) (fresh []store.Item, differing []string, err error) {
+// findNew returns those items of one kind that the store lacks, and the keys that it has otherwise.
+func (c *Catalogue) findNew(items []store.Item, count *Count) (fresh []store.Item, differing []string, err error) {
 	held, err := c.heldOf(items)
 	if err != nil {
 		return nil, nil, err

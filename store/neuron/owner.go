@@ -113,7 +113,7 @@ func (c *Cache) setOwner(name string, thread int) error {
 	if err = errors.Join(err, c.scratch.disk.Remove(nextFile)); err != nil {
 		return err
 	}
-	// It is synced, or a power cut could leave a lock that nobody may release.
+	// It is synced, or a power cut could leave a lock that nobody may remove.
 	return c.scratch.disk.WriteFile(ownerFile(name), nextFile, text)
 }
 
@@ -126,8 +126,8 @@ func (c *Cache) owner(lock string) (o owner) {
 
 func (c *Cache) isStale(name string) bool { return isRuntimeLock(name) && c.owner(name).life() == gone }
 
-// releaseIfStale is for a caller that holds changeSlot.
-func (c *Cache) releaseIfStale(name string) error {
+// removeIfStale is for a caller that holds changeSlot.
+func (c *Cache) removeIfStale(name string) error {
 	if !c.isStale(name) {
 		return nil
 	}

@@ -45,7 +45,7 @@ func newScratch(s *store.Store) scratch { return scratch{s, &disk.Disk{Root: s.D
 func (s scratch) path(name string) string { return s.disk.Path(layerDir + "/" + name) }
 
 // lock creates whatever is missing, the store too.
-func (s scratch) lock(slot int64) (release func(), err error) {
+func (s scratch) lock(slot int64) (unlock func(), err error) {
 	defer func() {
 		if disk.IsReadOnly(err) {
 			err = syscall.EROFS

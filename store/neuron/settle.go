@@ -26,7 +26,7 @@ func (c *Cache) settle(key string, exportQuiet time.Duration) (again bool, err e
 	}
 	for _, name := range s.names() {
 		if name = path.Join(key, name); c.isStale(name) {
-			err := c.change(name, func() error { return c.releaseIfStale(name) })
+			err := c.change(name, func() error { return c.removeIfStale(name) })
 			return err == nil, err
 		} else if isRuntimeLock(name) {
 			return c.owner(name).life() == alive, nil
@@ -49,7 +49,7 @@ func (c *Cache) settle(key string, exportQuiet time.Duration) (again bool, err e
 	return c.promote(s, c.moduleItem)
 }
 
-// mayBeFinished keeps hours of compiling, and thousands of graphs that wait for it, from costing surveys.
+// mayBeFinished is a cheap test that saves surveys: a compile takes hours, and thousands of graphs may wait for it.
 func (c *Cache) mayBeFinished(key string) bool {
 	if isRecord(key) || exportName.MatchString(path.Base(key)) {
 		return true
@@ -60,11 +60,11 @@ func (c *Cache) mayBeFinished(key string) bool {
 }
 
 func (c *Cache) removeIfEmpty(dir string) bool {
-	release, err := c.scratch.lock(changeSlot)
+	unlock, err := c.scratch.lock(changeSlot)
 	if err != nil {
 		return false
 	}
-	defer release()
+	defer unlock()
 	return c.scratch.makeDirs(path.Dir(dir)) == nil && syscall.Rmdir(c.scratch.path(dir)) == nil
 }
 
@@ -72,11 +72,11 @@ var errChanged = errors.New("the entry has changed")
 
 // promote commits the item that pack makes of a survey, unless the cache has changed since.
 func (c *Cache) promote(s *survey, pack func(*store.Batch, *survey) (store.Item, error)) (again bool, err error) {
-	leaveStage, err := c.scratch.lock(stageSlot)
+	unlockStage, err := c.scratch.lock(stageSlot)
 	if err != nil {
 		return false, err
 	}
-	defer leaveStage()
+	defer unlockStage()
 	isCurrent := func() bool {
 		now, err := c.survey(s.key)
 		return err == nil && !now.writing && now.inScratch() && maps.Equal(now.stamps, s.stamps)
@@ -97,15 +97,15 @@ func (c *Cache) promote(s *survey, pack func(*store.Batch, *survey) (store.Item,
 		return false, packErr
 	}
 	// The layer is locked only once it is this commit's turn, or the whole cache would wait for that.
-	var release func()
+	var unlock func()
 	err = batch.Commit(func() (edit store.Edit, err error) {
-		if release, err = c.scratch.lock(changeSlot); err == nil && !isCurrent() {
+		if unlock, err = c.scratch.lock(changeSlot); err == nil && !isCurrent() {
 			err = errChanged
 		}
 		return store.Edit{Set: []store.Item{item}}, err
 	})
-	if release != nil {
-		defer release()
+	if unlock != nil {
+		defer unlock()
 	}
 	if errors.Is(err, errChanged) {
 		return true, nil

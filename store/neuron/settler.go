@@ -19,7 +19,7 @@ const (
 	sweepEvery = time.Minute
 )
 
-// settler settles, in the background, the paths that have changed.
+// settler runs settle, in the background, on the paths that have changed.
 type settler struct {
 	cache   *Cache
 	log     *slog.Logger
@@ -87,7 +87,7 @@ func (s *settler) round(exportQuiet time.Duration) {
 	s.changed = map[string]bool{}
 	s.mu.Unlock()
 	for name := range changed {
-		if err := s.cache.eachUnit(name, func(key string) error {
+		if err := s.cache.eachEntry(name, func(key string) error {
 			if again, err := s.cache.settle(key, exportQuiet); err != nil && !errors.Is(err, syscall.EROFS) {
 				s.log.Error("cannot store a Neuron cache entry; it stays in the scratch layer", "entry", key, "error", err)
 			} else if again {
@@ -100,8 +100,8 @@ func (s *settler) round(exportQuiet time.Duration) {
 	}
 }
 
-// eachUnit visits the entries and records of the scratch layer at or below name.
-func (c *Cache) eachUnit(name string, visit func(key string) error) error {
+// eachEntry visits the entries and records of the scratch layer at or below name.
+func (c *Cache) eachEntry(name string, visit func(key string) error) error {
 	found, err := c.scratch.stat(name)
 	if isGone(err) {
 		return nil
@@ -116,7 +116,7 @@ func (c *Cache) eachUnit(name string, visit func(key string) error) error {
 	children, err := c.scratch.list(name)
 	for child := range children {
 		if err == nil {
-			err = c.eachUnit(path.Join(name, child), visit)
+			err = c.eachEntry(path.Join(name, child), visit)
 		}
 	}
 	return err

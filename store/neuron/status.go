@@ -60,7 +60,7 @@ func (c *Catalogue) Status() (status Status, err error) {
 
 func (c *Cache) verdicts() ([]Verdict, error) {
 	verdicts := []Verdict{}
-	err := c.eachUnit(".", func(key string) error {
+	err := c.eachEntry(".", func(key string) error {
 		s, err := c.survey(key)
 		if err != nil || isRecord(key) || len(s.tree) <= 1 { // each lookup leaves an empty directory
 			return err

@@ -239,7 +239,7 @@ func TestWipedRemote(t *testing.T) {
 	want(t, "histories", restored(t, at).histories(), a.histories())
 }
 
-func TestTheMirrorIsDisposable(t *testing.T) {
+func TestTheRemoteIndexIsDisposable(t *testing.T) {
 	a, at := newMachine(t), newPlace(t)
 	a.add("m", note("text"))
 	a.push(at)

@@ -139,7 +139,7 @@ func TestAPushThatStallsInItsLastWriteMendsWhatWasDeleted(t *testing.T) {
 	})
 }
 
-// latePush stands for a push that never checks again, as those of the first release do. It
+// latePush stands for a push that never checks again, as those of an earlier tensorfs do. It
 // pushes a model "late" of sharedTensor, but leaves writing the record to the function that it returns.
 func latePush(t *testing.T, at bucket) (publish func()) {
 	a, aside := newMachine(t), bucket{at.Copy(), t}

@@ -180,7 +180,7 @@ func (m machine) absorb(folder, path string, content Tensor) {
 	}))
 }
 
-func TestUpkeepOfAdoptedFolders(t *testing.T) {
+func TestAdministrationOfAdoptedFolders(t *testing.T) {
 	inFakeTime(t, func(t *testing.T) {
 		a, at, kept, removed := newMachine(t), newBucket(t), Weights("w", 1, 20000), Weights("w", 2, 20000)
 		a.absorb("/data", "old.npy", removed)

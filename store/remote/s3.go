@@ -52,7 +52,7 @@ func openS3(ctx context.Context, location *url.URL) (*Bucket, error) {
 		}
 	})
 	bucket.sendsChecksums = config.RequestChecksumCalculation != aws.RequestChecksumCalculationWhenRequired
-	// Stores find their mirror of a remote by this name, so its form cannot change.
+	// Stores find their index of a remote by this name, so its form cannot change.
 	bucket.url = strings.TrimSuffix("s3://"+location.Host+"/"+prefix, "/")
 	if endpoint := aws.ToString(bucket.client.Options().BaseEndpoint); endpoint != "" {
 		server, err := url.Parse(endpoint)

@@ -10,8 +10,8 @@ import (
 
 const (
 	mostRelatives = 16
-	// Unrelated models share a few small tensors, such as all ones. Kin have at least this fraction in common.
-	leastKinship = 0.01
+	// Unrelated models share a few small tensors, such as all ones. Relatives have at least this fraction in common.
+	leastInCommon = 0.01
 )
 
 // family is a model's closest relatives as trees: each hangs under the older one that it is closest to.
@@ -30,18 +30,18 @@ type relative struct {
 	// Scale is the size that fills a bar.
 	Scale int64
 
-	born      time.Time
+	created   time.Time
 	relations []store.Relation
 }
 
 // relatedModels leaves out adopted folders, as a relation tells what is in one.
-func relatedModels(census *store.Measurement, name string) []store.Relation {
-	return slices.DeleteFunc(census.Related(name), func(r store.Relation) bool { return r.Folder })
+func relatedModels(usage *store.Measurement, name string) []store.Relation {
+	return slices.DeleteFunc(usage.Related(name), func(r store.Relation) bool { return r.Folder })
 }
 
-func (s *Site) familyOf(census *store.Measurement, name string) (f family) {
+func (s *Site) familyOf(usage *store.Measurement, name string) (f family) {
 	var members []*relative
-	if members, f.IsCut = s.gatherFamily(census, name); len(members) < 2 {
+	if members, f.IsCut = s.gatherFamily(usage, name); len(members) < 2 {
 		return family{}
 	}
 	members[0].IsSubject = true
@@ -62,18 +62,18 @@ func (s *Site) familyOf(census *store.Measurement, name string) (f family) {
 }
 
 // gatherFamily goes outward from name, to the closest relatives first.
-func (s *Site) gatherFamily(census *store.Measurement, name string) (members []*relative, isCut bool) {
+func (s *Site) gatherFamily(usage *store.Measurement, name string) (members []*relative, isCut bool) {
 	queue, seen := []string{name}, map[string]bool{name: true}
 	for ; len(queue) > 0 && len(members) < mostRelatives; queue = queue[1:] {
 		member := &relative{}
-		member.ModelUsage, _ = census.Model(queue[0])
-		member.born = member.Time
-		if model, err := s.store.Model(queue[0]); err == nil { // or it has been removed since the census
-			member.born = model.Versions[0].Time
+		member.ModelUsage, _ = usage.Model(queue[0])
+		member.created = member.Time
+		if model, err := s.store.Model(queue[0]); err == nil { // or it has been removed since the measurement
+			member.created = model.Versions[0].Time
 		}
-		for _, r := range relatedModels(census, queue[0]) {
-			other, _ := census.Model(r.Name)
-			if float64(r.Closeness()) < leastKinship*float64(min(member.Size, other.Size)) {
+		for _, r := range relatedModels(usage, queue[0]) {
+			other, _ := usage.Model(r.Name)
+			if float64(r.Closeness()) < leastInCommon*float64(min(member.Size, other.Size)) {
 				continue
 			}
 			if member.relations = append(member.relations, r); !seen[r.Name] {
@@ -86,12 +86,12 @@ func (s *Site) gatherFamily(census *store.Measurement, name string) (members []*
 	return members, len(queue) > 0
 }
 
-// compareAges puts the older first. Times are in seconds, and a tie goes to the one that leans less.
+// compareAges puts the older first. Times are in seconds, and a tie goes to the one that depends less on others.
 func compareAges(a, b *relative) int {
-	return cmp.Or(a.born.Compare(b.born), cmp.Compare(a.leaning(), b.leaning()), compareNames(a.Name, b.Name))
+	return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.mostAsDeltas(), b.mostAsDeltas()), compareNames(a.Name, b.Name))
 }
 
-func (m *relative) leaning() (most int64) {
+func (m *relative) mostAsDeltas() (most int64) {
 	for _, r := range m.relations {
 		most = max(most, r.LeansOn)
 	}

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// patience is how long a page waits for figures before it does without, or with older ones.
-	patience = 300 * time.Millisecond
+	// maxWait is how long a page waits for figures before it does without, or with older ones.
+	maxWait = 300 * time.Millisecond
 	// restFactor keeps measuring to a twentieth of the time while the store's names do not change.
 	// Warm copies and dead packs can still come and go.
 	restFactor = 20
@@ -28,8 +28,8 @@ type figures struct {
 }
 
 type measurement struct {
-	census *store.Measurement
-	// folders has a label for each of the census's.
+	usage *store.Measurement
+	// folders has a label for each adopted folder of usage.
 	folders  []string
 	err      error
 	revision uint64
@@ -66,7 +66,7 @@ func (f *figures) read(ctx context.Context, limit time.Duration) (reading, error
 	if latest == nil {
 		return reading{}, nil
 	}
-	return reading{latest.census, latest.folders, latest.revision < revision.Number}, latest.err
+	return reading{latest.usage, latest.folders, latest.revision < revision.Number}, latest.err
 }
 
 func (f *figures) refresh(revision uint64) (latest *measurement, running chan struct{}) {
@@ -83,8 +83,8 @@ func (f *figures) refresh(revision uint64) (latest *measurement, running chan st
 
 func (f *figures) measure(revision uint64) {
 	m, start := &measurement{revision: revision}, time.Now()
-	if m.census, m.err = f.store.Measure(context.Background()); m.err == nil {
-		m.folders = folderLabels(m.census.Folders)
+	if m.usage, m.err = f.store.Measure(context.Background()); m.err == nil {
+		m.folders = folderLabels(m.usage.Folders)
 	}
 	m.ended, m.took = time.Now(), time.Since(start)
 	f.mu.Lock()

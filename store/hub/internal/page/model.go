@@ -67,7 +67,7 @@ func (s *Site) model(r *http.Request) (m model, err error) {
 	}
 	m.Trail, m.NeedsToken = trailTo(m.Name), r.Header.Get("Authorization") != ""
 	m.Versions = paginate(versionRows(history, m.Version), 20, query, "versions")
-	if m.Figures, err = s.figures.read(r.Context(), patience); err != nil {
+	if m.Figures, err = s.figures.read(r.Context(), maxWait); err != nil {
 		return m, err
 	}
 	if m.Usage = rowOf(m.Figures, history); m.Usage.Measured {

@@ -67,7 +67,7 @@ func (s *Site) overview(r *http.Request) (o overview, err error) {
 		return o, Mistake{http.StatusNotFound, "No name is that long."}
 	}
 	o.Trail = trailTo(o.Under)
-	if o.Figures, err = s.figures.read(r.Context(), patience); err != nil {
+	if o.Figures, err = s.figures.read(r.Context(), maxWait); err != nil {
 		return o, err
 	}
 	rows, err := s.modelRows(o.Figures, o.Under, matcher(o.Search))

@@ -59,11 +59,11 @@ func GC(ctx context.Context, remote state.Remote, options GCOptions) (Collected,
 		return Collected{}, fmt.Errorf("a grace period cannot be negative, as %v is", options.Grace)
 	}
 	options.Grace = cmp.Or(options.Grace, defaultGrace)
-	m, err := state.InMemory(remote) // what gets deleted must not depend on a cache
+	idx, err := state.InMemory(remote) // what gets deleted must not depend on a cache
 	if err != nil {
 		return Collected{}, err
 	}
-	c := &collector{Index: m, options: options, outlines: newOutlines(m)}
+	c := &collector{Index: idx, options: options, outlines: newOutlines(idx)}
 	err = c.run(ctx)
 	if errors.Is(err, chunks.ErrDamaged) {
 		err = fmt.Errorf("%w; gc deletes nothing until `tensorfs verify --remote URL` finds no damage", err)
@@ -79,16 +79,16 @@ func (c *collector) run(ctx context.Context) error {
 	if err := c.withdraw(ctx, p); err != nil {
 		return err
 	}
-	if err := c.deleteLitter(ctx); err != nil {
+	if err := c.deleteTemporaryFiles(ctx); err != nil {
 		return err
 	}
-	expired := c.expired(p.stock)
+	expired := c.expired(p.inventory)
 	if c.options.DryRun {
-		c.count(p.stock, expired)
+		c.count(p.inventory, expired)
 		return nil
 	}
-	// This reading begins after the withdrawals. A push that publishes too late for
-	// it sees them, and of two gcs that count on each other's packs, one does.
+	// This second look begins after the withdrawals. So a push that publishes too late for it
+	// sees them, and of two gcs that count on each other's packs, at least one sees the other's.
 	p, found, err := c.look(ctx)
 	if err != nil {
 		return err
@@ -108,7 +108,7 @@ func (c *collector) run(ctx context.Context) error {
 	if err := c.Delete(ctx, paths); err != nil {
 		return err
 	}
-	c.count(p.stock, expired)
+	c.count(p.inventory, expired)
 	if len(tables) == 0 && len(found.Unmerged()) <= 1 { // a merge leaves one record
 		return nil
 	}
@@ -151,7 +151,7 @@ func (c *collector) lookOnce(ctx context.Context) (*plan, *state.SyncResult, err
 		return nil, nil, err
 	}
 	c.result.Unnamed = len(unnamed)
-	s, err := takeStock(ctx, c.Index, c.outlines.objectsOf(slices.Concat(holders, unnamed)...))
+	s, err := takeInventory(ctx, c.Index, c.outlines.objectsOf(slices.Concat(holders, unnamed)...))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -168,7 +168,7 @@ func (c *collector) lookOnce(ctx context.Context) (*plan, *state.SyncResult, err
 	return p, found, nil
 }
 
-// syncWithAllTables fails if the remote may hold more than the mirror knows.
+// syncWithAllTables fails if the remote may hold more than the index knows.
 func (c *collector) syncWithAllTables(ctx context.Context) (*state.SyncResult, error) {
 	found, err := c.SyncExisting(ctx)
 	if err != nil {
@@ -188,17 +188,17 @@ func (c *collector) syncWithAllTables(ctx context.Context) (*state.SyncResult, e
 
 func (c *collector) cutoff() time.Time { return time.Now().Add(-c.options.Grace) }
 
-// withdraw leaves in use only packs in which all is live. It also rescues from
-// packs that were withdrawn before what has come to be needed since.
+// withdraw withdraws each pack that holds anything dead, after copying out what is live.
+// It also copies out of packs that were withdrawn earlier whatever is needed again.
 func (c *collector) withdraw(ctx context.Context, p *plan) (err error) {
 	record := &wire.Record{}
 	leaving, staying := map[pack.Name]bool{}, p.staying()
-	for name, stocked := range p.packs {
+	for name, info := range p.packs {
 		switch {
-		case stocked.Withdrawn != 0:
+		case info.Withdrawn != 0:
 			leaving[name] = true
-		case stocked.objects > 0 && staying[name] == stocked.objects:
-		case stocked.isInFlight(c.cutoff()):
+		case info.objects > 0 && staying[name] == info.objects:
+		case info.isInFlight(c.cutoff()):
 			c.result.Spared++
 		default:
 			leaving[name] = true
@@ -229,18 +229,18 @@ func (c *collector) withdraw(ctx context.Context, p *plan) (err error) {
 	return nil
 }
 
-func (c *collector) expired(s *stock) map[pack.Name]bool {
+func (c *collector) expired(s *inventory) map[pack.Name]bool {
 	names, cutoff := map[pack.Name]bool{}, c.cutoff().UnixNano()
-	for name, stocked := range s.packs {
-		if stocked.Withdrawn != 0 && stocked.Withdrawn <= cutoff {
+	for name, info := range s.packs {
+		if info.Withdrawn != 0 && info.Withdrawn <= cutoff {
 			names[name] = true
 		}
 	}
 	return names
 }
 
-// deleteLitter deletes what killed writers have left in a directory.
-func (c *collector) deleteLitter(ctx context.Context) error {
+// deleteTemporaryFiles deletes what killed writers have left in a directory.
+func (c *collector) deleteTemporaryFiles(ctx context.Context) error {
 	var paths []string
 	for _, prefix := range []string{wire.Packs, wire.Tables, wire.Records, wire.Bundles} {
 		listed, err := c.ListAll(ctx, prefix)
@@ -260,14 +260,14 @@ func (c *collector) deleteLitter(ctx context.Context) error {
 	return c.Delete(ctx, paths)
 }
 
-func (c *collector) count(s *stock, deleted map[pack.Name]bool) {
-	for name, stocked := range s.packs {
+func (c *collector) count(s *inventory, deleted map[pack.Name]bool) {
+	for name, info := range s.packs {
 		if deleted[name] {
 			c.result.Deleted++
-			c.result.Freed += stocked.stored.Size
-		} else if stocked.Withdrawn != 0 {
-			c.result.Waiting += stocked.stored.Size
-			if due := time.Unix(0, stocked.Withdrawn).Add(c.options.Grace); due.After(c.result.Due) {
+			c.result.Freed += info.stored.Size
+		} else if info.Withdrawn != 0 {
+			c.result.Waiting += info.stored.Size
+			if due := time.Unix(0, info.Withdrawn).Add(c.options.Grace); due.After(c.result.Due) {
 				c.result.Due = due
 			}
 		}

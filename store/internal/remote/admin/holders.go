@@ -14,7 +14,7 @@ import (
 
 // holder is a version or a catalogue item, which keeps a tree alive.
 type holder struct {
-	// model and file name it as a maintain.Damage does. Only an absorbed file has both.
+	// model and file name it as a check.Damage does. Only an absorbed file has both.
 	model, file string
 	layout      object.ID
 	time        time.Time

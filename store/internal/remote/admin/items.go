@@ -64,28 +64,28 @@ func allItems(index tables.Reader) (items []tables.Item, err error) {
 }
 
 // itemsOf returns the items of a Catalogue, or for @folder those of all folders.
-func itemsOf(m *state.Index, ref string) ([]tables.Item, error) {
-	items, err := allItems(m.Tables)
+func itemsOf(idx *state.Index, ref string) ([]tables.Item, error) {
+	items, err := allItems(idx.Tables)
 	if err != nil {
 		return nil, err
 	}
 	items = slices.DeleteFunc(items, func(item tables.Item) bool { return item.Catalogue() != ref && groupOf(item) != path.Clean(ref) })
 	if len(items) == 0 {
-		return nil, absent(fmt.Sprintf("%q is not in %v: `tensorfs ls --remote URL @` lists the catalogues", ref, m.Remote))
+		return nil, absent(fmt.Sprintf("%q is not in %v: `tensorfs ls --remote URL @` lists the catalogues", ref, idx.Remote))
 	}
 	return items, nil
 }
 
 // RemoveItems removes from a remote the items of a Catalogue, or for @folder those of all folders.
 func RemoveItems(ctx context.Context, r *repo.Repo, remote state.Remote, ref string, dryRun bool) ([]Catalogue, error) {
-	m, _, err := openSynced(ctx, r, remote)
+	idx, _, err := openSynced(ctx, r, remote)
 	if err != nil {
 		return nil, err
 	}
 	if ref == Unnamed {
-		return discardUnnamed(ctx, m, dryRun)
+		return discardUnnamed(ctx, idx, dryRun)
 	}
-	items, err := itemsOf(m, ref)
+	items, err := itemsOf(idx, ref)
 	if err != nil || dryRun {
 		return cataloguesOf(items), err
 	}
@@ -96,7 +96,7 @@ func RemoveItems(ctx context.Context, r *repo.Repo, remote state.Remote, ref str
 		for _, item := range some {
 			record.Removed = append(record.Removed, journal.Item{Kind: item.Kind, Key: item.Key, Time: max(item.Time.Unix(), now)})
 		}
-		if _, _, err := m.Publish(ctx, record); err != nil {
+		if _, _, err := idx.Publish(ctx, record); err != nil {
 			return nil, err
 		}
 	}

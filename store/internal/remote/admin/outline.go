@@ -11,9 +11,10 @@ import (
 	"tensorfs/store/internal/storage/pack"
 )
 
+// A tree's outline is all of it but the chunks.
 // outlines has what the layouts and spans of a remote refer to.
 type outlines struct {
-	mirror *state.Index
+	index *state.Index
 
 	noting   sync.Mutex
 	children map[object.Key][]object.Key
@@ -30,13 +31,13 @@ type summary struct {
 	bytes    int64
 }
 
-func newOutlines(m *state.Index) *outlines {
-	return &outlines{mirror: m, children: map[object.Key][]object.Key{}, summaries: map[object.ID]summary{}, broken: map[object.Key]error{}}
+func newOutlines(idx *state.Index) *outlines {
+	return &outlines{index: idx, children: map[object.Key][]object.Key{}, summaries: map[object.ID]summary{}, broken: map[object.Key]error{}}
 }
 
 // ObjectsOf returns the objects of a tree at a remote. It leaves out what only a damaged one refers to.
-func ObjectsOf(ctx context.Context, m *state.Index, layout object.ID) ([]object.Key, error) {
-	o, h := newOutlines(m), holder{layout: layout}
+func ObjectsOf(ctx context.Context, idx *state.Index, layout object.ID) ([]object.Key, error) {
+	o, h := newOutlines(idx), holder{layout: layout}
 	if err := o.load(ctx, []holder{h}); err != nil {
 		return nil, err
 	}
@@ -68,20 +69,20 @@ func (o *outlines) read(ctx context.Context, keys map[object.Key]bool) error {
 		if _, isRead := o.children[key]; isRead {
 			continue
 		}
-		at, err := o.mirror.Locate(key, state.AnyDepth)
+		at, err := o.index.Locate(key, state.AnyDepth)
 		if err == nil {
 			entries = append(entries, pack.NewEntry(key, at.Location))
 		} else if err := o.note(key, nil, err); err != nil {
 			return err
 		}
 	}
-	return o.mirror.ReadEntries(ctx, entries, func(entry pack.Entry, encoded []byte, err error) error {
+	return o.index.ReadEntries(ctx, entries, func(entry pack.Entry, encoded []byte, err error) error {
 		var raw []byte
 		if err == nil {
-			raw, err = o.mirror.Decode(ctx, nil, entry, encoded)
+			raw, err = o.index.Decode(ctx, nil, entry, encoded)
 		}
 		if errors.Is(err, chunks.ErrDamaged) {
-			raw, err = o.mirror.Load(ctx, nil, entry.Key)
+			raw, err = o.index.Load(ctx, nil, entry.Key)
 		}
 		return o.note(entry.Key, raw, err)
 	})

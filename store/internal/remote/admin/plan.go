@@ -14,7 +14,7 @@ import (
 
 // plan says which one copy of each live object a gc keeps.
 type plan struct {
-	*stock
+	*inventory
 	kept map[object.Key]pack.Location
 	// lost has the objects of which no copy can be decoded.
 	lost map[object.Key]error
@@ -22,7 +22,7 @@ type plan struct {
 	limits map[object.Key]uint8
 }
 
-func makePlan(s *stock) (*plan, error) {
+func makePlan(s *inventory) (*plan, error) {
 	p := &plan{s, make(map[object.Key]pack.Location, len(s.live)), map[object.Key]error{}, map[object.Key]uint8{}}
 	for _, key := range s.live {
 		if err := p.keepBelow(key, state.AnyDepth); err != nil {
@@ -89,7 +89,7 @@ func (p *plan) preferDelta(key object.Key) error {
 	return err
 }
 
-// clusters returns the kept copies that lean on dead bases. The newest
+// clusters returns the kept copies that depend on dead bases. The newest
 // come first, and so stand alone, as they are likely to be removed last.
 func (p *plan) clusters() ([]rebase.Cluster, error) {
 	var orphans []pack.Entry

@@ -22,11 +22,11 @@ const Unnamed = "@unnamed"
 // unnamedTrees returns them, with their outlines loaded.
 func (o *outlines) unnamedTrees(ctx context.Context) (trees []holder, err error) {
 	var candidates []holder
-	for entry, err := range o.mirror.Tables.RemoteLayouts() {
+	for entry, err := range o.index.Tables.RemoteLayouts() {
 		if err != nil {
 			return nil, err
 		}
-		isRecorded, err := o.mirror.Tables.IsRecorded(entry.Key.ID)
+		isRecorded, err := o.index.Tables.IsRecorded(entry.Key.ID)
 		if err != nil {
 			return nil, err
 		}
@@ -40,7 +40,7 @@ func (o *outlines) unnamedTrees(ctx context.Context) (trees []holder, err error)
 	}
 	for _, h := range candidates {
 		summary, isReadable := o.summaries[h.layout]
-		isOtherCut, err := o.mirror.Tables.IsRecorded(summary.snapshot)
+		isOtherCut, err := o.index.Tables.IsRecorded(summary.snapshot)
 		if err != nil {
 			return nil, err
 		}
@@ -52,8 +52,8 @@ func (o *outlines) unnamedTrees(ctx context.Context) (trees []holder, err error)
 }
 
 // NameUnnamed returns each unnamed tree as the one version of unnamed/SNAPSHOT, for a pull.
-func NameUnnamed(ctx context.Context, m *state.Index) (models []tables.History, err error) {
-	o := newOutlines(m)
+func NameUnnamed(ctx context.Context, idx *state.Index) (models []tables.History, err error) {
+	o := newOutlines(idx)
 	trees, err := o.unnamedTrees(ctx)
 	for _, h := range trees {
 		s := o.summaries[h.layout]
@@ -64,29 +64,22 @@ func NameUnnamed(ctx context.Context, m *state.Index) (models []tables.History, 
 }
 
 // discardUnnamed lets gc free the unnamed trees. A push that goes on to name one still keeps it.
-func discardUnnamed(ctx context.Context, m *state.Index, dryRun bool) ([]Catalogue, error) {
-	trees, err := newOutlines(m).unnamedTrees(ctx)
+func discardUnnamed(ctx context.Context, idx *state.Index, dryRun bool) ([]Catalogue, error) {
+	trees, err := newOutlines(idx).unnamedTrees(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if len(trees) == 0 {
-		return nil, absent(m.Remote.String() + " has no unnamed trees")
+		return nil, absent(idx.Remote.String() + " has no unnamed trees")
 	}
 	var layouts []object.ID
 	for _, h := range trees {
 		layouts = append(layouts, h.layout)
 	}
-	if !dryRun {
-		err = publishDiscarded(ctx, m, layouts)
-	}
-	return []Catalogue{{Name: Unnamed, Items: len(trees), Time: time.Now()}}, err
-}
-
-func publishDiscarded(ctx context.Context, m *state.Index, layouts []object.ID) error {
 	for some := range slices.Chunk(layouts, wire.MaxChanges) {
-		if _, _, err := m.Publish(ctx, &wire.Record{Discarded: some}); err != nil {
-			return err
+		if !dryRun && err == nil {
+			_, _, err = idx.Publish(ctx, &wire.Record{Discarded: some})
 		}
 	}
-	return nil
+	return []Catalogue{{Name: Unnamed, Items: len(trees), Time: time.Now()}}, err
 }

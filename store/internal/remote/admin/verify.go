@@ -38,12 +38,12 @@ type verifier struct {
 // object against its ID. It withdraws damaged packs, so that a push replaces them.
 func Verify(ctx context.Context, remote state.Remote, options check.VerifyOptions) (check.Verified, error) {
 	v := &verifier{result: check.Verified{Damage: []check.Damage{}}, sound: map[object.Key]bool{}, badPacks: map[pack.Name]error{}}
-	m, err := state.InMemory(remote) // a cache would hide damage to tables and records
+	idx, err := state.InMemory(remote) // a cache would hide damage to tables and records
 	if err != nil {
 		return v.result, err
 	}
-	m.ReadsAll = true
-	v.Index, v.outlines = m, newOutlines(m)
+	idx.ReadsAll = true
+	v.Index, v.outlines = idx, newOutlines(idx)
 	err = v.run(ctx, options)
 	return v.result, err
 }
@@ -148,7 +148,7 @@ func (v *verifier) choose(ref string) ([]holder, error) {
 		items, err := itemsOf(v.Index, ref)
 		return holdersOfItems(items), err
 	}
-	version, err := catalogOf(v.Index).Resolve(ref)
+	version, err := namesOf(v.Index).Resolve(ref)
 	return []holder{holderOf(version)}, orAbsent(v.Index, ref, err)
 }
 

@@ -1,5 +1,5 @@
-// Package state keeps an index of what a remote holds, and reads and writes the
-// remote's objects. Packages replica and upkeep decide what to read and write.
+// Package state keeps the remote index, a local copy of what a remote holds, and
+// reads and writes the remote's objects. Packages transfer and admin decide what to read and write.
 package state
 
 import (
@@ -28,8 +28,8 @@ type Remote interface {
 	Delete(ctx context.Context, name string) error
 }
 
-// How long a request is tried again. Even a reader outwaits one stalled
-// connection, as an error would end a program that has mapped the file.
+// How long a request is tried again. Even a reader waits longer than one stalled
+// connection lasts, as an error would end a program that has mapped the file.
 const (
 	ShortRetry = 9 * time.Second
 	longRetry  = 30 * time.Second
@@ -149,7 +149,7 @@ func (c Client) request(ctx context.Context, name string, send func() error) err
 }
 
 // Publish writes a record, and returns its name and size. One without a time gets the present.
-func (m *Index) Publish(ctx context.Context, record *wire.Record) (name string, size int64, err error) {
+func (idx *Index) Publish(ctx context.Context, record *wire.Record) (name string, size int64, err error) {
 	if record.Time == 0 {
 		record.Time = time.Now().UnixNano()
 	}
@@ -157,7 +157,7 @@ func (m *Index) Publish(ctx context.Context, record *wire.Record) (name string, 
 	if err != nil {
 		return "", 0, err
 	}
-	return name, int64(len(data)), m.write(ctx, name, data)
+	return name, int64(len(data)), idx.write(ctx, name, data)
 }
 
 // CanDelete asks the remote, once, to delete an object that never exists.
@@ -166,15 +166,15 @@ func (c Client) CanDelete(ctx context.Context) bool {
 }
 
 // Delete deletes objects in any order.
-func (m *Index) Delete(ctx context.Context, names []string) error {
+func (idx *Index) Delete(ctx context.Context, names []string) error {
 	if len(names) == 0 {
 		return nil
 	}
-	if err := m.Raise(ctx); err != nil {
+	if err := idx.Raise(ctx); err != nil {
 		return err
 	}
 	return InParallel(ctx, parallelRequests, names, func(ctx context.Context, name string) error {
-		return m.request(ctx, name, func() error { return m.Remote.Delete(ctx, name) })
+		return idx.request(ctx, name, func() error { return idx.Remote.Delete(ctx, name) })
 	})
 }
 

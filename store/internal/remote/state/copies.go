@@ -11,14 +11,14 @@ import (
 )
 
 // A remote may have several copies of an object: after pushes that raced, a
-// repair or a gc. As in a store, a delta leans on any shallower copy of its bases.
+// repair or a gc. As in a store, a delta can use any shallower copy of its bases.
 
 // AnyDepth is above the depth of every copy that can be decoded.
 const AnyDepth = chunks.MaxDepth + 1
 
 var errNoBase = errors.New("the form of it that a delta needs is missing")
 
-// A rank orders copies, the best first. Shunned packs follow withdrawn, the latest to fail last.
+// A rank orders copies, the best first. Packs in which a read has failed come after withdrawn, the latest to fail last.
 type rank int64
 
 const (
@@ -35,11 +35,11 @@ type Choice struct {
 	rank  rank
 }
 
-// IsOffered reports whether a push may count on the object.
+// IsOffered reports whether the object can be decoded from packs that are in use, so that a push need not send it.
 func (c Choice) IsOffered() bool { return !c.Own.IsZero() && c.rank == inUse }
 
-func (m *Index) rankOf(held tables.RemoteCopy) rank {
-	if failure, isShunned := m.shunned.Load(held.Pack); isShunned {
+func (idx *Index) rankOf(held tables.RemoteCopy) rank {
+	if failure, hasFailed := idx.failedPacks.Load(held.Pack); hasFailed {
 		return withdrawn + failure.(rank)
 	}
 	if held.Withdrawn {
@@ -49,10 +49,10 @@ func (m *Index) rankOf(held tables.RemoteCopy) rank {
 }
 
 // Choose returns the zero Choice if the remote lacks key. Of copies that are as sound, it takes the shallowest.
-func (m *Index) Choose(key object.Key) (Choice, error) { return m.chooseBelow(key, AnyDepth) }
+func (idx *Index) Choose(key object.Key) (Choice, error) { return idx.chooseBelow(key, AnyDepth) }
 
-func (m *Index) chooseBelow(key object.Key, depth uint8) (best Choice, err error) {
-	copies, err := m.Tables.RemoteCopies(key)
+func (idx *Index) chooseBelow(key object.Key, depth uint8) (best Choice, err error) {
+	copies, err := idx.Tables.RemoteCopies(key)
 	if err != nil {
 		return best, err
 	}
@@ -60,9 +60,9 @@ func (m *Index) chooseBelow(key object.Key, depth uint8) (best Choice, err error
 		if held.Depth >= min(depth, AnyDepth) {
 			continue
 		}
-		choice := Choice{held.Location, []pack.Name{held.Pack}, m.rankOf(held)}
+		choice := Choice{held.Location, []pack.Name{held.Pack}, idx.rankOf(held)}
 		for _, baseKey := range chunks.BasesOf(held.Delta) {
-			base, err := m.chooseBelow(baseKey, held.Depth)
+			base, err := idx.chooseBelow(baseKey, held.Depth)
 			if err != nil {
 				return best, err
 			}
@@ -79,8 +79,8 @@ func (m *Index) chooseBelow(key object.Key, depth uint8) (best Choice, err error
 }
 
 // Locate returns the best copy that is shallower than depth, which is AnyDepth or that of a delta on key.
-func (m *Index) Locate(key object.Key, depth uint8) (chunks.Place, error) {
-	best, err := m.chooseBelow(key, depth)
+func (idx *Index) Locate(key object.Key, depth uint8) (chunks.Place, error) {
+	best, err := idx.chooseBelow(key, depth)
 	switch {
 	case err != nil || !best.Own.IsZero():
 		return chunks.PlaceOf(best.Own), err

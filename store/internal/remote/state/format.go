@@ -27,47 +27,47 @@ func (c Client) ReadFormat(ctx context.Context) (int, error) {
 }
 
 // Exists reports whether anything had been pushed to the remote at the last sync.
-func (m *Index) Exists() bool { return m.format.Load() > 0 }
+func (idx *Index) Exists() bool { return idx.format.Load() > 0 }
 
 // Raise gives the remote the latest format, and creates it if need be. Every change to a remote begins with it.
-func (m *Index) Raise(ctx context.Context) error {
-	m.raising.Lock()
-	defer m.raising.Unlock()
-	if m.format.Load() == wire.LatestFormat {
+func (idx *Index) Raise(ctx context.Context) error {
+	idx.raising.Lock()
+	defer idx.raising.Unlock()
+	if idx.format.Load() == wire.LatestFormat {
 		return nil
 	}
-	from, err := m.ReadFormat(ctx) // another machine may have come first
+	from, err := idx.ReadFormat(ctx) // another machine may have come first
 	if err != nil {
 		return err
 	}
 	if from < wire.LatestFormat {
-		if err := m.put(ctx, wire.FormatFile, wire.Format(wire.LatestFormat)); err != nil {
+		if err := idx.put(ctx, wire.FormatFile, wire.Format(wire.LatestFormat)); err != nil {
 			return err
 		}
 		if from > 0 {
-			slog.Info(fmt.Sprintf("raised %v from remote format %d to %d, which older versions of tensorfs do not open", m.Remote, from, wire.LatestFormat))
+			slog.Info(fmt.Sprintf("raised %v from remote format %d to %d, which older versions of tensorfs do not open", idx.Remote, from, wire.LatestFormat))
 		}
 	}
-	m.format.Store(wire.LatestFormat)
+	idx.format.Store(wire.LatestFormat)
 	return nil
 }
 
 // write is put, once the remote has the format that data may need.
-func (m *Index) write(ctx context.Context, name string, data []byte) error {
-	if err := m.Raise(ctx); err != nil {
+func (idx *Index) write(ctx context.Context, name string, data []byte) error {
+	if err := idx.Raise(ctx); err != nil {
 		return err
 	}
-	return m.put(ctx, name, data)
+	return idx.put(ctx, name, data)
 }
 
 // Upgrade raises a remote that exists, and returns the format that it had.
 func Upgrade(ctx context.Context, remote Remote) (from int, err error) {
-	m := newMirror(remote)
-	if from, err = m.ReadFormat(ctx); err != nil {
+	idx := newIndex(remote)
+	if from, err = idx.ReadFormat(ctx); err != nil {
 		return 0, err
 	}
 	if from == 0 {
-		return 0, m.NoRemote()
+		return 0, idx.NoRemote()
 	}
-	return from, m.Raise(ctx)
+	return from, idx.Raise(ctx)
 }

@@ -16,13 +16,13 @@ import (
 )
 
 const (
-	// indexFile has a number, as an index that an earlier release has filled lacks some tables.
+	// indexFile has a number, as an index that an earlier tensorfs has filled lacks some tables.
 	indexFile = "mirror-3.db"
 	cacheDir  = "/cache"
 )
 
-// Index is an index of what a remote holds, mostly in the same tables as a
-// store's. It is a cache: nothing is lost with it.
+// Index is the remote index: what a remote holds, mostly in the same tables as a
+// store's index. It is a cache: nothing is lost with it.
 type Index struct {
 	Client
 	// Tables reads the current index.
@@ -38,82 +38,82 @@ type Index struct {
 	format  atomic.Int64
 	raising sync.Mutex
 
-	// shunned maps each pack in which a read has met damage to the count of failures then.
-	shunned  sync.Map
-	failures atomic.Int64
+	// failedPacks maps each pack in which a read has met damage to the count of failures then.
+	failedPacks sync.Map
+	failures    atomic.Int64
 
 	// syncing has an element while a sync runs. That guards the rest.
 	syncing chan struct{}
-	// sought has the packs for whose objects a sync has looked elsewhere.
-	sought map[pack.Name]bool
+	// searched has the packs for whose objects a sync has looked elsewhere.
+	searched map[pack.Name]bool
 	// When the last sync began, the last that listed every record, and when the last failed.
 	synced, listedAll, failedAt time.Time
 	failure                     error
-	impatient                   bool
+	noWait                      bool
 }
 
-// position is a mirror's index and what that was last seen to have applied.
+// position is the tables of an Index, and their state at the last look.
 type position struct {
 	index *tables.Index
 	tables.State
 }
 
-func newMirror(remote Remote) *Index {
-	m := &Index{Client: Client{remote}, syncing: make(chan struct{}, 1), sought: map[pack.Name]bool{}}
-	m.Tables = tables.Following(func() (*tables.Index, error) { return m.index(), nil })
-	return m
+func newIndex(remote Remote) *Index {
+	idx := &Index{Client: Client{remote}, syncing: make(chan struct{}, 1), searched: map[pack.Name]bool{}}
+	idx.Tables = tables.Following(func() (*tables.Index, error) { return idx.index(), nil })
+	return idx
 }
 
-// InMemory returns an empty mirror that no other process can change.
+// InMemory returns an empty index that no other process can change.
 func InMemory(remote Remote) (*Index, error) {
-	m := newMirror(remote)
-	return m, m.reset()
+	idx := newIndex(remote)
+	return idx, idx.reset()
 }
 
-// Open returns the mirror that a store keeps of a remote. It creates the store if need be.
+// Open returns the index that a store keeps of a remote. It creates the store if need be.
 func Open(local *repo.Repo, remote Remote) (*Index, error) {
-	m := newMirror(remote)
-	m.local, m.dir = local, repo.RemotesDir+"/"+object.ID(blake3.Sum256([]byte(remote.String()))).Short()
+	idx := newIndex(remote)
+	idx.local, idx.dir = local, repo.RemotesDir+"/"+object.ID(blake3.Sum256([]byte(remote.String()))).Short()
 	err := local.Prepare()
 	if err == nil {
-		err = m.use(m.indexOnDisk(), func(*tables.State) {})
+		err = idx.use(idx.indexOnDisk(), func(*tables.State) {})
 	}
 	if tables.IsUnusable(err) {
-		err = m.reset()
+		err = idx.reset()
 	}
 	if disk.IsReadOnly(err) || disk.IsFull(err) || errors.Is(err, tables.ErrUnwritable) {
-		m.dir = ""
-		err = m.reset()
+		idx.dir = ""
+		err = idx.reset()
 	}
-	return m, err
+	return idx, err
 }
 
-func (m *Index) indexOnDisk() *tables.Index {
-	return tables.Open(&disk.Disk{Root: m.local.Disk.Path(m.dir)}, indexFile).Until(m.local.Context())
+func (idx *Index) indexOnDisk() *tables.Index {
+	return tables.Open(&disk.Disk{Root: idx.local.Disk.Path(idx.dir)}, indexFile).Until(idx.local.Context())
 }
 
 // StopWaiting is for a mount, whose lookups sync: from now on a sync fails rather than wait for another process.
-func (m *Index) StopWaiting() {
-	m.impatient = true
-	at := m.current.Load()
-	m.current.Store(&position{at.index.Briefly(), at.State})
+func (idx *Index) StopWaiting() {
+	idx.noWait = true
+	at := idx.current.Load()
+	idx.current.Store(&position{at.index.Briefly(), at.State})
 }
 
 // State changes whenever the index has.
-func (m *Index) State() (tables.State, error) { return m.current.Load().State, nil }
+func (idx *Index) State() (tables.State, error) { return idx.current.Load().State, nil }
 
-func (m *Index) index() *tables.Index { return m.current.Load().index }
+func (idx *Index) index() *tables.Index { return idx.current.Load().index }
 
 // CacheDir is a directory of the store for fetched objects, or "" if it cannot be written.
-func (m *Index) CacheDir() string {
-	if m.dir == "" {
+func (idx *Index) CacheDir() string {
+	if idx.dir == "" {
 		return ""
 	}
-	return m.dir + cacheDir
+	return idx.dir + cacheDir
 }
 
 // use makes x the index. Changing its state also shows that it can be written.
-func (m *Index) use(x *tables.Index, change func(*tables.State)) error {
+func (idx *Index) use(x *tables.Index, change func(*tables.State)) error {
 	at := &position{index: x}
 	if err := x.ChangeState(func(state *tables.State) {
 		change(state)
@@ -121,47 +121,47 @@ func (m *Index) use(x *tables.Index, change func(*tables.State)) error {
 	}); err != nil {
 		return err
 	}
-	m.current.Store(at)
+	idx.current.Store(at)
 	return nil
 }
 
 // reset empties the index. Its state goes on counting, as caches depend on that.
-func (m *Index) reset() error {
+func (idx *Index) reset() error {
 	var next tables.State
-	if at := m.current.Load(); at != nil {
+	if at := idx.current.Load(); at != nil {
 		next = at.State
 	}
 	next.Applied++
-	x, err := m.emptyIndex()
+	x, err := idx.emptyIndex()
 	if err != nil {
 		return err
 	}
-	if m.impatient {
+	if idx.noWait {
 		x = x.Briefly()
 	}
-	return m.use(x, func(state *tables.State) { *state = next })
+	return idx.use(x, func(state *tables.State) { *state = next })
 }
 
-func (m *Index) emptyIndex() (*tables.Index, error) {
-	if m.dir == "" {
+func (idx *Index) emptyIndex() (*tables.Index, error) {
+	if idx.dir == "" {
 		return tables.InMemory(nil)
 	}
-	d := m.local.Disk
-	for _, dir := range []string{repo.RemotesDir, m.dir, m.dir + cacheDir} {
+	d := idx.local.Disk
+	for _, dir := range []string{repo.RemotesDir, idx.dir, idx.dir + cacheDir} {
 		if err := d.Mkdir(dir); err != nil {
 			return nil, err
 		}
 	}
-	file := m.dir + "/" + indexFile
-	if err := errors.Join(d.Remove(file), d.Remove(m.dir+"/mirror.db")); err != nil {
+	file := idx.dir + "/" + indexFile
+	if err := errors.Join(d.Remove(file), d.Remove(idx.dir+"/mirror.db")); err != nil {
 		return nil, err
 	}
-	return m.indexOnDisk(), d.Touch(file)
+	return idx.indexOnDisk(), d.Touch(file)
 }
 
 // follow takes up what this or another process has applied.
-func (m *Index) follow() error {
-	was := m.current.Load()
+func (idx *Index) follow() error {
+	was := idx.current.Load()
 	state, err := was.index.State()
 	switch {
 	case errors.Is(err, tables.ErrMissing):
@@ -171,6 +171,6 @@ func (m *Index) follow() error {
 	case state.Applied < was.Applied: // it has been deleted and made again
 		return errStale
 	}
-	m.current.Store(&position{was.index, state})
+	idx.current.Store(&position{was.index, state})
 	return nil
 }

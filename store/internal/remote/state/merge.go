@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// LooseLimit is how many tables and records make it worth a push's while to merge.
+	// LooseLimit is how many tables and records must be outside bundles before a push merges them.
 	LooseLimit = 32
 	// bundleSize is where a bundle ends. One of half that size is left as it is.
 	bundleSize = 8 << 20
@@ -29,10 +29,10 @@ func (s *SyncResult) Unmerged() (names []string) {
 }
 
 // merger copies tables and records into new bundles, and deletes an object
-// only once all its members are in one. So merges at once can only duplicate.
+// only once all its members are in one. So concurrent merges can duplicate a member, but not lose it.
 type merger struct {
 	*Index
-	survey *SyncResult
+	found *SyncResult
 	// done has the members that are not to be copied, or not again.
 	done map[string]bool
 
@@ -43,8 +43,8 @@ type merger struct {
 }
 
 // Merge moves what s has found loose into bundles, and drops the given tables.
-func (m *Index) Merge(ctx context.Context, s *SyncResult, dropped []string) error {
-	g := &merger{Index: m, survey: s, done: map[string]bool{}}
+func (idx *Index) Merge(ctx context.Context, s *SyncResult, dropped []string) error {
+	g := &merger{Index: idx, found: s, done: map[string]bool{}}
 	for _, name := range dropped {
 		g.done[name] = true
 	}
@@ -55,21 +55,21 @@ func (m *Index) Merge(ctx context.Context, s *SyncResult, dropped []string) erro
 }
 
 func (g *merger) run(ctx context.Context, dropped []string) error {
-	loose := g.survey.Unmerged()
-	if err := g.getAll(ctx, g.chooseBundles(loose), g.survey.bundles, func(name string, data []byte) error {
+	loose := g.found.Unmerged()
+	if err := g.getAll(ctx, g.chooseBundles(loose), g.found.bundles, func(name string, data []byte) error {
 		return g.copyBundle(ctx, name, data)
 	}); err != nil {
 		return err
 	}
 	var unread []string
 	for _, name := range slices.Concat(loose, dropped) {
-		if _, isLoose := g.survey.loose[name]; isLoose && g.done[name] {
+		if _, isLoose := g.found.loose[name]; isLoose && g.done[name] {
 			g.spent = append(g.spent, name)
 		} else if isLoose {
 			unread = append(unread, name)
 		}
 	}
-	if err := g.getAll(ctx, unread, g.survey.loose, func(name string, data []byte) error {
+	if err := g.getAll(ctx, unread, g.found.loose, func(name string, data []byte) error {
 		if !isSoundMember(name, data) {
 			return nil
 		}
@@ -85,7 +85,7 @@ func (g *merger) run(ctx context.Context, dropped []string) error {
 // chooseBundles takes those that have to change, and small ones that the new
 // bundle would match in size. So a member is copied only a few times in its life.
 func (g *merger) chooseBundles(loose []string) (chosen []string) {
-	s := g.survey
+	s := g.found
 	var gathered int64
 	for _, name := range loose {
 		gathered += s.loose[name]
@@ -108,7 +108,7 @@ func (g *merger) chooseBundles(loose []string) (chosen []string) {
 
 func (g *merger) copyBundle(ctx context.Context, name string, data []byte) error {
 	members, isSound := wire.ParseBundle(name, data)
-	if !isSound { // it has changed since the mirror read it: let the next sync report it
+	if !isSound { // it has changed since the sync read it: let the next sync report it
 		writer := g.index().Writer()
 		if err := writer.ForgetBundle(name); err != nil {
 			return err
@@ -117,9 +117,9 @@ func (g *merger) copyBundle(ctx context.Context, name string, data []byte) error
 	}
 	var leftovers []string
 	for _, member := range members {
-		if _, isLoose := g.survey.loose[member.Name]; isLoose {
+		if _, isLoose := g.found.loose[member.Name]; isLoose {
 			leftovers = append(leftovers, member.Name)
-			delete(g.survey.loose, member.Name)
+			delete(g.found.loose, member.Name)
 		}
 		if !g.done[member.Name] {
 			g.done[member.Name] = true
@@ -162,8 +162,8 @@ func (g *merger) flush(ctx context.Context) error {
 }
 
 // Salvage copies the sound members of a damaged bundle into a new one.
-func (m *Index) Salvage(ctx context.Context, s *SyncResult, damaged string) error {
-	data, err := m.get(ctx, damaged, s.bundles[damaged])
+func (idx *Index) Salvage(ctx context.Context, s *SyncResult, damaged string) error {
+	data, err := idx.get(ctx, damaged, s.bundles[damaged])
 	if err != nil {
 		return err
 	}
@@ -176,11 +176,11 @@ func (m *Index) Salvage(ctx context.Context, s *SyncResult, damaged string) erro
 		bundle.Add(member.Name, member.Content)
 	}
 	name, data := bundle.Encode()
-	return m.write(ctx, name, data)
+	return idx.write(ctx, name, data)
 }
 
 // KeepCopy writes a record that has been published into a bundle too, and returns the bundle's name.
-func (m *Index) KeepCopy(ctx context.Context, record *wire.Record) (string, error) {
+func (idx *Index) KeepCopy(ctx context.Context, record *wire.Record) (string, error) {
 	member, content, err := record.Encode()
 	if err != nil {
 		return "", err
@@ -188,5 +188,5 @@ func (m *Index) KeepCopy(ctx context.Context, record *wire.Record) (string, erro
 	var bundle wire.Bundle
 	bundle.Add(member, content)
 	name, data := bundle.Encode()
-	return name, m.write(ctx, name, data)
+	return name, idx.write(ctx, name, data)
 }

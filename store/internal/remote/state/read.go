@@ -40,9 +40,9 @@ func AsBadPack(location pack.Location, err error) error {
 	return BadPack{err, location.Pack}
 }
 
-// AroundDamage runs read again for as long as it fails on one pack after
+// RetryOtherCopies runs read again for as long as it fails on one pack after
 // another. Each time, other copies are preferred, and a gc's new packs are found.
-func (m *Index) AroundDamage(ctx context.Context, read func() error) error {
+func (idx *Index) RetryOtherCopies(ctx context.Context, read func() error) error {
 	var tried []pack.Name
 	for {
 		err := read()
@@ -51,36 +51,36 @@ func (m *Index) AroundDamage(ctx context.Context, read func() error) error {
 			return err
 		}
 		tried = append(tried, bad.Name)
-		m.shunned.Store(bad.Name, rank(m.failures.Add(1)))
-		_ = m.seekReplacement(ctx, bad.Name) // the copies that are known may do
+		idx.failedPacks.Store(bad.Name, rank(idx.failures.Add(1)))
+		_ = idx.findReplacement(ctx, bad.Name) // the copies that are known may do
 	}
 }
 
 // Load appends an object to dst from any sound copy, checked against its ID.
-func (m *Index) Load(ctx context.Context, dst []byte, key object.Key) ([]byte, error) {
-	return m.load(ctx, dst, key, AnyDepth)
+func (idx *Index) Load(ctx context.Context, dst []byte, key object.Key) ([]byte, error) {
+	return idx.load(ctx, dst, key, AnyDepth)
 }
 
-func (m *Index) load(ctx context.Context, dst []byte, key object.Key, depth uint8) (raw []byte, err error) {
-	err = m.AroundDamage(ctx, func() error {
-		at, err := m.Locate(key, depth)
+func (idx *Index) load(ctx context.Context, dst []byte, key object.Key, depth uint8) (raw []byte, err error) {
+	err = idx.RetryOtherCopies(ctx, func() error {
+		at, err := idx.Locate(key, depth)
 		if err != nil {
 			return err
 		}
 		encoded := bufpool.Borrow(int(at.Length))
 		defer bufpool.Return(encoded)
-		if err := m.ReadPack(ctx, longRetry, key, at.Pack, *encoded, at.Offset); err != nil {
+		if err := idx.ReadPack(ctx, longRetry, key, at.Pack, *encoded, at.Offset); err != nil {
 			return err
 		}
-		raw, err = m.Decode(ctx, dst, pack.NewEntry(key, at.Location), *encoded)
+		raw, err = idx.Decode(ctx, dst, pack.NewEntry(key, at.Location), *encoded)
 		return err
 	})
 	return raw, err
 }
 
 // Decode appends to dst the bytes of an entry, checked against its ID. It fetches the bases of a delta.
-func (m *Index) Decode(ctx context.Context, dst []byte, entry pack.Entry, encoded []byte) ([]byte, error) {
-	loadBase := func(dst []byte, key object.Key) ([]byte, error) { return m.load(ctx, dst, key, entry.Depth) }
+func (idx *Index) Decode(ctx context.Context, dst []byte, entry pack.Entry, encoded []byte) ([]byte, error) {
+	loadBase := func(dst []byte, key object.Key) ([]byte, error) { return idx.load(ctx, dst, key, entry.Depth) }
 	raw, err := chunks.Decode(dst, entry.Key, chunks.PlaceOf(entry.Location), encoded, loadBase)
 	return raw, AsBadPack(entry.Location, err)
 }
@@ -90,25 +90,25 @@ func (m *Index) Decode(ctx context.Context, dst []byte, entry pack.Entry, encode
 type EntryUser func(entry pack.Entry, encoded []byte, damage error) error
 
 // ReadEntries reads entries with few requests. It sorts them.
-func (m *Index) ReadEntries(ctx context.Context, entries []pack.Entry, use EntryUser) error {
+func (idx *Index) ReadEntries(ctx context.Context, entries []pack.Entry, use EntryUser) error {
 	return InParallel(ctx, parallelRequests, runsOf(entries), func(ctx context.Context, run []pack.Entry) error {
-		return m.readRun(ctx, run, use)
+		return idx.readRun(ctx, run, use)
 	})
 }
 
 // CheckEntries is ReadEntries, but also decodes each entry, and gives use any error of that.
-func (m *Index) CheckEntries(ctx context.Context, entries []pack.Entry, use EntryUser) error {
-	return m.ReadEntries(ctx, entries, func(entry pack.Entry, encoded []byte, err error) error {
+func (idx *Index) CheckEntries(ctx context.Context, entries []pack.Entry, use EntryUser) error {
+	return idx.ReadEntries(ctx, entries, func(entry pack.Entry, encoded []byte, err error) error {
 		space := bufpool.Borrow(0)
 		defer bufpool.Return(space)
 		if err == nil {
-			_, err = m.Decode(ctx, *space, entry, encoded)
+			_, err = idx.Decode(ctx, *space, entry, encoded)
 		}
 		return use(entry, encoded, err)
 	})
 }
 
-func (m *Index) readRun(ctx context.Context, run []pack.Entry, use EntryUser) error {
+func (idx *Index) readRun(ctx context.Context, run []pack.Entry, use EntryUser) error {
 	first, last := run[0].Location, run[len(run)-1].Location
 	start := max(0, first.Offset-pack.MaxHeader)
 	size := int(last.Offset + last.Length - start)
@@ -116,7 +116,7 @@ func (m *Index) readRun(ctx context.Context, run []pack.Entry, use EntryUser) er
 	defer requestBuffers.Put(space)
 	*space = slices.Grow((*space)[:0], max(size, maxRequest+int(pack.MaxHeader)))
 	data := (*space)[:size]
-	damage := m.ReadPack(ctx, longRetry, run[0].Key, first.Pack, data, start)
+	damage := idx.ReadPack(ctx, longRetry, run[0].Key, first.Pack, data, start)
 	if damage != nil && !errors.Is(damage, chunks.ErrDamaged) {
 		return damage
 	}

@@ -15,92 +15,92 @@ import (
 const (
 	// clockSlack is how far a pusher's clock may be off before its records wait for the hourly listing.
 	clockSlack = 5 * time.Minute
-	// maxSurveys is how often a sync starts again because others are merging.
-	maxSurveys = 20
+	// maxListings is how often a sync starts again because others are merging.
+	maxListings = 20
 )
 
 var errStale = errors.New("the remote has lost objects")
 
 // Sync brings the index up to date, and returns what it has found.
-func (m *Index) Sync(ctx context.Context) (*SyncResult, error) {
-	defer m.takeTurn()()
+func (idx *Index) Sync(ctx context.Context) (*SyncResult, error) {
+	defer idx.lockSync()()
 	start := time.Now()
-	s, err := m.catchUp(ctx)
-	return s, m.noteSync(start, err)
+	s, err := idx.catchUp(ctx)
+	return s, idx.noteSync(start, err)
 }
 
 // SyncExisting is Sync, but fails if nothing has been pushed to the remote.
-func (m *Index) SyncExisting(ctx context.Context) (*SyncResult, error) {
-	found, err := m.Sync(ctx)
-	if err == nil && !m.Exists() {
-		return nil, m.NoRemote()
+func (idx *Index) SyncExisting(ctx context.Context) (*SyncResult, error) {
+	found, err := idx.Sync(ctx)
+	if err == nil && !idx.Exists() {
+		return nil, idx.NoRemote()
 	}
 	return found, err
 }
 
-func (m *Index) takeTurn() (end func()) {
-	m.syncing <- struct{}{}
-	return func() { <-m.syncing }
+func (idx *Index) lockSync() (unlock func()) {
+	idx.syncing <- struct{}{}
+	return func() { <-idx.syncing }
 }
 
-// seekReplacement is Sync the first time that a pack fails, since its objects
+// findReplacement is Sync the first time that a pack fails, since its objects
 // may have moved without a record that a poll would see. After that it is Poll.
-func (m *Index) seekReplacement(ctx context.Context, failed pack.Name) error {
+func (idx *Index) findReplacement(ctx context.Context, failed pack.Name) error {
 	asked := time.Now()
-	defer m.takeTurn()()
-	if m.sought[failed] {
-		return m.poll(ctx, asked)
+	defer idx.lockSync()()
+	if idx.searched[failed] {
+		return idx.poll(ctx, asked)
 	}
 	start := time.Now()
-	_, err := m.catchUp(ctx)
-	m.sought[failed] = err == nil
-	return m.noteSync(start, err)
+	_, err := idx.catchUp(ctx)
+	idx.searched[failed] = err == nil
+	return idx.noteSync(start, err)
 }
 
 // Poll is Sync if the latest records have news, and otherwise costs one listing.
 // Callers that wait together share a poll.
-func (m *Index) Poll(ctx context.Context) error {
+func (idx *Index) Poll(ctx context.Context) error {
 	asked := time.Now()
-	defer m.takeTurn()()
-	return m.poll(ctx, asked)
+	defer idx.lockSync()()
+	return idx.poll(ctx, asked)
 }
 
-func (m *Index) poll(ctx context.Context, asked time.Time) error {
-	if m.synced.After(asked) {
+func (idx *Index) poll(ctx context.Context, asked time.Time) error {
+	if idx.synced.After(asked) {
 		return nil
 	}
-	if m.failedAt.After(asked) {
-		return m.failure
+	if idx.failedAt.After(asked) {
+		return idx.failure
 	}
 	start := time.Now()
-	prefixes, isHourly := m.prefixesToPoll(start)
-	news, err := m.hasNews(ctx, prefixes, nil)
+	prefixes, isHourly := idx.prefixesToPoll(start)
+	news, err := idx.hasNews(ctx, prefixes, nil)
 	if err == nil && !news {
-		err = m.follow()
+		err = idx.follow()
 	}
 	if news || needsReset(err) {
-		_, err = m.catchUp(ctx)
+		_, err = idx.catchUp(ctx)
 	}
 	if err == nil && isHourly {
-		m.listedAll = start
+		idx.listedAll = start
 	}
-	return m.noteSync(start, err)
+	return idx.noteSync(start, err)
 }
 
 // Recheck is Sync if there is any new bundle, or any new record but those in own.
-func (m *Index) Recheck(ctx context.Context, own []string) error {
-	news, err := m.hasNews(ctx, allNews, own)
+func (idx *Index) Recheck(ctx context.Context, own []string) error {
+	news, err := idx.hasNews(ctx, allNews, own)
 	if news || needsReset(err) {
-		_, err = m.Sync(ctx)
+		_, err = idx.Sync(ctx)
 	}
 	return err
 }
 
-func (m *Index) noteSync(start time.Time, err error) error {
+func (idx *Index) noteSync(start time.Time, err error) error {
 	if err != nil {
-		m.failure, m.failedAt = err, time.Now()
+		idx.failure, idx.failedAt = err, time.Now()
 	} else {
-		m.synced = start
+		idx.synced = start
 	}
 	return err
 }
@@ -108,23 +108,23 @@ func (m *Index) noteSync(start time.Time, err error) error {
 // allNews has bundles last, since a merge writes one before it deletes records.
 var allNews = []string{wire.Records, wire.Bundles}
 
-func (m *Index) prefixesToPoll(now time.Time) (prefixes []string, isHourly bool) {
-	if now.Sub(m.listedAll) > time.Hour {
+func (idx *Index) prefixesToPoll(now time.Time) (prefixes []string, isHourly bool) {
+	if now.Sub(idx.listedAll) > time.Hour {
 		return allNews, true
 	}
-	for hour := m.synced.Add(-clockSlack).Truncate(time.Hour); hour.Before(now.Add(clockSlack)); hour = hour.Add(time.Hour) {
+	for hour := idx.synced.Add(-clockSlack).Truncate(time.Hour); hour.Before(now.Add(clockSlack)); hour = hour.Add(time.Hour) {
 		prefixes = append(prefixes, wire.RecordsOf(hour))
 	}
 	return prefixes, false
 }
 
-func (m *Index) hasNews(ctx context.Context, prefixes, except []string) (bool, error) {
+func (idx *Index) hasNews(ctx context.Context, prefixes, except []string) (bool, error) {
 	for _, prefix := range prefixes {
-		listed, err := m.list(ctx, prefix)
+		listed, err := idx.list(ctx, prefix)
 		if err != nil {
 			return false, err
 		}
-		known, err := m.knownUnder(prefix)
+		known, err := idx.knownUnder(prefix)
 		if err != nil {
 			return false, err
 		}
@@ -138,12 +138,12 @@ func (m *Index) hasNews(ctx context.Context, prefixes, except []string) (bool, e
 	return false, nil
 }
 
-func (m *Index) knownUnder(prefix string) ([]string, error) {
+func (idx *Index) knownUnder(prefix string) ([]string, error) {
 	if prefix == wire.Bundles {
-		bundles, err := m.index().Bundles()
+		bundles, err := idx.index().Bundles()
 		return slices.Collect(maps.Keys(bundles)), err
 	}
-	seen, err := m.index().Seen(prefix)
+	seen, err := idx.index().Seen(prefix)
 	return slices.Collect(maps.Keys(seen)), err
 }
 
@@ -152,26 +152,26 @@ func needsReset(err error) bool {
 }
 
 // catchUp starts from nothing if the index is damaged, or has a record that the remote has lost.
-func (m *Index) catchUp(ctx context.Context) (*SyncResult, error) {
+func (idx *Index) catchUp(ctx context.Context) (*SyncResult, error) {
 	start := time.Now()
-	s, err := m.takeIn(ctx)
+	s, err := idx.loadNew(ctx)
 	if needsReset(err) {
-		if err = m.reset(); err == nil {
-			s, err = m.takeIn(ctx)
+		if err = idx.reset(); err == nil {
+			s, err = idx.loadNew(ctx)
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	m.listedAll = start
+	idx.listedAll = start
 	return s, nil
 }
 
-func (m *Index) takeIn(ctx context.Context) (s *SyncResult, err error) {
-	in := newIntake(m)
-	for range maxSurveys {
-		if s, err = m.survey(ctx); err == nil {
-			err = in.read(ctx, s)
+func (idx *Index) loadNew(ctx context.Context) (s *SyncResult, err error) {
+	l := newLoader(idx)
+	for range maxListings {
+		if s, err = idx.listRemote(ctx); err == nil {
+			err = l.read(ctx, s)
 		}
 		if !errors.Is(err, errChanging) {
 			break
@@ -180,8 +180,8 @@ func (m *Index) takeIn(ctx context.Context) (s *SyncResult, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := in.finish(s); err != nil {
+	if err := l.finish(s); err != nil {
 		return nil, err
 	}
-	return s, m.follow()
+	return s, idx.follow()
 }

@@ -27,7 +27,7 @@ type Uploader struct {
 	Sent  int64
 	Packs []pack.Name
 
-	mirror  *Index
+	index   *Index
 	ctx     context.Context
 	uploads *errgroup.Group
 	// spare has the buffers that no pack is using, and so bounds the uploads under way.
@@ -45,8 +45,8 @@ type Uploader struct {
 }
 
 // NewUploader expects about the given number of bytes. It must be waited for.
-func (m *Index) NewUploader(ctx context.Context, expected int64, report progress.Func) *Uploader {
-	u := &Uploader{mirror: m, spare: make(chan []byte, parallelUploads+1), listed: make(chan struct{})}
+func (idx *Index) NewUploader(ctx context.Context, expected int64, report progress.Func) *Uploader {
+	u := &Uploader{index: idx, spare: make(chan []byte, parallelUploads+1), listed: make(chan struct{})}
 	u.advance = progress.Counter(report, expected)
 	u.bufferSize = int(min(expected+1<<16, remotePackSize+2*object.ChunkSize))
 	u.uploads, u.ctx = errgroup.WithContext(ctx)
@@ -120,13 +120,13 @@ func (u *Uploader) Flush() {
 				return err
 			}
 		}
-		if err := u.mirror.write(u.ctx, built.Name.Path(), built.Data); err != nil {
+		if err := u.index.write(u.ctx, built.Name.Path(), built.Data); err != nil {
 			return err
 		}
 		if err := u.await(previous); err != nil {
 			return err
 		}
-		if err := u.mirror.write(u.ctx, wire.TableOf(built.Name), built.Table); err != nil {
+		if err := u.index.write(u.ctx, wire.TableOf(built.Name), built.Table); err != nil {
 			return err
 		}
 		close(listed)

@@ -33,10 +33,10 @@ const (
 	pushInterval = 200 * time.Millisecond
 )
 
-// remotePace is slower than a store's, as a wrong guess costs a download.
-var remotePace = read.Readahead{Ahead: 6 * object.ChunkSize, WholeChunks: true}
+// remoteReadahead is shorter than a store's, as a wrong guess costs a download.
+var remoteReadahead = read.Readahead{Ahead: 6 * object.ChunkSize, WholeChunks: true}
 
-// Attachment keeps the mirror of a remote up to date, until it is closed. Ask and Close do nothing on a nil one.
+// Attachment keeps a remote index up to date, until it is closed. Ask and Close do nothing on a nil one.
 type Attachment struct {
 	link
 	options AttachOptions
@@ -47,29 +47,29 @@ type Attachment struct {
 	down    atomic.Bool
 }
 
-// Attach starts to follow a remote. One that is out of reach will do if its mirror has been filled before.
+// Attach starts to follow a remote. One that is out of reach will do if its index has been filled before.
 func Attach(ctx context.Context, r *repo.Repo, remote state.Remote, options AttachOptions) (*Attachment, error) {
-	m, err := openLink(r, remote)
+	l, err := openLink(r, remote)
 	if err != nil {
 		return nil, err
 	}
 	options.Log = cmp.Or(options.Log, slog.Default())
-	found, err := m.Sync(ctx)
-	state, _ := m.State()
+	found, err := l.Sync(ctx)
+	state, _ := l.State()
 	isKnown := state.Applied > 1
 	if err != nil && (!isKnown || ctx.Err() != nil) {
 		return nil, err
 	}
-	if err == nil && !m.Exists() && len(options.Push) == 0 {
-		return nil, m.NoRemote()
+	if err == nil && !l.Exists() && len(options.Push) == 0 {
+		return nil, l.NoRemote()
 	}
 	if err == nil {
 		for _, flaw := range found.Flaws {
-			options.Log.Warn(m.Describe(flaw))
+			options.Log.Warn(l.Describe(flaw))
 		}
 	}
-	m.StopWaiting()
-	a := &Attachment{link: m, options: options}
+	l.StopWaiting()
+	a := &Attachment{link: l, options: options}
 	a.ctx, a.stop = context.WithCancel(context.WithoutCancel(ctx))
 	a.noteOutcome(err)
 	a.workers.Go(a.poll)
@@ -79,7 +79,7 @@ func Attach(ctx context.Context, r *repo.Repo, remote state.Remote, options Atta
 	return a, nil
 }
 
-// Under returns a catalog of the store r that shows the remote wherever r has nothing of that name.
+// Under returns the names and content of the store r, and the remote's wherever r has nothing of that name.
 func (a *Attachment) Under(r *repo.Repo) names.Source {
 	objects := &lazyObjects{Attachment: a}
 	if dir := a.CacheDir(); dir != "" {
@@ -87,7 +87,7 @@ func (a *Attachment) Under(r *repo.Repo) names.Source {
 	}
 	return names.Source{
 		Names:  names.Layer(names.LocalNames(r), names.NamesIn(a.Tables, a.State)),
-		Source: read.Layer(read.Local(r), read.NewReader(a.Tables, objects, remotePace)),
+		Source: read.Layer(read.Local(r), read.NewReader(a.Tables, objects, remoteReadahead)),
 	}
 }
 
@@ -112,7 +112,7 @@ func (a *Attachment) refresh() {
 
 // noteOutcome remembers whether the remote answers, and logs the start and end of an outage.
 func (a *Attachment) noteOutcome(err error) {
-	if errors.Is(err, lock.ErrBusy) { // another process is filling the mirror
+	if errors.Is(err, lock.ErrBusy) { // another process is filling the remote index
 		return
 	}
 	isDown := err != nil && !errors.Is(err, chunks.ErrDamaged)

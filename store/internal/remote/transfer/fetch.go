@@ -108,7 +108,7 @@ func distinct(keys []object.Key) []object.Key {
 
 // fetch stores those of keys that the batch cannot read, bases before their deltas.
 func (f *fetcher) fetch(ctx context.Context, keys []object.Key, report progress.Func) error {
-	return f.AroundDamage(ctx, func() error { return f.fetchBestCopies(ctx, keys, report) })
+	return f.RetryOtherCopies(ctx, func() error { return f.fetchBestCopies(ctx, keys, report) })
 }
 
 func (f *fetcher) fetchBestCopies(ctx context.Context, keys []object.Key, report progress.Func) error {

@@ -29,8 +29,8 @@ func newFetchCache(d *disk.Disk, dir string, limit int64) *fetchCache {
 	return c
 }
 
-// Get fills p if the cache has name with that size.
-func (c *fetchCache) Get(name string, p []byte) bool {
+// get fills p if the cache has name with that size.
+func (c *fetchCache) get(name string, p []byte) bool {
 	file, err := c.disk.Open(c.dir + "/" + name)
 	if err != nil {
 		return false
@@ -41,8 +41,8 @@ func (c *fetchCache) Get(name string, p []byte) bool {
 	return err == nil
 }
 
-// Put keeps data under name.
-func (c *fetchCache) Put(name string, data []byte) {
+// put keeps data under name.
+func (c *fetchCache) put(name string, data []byte) {
 	if !c.reserve(onDisk(int64(len(data)))) {
 		return
 	}

@@ -21,7 +21,7 @@ type outage struct {
 	at  time.Time
 }
 
-// lazyObjects is the tree.Objects of a remote. It fetches them when they are read.
+// lazyObjects is the read.Objects of a remote. It fetches them when they are read.
 type lazyObjects struct {
 	*Attachment
 	cache *fetchCache // nil where the store cannot be written
@@ -51,7 +51,7 @@ func (l *lazyObjects) ReadFrames(dst []byte, chunk object.Piece, first int, _ bo
 func (*lazyObjects) Lease(object.Key) (func(), error) { return func() {}, nil }
 
 func (l *lazyObjects) loadAnyCopy(dst []byte, key object.Key) (raw []byte, err error) {
-	err = l.AroundDamage(l.ctx, func() error {
+	err = l.RetryOtherCopies(l.ctx, func() error {
 		raw, err = l.load(dst, key, state.AnyDepth)
 		return err
 	})
@@ -71,7 +71,7 @@ func (l *lazyObjects) load(dst []byte, key object.Key, depth uint8) ([]byte, err
 	encoded := bufpool.Borrow(int(at.Length))
 	defer bufpool.Return(encoded)
 	nameInCache := key.ID.String() + "-" + at.Pack.String()[:8]
-	if l.cache != nil && l.cache.Get(nameInCache, *encoded) {
+	if l.cache != nil && l.cache.get(nameInCache, *encoded) {
 		if raw, err := chunks.Decode(dst, key, at, *encoded, loadBase); !errors.Is(err, chunks.ErrDamaged) {
 			return raw, err
 		}
@@ -84,7 +84,7 @@ func (l *lazyObjects) load(dst []byte, key object.Key, depth uint8) ([]byte, err
 		return nil, l.Failure(state.AsBadPack(at.Location, err))
 	}
 	if l.cache != nil {
-		l.cache.Put(nameInCache, *encoded)
+		l.cache.put(nameInCache, *encoded)
 	}
 	return raw, nil
 }

@@ -19,8 +19,8 @@ const (
 	parallelProbes = 8
 )
 
-// countOn returns the copy of key that a push may count on, or zero. It notes the packs behind that as needed.
-func (p *pusher) countOn(key object.Key) (pack.Location, error) {
+// usableCopy returns the copy of key that a push may count on, or zero. It notes the packs behind that as needed.
+func (p *pusher) usableCopy(key object.Key) (pack.Location, error) {
 	choice, err := p.Choose(key)
 	if err != nil || !choice.IsOffered() {
 		return pack.Location{}, err

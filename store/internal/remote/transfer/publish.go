@@ -76,7 +76,7 @@ func (p *pusher) wantedVersions(ours tables.History) (wanted []journal.Version, 
 	return wanted, nil
 }
 
-// publish writes the records of what the remote lacks. After a mere repair that is one, so that mounts hear of it.
+// publish writes the records of what the remote lacks. A push that only repairs writes one too, so that mounts learn of the new packs.
 func (p *pusher) publish(ctx context.Context) error {
 	var names []wire.Name
 	for _, ours := range p.chosen.models {

@@ -24,7 +24,7 @@ import (
 type puller struct {
 	*fetcher
 	result Transferred
-	// heal has what the store lists already read too, and replaced if it is damaged.
+	// heal makes the pull also read what the store has already, and replace it if it is damaged.
 	heal bool
 	// flawedPacks explain the first thing that cannot be pulled.
 	flawedPacks []string
@@ -33,11 +33,11 @@ type puller struct {
 
 // Pull fetches the versions and catalogue items that the store lacks.
 func Pull(ctx context.Context, r *repo.Repo, remote state.Remote, options Options) (Transferred, error) {
-	m, err := openLink(r, remote)
+	l, err := openLink(r, remote)
 	if err != nil {
 		return newTransferred(), err
 	}
-	p := &puller{fetcher: &fetcher{link: m, report: options.Progress}, result: newTransferred(), heal: len(options.Names) > 0}
+	p := &puller{fetcher: &fetcher{link: l, report: options.Progress}, result: newTransferred(), heal: len(options.Names) > 0}
 	p.origins.pulled = map[[2]string]bool{}
 	err = p.run(ctx, options.Names)
 	p.result.Bytes = p.fetched
@@ -128,7 +128,7 @@ func (p *puller) dropConflictingNames(models []tables.History) []tables.History 
 	})
 }
 
-// tolerate lets one model's damage leave the others be.
+// tolerate turns damage into a problem in the result, so that the other models are still pulled.
 func (p *puller) tolerate(what string, err error) error {
 	if !errors.Is(err, chunks.ErrDamaged) {
 		return err

@@ -22,11 +22,11 @@ func Push(ctx context.Context, r *repo.Repo, remote state.Remote, options Option
 	if err := r.MustExist(); err != nil {
 		return newTransferred(), err
 	}
-	m, err := openLink(r, remote)
+	l, err := openLink(r, remote)
 	if err != nil {
 		return newTransferred(), err
 	}
-	return m.push(ctx, options, true)
+	return l.push(ctx, options, true)
 }
 
 // maxRounds is how often a push starts again because packs that it counted on have gone.
@@ -38,8 +38,8 @@ type pusher struct {
 	chosen  selection
 	result  Transferred
 
-	// recut has the chosen versions that the remote has with another layout, and the objects of its trees.
-	recut map[versionKey][]object.Key
+	// otherLayouts has the chosen versions that the remote has with another layout, and the objects of its trees.
+	otherLayouts map[versionKey][]object.Key
 	// unrepaired has those of them whose trees lack objects there.
 	unrepaired []versionKey
 
@@ -83,13 +83,13 @@ func (p *pusher) run(ctx context.Context, thorough bool) (err error) {
 	if err := p.leaveOutUnwanted(thorough); err != nil {
 		return err
 	}
-	if err := p.findRecut(ctx); err != nil {
+	if err := p.findOtherLayouts(ctx); err != nil {
 		return err
 	}
 	if err := p.deliver(ctx); err != nil {
 		return err
 	}
-	if err := p.keepDelivered(ctx); err != nil {
+	if err := p.redeliverWithdrawn(ctx); err != nil {
 		return err
 	}
 	if err := p.publish(ctx); err != nil {
@@ -98,7 +98,7 @@ func (p *pusher) run(ctx context.Context, thorough bool) (err error) {
 	// A gc that withdraws a pack from now on will read the records before it deletes
 	// it. One that has done so since the last check, however long ago that was, may not have.
 	if len(p.records) > 0 {
-		if err := p.keepDelivered(ctx); err != nil {
+		if err := p.redeliverWithdrawn(ctx); err != nil {
 			return err
 		}
 	}
@@ -108,7 +108,7 @@ func (p *pusher) run(ctx context.Context, thorough bool) (err error) {
 	return nil
 }
 
-// merge is a favour to other machines. If it fails, another push or a gc does it.
+// merge saves other machines requests. If it fails, another push or a gc does it.
 func (p *pusher) merge(ctx context.Context) {
 	if !p.CanDelete(ctx) {
 		return
@@ -121,7 +121,7 @@ func (p *pusher) merge(ctx context.Context) {
 // deliver sends what the remote lacks of the chosen trees.
 func (p *pusher) deliver(ctx context.Context) error {
 	for range maxRounds {
-		cargo, err := p.findCargo()
+		plan, err := p.planUpload()
 		if err != nil {
 			return err
 		}
@@ -132,7 +132,7 @@ func (p *pusher) deliver(ctx context.Context) error {
 		if anyMissing {
 			continue
 		}
-		if err := p.send(ctx, cargo, p.options.Progress); err != nil || len(p.lost) == 0 {
+		if err := p.send(ctx, plan); err != nil || len(p.lost) == 0 {
 			return err
 		}
 		return p.dropIncomplete(ctx)
@@ -146,15 +146,15 @@ func (p *pusher) dropIncomplete(ctx context.Context) error {
 		return err
 	}
 	return p.visitChosen(func(key object.Key) error {
-		if there, err := p.countOn(key); !there.IsZero() || err != nil {
+		if there, err := p.usableCopy(key); !there.IsZero() || err != nil {
 			return err
 		}
 		return cmp.Or(p.lost[key], chunks.Damaged(key, errors.New("its base cannot be read")))
 	})
 }
 
-// keepDelivered looks for news, and delivers again if a pack that is needed has been withdrawn.
-func (p *pusher) keepDelivered(ctx context.Context) error {
+// redeliverWithdrawn looks for new records, and delivers again if a pack that is needed has been withdrawn.
+func (p *pusher) redeliverWithdrawn(ctx context.Context) error {
 	for range maxRounds {
 		if err := p.Recheck(ctx, p.records); err != nil {
 			return err
@@ -172,15 +172,15 @@ func (p *pusher) keepDelivered(ctx context.Context) error {
 	return p.Failure(errors.New("gc keeps withdrawing what this push sends: give gc a longer --grace, and push again"))
 }
 
-// findCargo returns what the remote lacks of the chosen trees, and notes which of its packs have the rest.
-func (p *pusher) findCargo() (*cargo, error) {
+// planUpload returns what the remote lacks of the chosen trees, and notes which of its packs have the rest.
+func (p *pusher) planUpload() (*uploadPlan, error) {
 	p.needed = map[pack.Name]bool{}
-	c := newCargo(p.local.Indexed, p.countOn)
+	c := newUploadPlan(p.local.Indexed, p.usableCopy)
 	if err := p.visitChosen(func(key object.Key) error {
 		if c.has(key) {
 			return nil
 		}
-		there, err := p.countOn(key)
+		there, err := p.usableCopy(key)
 		if there.IsZero() {
 			c.add(key)
 		}

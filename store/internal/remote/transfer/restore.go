@@ -16,14 +16,14 @@ import (
 // Restore fetches the objects of layouts that the store cannot read, as far as
 // the remote has them under any name. It changes no name.
 func Restore(ctx context.Context, r *repo.Repo, remote state.Remote, layouts []object.ID, report progress.Func) (fetched int64, err error) {
-	m, err := openLink(r, remote)
+	l, err := openLink(r, remote)
 	if err != nil {
 		return 0, err
 	}
-	if _, err := m.SyncExisting(ctx); err != nil {
+	if _, err := l.SyncExisting(ctx); err != nil {
 		return 0, err
 	}
-	f := &fetcher{link: m, report: report, skipLacking: true}
+	f := &fetcher{link: l, report: report, skipLacking: true}
 	if f.batch, err = batch.Begin(r); err != nil {
 		return 0, err
 	}
@@ -40,7 +40,7 @@ func Restore(ctx context.Context, r *repo.Repo, remote state.Remote, layouts []o
 	return f.fetched, f.batch.CommitPacks()
 }
 
-// restoreBases is for a tree that was never pushed, but leans on one that was.
+// restoreBases is for a tree that was never pushed, but has deltas of one that was.
 func (f *fetcher) restoreBases(ctx context.Context, layout object.ID) error {
 	var bases []object.Key
 	w := f.local.NewWalk()

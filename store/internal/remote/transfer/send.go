@@ -12,16 +12,15 @@ import (
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/sys/bufpool"
 	"tensorfs/store/internal/sys/pipeline"
-	"tensorfs/store/internal/sys/progress"
 )
 
-// send uploads the cargo. It checks each object, so that damage does not spread to a backup.
-func (p *pusher) send(ctx context.Context, c *cargo, report progress.Func) error {
-	u := p.NewUploader(ctx, c.bytes, report)
+// send uploads what is planned. It checks each object, so that damage does not spread to a backup.
+func (p *pusher) send(ctx context.Context, c *uploadPlan) error {
+	u := p.NewUploader(ctx, c.bytes, p.options.Progress)
 	sendErr := p.sendOrphans(u, c)
-	for _, parcels := range [][]parcel{c.chunks, c.outlines} {
+	for _, objects := range [][]asIs{c.chunks, c.outlines} {
 		if sendErr == nil {
-			sendErr = p.sendParcels(u, parcels)
+			sendErr = p.sendAsIs(u, objects)
 		}
 	}
 	p.result.Bytes += u.Sent
@@ -35,7 +34,7 @@ func (p *pusher) send(ctx context.Context, c *cargo, report progress.Func) error
 	return sendErr
 }
 
-func (p *pusher) sendOrphans(u *state.Uploader, c *cargo) error {
+func (p *pusher) sendOrphans(u *state.Uploader, c *uploadPlan) error {
 	reader := p.local.Reader()
 	depthOf := func(key object.Key) (uint8, error) { return c.depths[key], nil }
 	var noting sync.Mutex
@@ -48,27 +47,27 @@ func (p *pusher) sendOrphans(u *state.Uploader, c *cargo) error {
 	return u.AddDetached(c.clusters, rebase.Source{Load: reader.LoadInto, LoadBase: reader.LoadInto, DepthOf: depthOf}, lost)
 }
 
-func (p *pusher) sendParcels(u *state.Uploader, parcels []parcel) error {
+func (p *pusher) sendAsIs(u *state.Uploader, objects []asIs) error {
 	queue := pipeline.New(u.Context())
-	for _, parcel := range parcels {
+	for _, next := range objects {
 		encoded := bufpool.Borrow(0)
 		var header pack.Header
 		var readErr error
 		read := func() error {
-			header, readErr = p.read(encoded, parcel)
+			header, readErr = p.read(encoded, next)
 			return nil
 		}
 		add := func() error {
 			defer bufpool.Return(encoded)
-			u.Advance(parcel.size)
+			u.Advance(next.size)
 			if errors.Is(readErr, chunks.ErrDamaged) {
-				p.lost[parcel.key] = readErr
+				p.lost[next.key] = readErr
 				return nil
 			} else if readErr != nil {
 				return readErr
 			}
-			if parcel.key.Kind == object.KindLayout {
-				p.sentLayouts[parcel.key.ID] = true
+			if next.key.Kind == object.KindLayout {
+				p.sentLayouts[next.key.ID] = true
 			}
 			u.Add(header, *encoded)
 			return nil
@@ -84,15 +83,15 @@ func (p *pusher) sendParcels(u *state.Uploader, parcels []parcel) error {
 	return nil
 }
 
-// read fills dst with a parcel.
-func (p *pusher) read(dst *[]byte, parcel parcel) (pack.Header, error) {
+// read fills dst with a next.
+func (p *pusher) read(dst *[]byte, next asIs) (pack.Header, error) {
 	reader := p.local.Reader()
-	header, err := reader.Encoded(dst, parcel.key)
-	header.Depth = parcel.delta.Depth
-	if err != nil || header.Delta == parcel.delta {
+	header, err := reader.Encoded(dst, next.key)
+	header.Depth = next.delta.Depth
+	if err != nil || header.Delta == next.delta {
 		return header, err
 	}
-	header, encoded, err := rebase.Alone(reader.LoadInto, parcel.key) // an add has just replaced the copy
+	header, encoded, err := rebase.Alone(reader.LoadInto, next.key) // an add has just replaced the copy
 	*dst = append((*dst)[:0], encoded...)
 	return header, err
 }

@@ -1,5 +1,5 @@
 // Package transfer copies between a store and a remote: push, pull, and reading
-// a remote's models on demand. All three go by the store's mirror of the remote.
+// a remote's models on demand. All three go by the remote index.
 package transfer
 
 import (
@@ -17,15 +17,15 @@ import (
 	"tensorfs/store/internal/sys/progress"
 )
 
-// link is a store and its mirror of a remote.
+// link is a store and its index of a remote.
 type link struct {
 	*state.Index
 	local *repo.Repo
 }
 
 func openLink(local *repo.Repo, remote state.Remote) (link, error) {
-	m, err := state.Open(local, remote)
-	return link{m, local}, err
+	l, err := state.Open(local, remote)
+	return link{l, local}, err
 }
 
 // Options adjusts Push and Pull.

@@ -36,7 +36,7 @@ const (
 	LatestFormat = 3
 
 	formatPrefix = "tensorfs remote "
-	// MaxChanges bounds the names and items of a record, which a mirror applies in one transaction.
+	// MaxChanges bounds the names and items of a record, which a remote index applies in one transaction.
 	MaxChanges = 500
 	// MaxObject is the largest table, record or bundle that is read.
 	MaxObject = 256 << 20

@@ -27,17 +27,17 @@ const (
 // Fill makes a remote with the tables and records of so many packs, merged as pushes
 // would. The packs themselves have one byte an object, so its models can be listed but not read.
 func (b Bucket) Fill(ctx context.Context, packs int) error {
-	m, err := state.InMemory(b)
+	idx, err := state.InMemory(b)
 	if err != nil {
 		return err
 	}
 	random, models := rand.NewChaCha8([32]byte{}), packs/PacksPerModel
 	for i := range models {
-		if err := b.addModel(ctx, m, fmt.Sprintf("simulated/model-%d", i), random); err != nil {
+		if err := b.addModel(ctx, idx, fmt.Sprintf("simulated/model-%d", i), random); err != nil {
 			return err
 		}
 		if (models-1-i)%max(1, models/merges) == 0 {
-			if err := merge(ctx, m); err != nil {
+			if err := merge(ctx, idx); err != nil {
 				return err
 			}
 		}
@@ -45,15 +45,15 @@ func (b Bucket) Fill(ctx context.Context, packs int) error {
 	return nil
 }
 
-func merge(ctx context.Context, m *state.Index) error {
-	found, err := m.Sync(ctx)
+func merge(ctx context.Context, idx *state.Index) error {
+	found, err := idx.Sync(ctx)
 	if err != nil {
 		return err
 	}
-	return m.Merge(ctx, found, nil)
+	return idx.Merge(ctx, found, nil)
 }
 
-func (b Bucket) addModel(ctx context.Context, m *state.Index, name string, random *rand.ChaCha8) error {
+func (b Bucket) addModel(ctx context.Context, idx *state.Index, name string, random *rand.ChaCha8) error {
 	newID := func() (id object.ID) {
 		_, _ = random.Read(id[:]) // it cannot fail
 		return id
@@ -73,6 +73,6 @@ func (b Bucket) addModel(ctx context.Context, m *state.Index, name string, rando
 		}
 		record.Claimed = append(record.Claimed, built.Name)
 	}
-	_, _, err := m.Publish(ctx, record)
+	_, _, err := idx.Publish(ctx, record)
 	return err
 }

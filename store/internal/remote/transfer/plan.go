@@ -11,19 +11,19 @@ import (
 	"tensorfs/store/internal/storage/tables"
 )
 
-// parcel is an object that travels as it is stored.
-type parcel struct {
+// asIs is an object that is sent as it is stored.
+type asIs struct {
 	key object.Key
 	// delta has the depth that the object will have at the remote.
 	delta pack.Delta
 	size  int64
 }
 
-// cargo decides how the objects that a remote lacks will travel.
+// uploadPlan decides how the objects that a remote lacks will travel.
 //
-// Nothing goes along only because it is a base here. So a delta travels as it is
-// if the remote has its bases or is about to get them, and is otherwise encoded anew.
-type cargo struct {
+// No chunk is sent only because it is a base here. So a delta is sent as it is if the remote
+// has its bases or is about to get them. Otherwise it is an orphan, and package rebase re-encodes it.
+type uploadPlan struct {
 	ours tables.Reader
 	// offered returns the copy at the remote that a push may count on, or zero.
 	offered func(object.Key) (pack.Location, error)
@@ -31,41 +31,41 @@ type cargo struct {
 	// lacking is in the order of files. Each of them is waiting until it is planned.
 	lacking []object.Key
 	waiting map[object.Key]bool
-	// depths has the most that each chunk will have at the remote, if it travels or is a base there.
+	// depths has the greatest depth that a chunk can have at the remote, for those that are sent or are bases there.
 	depths map[object.Key]uint8
 
-	// Chunks and the rest go in packs of their own, so that few requests fetch a model's outline.
-	chunks, outlines []parcel
+	// Chunks and the rest go in packs of their own, so that few requests fetch a model's outline: its layout, snapshot and spans.
+	chunks, outlines []asIs
 	orphans          []pack.Entry
 	clusters         []rebase.Cluster
 	bytes            int64
 }
 
-func newCargo(ours tables.Reader, offered func(object.Key) (pack.Location, error)) *cargo {
-	return &cargo{ours: ours, offered: offered, waiting: map[object.Key]bool{}, depths: map[object.Key]uint8{}}
+func newUploadPlan(ours tables.Reader, offered func(object.Key) (pack.Location, error)) *uploadPlan {
+	return &uploadPlan{ours: ours, offered: offered, waiting: map[object.Key]bool{}, depths: map[object.Key]uint8{}}
 }
 
-func (c *cargo) has(key object.Key) bool { return c.waiting[key] }
+func (c *uploadPlan) has(key object.Key) bool { return c.waiting[key] }
 
-func (c *cargo) add(key object.Key) {
+func (c *uploadPlan) add(key object.Key) {
 	c.lacking = append(c.lacking, key)
 	c.waiting[key] = true
 }
 
-// planAll deals with all that has been added, a base before its deltas.
-func (c *cargo) planAll() (err error) {
+// planAll plans all that has been added, a base before its deltas.
+func (c *uploadPlan) planAll() (err error) {
 	for _, key := range c.lacking {
 		if err := c.plan(key); err != nil {
 			return err
 		}
 	}
 	// Layouts go last, since gc keeps a tree from the moment that its layout is there.
-	slices.SortStableFunc(c.outlines, func(a, b parcel) int { return cmp.Compare(a.key.Kind, b.key.Kind) })
+	slices.SortStableFunc(c.outlines, func(a, b asIs) int { return cmp.Compare(a.key.Kind, b.key.Kind) })
 	c.clusters, err = rebase.Group(c.orphans, c.describe)
 	return err
 }
 
-func (c *cargo) plan(key object.Key) error {
+func (c *uploadPlan) plan(key object.Key) error {
 	if !c.waiting[key] {
 		return nil
 	}
@@ -76,10 +76,10 @@ func (c *cargo) plan(key object.Key) error {
 	}
 	c.bytes += stored.Length
 	if key.Kind != object.KindChunk {
-		c.outlines = append(c.outlines, parcel{key, stored.Delta, stored.Length})
+		c.outlines = append(c.outlines, asIs{key, stored.Delta, stored.Length})
 		return nil
 	}
-	if !stored.IsDelta() { // it may still lean on one of its own deltas that has gone ahead
+	if !stored.IsDelta() { // it may still become a delta of one of its own deltas that the remote has
 		if heir, err := c.heirOf(key); err != nil {
 			return err
 		} else if !heir.IsZero() && c.depths[object.ChunkKey(heir)] == 0 {
@@ -101,16 +101,16 @@ func (c *cargo) plan(key object.Key) error {
 		}
 		delta.Depth = max(delta.Depth, c.depths[base]+1)
 	}
-	c.chunks, c.depths[key] = append(c.chunks, parcel{key, delta, stored.Length}), delta.Depth
+	c.chunks, c.depths[key] = append(c.chunks, asIs{key, delta, stored.Length}), delta.Depth
 	return nil
 }
 
-func (c *cargo) addOrphan(key object.Key, at pack.Location) {
+func (c *uploadPlan) addOrphan(key object.Key, at pack.Location) {
 	c.orphans, c.depths[key] = append(c.orphans, pack.NewEntry(key, at)), at.Depth
 }
 
 // willBeThere reports whether a chunk travels or is at the remote, and if so makes sure of its element in c.depths.
-func (c *cargo) willBeThere(key object.Key) (bool, error) {
+func (c *uploadPlan) willBeThere(key object.Key) (bool, error) {
 	if err := c.plan(key); err != nil {
 		return false, err
 	}
@@ -120,7 +120,7 @@ func (c *cargo) willBeThere(key object.Key) (bool, error) {
 	return c.isThere(key)
 }
 
-func (c *cargo) isThere(key object.Key) (bool, error) {
+func (c *uploadPlan) isThere(key object.Key) (bool, error) {
 	at, err := c.offered(key)
 	if !at.IsZero() {
 		c.depths[key] = at.Depth
@@ -128,7 +128,7 @@ func (c *cargo) isThere(key object.Key) (bool, error) {
 	return !at.IsZero(), err
 }
 
-func (c *cargo) describe(key object.Key) (rebase.Base, error) {
+func (c *uploadPlan) describe(key object.Key) (rebase.Base, error) {
 	if isThere, err := c.willBeThere(key); isThere || err != nil {
 		return rebase.Base{}, err
 	}
@@ -141,7 +141,7 @@ func (c *cargo) describe(key object.Key) (rebase.Base, error) {
 }
 
 // heirOf returns the chunk at the remote that can take the place of base, or zero.
-func (c *cargo) heirOf(base object.Key) (object.ID, error) {
+func (c *uploadPlan) heirOf(base object.Key) (object.ID, error) {
 	return rebase.Heir(c.ours, base, func(key object.Key) (uint8, bool, error) {
 		isThere, err := c.isThere(key)
 		return c.depths[key], isThere, err

@@ -11,7 +11,7 @@ import (
 	"tensorfs/store/internal/storage/object"
 )
 
-// Two releases may cut one snapshot in different ways. A remote keeps the layout
+// An earlier tensorfs may have cut the same snapshot into other chunks. A remote keeps the layout
 // that it has, so a store with another can add refs, but may lack what a repair needs.
 
 type versionKey struct {
@@ -22,9 +22,9 @@ type versionKey struct {
 
 func keyOf(name string, v journal.Version) versionKey { return versionKey{name, v.Counter, v.Snapshot} }
 
-// findRecut fills p.recut.
-func (p *pusher) findRecut(ctx context.Context) error {
-	p.recut = map[versionKey][]object.Key{}
+// findOtherLayouts fills p.otherLayouts.
+func (p *pusher) findOtherLayouts(ctx context.Context) error {
+	p.otherLayouts = map[versionKey][]object.Key{}
 	for _, ours := range p.chosen.models {
 		theirs, err := p.Tables.History(ours.Name)
 		if err != nil {
@@ -42,7 +42,7 @@ func (p *pusher) findRecut(ctx context.Context) error {
 			if err != nil { // a push must work even where packs are archived
 				slog.Warn("cannot tell whether the remote has all of a version", "name", ours.Name, "error", err)
 			}
-			p.recut[keyOf(ours.Name, version)] = objects
+			p.otherLayouts[keyOf(ours.Name, version)] = objects
 		}
 	}
 	return nil
@@ -51,16 +51,16 @@ func (p *pusher) findRecut(ctx context.Context) error {
 // sendsTree reports whether a version's objects travel. If the remote has another layout they
 // do only by name: they repair what the two share, but gc would delete the rest after each push.
 func (p *pusher) sendsTree(name string, v journal.Version) bool {
-	_, isRecut := p.recut[keyOf(name, v)]
-	return !isRecut || p.isNamed(name)
+	_, hasOtherLayout := p.otherLayouts[keyOf(name, v)]
+	return !hasOtherLayout || p.isNamed(name)
 }
 
-// findUnrepaired notes the versions of p.recut that will lack objects even once c has arrived.
-func (p *pusher) findUnrepaired(c *cargo) error {
+// findUnrepaired notes the versions of p.otherLayouts that will lack objects even once c has arrived.
+func (p *pusher) findUnrepaired(c *uploadPlan) error {
 	p.unrepaired = nil
-	for version, objects := range p.recut {
+	for version, objects := range p.otherLayouts {
 		for _, key := range slices.DeleteFunc(slices.Clone(objects), c.has) {
-			there, err := p.countOn(key)
+			there, err := p.usableCopy(key)
 			if err != nil {
 				return err
 			}

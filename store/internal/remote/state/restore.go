@@ -14,10 +14,10 @@ import (
 )
 
 // RestoreTables writes the table of each sound pack that has none, and returns how many it has written.
-// Without it, what a lost table or bundle has listed would pass for the litter of a killed push.
-// s is what a sync has just found. mayFail passes over a refused write, unless the pack shows that a tree is there.
-func (m *Index) RestoreTables(ctx context.Context, s *SyncResult, mayFail bool) (restored int, err error) {
-	listed, err := m.ListAll(ctx, wire.Packs)
+// Without it, what a lost table or bundle has listed would look like the leftovers of a killed push.
+// s is what a sync has just found. With mayFail, a refused write is ignored unless the pack holds a layout.
+func (idx *Index) RestoreTables(ctx context.Context, s *SyncResult, mayFail bool) (restored int, err error) {
+	listed, err := idx.ListAll(ctx, wire.Packs)
 	if err != nil {
 		return 0, err
 	}
@@ -28,7 +28,7 @@ func (m *Index) RestoreTables(ctx context.Context, s *SyncResult, mayFail bool) 
 		if _, isLoose := s.loose[table]; !isPack || isLoose || bundled[table] {
 			continue
 		}
-		data, err := m.get(ctx, path, stored.Size)
+		data, err := idx.get(ctx, path, stored.Size)
 		if errors.Is(err, fs.ErrNotExist) { // a gc has deleted it
 			continue
 		} else if err != nil {
@@ -40,7 +40,7 @@ func (m *Index) RestoreTables(ctx context.Context, s *SyncResult, mayFail bool) 
 			continue
 		}
 		// A table has no more than its pack has, so it needs no newer format.
-		if err := m.put(ctx, table, headers); err == nil {
+		if err := idx.put(ctx, table, headers); err == nil {
 			restored++
 		} else if !mayFail || slices.ContainsFunc(entries, isLayout) {
 			return restored, fmt.Errorf("%w: %w", ErrNoTable, err)

@@ -28,7 +28,7 @@ type SyncResult struct {
 // Flaw is a damaged table, record or bundle.
 type Flaw struct{ Object, Cause string }
 
-// CureOfLostRecords makes up for records of which nobody knows what they said.
+// CureOfLostRecords is the advice for when records are lost and their content is unknown.
 const CureOfLostRecords = "push again from every store, and repeat `tensorfs rm --remote` for anything that has come back"
 
 // Cure says what a user can do about the flaw.
@@ -51,40 +51,40 @@ func (s *SyncResult) isFlawed(name string) bool {
 	return slices.ContainsFunc(s.Flaws, func(f Flaw) bool { return f.Object == name })
 }
 
-// survey reads what is applied before it lists, so that whatever another
+// listRemote reads what is applied before it lists, so that whatever another
 // process applies meanwhile does not look lost.
-func (m *Index) survey(ctx context.Context) (s *SyncResult, err error) {
+func (idx *Index) listRemote(ctx context.Context) (s *SyncResult, err error) {
 	s = new(SyncResult)
-	if s.applied, err = m.index().Seen(""); err != nil {
+	if s.applied, err = idx.index().Seen(""); err != nil {
 		return nil, err
 	}
-	if s.members, err = m.index().Bundles(); err != nil {
+	if s.members, err = idx.index().Bundles(); err != nil {
 		return nil, err
 	}
-	bundlesBefore, err := m.list(ctx, wire.Bundles)
+	bundlesBefore, err := idx.list(ctx, wire.Bundles)
 	if err != nil {
 		return nil, err
 	}
 	// Records are listed before tables, since a push writes them after.
-	if s.loose, err = m.list(ctx, wire.Records); err != nil {
+	if s.loose, err = idx.list(ctx, wire.Records); err != nil {
 		return nil, err
 	}
-	tables, err := m.list(ctx, wire.Tables)
+	tables, err := idx.list(ctx, wire.Tables)
 	if err != nil {
 		return nil, err
 	}
 	maps.Copy(s.loose, tables)
-	if s.bundles, err = m.list(ctx, wire.Bundles); err != nil {
+	if s.bundles, err = idx.list(ctx, wire.Bundles); err != nil {
 		return nil, err
 	}
-	format, err := m.ReadFormat(ctx)
+	format, err := idx.ReadFormat(ctx)
 	if err != nil {
 		return nil, err
 	}
-	m.format.Store(int64(format))
-	// A listing is no snapshot, and may miss what a merge moves while it runs.
+	idx.format.Store(int64(format))
+	// A listing is not atomic, and may miss what a merge moves while it runs.
 	if !maps.Equal(bundlesBefore, s.bundles) {
-		return nil, m.Failure(errChanging)
+		return nil, idx.Failure(errChanging)
 	}
 	return s, nil
 }

@@ -15,10 +15,10 @@ import (
 	"tensorfs/store/internal/storage/tables"
 )
 
-// stock is a remote's packs, and where in them its live objects lie.
-type stock struct {
+// inventory lists a remote's packs, and where in them its live objects lie.
+type inventory struct {
 	index tables.Reader
-	packs map[pack.Name]*stockedPack
+	packs map[pack.Name]*packInfo
 
 	// live has the objects of the newest trees first.
 	live []object.Key
@@ -26,7 +26,7 @@ type stock struct {
 	copies map[object.Key][]pack.Location
 }
 
-type stockedPack struct {
+type packInfo struct {
 	tables.RemotePack
 	// stored is zero for a pack of which only the table is left.
 	stored  state.Stored
@@ -34,25 +34,25 @@ type stockedPack struct {
 	hasDead bool
 }
 
-func (p *stockedPack) isWhole() bool { return p.Size > 0 && p.stored.Size >= p.Size }
+func (p *packInfo) isWhole() bool { return p.Size > 0 && p.stored.Size >= p.Size }
 
-// takeStock lists packs after the sync, since a push writes a pack before its table.
-func takeStock(ctx context.Context, m *state.Index, live []object.Key) (*stock, error) {
-	s := &stock{index: m.Tables, packs: map[pack.Name]*stockedPack{}, live: live}
-	listed, err := m.ListAll(ctx, wire.Packs)
+// takeInventory lists packs after the sync, since a push writes a pack before its table.
+func takeInventory(ctx context.Context, idx *state.Index, live []object.Key) (*inventory, error) {
+	s := &inventory{index: idx.Tables, packs: map[pack.Name]*packInfo{}, live: live}
+	listed, err := idx.ListAll(ctx, wire.Packs)
 	if err != nil {
 		return nil, err
 	}
 	for path, stored := range listed {
 		if name, isPack := wire.PackAt(path); isPack {
-			s.packs[name] = &stockedPack{stored: stored}
+			s.packs[name] = &packInfo{stored: stored}
 		}
 	}
 	if err := s.findCopies(); err != nil {
 		return nil, err
 	}
 	for name, p := range s.packs {
-		if p.RemotePack, err = m.Tables.RemotePack(name); err != nil {
+		if p.RemotePack, err = idx.Tables.RemotePack(name); err != nil {
 			return nil, err
 		}
 	}
@@ -62,7 +62,7 @@ func takeStock(ctx context.Context, m *state.Index, live []object.Key) (*stock, 
 	return s, nil
 }
 
-func (s *stock) findCopies() error {
+func (s *inventory) findCopies() error {
 	s.copies = make(map[object.Key][]pack.Location, len(s.live))
 	for _, key := range s.live {
 		s.copies[key] = nil
@@ -73,7 +73,7 @@ func (s *stock) findCopies() error {
 		}
 		home := s.packs[entry.Location.Pack]
 		if home == nil {
-			home = new(stockedPack)
+			home = new(packInfo)
 			s.packs[entry.Location.Pack] = home
 		}
 		home.objects++
@@ -86,16 +86,16 @@ func (s *stock) findCopies() error {
 	return nil
 }
 
-func (s *stock) isLive(key object.Key) bool {
+func (s *inventory) isLive(key object.Key) bool {
 	_, live := s.copies[key]
 	return live
 }
 
-func (s *stock) isWithdrawn(at pack.Location) bool { return s.packs[at.Pack].Withdrawn != 0 }
+func (s *inventory) isWithdrawn(at pack.Location) bool { return s.packs[at.Pack].Withdrawn != 0 }
 
 // rank drops the copies that cannot be read, and puts those first whose packs
 // can stay. Names break a tie, so that two gcs at once keep the same copies.
-func (s *stock) rank(copies []pack.Location) []pack.Location {
+func (s *inventory) rank(copies []pack.Location) []pack.Location {
 	copies = slices.DeleteFunc(copies, func(at pack.Location) bool { return s.packs[at.Pack] == nil || !s.packs[at.Pack].isWhole() })
 	cost := func(at pack.Location) int {
 		switch {
@@ -113,7 +113,7 @@ func (s *stock) rank(copies []pack.Location) []pack.Location {
 }
 
 // copiesOf returns the copies of an object, live or dead, that are shallower than depth, the best pack first.
-func (s *stock) copiesOf(key object.Key, depth uint8) ([]pack.Location, error) {
+func (s *inventory) copiesOf(key object.Key, depth uint8) ([]pack.Location, error) {
 	copies, isLive := s.copies[key]
 	if !isLive {
 		held, err := s.index.RemoteCopies(key)
@@ -130,7 +130,7 @@ func (s *stock) copiesOf(key object.Key, depth uint8) ([]pack.Location, error) {
 
 // optionsFor is copiesOf, but only those that can be decoded. It turns to
 // withdrawn packs, which may be damaged, only if it must, and says whether it has.
-func (s *stock) optionsFor(key object.Key, depth uint8) (options []pack.Location, areOffered bool, err error) {
+func (s *inventory) optionsFor(key object.Key, depth uint8) (options []pack.Location, areOffered bool, err error) {
 	copies, err := s.copiesOf(key, depth)
 	if err != nil {
 		return nil, false, err
@@ -157,13 +157,13 @@ func (s *stock) optionsFor(key object.Key, depth uint8) (options []pack.Location
 	return others, false, nil
 }
 
-// isOrphan reports whether a copy leans on a dead base.
-func (s *stock) isOrphan(at pack.Location) bool {
+// isOrphan reports whether a copy depends on a dead base.
+func (s *inventory) isOrphan(at pack.Location) bool {
 	return slices.ContainsFunc(chunks.BasesOf(at.Delta), func(base object.Key) bool { return !s.isLive(base) })
 }
 
 // packsBehind returns the packs of copies, and those of their bases.
-func (s *stock) packsBehind(copies []pack.Location) (packs []pack.Name, err error) {
+func (s *inventory) packsBehind(copies []pack.Location) (packs []pack.Name, err error) {
 	for _, at := range copies {
 		packs = append(packs, at.Pack)
 		for _, base := range chunks.BasesOf(at.Delta) {
@@ -182,6 +182,6 @@ func (s *stock) packsBehind(copies []pack.Location) (packs []pack.Name, err erro
 }
 
 // isInFlight reports whether a push that is still running may have written a pack.
-func (p *stockedPack) isInFlight(cutoff time.Time) bool {
+func (p *packInfo) isInFlight(cutoff time.Time) bool {
 	return !p.Claimed && p.Withdrawn == 0 && p.stored.Modified.After(cutoff)
 }

@@ -37,7 +37,7 @@ func TestAPushSendsNothingThatWasNotAskedFor(t *testing.T) {
 	const whole, delta = 900 << 10, 300 << 10
 	a, at, public := newMachine(t), newPlace(t), Weights("w", 1, mebibyte/4)
 	tensors := map[string]Tensor{"private": public.Tuned(1), "public": public, "also": public.Tuned(2), "later": public.Tuned(3)}
-	for _, name := range []string{"private", "public", "also", "later"} { // the others lean on the first
+	for _, name := range []string{"private", "public", "also", "later"} { // the others are deltas of the first
 		a.add(name, model(tensors[name]))
 	}
 	for _, step := range []struct {

@@ -13,7 +13,7 @@ import (
 	. "tensorfs/store/internal/testutil/modeltest"
 )
 
-// recut gives the current version of a name another layout, as another release might have, and returns that layout's pack.
+// recut gives the current version of a name another layout, as an earlier tensorfs might have, and returns that layout's pack.
 func (b bucket) recut(name string) string {
 	ctx, m := b.t.Context(), must(state.InMemory(b))
 	must(m.Sync(ctx))

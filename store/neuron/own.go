@@ -44,7 +44,7 @@ func (c *Cache) isObsolete(name string) bool {
 // clearObsolete is for a caller that holds changeSlot.
 func (c *Cache) clearObsolete(name string) error {
 	if isRuntimeLock(name) {
-		return c.releaseIfStale(name)
+		return c.removeIfStale(name)
 	} else if c.isObsolete(name) {
 		return c.scratch.remove(name)
 	}

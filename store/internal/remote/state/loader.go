@@ -18,9 +18,9 @@ const entriesPerRound = 1 << 18
 
 var errBadTable = errors.New("it fails its checksums")
 
-// intake reads what is new at a remote into the index. It keeps what it has
+// loader reads what is new at a remote into the index. It keeps what it has
 // read when a merge elsewhere makes the sync start again.
-type intake struct {
+type loader struct {
 	*Index
 	taken map[string]bool
 	// bundles has the members of those that were read.
@@ -39,22 +39,22 @@ type pendingRecord struct {
 	size int64
 }
 
-func newIntake(m *Index) *intake {
-	return &intake{Index: m, taken: map[string]bool{}, bundles: map[string][]string{}, flaws: map[string]error{}, packs: map[pack.Name]int64{}}
+func newLoader(idx *Index) *loader {
+	return &loader{Index: idx, taken: map[string]bool{}, bundles: map[string][]string{}, flaws: map[string]error{}, packs: map[pack.Name]int64{}}
 }
 
 // read takes what it can from bundles, and the rest from loose objects.
-func (in *intake) read(ctx context.Context, s *SyncResult) error {
-	isWanted := func(name string) bool { return s.applied[name] == 0 && !in.taken[name] }
-	maps.Copy(s.members, in.bundles)
+func (l *loader) read(ctx context.Context, s *SyncResult) error {
+	isWanted := func(name string) bool { return s.applied[name] == 0 && !l.taken[name] }
+	maps.Copy(s.members, l.bundles)
 	bundles := slices.DeleteFunc(slices.Sorted(maps.Keys(s.bundles)), func(bundle string) bool {
 		members, known := s.members[bundle]
 		return known && !slices.ContainsFunc(members, isWanted)
 	})
-	if err := in.getAll(ctx, bundles, s.bundles, func(bundle string, data []byte) error {
+	if err := l.getAll(ctx, bundles, s.bundles, func(bundle string, data []byte) error {
 		members, isSound := soundMembers(bundle, data)
 		if !isSound {
-			in.flaws[bundle] = errors.New("it does not match its hash")
+			l.flaws[bundle] = errors.New("it does not match its hash")
 		}
 		var names []string
 		for _, member := range members {
@@ -62,23 +62,23 @@ func (in *intake) read(ctx context.Context, s *SyncResult) error {
 			if !isWanted(member.Name) {
 				continue
 			}
-			if err := in.take(member.Name, member.Content); err != nil {
+			if err := l.take(member.Name, member.Content); err != nil {
 				return err
 			}
 		}
-		in.bundles[bundle], s.members[bundle] = names, names
+		l.bundles[bundle], s.members[bundle] = names, names
 		return nil
 	}); err != nil {
 		return err
 	}
 	var loose []string
 	for name := range s.loose {
-		if isWanted(name) || in.ReadsAll {
+		if isWanted(name) || l.ReadsAll {
 			loose = append(loose, name)
 		}
 	}
 	slices.Sort(loose)
-	return in.getAll(ctx, loose, s.loose, in.take)
+	return l.getAll(ctx, loose, s.loose, l.take)
 }
 
 // soundMembers returns the members of a bundle that pass their own checks.
@@ -100,67 +100,67 @@ func isSoundMember(name string, content []byte) bool {
 }
 
 // take notes a table or record, or else its flaw.
-func (in *intake) take(name string, content []byte) error {
+func (l *loader) take(name string, content []byte) error {
 	packName, isTable := wire.PackOf(name)
 	if !isTable {
 		record, err := decodeRecord(name, content)
 		if err != nil {
-			in.flaws[name] = err
+			l.flaws[name] = err
 			return nil
 		}
-		in.taken[name] = true
-		in.records = append(in.records, pendingRecord{record, name, int64(len(content))})
+		l.taken[name] = true
+		l.records = append(l.records, pendingRecord{record, name, int64(len(content))})
 		return nil
 	}
 	entries, size, ok := pack.ParseTable(packName, content)
 	if !ok {
-		in.flaws[name] = errBadTable
+		l.flaws[name] = errBadTable
 		return nil
 	}
-	in.taken[name] = true
-	in.packs[packName] = size
-	if in.entries = append(in.entries, entries...); len(in.entries) < entriesPerRound {
+	l.taken[name] = true
+	l.packs[packName] = size
+	if l.entries = append(l.entries, entries...); len(l.entries) < entriesPerRound {
 		return nil
 	}
-	return in.applyTables()
+	return l.applyTables()
 }
 
-func (in *intake) applyTables() error {
-	if len(in.entries) == 0 {
+func (l *loader) applyTables() error {
+	if len(l.entries) == 0 {
 		return nil
 	}
-	err := in.index().AddRemotePacks(in.packs, in.entries)
-	in.packs, in.entries = map[pack.Name]int64{}, in.entries[:0]
+	err := l.index().AddRemotePacks(l.packs, l.entries)
+	l.packs, l.entries = map[pack.Name]int64{}, l.entries[:0]
 	return err
 }
 
 // finish applies tables, then records, then bundles. So no name shows before its
 // objects, and a poll goes on seeing news until all is applied.
-func (in *intake) finish(s *SyncResult) error {
-	if err := in.applyTables(); err != nil {
+func (l *loader) finish(s *SyncResult) error {
+	if err := l.applyTables(); err != nil {
 		return err
 	}
-	if err := in.forgetLost(s); err != nil {
+	if err := l.forgetLost(s); err != nil {
 		return err
 	}
-	writer := in.index().Writer()
-	slices.SortFunc(in.records, func(a, b pendingRecord) int { return cmp.Or(cmp.Compare(a.Time, b.Time), cmp.Compare(a.name, b.name)) })
-	for _, record := range in.records {
+	writer := l.index().Writer()
+	slices.SortFunc(l.records, func(a, b pendingRecord) int { return cmp.Or(cmp.Compare(a.Time, b.Time), cmp.Compare(a.name, b.name)) })
+	for _, record := range l.records {
 		if err := writer.ApplyRemoteRecord(record.name, record.size, record.Record); err != nil {
 			return err
 		}
 	}
-	if err := in.noteBundles(writer, s); err != nil {
+	if err := l.noteBundles(writer, s); err != nil {
 		return err
 	}
-	for _, name := range slices.Sorted(maps.Keys(in.flaws)) {
-		s.Flaws = append(s.Flaws, Flaw{name, in.flaws[name].Error()})
+	for _, name := range slices.Sorted(maps.Keys(l.flaws)) {
+		s.Flaws = append(s.Flaws, Flaw{name, l.flaws[name].Error()})
 	}
 	return writer.Flush()
 }
 
 // forgetLost drops packs one by one, but what a record has said cannot be taken back.
-func (in *intake) forgetLost(s *SyncResult) error {
+func (l *loader) forgetLost(s *SyncResult) error {
 	gone := map[pack.Name]bool{}
 	for _, name := range s.lost() {
 		packName, isTable := wire.PackOf(name)
@@ -172,15 +172,15 @@ func (in *intake) forgetLost(s *SyncResult) error {
 	if len(gone) == 0 {
 		return nil
 	}
-	return in.index().ForgetRemotePacks(gone)
+	return l.index().ForgetRemotePacks(gone)
 }
 
 // noteBundles leaves out a damaged one, so that each sync reads and reports it.
-func (in *intake) noteBundles(writer *tables.Writer, s *SyncResult) (err error) {
+func (l *loader) noteBundles(writer *tables.Writer, s *SyncResult) (err error) {
 	for bundle, members := range s.members {
 		_, isListed := s.bundles[bundle]
-		_, isNew := in.bundles[bundle]
-		if !isListed || in.flaws[bundle] != nil {
+		_, isNew := l.bundles[bundle]
+		if !isListed || l.flaws[bundle] != nil {
 			err = writer.ForgetBundle(bundle)
 		} else if isNew {
 			err = writer.AddBundle(bundle, members)
