@@ -12,7 +12,8 @@ import (
 
 type (
 	// AddOptions adjusts Add: the Name, the Base to store deltas against, globs
-	// to Exclude, FollowLinks, Force, DryRun and Progress. The zero value is ready to use.
+	// to Exclude, FollowLinks, Force, DryRun, Progress and, for a move, DropXattrs.
+	// The zero value is ready to use.
 	AddOptions = add.Options
 	// Added is the result of Add: the Version, and what storing it took.
 	Added = add.Added
@@ -41,7 +42,7 @@ func (s *Store) Add(ctx context.Context, path string, options AddOptions) (Added
 // AddEach adds each path as a model named PARENT/DIR, the steps of a run in the
 // order of their numbers, and yields each result. It goes on after a PathError.
 func (s *Store) AddEach(ctx context.Context, paths []string, options AddOptions) iter.Seq2[Added, error] {
-	return add.AddEach(ctx, s.repo.Until(ctx), s.shown, paths, options)
+	return add.Paths(ctx, s.repo.Until(ctx), s.shown, paths, options)
 }
 
 // IsHubCache reports whether path is a Hugging Face cache, the directory above
@@ -57,18 +58,8 @@ func (s *Store) AddHubCache(ctx context.Context, path string, options AddOptions
 	return add.HFCache(ctx, s.repo.Until(ctx), s.shown, path, options)
 }
 
-// MoveOption adjusts a move beyond what AddOptions can.
-type MoveOption func(*move.Mover)
-
-// DropXattrs says whether a move may delete files with extended attributes, which no store keeps. By default it may not.
-func DropXattrs(drop bool) MoveOption { return func(m *move.Mover) { m.DropXattrs = drop } }
-
-func (s *Store) mover(options AddOptions, more []MoveOption) move.Mover {
-	m := move.Mover{Repo: s.repo, Shown: s.shown, Options: options}
-	for _, adjust := range more {
-		adjust(&m)
-	}
-	return m
+func (s *Store) mover(options AddOptions) move.Mover {
+	return move.Mover{Repo: s.repo, Shown: s.shown, Options: options}
 }
 
 // Move is Add, and then deletes the files and links that it can prove the store
@@ -77,19 +68,19 @@ func (s *Store) mover(options AddOptions, more []MoveOption) move.Mover {
 //
 // After an interruption, Move finishes the deletion and adds no version.
 // With DryRun it proves and deletes nothing.
-func (s *Store) Move(ctx context.Context, path string, options AddOptions, more ...MoveOption) (Moved, error) {
-	return s.mover(options, more).Path(ctx, path)
+func (s *Store) Move(ctx context.Context, path string, options AddOptions) (Moved, error) {
+	return s.mover(options).Path(ctx, path)
 }
 
 // MoveEach is AddEach, and deletes each path as Move does before it adds the next.
-func (s *Store) MoveEach(ctx context.Context, paths []string, options AddOptions, more ...MoveOption) iter.Seq2[Moved, error] {
-	return s.mover(options, more).Each(ctx, paths)
+func (s *Store) MoveEach(ctx context.Context, paths []string, options AddOptions) iter.Seq2[Moved, error] {
+	return s.mover(options).Each(ctx, paths)
 }
 
 // MoveHubCache is AddHubCache, and deletes each model from the cache before it
 // adds the next. One that cannot be added or proved stays whole.
-func (s *Store) MoveHubCache(ctx context.Context, path string, options AddOptions, more ...MoveOption) (MovedCache, error) {
-	return s.mover(options, more).HFCache(ctx, path)
+func (s *Store) MoveHubCache(ctx context.Context, path string, options AddOptions) (MovedCache, error) {
+	return s.mover(options).HFCache(ctx, path)
 }
 
 // WasHubCache is IsHubCache, and also true of a cache whose models have all been moved.

@@ -81,7 +81,7 @@ func (s *Store) DropWarm(ref string) (result Warmed, err error) {
 	if err != nil {
 		return result, err
 	}
-	return warm.Drop(s.repo, tree.Listing)
+	return warm.Drop(s.repo, tree.Entries)
 }
 
 // WarmCopy returns the path of the plain copy of a file, or "" if there is none

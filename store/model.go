@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"tensorfs/store/internal/model/names"
-	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/storage/tables"
 )
 
@@ -51,31 +50,15 @@ func (s *Store) Model(name string) (Model, error) {
 // Models yields the models whose names start with prefix, in order. If the index
 // or the journal is damaged it logs that, and goes on with what can still be read.
 func (s *Store) Models(prefix string) iter.Seq2[Model, error] {
+	histories := s.shown.Histories(prefix)
+	if s.upstream == nil {
+		histories = s.shown.Salvaging(s.repo, prefix)
+	}
 	return func(yield func(Model, error) bool) {
-		last := ""
-		for h, err := range s.shown.Histories(prefix) {
-			if repo.NeedsReindex(err) && s.upstream == nil {
-				s.salvageModels(err, prefix, last, yield)
-				return
-			}
+		for h, err := range histories {
 			if !yield(newModel(h), err) {
 				return
 			}
-			last = h.Name
-		}
-	}
-}
-
-// salvageModels yields the rest of a listing that has met damage.
-func (s *Store) salvageModels(damage error, prefix, after string, yield func(Model, error) bool) {
-	salvaged, err := s.repo.Salvage(damage)
-	if err != nil {
-		yield(Model{}, err)
-		return
-	}
-	for h, err := range salvaged.Indexed.Histories(prefix) {
-		if (err != nil || h.Name > after) && !yield(newModel(h), err) {
-			return
 		}
 	}
 }

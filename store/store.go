@@ -76,7 +76,7 @@ func (s *Store) MustExist() error {
 	return fmt.Errorf("%w: mount its disk, or name the store with --store", s.repo.MustExist())
 }
 
-// Close ends the leases of any files that are still open.
+// Close lets gc have what any open files still keep.
 func (s *Store) Close() error {
 	s.upstream.Close()
 	s.repo.Close()

@@ -69,5 +69,5 @@ func (t *Tree) List(dir string) []Entry { return t.tree.List(dir) }
 // Open opens the file at path. It fails with ErrNotFound once gc has taken the tree.
 func (t *Tree) Open(path string) (*File, error) { return newFile(t.tree.Open(path)) }
 
-// Keep keeps the whole tree from gc, as an open file does, until release is called.
-func (t *Tree) Keep() (release func(), err error) { return t.tree.Keep() }
+// Keep keeps the whole tree from gc, as an open file does, until unpin is called.
+func (t *Tree) Keep() (unpin func(), err error) { return t.tree.Keep() }

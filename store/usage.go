@@ -28,13 +28,13 @@ type (
 	Relation = usage.Relation
 )
 
-// Measure takes a census of the store. It reads no chunk.
+// Measure finds where the store's space goes. It reads no chunk.
 // Like Models, it outlasts damage to the index or the journal.
 func (s *Store) Measure(ctx context.Context) (*Measurement, error) {
 	r := s.repo.Until(ctx)
-	census, err := usage.Measure(ctx, r)
+	measured, err := usage.Measure(ctx, r)
 	if !repo.NeedsReindex(err) {
-		return census, err
+		return measured, err
 	}
 	if r, err = r.Salvage(err); err != nil {
 		return nil, err
@@ -44,11 +44,11 @@ func (s *Store) Measure(ctx context.Context) (*Measurement, error) {
 
 // Usage is Measure for a caller that needs only the figures.
 func (s *Store) Usage(ctx context.Context) (Usage, error) {
-	census, err := s.Measure(ctx)
+	measured, err := s.Measure(ctx)
 	if err != nil {
 		return Usage{}, err
 	}
-	return census.Usage, nil
+	return measured.Usage, nil
 }
 
 // Related lists the models and adopted folders that have tensors in common with

@@ -14,7 +14,7 @@ import (
 
 func (a *app) add() *cobra.Command {
 	var options store.AddOptions
-	var move, each, dropXattrs bool
+	var move, each bool
 	command := &cobra.Command{
 		Use:   "add PATH [NAME] | add --each PATH...",
 		Short: "Store a model directory, one file, or a Hugging Face cache",
@@ -49,7 +49,7 @@ It refuses a default store that lies on overlayfs or a network file system.`,
 				}
 			}
 			if each {
-				return a.addEach(ctx, s, args, options, move, store.DropXattrs(dropXattrs))
+				return a.addEach(ctx, s, args, options, move)
 			}
 			if len(args) == 2 {
 				if err := checkNameArgument(args[0], args[1], move); err != nil {
@@ -58,7 +58,7 @@ It refuses a default store that lies on overlayfs or a network file system.`,
 				options.Name = args[1]
 			}
 			if move {
-				return a.movePath(ctx, s, args[0], options, store.DropXattrs(dropXattrs))
+				return a.movePath(ctx, s, args[0], options)
 			}
 			return a.addPath(ctx, s, args[0], options)
 		}),
@@ -69,7 +69,7 @@ It refuses a default store that lies on overlayfs or a network file system.`,
 	command.Flags().BoolVar(&options.FollowLinks, "follow-links", false, "store a directory outside PATH in the place of the link to it")
 	command.Flags().BoolVar(&options.Force, "force", false, "store a damaged model as it is")
 	command.Flags().BoolVar(&move, "move", false, "prove that the store holds the files, then delete them")
-	command.Flags().BoolVar(&dropXattrs, "drop-xattrs", false, "with --move, give up extended attributes, which no store keeps")
+	command.Flags().BoolVar(&options.DropXattrs, "drop-xattrs", false, "with --move, give up extended attributes, which no store keeps")
 	command.Flags().BoolVar(&options.DryRun, "dry-run", false, "say what would be stored and saved, and write nothing")
 	_ = command.RegisterFlagCompletionFunc("base", func(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 		return a.refsStarting(typed), cobra.ShellCompDirectiveNoFileComp

@@ -17,14 +17,14 @@ type addedEach struct {
 }
 
 // addEach is `add --each`. A path that fails does not stop the others.
-func (a *app) addEach(ctx context.Context, s *store.Store, paths []string, options store.AddOptions, move bool, xattrs store.MoveOption) error {
+func (a *app) addEach(ctx context.Context, s *store.Store, paths []string, options store.AddOptions, move bool) error {
 	result := addedEach{Imported: store.Imported{Added: []store.Added{}, Skipped: []string{}, Notices: []string{}}}
 	var finish func()
 	options.Progress, finish = progress("adding")
 	outcomes := nothingDeleted(s.AddEach(ctx, paths, options))
 	if move {
 		result.Deleted = &store.Deleted{}
-		outcomes = s.MoveEach(ctx, paths, options, xattrs)
+		outcomes = s.MoveEach(ctx, paths, options)
 	}
 	var fatal error
 	for moved, err := range outcomes {

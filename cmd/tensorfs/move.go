@@ -30,13 +30,13 @@ func (a *app) checkFitToMove(s *store.Store, paths []string) error {
 }
 
 // movePath is `add --move`. It reports what it has done even if it then fails.
-func (a *app) movePath(ctx context.Context, s *store.Store, path string, options store.AddOptions, xattrs store.MoveOption) error {
+func (a *app) movePath(ctx context.Context, s *store.Store, path string, options store.AddOptions) error {
 	if store.WasHubCache(path) && !isOneModel(path, options) {
-		return a.moveCache(ctx, s, path, options, xattrs)
+		return a.moveCache(ctx, s, path, options)
 	}
 	var finish func()
 	options.Progress, finish = progress("moving")
-	moved, err := s.Move(ctx, path, options, xattrs)
+	moved, err := s.Move(ctx, path, options)
 	if finish(); moved.Name == "" {
 		return err
 	}
@@ -46,10 +46,10 @@ func (a *app) movePath(ctx context.Context, s *store.Store, path string, options
 	}))
 }
 
-func (a *app) moveCache(ctx context.Context, s *store.Store, path string, options store.AddOptions, xattrs store.MoveOption) error {
+func (a *app) moveCache(ctx context.Context, s *store.Store, path string, options store.AddOptions) error {
 	var finish func()
 	options.Progress, finish = progress("moving")
-	moved, err := s.MoveHubCache(ctx, path, options, xattrs)
+	moved, err := s.MoveHubCache(ctx, path, options)
 	if finish(); err != nil && len(moved.Added) == 0 {
 		return err
 	}

@@ -8,12 +8,12 @@ import (
 )
 
 // Container is a format in which a model's tensors can be shown.
-type Container string
+type Container = convert.Container
 
 // The containers.
 const (
-	Safetensors Container = "safetensors"
-	TVM         Container = "tvm"
+	Safetensors = convert.Safetensors
+	TVM         = convert.TVM
 )
 
 type conversionKey struct {
@@ -53,7 +53,7 @@ func (f *FS) conversion(key conversionKey) (*convert.Conversion, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, err := f.convert(tree, key.container, false)
+	c, err := convert.Tree(f.store, tree, key.container, false)
 	if err == nil {
 		f.conversions.Add(key, c)
 	}
@@ -75,11 +75,11 @@ func (f *FS) Available(version store.Version, container Container) (Availability
 	if err != nil {
 		return Availability{}, err
 	}
-	mounted, err := f.convert(tree, container, false)
+	mounted, err := convert.Tree(f.store, tree, container, false)
 	if err != nil {
 		return Availability{}, err
 	}
-	exported, err := f.convert(tree, container, true)
+	exported, err := convert.Tree(f.store, tree, container, true)
 	if err != nil {
 		return Availability{}, err
 	}
@@ -90,6 +90,12 @@ func (f *FS) Available(version store.Version, container Container) (Availability
 	return Availability{mounted.Shown > 0, exported.Shown > 0, append([]string{}, notes...)}, nil
 }
 
-func (f *FS) convert(tree *store.Tree, container Container, decode bool) (*convert.Conversion, error) {
-	return convert.Tree(f.store, tree, convert.Container(container), decode)
+// Version returns the directory of any version: as it was added if container
+// is empty, and otherwise in that container, where its files have no times.
+// It fails with fs.ErrNotExist if the tree could not show it in container.
+func (f *FS) Version(version store.Version, container Container) (*Node, error) {
+	if container == "" {
+		return f.version(".", version), nil
+	}
+	return f.converted(container)(".", store.Model{Name: version.Name, Versions: []store.Version{version}, Changed: version.Time})
 }

@@ -45,18 +45,18 @@ func (f *FS) Export(ctx context.Context, version store.Version, dir string, opti
 	if err != nil {
 		return Exported{}, err
 	}
-	release, err := tree.Keep()
+	unpin, err := tree.Keep()
 	if err != nil {
 		return Exported{}, err
 	}
-	defer release()
+	defer unpin()
 	isPublic, err := f.store.Public(version)
 	if err != nil {
 		return Exported{}, err
 	}
 	view, notes := f.tree(version.Layout, always(time.Now())), []string{}
 	if options.As != "" {
-		c, err := f.convert(tree, options.As, true)
+		c, err := convert.Tree(f.store, tree, options.As, true)
 		if err != nil {
 			return Exported{}, err
 		} else if err := c.Refusal(); err != nil {

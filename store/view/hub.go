@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"io/fs"
 	"slices"
-	"strings"
-	"time"
 
 	"tensorfs/store"
 	"tensorfs/store/internal/userfiles/hfcache"
@@ -34,7 +32,7 @@ func (m moment) hub(name string) *Node {
 		}
 		return children, nil
 	}
-	return &Node{name: name, mode: dirMode, modTime: m.changed(), lookup: lookup, list: list}
+	return newDir(name, m.changed(), lookup, list)
 }
 
 // commitOf gives a version that came from elsewhere the start of its ID as a commit.
@@ -45,16 +43,16 @@ func commitOf(version store.Version) string {
 // repository has files where a real cache has links into blobs/, as one on Windows does.
 func (f *FS) repository(name string, model store.Model) *Node {
 	return listedDir(name, model.Changed, func() ([]*Node, error) {
-		newest, refs := map[string]store.Version{}, map[string]string{}
+		newest, refs := map[string]store.Version{}, map[string][]byte{}
 		for _, version := range model.Versions {
 			newest[commitOf(version)] = version
 			for _, ref := range version.Refs {
-				refs[ref] = commitOf(version)
+				refs[ref] = []byte(commitOf(version))
 			}
 		}
 		// Where main leads to a part of the model, it does so here too, as in the cache that it came from.
-		if current := model.Current(); refs["main"] == "" || !slices.Contains(current.Refs, hfcache.KeptRef) {
-			refs["main"] = commitOf(current)
+		if current := model.Current(); refs["main"] == nil || !slices.Contains(current.Refs, hfcache.KeptRef) {
+			refs["main"] = []byte(commitOf(current))
 		}
 		var snapshots, trees []*Node
 		for commit, version := range newest {
@@ -63,30 +61,10 @@ func (f *FS) repository(name string, model store.Model) *Node {
 				trees = append(trees, textFile(commit+".json", model.Changed, []byte(version.HFTree)))
 			}
 		}
-		children := []*Node{refsDir("refs", model.Changed, refs), fixedDir("snapshots", model.Changed, snapshots)}
+		children := []*Node{textDir("refs", model.Changed, refs), fixedDir("snapshots", model.Changed, snapshots)}
 		if len(trees) > 0 {
 			children = append(children, fixedDir("trees", model.Changed, trees))
 		}
 		return children, nil
 	})
-}
-
-func refsDir(name string, modTime time.Time, refs map[string]string) *Node {
-	var children []*Node
-	nested := map[string]map[string]string{}
-	for ref, commit := range refs {
-		first, rest, deeper := strings.Cut(ref, "/")
-		if _, taken := refs[first]; !deeper {
-			children = append(children, textFile(ref, modTime, []byte(commit)))
-		} else if !taken {
-			if nested[first] == nil {
-				nested[first] = map[string]string{}
-			}
-			nested[first][rest] = commit
-		}
-	}
-	for first, refs := range nested {
-		children = append(children, refsDir(first, modTime, refs))
-	}
-	return fixedDir(name, modTime, children)
 }

@@ -81,7 +81,7 @@ func (m moment) namespace(name, prefix string, present presenter) *Node {
 		}
 		return children, nil
 	}
-	return &Node{name: name, mode: dirMode, modTime: m.changed(), lookup: lookup, list: list}
+	return newDir(name, m.changed(), lookup, list)
 }
 
 func (f *FS) model(name string, model store.Model) (*Node, error) {
@@ -113,7 +113,7 @@ func (m moment) snapshots(name string) *Node {
 		}
 		return children, nil
 	}
-	return &Node{name: name, mode: dirMode, modTime: m.changed(), lookup: lookup, list: list}
+	return newDir(name, m.changed(), lookup, list)
 }
 
 func (f *FS) version(name string, version store.Version) *Node {
@@ -134,5 +134,5 @@ func (f *FS) objects(name string) *Node {
 		open := func() (File, error) { return opened(f.store.OpenObject(id)) }
 		return &Node{name: child, mode: 0o644, size: file.Size(), modTime: epoch, id: id, content: id, open: open}, nil
 	}
-	return &Node{name: name, mode: dirMode, modTime: epoch, lookup: lookup, list: func() ([]*Node, error) { return nil, nil }}
+	return newDir(name, epoch, lookup, func() ([]*Node, error) { return nil, nil })
 }

@@ -5,21 +5,17 @@ import (
 	"io/fs"
 	"log/slog"
 	"strings"
-	"sync"
 	"time"
-
-	"github.com/zeebo/blake3"
 
 	"tensorfs/store"
 	"tensorfs/store/neuron"
+	"tensorfs/store/view/internal/lazy"
 )
 
 const (
 	registryName = "registry.json"
 	cacheName    = "cache"
 )
-
-func (m moment) neuron(name string) *Node { return m.neuronDir(name, neuron.Filter{}) }
 
 // Writable starts the one part of the tree that a mount may let programs
 // change, and returns its path. The tree itself shows what has been stored of it.
@@ -37,12 +33,12 @@ func (f *FS) ExportNeuron(ctx context.Context, filter neuron.Filter, dir string,
 // neuronDir makes each of its three parts only when that is asked for.
 func (f *FS) neuronDir(name string, filter neuron.Filter) *Node {
 	catalogue := neuron.New(f.store)
-	registry := kept(func() (*Node, error) {
+	registry := lazy.Value(func() (*Node, error) {
 		text, changed, err := catalogue.Registry(filter)
 		return textFile(registryName, changed, text), err
 	})
-	cache := f.entryDir(cacheName, 0, kept(func() ([]neuron.Entry, error) { return catalogue.Entries(filter) }))
-	legacy := f.entryDir(name, 0, kept(func() ([]neuron.Entry, error) { return catalogue.Files(filter) }))
+	cache := f.entryDir(cacheName, 0, lazy.Value(func() ([]neuron.Entry, error) { return catalogue.Entries(filter) }))
+	legacy := f.entryDir(name, 0, lazy.Value(func() ([]neuron.Entry, error) { return catalogue.Files(filter) }))
 	lookup := func(child string) (*Node, error) {
 		switch child {
 		case registryName:
@@ -60,28 +56,12 @@ func (f *FS) neuronDir(name string, filter neuron.Filter) *Node {
 		versions, err := legacy.List()
 		return append(versions, file, cache), err
 	}
-	return &Node{name: name, mode: dirMode, modTime: epoch, lookup: lookup, list: list}
-}
-
-// kept remembers the first result of load that is no error.
-func kept[T any](load func() (T, error)) func() (T, error) {
-	var mu sync.Mutex
-	var value T
-	var loaded bool
-	return func() (_ T, err error) {
-		mu.Lock()
-		defer mu.Unlock()
-		if !loaded {
-			value, err = load()
-			loaded = err == nil
-		}
-		return value, err
-	}
+	return newDir(name, epoch, lookup, list)
 }
 
 // entryDir is the directory that the first skip bytes of the entries' paths lead to.
 func (f *FS) entryDir(name string, skip int, load func() ([]neuron.Entry, error)) *Node {
-	children := kept(func() (map[string][]neuron.Entry, error) {
+	children := lazy.Value(func() (map[string][]neuron.Entry, error) {
 		entries, err := load()
 		below := map[string][]neuron.Entry{}
 		for _, entry := range entries {
@@ -112,13 +92,13 @@ func (f *FS) entryDir(name string, skip int, load func() ([]neuron.Entry, error)
 		}
 		return nodes, err
 	}
-	return &Node{name: name, mode: dirMode, modTime: epoch, lookup: lookup, list: list}
+	return newDir(name, epoch, lookup, list)
 }
 
 func (f *FS) entryNode(name string, entry neuron.Entry) *Node {
-	switch target := entry.Target; {
-	case target != "":
-		return &Node{name: name, mode: fs.ModeSymlink | 0o777, size: int64(len(target)), modTime: entry.Time, target: target, content: blake3.Sum256([]byte(target))}
+	switch {
+	case entry.Target != "":
+		return link(name, entry.Time, entry.Target)
 	case entry.Layout.IsZero():
 		return textFile(name, entry.ModTime("."), entry.Text)
 	}

@@ -35,8 +35,6 @@ type File interface {
 	io.Closer
 }
 
-const dirMode = fs.ModeDir | 0o755
-
 // Name returns the last element of the node's path.
 func (n *Node) Name() string { return n.name }
 
@@ -96,27 +94,8 @@ func (n *Node) Open() (File, error) {
 	return n.open()
 }
 
-// listedDir is a directory that is small enough to list for each lookup.
-func listedDir(name string, modTime time.Time, list func() ([]*Node, error)) *Node {
-	lookup := func(name string) (*Node, error) {
-		children, err := list()
-		if err != nil {
-			return nil, err
-		}
-		if i := slices.IndexFunc(children, func(child *Node) bool { return child.name == name }); i >= 0 {
-			return children[i], nil
-		}
-		return nil, fs.ErrNotExist
-	}
-	return &Node{name: name, mode: dirMode, modTime: modTime, lookup: lookup, list: list}
-}
-
-func fixedDir(name string, modTime time.Time, children []*Node) *Node {
-	return listedDir(name, modTime, func() ([]*Node, error) { return slices.Clone(children), nil })
-}
-
-// opened keeps a nil *store.File from becoming a File that is not nil.
-func opened(file *store.File, err error) (File, error) {
+// opened keeps a nil pointer from becoming a File that is not nil.
+func opened[F File](file F, err error) (File, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -128,6 +107,10 @@ func textFile(name string, modTime time.Time, text []byte) *Node {
 		name: name, mode: 0o644, size: int64(len(text)), modTime: modTime, content: blake3.Sum256(text),
 		open: func() (File, error) { return memoryFile{bytes.NewReader(text)}, nil },
 	}
+}
+
+func link(name string, modTime time.Time, target string) *Node {
+	return &Node{name: name, mode: fs.ModeSymlink | 0o777, size: int64(len(target)), modTime: modTime, target: target, content: blake3.Sum256([]byte(target))}
 }
 
 type memoryFile struct{ *bytes.Reader }

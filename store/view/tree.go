@@ -5,8 +5,6 @@ import (
 	"path"
 	"time"
 
-	"github.com/zeebo/blake3"
-
 	"tensorfs/store"
 	"tensorfs/store/view/internal/convert"
 )
@@ -73,7 +71,7 @@ func (v treeView) dir(name, dir string, modTime time.Time) *Node {
 		}
 		return children, nil
 	}
-	return &Node{name: name, mode: dirMode, modTime: modTime, lookup: lookup, list: list}
+	return newDir(name, modTime, lookup, list)
 }
 
 func (v treeView) madeNode(dir, name string, made *convert.File, modTime time.Time) *Node {
@@ -82,31 +80,23 @@ func (v treeView) madeNode(dir, name string, made *convert.File, modTime time.Ti
 		if err != nil {
 			return nil, err
 		}
-		file, err := c.Made[dir][name].Open()
-		if err != nil {
-			return nil, err
-		}
-		return file, nil
+		return opened(c.Made[dir][name].Open())
 	}}
 }
 
 func (v treeView) node(tree *store.Tree, entry store.Entry) *Node {
 	name, modTime := path.Base(entry.Path), v.modTime(tree, entry.Path)
-	node := &Node{name: name, mode: entry.Mode, modTime: modTime}
-	switch {
-	case entry.Mode.IsDir():
+	if entry.Mode.IsDir() {
 		return v.dir(name, entry.Path, modTime)
-	case entry.Mode.IsRegular():
-		node.size, node.id, node.content = entry.Size, entry.ID, entry.ID
-		node.open = func() (File, error) {
-			tree, err := v.load()
-			if err != nil {
-				return nil, err
-			}
-			return opened(tree.Open(entry.Path))
-		}
-	default:
-		node.size, node.target, node.content = int64(len(entry.Target)), entry.Target, blake3.Sum256([]byte(entry.Target))
+	} else if !entry.Mode.IsRegular() {
+		return link(name, modTime, entry.Target)
 	}
-	return node
+	open := func() (File, error) {
+		tree, err := v.load()
+		if err != nil {
+			return nil, err
+		}
+		return opened(tree.Open(entry.Path))
+	}
+	return &Node{name: name, mode: entry.Mode, size: entry.Size, modTime: modTime, id: entry.ID, content: entry.ID, open: open}
 }

@@ -25,6 +25,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"tensorfs/store"
+	"tensorfs/store/neuron"
 	"tensorfs/store/view/internal/convert"
 )
 
@@ -64,7 +65,7 @@ func (f *FS) Root() (*Node, error) {
 	return fixedDir(".", epoch, []*Node{
 		at.hub("hf"),
 		at.namespace("models", "", f.model),
-		at.neuron("neuron"),
+		f.neuronDir("neuron", neuron.Filter{}),
 		f.objects("objects"),
 		at.namespace(string(Safetensors), "", f.converted(Safetensors)),
 		at.snapshots("snapshots"),

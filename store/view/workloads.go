@@ -2,10 +2,7 @@ package view
 
 import (
 	"context"
-	"io/fs"
-	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -90,50 +87,6 @@ func (m moment) workloads(name string) *Node {
 			exported("untuned", workload.Filter{Untuned: true}),
 		}, nil
 	})
-}
-
-// deferredDir shows the directory that load returns, and calls it only when it is entered.
-func deferredDir(name string, modTime time.Time, load func() (*Node, error)) *Node {
-	lookup := func(child string) (*Node, error) {
-		dir, err := load()
-		if err != nil {
-			return nil, err
-		}
-		return dir.Lookup(child)
-	}
-	list := func() ([]*Node, error) {
-		dir, err := load()
-		if err != nil {
-			return nil, err
-		}
-		return dir.List()
-	}
-	return &Node{name: name, mode: dirMode, modTime: modTime, lookup: lookup, list: list}
-}
-
-// textDir shows contents that are keyed by slash-separated paths.
-func textDir(name string, modTime time.Time, files map[string][]byte) *Node {
-	children, below := map[string]*Node{}, map[string]map[string][]byte{}
-	for path, text := range files {
-		if dir, rest, nested := strings.Cut(path, "/"); !nested {
-			children[path] = textFile(path, modTime, text)
-		} else if below[dir] == nil {
-			below[dir] = map[string][]byte{rest: text}
-		} else {
-			below[dir][rest] = text
-		}
-	}
-	for dir, files := range below {
-		children[dir] = textDir(dir, modTime, files)
-	}
-	lookup := func(child string) (*Node, error) {
-		if children[child] == nil {
-			return nil, fs.ErrNotExist
-		}
-		return children[child], nil
-	}
-	list := func() ([]*Node, error) { return slices.Collect(maps.Values(children)), nil }
-	return &Node{name: name, mode: dirMode, modTime: modTime, lookup: lookup, list: list}
 }
 
 // Workloads returns an export as a directory, for Node.Export to write.

@@ -1,3 +1,5 @@
+// Package add turns files into objects: it cuts them at their tensors, finds
+// bases for deltas, and gives the result a name.
 package add
 
 import (
@@ -36,6 +38,8 @@ type Options struct {
 	FollowLinks bool
 	// Force stores a damaged model as it is.
 	Force bool
+	// DropXattrs lets a move delete files with extended attributes, which no store keeps.
+	DropXattrs bool
 	// DryRun gives the result that the add would, and writes nothing.
 	DryRun   bool
 	Progress progress.Func
@@ -138,7 +142,7 @@ type adder struct {
 	result Added
 }
 
-func (a *adder) folder() folder { return folder{a.path, Walk(a.options, a.repo.Dir())} }
+func (a *adder) source() source { return source{a.path, Walk(a.options, a.repo.Dir())} }
 
 func (a *adder) checkReplacing(before tables.History) error {
 	if a.options.Name != "" || len(before.Versions) == 0 {
@@ -173,7 +177,7 @@ func (a *adder) run(ctx context.Context) (Added, error) {
 	if err := a.checkName(); err != nil {
 		return Added{}, err
 	}
-	files, err := a.folder().walk()
+	files, err := a.source().walk()
 	if err != nil {
 		return Added{}, err
 	}
@@ -201,7 +205,7 @@ func (a *adder) put(ctx context.Context, b *batch.Batch, files *walk.Tree, input
 	if input.Earlier, err = listingOfCommit(a.repo, a.name, a.commit); err != nil {
 		return Added{}, err
 	}
-	version, changes, err := a.folder().store(ctx, b, files, input)
+	version, changes, err := a.source().store(ctx, b, files, input)
 	if err != nil {
 		return Added{}, err
 	}
@@ -297,12 +301,12 @@ func publicOf(load chunks.Loader, version journal.Version, files *walk.Tree) (pu
 
 // Plain puts a directory, or one file, into a batch as plain bytes and without a name.
 func Plain(ctx context.Context, r *repo.Repo, b *batch.Batch, path string, exclude []string) (names.Version, error) {
-	from := folder{path, walk.Options{Exclude: exclude, Store: r.Dir()}}
+	from := source{path, walk.Options{Exclude: exclude, Store: r.Dir()}}
 	files, err := from.walk()
 	if err != nil {
 		return names.Version{}, err
 	}
-	// An entry of a catalogue has no use for a link to nothing.
+	// A catalogue item has no use for a link to nothing.
 	if len(files.DeadLinks) > 0 {
 		return names.Version{}, fmt.Errorf("%s: bring that file back, or remove the link", files.DeadLinks[0].Finding())
 	}

@@ -22,8 +22,8 @@ func (e PathError) Error() string { return e.Path + ": " + e.Err.Error() }
 
 func (e PathError) Unwrap() error { return e.Err }
 
-// AddEach adds each path as a model of its own.
-func AddEach(ctx context.Context, r *repo.Repo, shown names.Source, paths []string, options Options) iter.Seq2[Added, error] {
+// Paths adds each path as a model of its own.
+func Paths(ctx context.Context, r *repo.Repo, shown names.Source, paths []string, options Options) iter.Seq2[Added, error] {
 	return func(yield func(Added, error) bool) {
 		// In one rehearsal each step finds the one before it, as it would in the store.
 		if err := rehearseIf(options.DryRun, r, func(re *rehearsal) error {

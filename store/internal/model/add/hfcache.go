@@ -4,15 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/zeebo/blake3"
-
 	"tensorfs/store/internal/model/names"
+	"tensorfs/store/internal/model/read"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/userfiles/hfcache"
@@ -55,11 +53,11 @@ func HFCache(ctx context.Context, r *repo.Repo, shown names.Source, path string,
 		}
 		return nil
 	})
-	for _, spare := range cache.Spares {
+	for _, blob := range cache.Unlinked {
 		if ctx.Err() != nil {
 			return result, ctx.Err()
-		} else if !held.has(spare) {
-			result.Skipped = append(result.Skipped, spare.Unheld())
+		} else if !held.has(blob) {
+			result.Skipped = append(result.Skipped, blob.SkipLine())
 		}
 	}
 	return result, err
@@ -85,17 +83,16 @@ func (c contents) add(snapshot object.Snapshot) {
 	}
 }
 
-// has reports whether a spare blob is a copy of one of the files.
-func (c contents) has(spare hfcache.UnlinkedBlob) bool {
-	if len(c[spare.Size]) == 0 {
+// has reports whether an unlinked blob is a copy of one of the files.
+func (c contents) has(blob hfcache.UnlinkedBlob) bool {
+	if len(c[blob.Size]) == 0 {
 		return false
 	}
-	file, err := os.Open(spare.Path)
+	file, err := os.Open(blob.Path)
 	if err != nil {
 		return false
 	}
 	defer file.Close()
-	hash := blake3.New()
-	_, err = io.Copy(hash, file)
-	return err == nil && slices.Contains(c[spare.Size], object.ID(hash.Sum(nil)))
+	id, err := read.HashOf(file)
+	return err == nil && slices.Contains(c[blob.Size], id)
 }

@@ -35,3 +35,10 @@ func notices(files *walk.Tree, report *format.Report) []string {
 	}
 	return notices
 }
+
+// notice adds a notice once.
+func (a *adder) notice(text string) {
+	if !slices.Contains(a.result.Notices, text) {
+		a.result.Notices = append(a.result.Notices, text)
+	}
+}

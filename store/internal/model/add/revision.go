@@ -78,7 +78,7 @@ func (a *revisionAdder) placeRevision(before tables.History, version journal.Ver
 	if err := a.checkHalfCopy(d, before, load); err != nil {
 		return nil, err
 	}
-	short := a.weigh(d, before.Current(), load)
+	short := a.compareWithShown(d, before.Current(), load)
 	revision := a.revision
 	if short == interrupted {
 		revision.Refs = slices.DeleteFunc(slices.Clone(revision.Refs), func(ref string) bool { return ref == mainRef })
@@ -107,24 +107,19 @@ var errHalfCopy = errors.New("it is only a part of what an earlier import has of
 
 // checkHalfCopy guards a directory that was made by hand, as each import of one replaces the last.
 func (a *revisionAdder) checkHalfCopy(d download, before tables.History, load chunks.Loader) error {
-	if !a.revision.IsHandMade() || a.options.Force {
+	known, found := names.OfCommit(before, a.revision.Commit)
+	if !found || !a.revision.IsHandMade() || a.options.Force {
 		return nil
 	}
-	for _, known := range slices.Backward(before.Versions) {
-		if known.Commit != a.revision.Commit {
-			continue
-		}
-		earlier, _ := load.Snapshot(known.Snapshot) // a damaged version is not worth keeping
-		if d.isHalfCopyOf(earlier) {
-			return errHalfCopy
-		}
-		break
+	earlier, _ := load.Snapshot(known.Snapshot) // a damaged version is not worth keeping
+	if d.isHalfCopyOf(earlier) {
+		return errHalfCopy
 	}
 	return nil
 }
 
-// weigh holds the stored revision against the version that is shown.
-func (a *revisionAdder) weigh(d download, shown journal.Version, load chunks.Loader) shortfall {
+// compareWithShown says what the stored revision lacks beside the version that is shown.
+func (a *revisionAdder) compareWithShown(d download, shown journal.Version, load chunks.Loader) shortfall {
 	if shown.Commit == "" || shown.Commit == a.revision.Commit {
 		return noShortfall
 	}
@@ -135,12 +130,6 @@ func (a *revisionAdder) weigh(d download, shown journal.Version, load chunks.Loa
 		a.notice(fmt.Sprintf("%s at %s %s, so %s stays current", a.name, filepath.Base(a.path), what, hfcache.SnapshotName(shown.Commit, shown.Refs)))
 	}
 	return short
-}
-
-func (a *adder) notice(text string) {
-	if !slices.Contains(a.result.Notices, text) {
-		a.result.Notices = append(a.result.Notices, text)
-	}
 }
 
 // refsOf adds the refs that earlier imports gave a commit, as each cache has only those that it fetched.

@@ -1,5 +1,3 @@
-// Package add turns files into objects: it cuts them at their tensors, finds
-// bases for deltas, and gives the result a name.
 package add
 
 import (

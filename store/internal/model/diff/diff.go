@@ -1,3 +1,4 @@
+// Package diff tells how two models differ: in files, tensors and values.
 package diff
 
 import (
@@ -22,11 +23,11 @@ func Versions(ctx context.Context, shown names.Source, refA, refB string) (diffe
 		if err != nil {
 			return Difference{}, err
 		}
-		release, err := t.Keep()
+		unpin, err := t.Keep()
 		if err != nil {
 			return Difference{}, err
 		}
-		defer release()
+		defer unpin()
 		entries[i] = t.Entries
 		if sides[i], err = NewSide(ctx, t.Dir(), inspect.Stored(t.Listing)); err != nil {
 			return Difference{}, err
@@ -37,6 +38,7 @@ func Versions(ctx context.Context, shown names.Source, refA, refB string) (diffe
 	return difference, err
 }
 
+// Entries lists the paths at which two snapshots differ.
 func Entries(a, b object.Snapshot) []FileChange {
 	changes := []FileChange{}
 	for _, is := range b {
@@ -58,6 +60,7 @@ func Entries(a, b object.Snapshot) []FileChange {
 	return changes
 }
 
+// Tensors compares the tensors of two models, whose files differ as files says.
 func Tensors(ctx context.Context, a, b side, files []FileChange) (changes []TensorChange, err error) {
 	ambiguous := ambiguousNames(a, b)
 	old, fresh := a.byName(ambiguous), b.byName(ambiguous)

@@ -1,4 +1,3 @@
-// Package diff tells how two models differ: in files, tensors and values.
 package diff
 
 // Change is how a tensor or a file differs between two models.

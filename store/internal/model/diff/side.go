@@ -21,6 +21,7 @@ type side struct {
 	tensors []tensor.Tensor
 }
 
+// NewSide hashes those tensors of model that have no ID yet.
 func NewSide(ctx context.Context, dir format.Dir, model inspect.Inspection) (side, error) {
 	s := side{dir: dir, formats: map[string]string{}}
 	for _, file := range model.Files {

@@ -101,8 +101,8 @@ func (c *cacheMover) noteRest(moved []string) error {
 		return nil
 	}
 	c.result.Skipped, c.result.Notices = append(c.result.Skipped, rest.Skipped...), append(c.result.Notices, rest.Notices...)
-	for _, spare := range rest.Spares {
-		c.result.Skipped = append(c.result.Skipped, spare.Unheld())
+	for _, blob := range rest.Unlinked {
+		c.result.Skipped = append(c.result.Skipped, blob.SkipLine())
 	}
 	for _, repository := range rest.Repositories {
 		for _, revision := range repository.Revisions {
@@ -159,7 +159,7 @@ func (c *cacheMover) moveRepository(ctx context.Context, dir string) error {
 		return err
 	}
 	err = c.prove(ctx, added, paths, func(p *prove.Prover, trees []*safedelete.Tree) error {
-		spares, err := c.proveSpares(ctx, p, dir)
+		unlinked, err := c.proveUnlinked(ctx, p, dir)
 		if err == nil {
 			err = c.checkStill(repository, trees)
 		}
@@ -169,7 +169,7 @@ func (c *cacheMover) moveRepository(ctx context.Context, dir string) error {
 		if err != nil {
 			return notProved(dir, err)
 		}
-		return c.deleteRevisions(ctx, repository, trees, spares, added)
+		return c.deleteRevisions(ctx, repository, trees, unlinked, added)
 	})
 	if err != nil {
 		return withCureForMark(err, dir)
@@ -177,14 +177,14 @@ func (c *cacheMover) moveRepository(ctx context.Context, dir string) error {
 	return c.deleteNotes(ctx, repository, notes)
 }
 
-// proveSpares returns the repository's own and the shared blobs that are copies of its files.
-func (c *cacheMover) proveSpares(ctx context.Context, p *prove.Prover, dir string) (proved []safedelete.Name, err error) {
-	for _, spare := range c.first.Spares {
-		isOurs := isUnder(dir, spare.Path) || isUnder(filepath.Join(filepath.Dir(dir), "blobs"), spare.Path)
-		if _, err := os.Lstat(spare.Path); !isOurs || err != nil {
+// proveUnlinked returns the repository's own and the shared blobs that are copies of its files.
+func (c *cacheMover) proveUnlinked(ctx context.Context, p *prove.Prover, dir string) (proved []safedelete.Name, err error) {
+	for _, blob := range c.first.Unlinked {
+		isOurs := isUnder(dir, blob.Path) || isUnder(filepath.Join(filepath.Dir(dir), "blobs"), blob.Path)
+		if _, err := os.Lstat(blob.Path); !isOurs || err != nil {
 			continue
 		}
-		found, err := p.CompareSpare(ctx, spare)
+		found, err := p.CompareBlob(ctx, blob)
 		if err != nil {
 			return nil, err
 		} else if found != nil && found.Held {
@@ -250,7 +250,7 @@ func (c *cacheMover) checkPlace(dir string) error {
 	return nil
 }
 
-func (c *cacheMover) deleteRevisions(ctx context.Context, repository hfcache.Repository, trees []*safedelete.Tree, spares []safedelete.Name, added []*add.Added) error {
+func (c *cacheMover) deleteRevisions(ctx context.Context, repository hfcache.Repository, trees []*safedelete.Tree, unlinked []safedelete.Name, added []*add.Added) error {
 	var own, targets []safedelete.Name
 	var dirs []string
 	for i, t := range trees {
@@ -267,8 +267,8 @@ func (c *cacheMover) deleteRevisions(ctx context.Context, repository hfcache.Rep
 	if err != nil {
 		return err
 	}
-	// Spares go first: once the revisions have gone, nothing shows that they are copies.
-	going := slices.Concat(c.blobs.free(dir, nil, spares), c.blobs.free(dir, own, targets))
+	// Unlinked blobs go first: once the revisions have gone, nothing shows that they are copies.
+	going := slices.Concat(c.blobs.free(dir, nil, unlinked), c.blobs.free(dir, own, targets))
 	if len(added) > 0 {
 		noteTargetsThatStay(added[len(added)-1], slices.Concat(own, targets), going)
 	}

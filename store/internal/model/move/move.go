@@ -37,9 +37,7 @@ type Mover struct {
 	// Shown is where Options.Base is looked up.
 	Shown   names.Source
 	Options add.Options
-	// DropXattrs deletes files although no store keeps their extended attributes.
-	DropXattrs bool
-	Deleter    safedelete.Deleter
+	Deleter safedelete.Deleter
 }
 
 // Path moves a directory, or one file. With an error it still returns what was added and deleted.
@@ -65,7 +63,7 @@ func (m Mover) Path(ctx context.Context, path string) (moved Moved, err error) {
 func (m Mover) Each(ctx context.Context, paths []string) iter.Seq2[Moved, error] {
 	if m.Options.DryRun {
 		return func(yield func(Moved, error) bool) {
-			for added, err := range add.AddEach(ctx, m.Repo, m.Shown, paths, m.Options) {
+			for added, err := range add.Paths(ctx, m.Repo, m.Shown, paths, m.Options) {
 				if !yield(Moved{Added: added}, err) {
 					return
 				}
@@ -140,7 +138,7 @@ func (m Mover) prove(ctx context.Context, added []*add.Added, paths []string, th
 	if err := check.Protect(ctx, m.Repo, layouts...); err != nil {
 		return err
 	}
-	options := prove.Options{Exclude: m.Options.Exclude, DropXattrs: m.DropXattrs, Progress: m.Options.Progress}
+	options := prove.Options{Exclude: m.Options.Exclude, DropXattrs: m.Options.DropXattrs, Progress: m.Options.Progress}
 	return prove.WithProver(m.Repo, options, func(p *prove.Prover) error {
 		var trees []*safedelete.Tree
 		for i, path := range paths {

@@ -47,7 +47,7 @@ func (c *cacheMover) deleteNotes(ctx context.Context, was hfcache.Repository, ea
 		return err
 	}
 	inSnapshots := func(skipped string) bool { return strings.HasPrefix(skipped, filepath.Join(was.Dir, "snapshots")) }
-	isUntouched := len(was.Revisions) == 0 && len(rest.Skipped)+len(rest.Spares) > 0
+	isUntouched := len(was.Revisions) == 0 && len(rest.Skipped)+len(rest.Unlinked) > 0
 	if len(rest.Repositories[0].Revisions) > 0 || slices.ContainsFunc(rest.Skipped, inSnapshots) || isUntouched {
 		return nil
 	}

@@ -37,7 +37,7 @@ type Source struct {
 	read.Source
 }
 
-// Local returns a new catalog of what the store r itself holds.
+// Local returns a new Source of what the store r itself holds.
 func Local(r *repo.Repo) Source { return Source{LocalNames(r), read.Local(r)} }
 
 // LocalNames returns the names of the store r.
@@ -82,12 +82,12 @@ func (x indexed) Snapshots(prefix []byte) iter.Seq2[Version, error] {
 func (c Source) Model(name string) (tables.History, error) {
 	h, err := c.History(name)
 	if err == nil && len(h.Versions) == 0 {
-		return h, Unknown(name)
+		return h, unknown(name)
 	}
 	return h, err
 }
 
-// Unknown returns the ErrNotFound for something that the user has named.
-func Unknown(ref string) error {
+// unknown returns the ErrNotFound for something that the user has named.
+func unknown(ref string) error {
 	return fmt.Errorf("%q is %w: `tensorfs ls` lists the names", ref, chunks.ErrNotFound)
 }

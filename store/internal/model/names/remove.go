@@ -53,7 +53,7 @@ func AllButLast(index tables.Reader, prefix string, keep int) (versions []Versio
 		run = append(run, h)
 	}
 	if len(run) == 0 {
-		return nil, Unknown(prefix)
+		return nil, unknown(prefix)
 	}
 	sortRun(run)
 	for _, h := range run[:max(0, len(run)-keep)] {

@@ -22,11 +22,11 @@ func Rename(r *repo.Repo, from, to string) (renamed []Renamed, err error) {
 	if _, err := chooseNames(r.Latest, from, to); err != nil { // before a store is created for nothing
 		return nil, err
 	}
-	release, err := r.LockToWrite()
+	unlock, err := r.LockToWrite()
 	if err != nil {
 		return nil, err
 	}
-	defer release()
+	defer unlock()
 	if err := r.Commit(func(record *journal.Record) (err error) {
 		if renamed, err = chooseNames(r.Indexed, from, to); err != nil {
 			return err
@@ -62,7 +62,7 @@ func chooseNames(index tables.Reader, from, to string) (renamed []Renamed, err e
 		renamed = append(renamed, Renamed{h.Name, newPrefix + strings.TrimPrefix(h.Name, oldPrefix)})
 	}
 	if len(renamed) == 0 {
-		return nil, Unknown(from)
+		return nil, unknown(from)
 	}
 	return renamed, nil
 }

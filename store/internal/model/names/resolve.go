@@ -61,7 +61,7 @@ func (c Source) resolveID(digits string) (Version, error) {
 	}
 	ids = slices.DeleteFunc(ids, func(id object.ID) bool { return !strings.HasPrefix(id.String(), digits) })
 	if len(ids) == 0 {
-		return Version{}, Unknown(digits)
+		return Version{}, unknown(digits)
 	}
 	if len(ids) > 1 {
 		return Version{}, ambiguous(digits)
@@ -71,7 +71,7 @@ func (c Source) resolveID(digits string) (Version, error) {
 	}
 	unnamed, err := c.TreeOfSnapshot(ids[0])
 	if errors.Is(err, chunks.ErrNotFound) {
-		return Version{}, Unknown(digits)
+		return Version{}, unknown(digits)
 	} else if err != nil {
 		return Version{}, err
 	}
@@ -81,7 +81,7 @@ func (c Source) resolveID(digits string) (Version, error) {
 // Snapshot returns the earliest version, of any name, whose ID is the only one to start with digits.
 func (c Source) Snapshot(digits string) (Version, error) {
 	if !isStartOfID(digits) {
-		return Version{}, Unknown(digits)
+		return Version{}, unknown(digits)
 	}
 	var matches []Version
 	for version, err := range c.Snapshots(wholeBytes(digits)) {
@@ -93,7 +93,7 @@ func (c Source) Snapshot(digits string) (Version, error) {
 		}
 	}
 	if len(matches) != 1 {
-		return Version{}, Unknown(digits)
+		return Version{}, unknown(digits)
 	}
 	return matches[0], nil
 }

@@ -14,11 +14,11 @@ func Tag(r *repo.Repo, ref, name string) (tagged Version, err error) {
 	if _, err := own.Resolve(ref); err != nil { // before a store is created for nothing
 		return tagged, err
 	}
-	release, err := r.LockToWrite()
+	unlock, err := r.LockToWrite()
 	if err != nil {
 		return tagged, err
 	}
-	defer release()
+	defer unlock()
 	from, err := own.Resolve(ref)
 	if err != nil {
 		return tagged, err

@@ -1,6 +1,7 @@
 package names
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -54,4 +55,14 @@ func PublicOf(index tables.Reader, v Version) (journal.Public, error) {
 	}
 	h, err := index.History(v.Name)
 	return h.Public[v.Snapshot], err
+}
+
+// OfCommit returns the newest version in a history that came from an upstream commit.
+func OfCommit(h tables.History, commit string) (_ journal.Version, found bool) {
+	for _, version := range slices.Backward(h.Versions) {
+		if version.Commit == commit {
+			return version, true
+		}
+	}
+	return journal.Version{}, false
 }

@@ -22,7 +22,7 @@ var ErrDiffers = errors.New("differs from the stored file")
 // File fails unless deleting a leased file would lose no byte, because it
 // is entry i of stored. The proof stands for as long as the lease is intact.
 //
-// The caller keeps gc away, has read stored with a tree.Checker, and has
+// The caller keeps gc away, has read stored with a read.Checker, and has
 // committed something that holds it. extent is the store's, and may be old.
 func File(ctx context.Context, r *repo.Repo, extent *volume.Extent, stored *read.Listing, i int, lease *inuse.Lease) error {
 	name := lease.File.Name()

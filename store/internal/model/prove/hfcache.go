@@ -63,13 +63,13 @@ func HFCache(ctx context.Context, r *repo.Repo, path string, options Options) (p
 				return err
 			}
 		}
-		for _, spare := range cache.Spares {
-			found, err := p.CompareSpare(ctx, spare)
+		for _, blob := range cache.Unlinked {
+			found, err := p.CompareBlob(ctx, blob)
 			switch {
 			case err != nil:
 				return err
 			case found == nil:
-				proof.Skipped = append(proof.Skipped, spare.Unheld())
+				proof.Skipped = append(proof.Skipped, blob.SkipLine())
 			case !found.Held:
 				proof.Skipped = append(proof.Skipped, found.Objections().Error())
 			default:
@@ -123,19 +123,19 @@ func (p *Prover) compareRevision(ctx context.Context, name string, revision hfca
 	return proof, nil
 }
 
-// CompareSpare proves that a blob is a copy of a file in one of the versions that have
+// CompareBlob proves that a blob is a copy of a file in one of the versions that have
 // been compared. It returns nil if it is not. The finding has no Version.
-func (p *Prover) CompareSpare(ctx context.Context, spare hfcache.UnlinkedBlob) (*Finding, error) {
-	if stored, _ := p.findFile(func(e object.Entry) bool { return e.Size == spare.Size }); stored == nil {
+func (p *Prover) CompareBlob(ctx context.Context, blob hfcache.UnlinkedBlob) (*Finding, error) {
+	if stored, _ := p.findFile(func(e object.Entry) bool { return e.Size == blob.Size }); stored == nil {
 		return nil, nil
 	}
-	watched, err := p.watcher.Watch(ctx, spare.Path, walk.Options{})
+	watched, err := p.watcher.Watch(ctx, blob.Path, walk.Options{})
 	if err != nil {
 		return nil, err
 	}
-	name := filepath.Base(spare.Path)
+	name := filepath.Base(blob.Path)
 	if watched.IsDir {
-		return nil, walk.Changed(spare.Path)
+		return nil, walk.Changed(blob.Path)
 	}
 	id, err := watched.Hash(ctx, name)
 	if err != nil {
@@ -150,7 +150,7 @@ func (p *Prover) CompareSpare(ctx context.Context, spare hfcache.UnlinkedBlob) (
 	} else if err != nil {
 		return nil, err
 	}
-	p.spares = append(p.spares, watched)
+	p.unlinked = append(p.unlinked, watched)
 	found := &Finding{Original: watched}
 	return found, p.conclude(&found.Proof, watched)
 }
@@ -183,10 +183,8 @@ func VersionOfCommit(r *repo.Repo, name, commit string) (names.Version, error) {
 	if err != nil {
 		return names.Version{}, err
 	}
-	for _, version := range slices.Backward(h.Versions) {
-		if version.Commit == commit {
-			return names.NewVersion(name, version), nil
-		}
+	if version, found := names.OfCommit(h, commit); found {
+		return names.NewVersion(name, version), nil
 	}
 	return names.Version{}, ErrNoVersion
 }

@@ -30,7 +30,7 @@ type Prover struct {
 	watcher *safedelete.Watcher
 
 	findings []Finding
-	spares   []*safedelete.Tree
+	unlinked []*safedelete.Tree
 	// sound has the stored files that have been read, as revisions share most of theirs.
 	sound map[string]bool
 }
@@ -169,8 +169,8 @@ func (p *Prover) checkOnce(ctx context.Context, stored *read.Listing, i int, adv
 
 // Recheck fails if a path has changed since it was compared, or a version has been removed.
 func (p *Prover) Recheck() error {
-	for _, spare := range p.spares {
-		if err := spare.Recheck(); err != nil {
+	for _, blob := range p.unlinked {
+		if err := blob.Recheck(); err != nil {
 			return err
 		}
 	}

@@ -13,7 +13,7 @@ import (
 func chunk(n byte) object.Piece { return object.Piece{ID: object.ID{n}, Size: 4} }
 
 // counting returns a loader that gives chunk n the bytes n, n+1, and so on.
-func counting(loads *atomic.Int32) ChunkLoader {
+func counting(loads *atomic.Int32) chunkLoader {
 	return func(dst []byte, chunk object.Piece) error {
 		loads.Add(1)
 		for i := range dst {
@@ -23,10 +23,10 @@ func counting(loads *atomic.Int32) ChunkLoader {
 	}
 }
 
-func read(c *ChunkCache, p []byte, chunk object.Piece, offset int64, load ChunkLoader, admit bool) bool {
-	loan, ok := c.Lend(chunk, offset, len(p), load, admit)
+func read(c *chunkCache, p []byte, chunk object.Piece, offset int64, load chunkLoader, admit bool) bool {
+	loan, ok := c.lend(chunk, offset, len(p), load, admit)
 	if ok {
-		loan.MoveTo(p)
+		loan.moveTo(p)
 	}
 	return ok
 }
@@ -50,8 +50,8 @@ func TestAChunkIsDecodedOnceAndLeavesWhenRead(t *testing.T) {
 func TestAReaderSharesTheDecodeThatWasStartedForIt(t *testing.T) {
 	var loads atomic.Int32
 	c, load, p := newChunkCache(1), counting(&loads), make([]byte, 4)
-	c.Prefetch(chunk(10), load)
-	c.Prefetch(chunk(10), load)
+	c.prefetch(chunk(10), load)
+	c.prefetch(chunk(10), load)
 	if !read(c, p, chunk(10), 0, load, false) || p[3] != 13 || loads.Load() != 1 {
 		t.Errorf("%v after %d decodes", p, loads.Load())
 	}
@@ -71,7 +71,7 @@ func TestAFailedDecodeIsNeitherServedNorKept(t *testing.T) {
 func TestALentBufferIsNotReused(t *testing.T) {
 	var loads atomic.Int32
 	c, load, p := newChunkCache(1), counting(&loads), make([]byte, 4)
-	loan, _ := c.Lend(chunk(10), 0, 4, load, true)
+	loan, _ := c.lend(chunk(10), 0, 4, load, true)
 	if read(c, p, chunk(20), 0, load, true) || loan.Data[0] != 10 {
 		t.Errorf("another chunk took the buffer: %v", loan.Data)
 	}
@@ -87,14 +87,14 @@ func TestDecodingAheadLeavesRoomAndEvictsOnlyAbandonedChunks(t *testing.T) {
 		c, load, p := newChunkCache(3), counting(&loads), make([]byte, 1)
 		held := func(n byte) bool { return read(c, p, chunk(n), 0, load, false) }
 		for _, n := range []byte{10, 20, 30} {
-			c.Prefetch(chunk(n), load)
+			c.prefetch(chunk(n), load)
 			synctest.Wait()
 		}
 		if !read(c, p, chunk(40), 0, load, true) || !held(10) || !held(20) || held(30) {
 			t.Error("a chunk gave way before its reader came")
 		}
-		time.Sleep(patience)
-		c.Prefetch(chunk(30), load)
+		time.Sleep(maxIdle)
+		c.prefetch(chunk(30), load)
 		if !held(30) || held(10) {
 			t.Error("an abandoned chunk stayed")
 		}

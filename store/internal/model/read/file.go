@@ -16,18 +16,18 @@ import (
 
 // File is an open stored file or tensor. Its methods may be called concurrently.
 type File struct {
-	shelf   *Reader
+	reader  *Reader
 	spans   *object.Pieces
 	streams streams
 	regions func() regions
 	// closed ends the lookups that run ahead of a stream.
-	closed  atomic.Bool
-	release func()
+	closed atomic.Bool
+	unpin  func()
 }
 
-// newFile reads spans, which the caller keeps from gc until release is called.
-func (s *Reader) newFile(spans []object.Piece, release func()) *File {
-	f := &File{shelf: s, spans: object.NewPieces(spans), release: sync.OnceFunc(release)}
+// newFile reads spans, which the caller keeps from gc until unpin is called.
+func (r *Reader) newFile(spans []object.Piece, unpin func()) *File {
+	f := &File{reader: r, spans: object.NewPieces(spans), unpin: sync.OnceFunc(unpin)}
 	f.regions = sync.OnceValue(func() regions { return regionsOf(f.spans) })
 	return f
 }
@@ -38,23 +38,23 @@ func (f *File) Size() int64 { return f.spans.Size() }
 // Close lets gc have what only this file kept.
 func (f *File) Close() error {
 	f.closed.Store(true)
-	f.release()
+	f.unpin()
 	return nil
 }
 
 // ReadAt implements io.ReaderAt.
 func (f *File) ReadAt(p []byte, offset int64) (n int, err error) {
-	return f.read(p, offset, false, func(at int, loan Loan) { loan.MoveTo(p[at:]) })
+	return f.read(p, offset, false, func(at int, loan chunkLoan) { loan.moveTo(p[at:]) })
 }
 
 // LendAt returns len(p) bytes as parts, which lie in p or in the cache and are valid until done is called.
 func (f *File) LendAt(p []byte, offset int64) (parts [][]byte, done func(), err error) {
 	const smallestPart = 16 << 10 // keeps the parts of a reply within what writev takes
-	var loans []Loan
+	var loans []chunkLoan
 	given := 0
-	_, err = f.read(p, offset, true, func(at int, loan Loan) {
+	_, err = f.read(p, offset, true, func(at int, loan chunkLoan) {
 		if len(loan.Data) < smallestPart {
-			loan.MoveTo(p[at:])
+			loan.moveTo(p[at:])
 			return
 		}
 		parts = append(parts, p[given:at], loan.Data)
@@ -75,14 +75,14 @@ func (f *File) LendAt(p []byte, offset int64) (parts [][]byte, done func(), err 
 
 // read fills p, except where it hands cached bytes to take instead.
 // once says that the caller keeps what it gets, and will not ask again.
-func (f *File) read(p []byte, offset int64, once bool, take func(at int, loan Loan)) (n int, err error) {
+func (f *File) read(p []byte, offset int64, once bool, take func(at int, loan chunkLoan)) (n int, err error) {
 	if offset < 0 {
 		return 0, fs.ErrInvalid
 	}
 	end := offset + min(int64(len(p)), f.Size()-offset)
-	load := func(dst []byte, chunk object.Piece) error { return f.shelf.objects.ReadFrames(dst, chunk, 0, once) }
+	load := func(dst []byte, chunk object.Piece) error { return f.reader.objects.ReadFrames(dst, chunk, 0, once) }
 	streaming := f.decodeAhead(offset, end, load)
-	keepRest := streaming || f.shelf.pace.WholeChunks
+	keepRest := streaming || f.reader.readahead.WholeChunks
 	for chunk, err := range f.locatedChunks(offset, end, streaming, once) {
 		if err != nil {
 			return n, err
@@ -90,7 +90,7 @@ func (f *File) read(p []byte, offset int64, once bool, take func(at int, loan Lo
 		from := offset + int64(n) - chunk.start
 		part := p[n:][:min(chunk.Size, end-chunk.start)-from]
 		whole := int64(len(part)) == chunk.Size
-		if loan, ok := f.shelf.chunks.Lend(chunk.Piece, from, len(part), load, keepRest && !whole); ok {
+		if loan, ok := f.reader.chunks.lend(chunk.Piece, from, len(part), load, keepRest && !whole); ok {
 			take(n, loan)
 		} else if whole {
 			err = load(part, chunk.Piece)
@@ -115,7 +115,7 @@ func (f *File) readPart(p []byte, chunk object.Piece, offset int64) error {
 	start, end := first*codec.FrameSize, min(chunk.Size, (last+1)*codec.FrameSize)
 	frames := bufpool.Borrow(int(end - start))
 	defer bufpool.Return(frames)
-	if err := f.shelf.objects.ReadFrames(*frames, chunk, int(first), false); err != nil {
+	if err := f.reader.objects.ReadFrames(*frames, chunk, int(first), false); err != nil {
 		return err
 	}
 	copy(p, (*frames)[offset-start:])
@@ -149,7 +149,7 @@ func (f *File) chunks(from, to int64) iter.Seq2[placedChunk, error] {
 
 func (f *File) chunksOfSpan(i int) (*object.Pieces, error) {
 	span := f.spans.List[i]
-	pieces, err := f.shelf.chunksOf(span.ID)
+	pieces, err := f.reader.chunksOf(span.ID)
 	if err == nil && pieces.Size() != span.Size {
 		return nil, chunks.Damaged(object.SpanKey(span.ID), fmt.Errorf("it has %d bytes, not %d", pieces.Size(), span.Size))
 	}

@@ -44,7 +44,7 @@ func (r regions) find(offset int64) int {
 
 // locatedChunks is chunks, with the lookups made together. A stream also gets those of whole regions.
 func (f *File) locatedChunks(from, to int64, streaming, once bool) iter.Seq2[placedChunk, error] {
-	if f.shelf.packs == nil {
+	if f.reader.packs == nil {
 		return f.chunks(from, to)
 	}
 	return func(yield func(placedChunk, error) bool) {
@@ -106,6 +106,6 @@ func (f *File) locatePieces(pieces []object.Piece, keyOf func(object.ID) object.
 			small = append(small, keyOf(piece.ID))
 		}
 	}
-	f.shelf.packs.LocateAhead(all)
-	f.shelf.packs.ReadTogether(small)
+	f.reader.packs.LocateAhead(all)
+	f.reader.packs.ReadTogether(small)
 }

@@ -8,8 +8,8 @@ import (
 	"tensorfs/store/internal/storage/object"
 )
 
-// publicSpans has the spans of the trees that are no absorbed files, as far as
-// those have been read. The index does not lead from a span to its trees.
+// publicSpans has the spans of the trees read so far, except those of absorbed files.
+// The index does not lead from a span to its trees.
 type publicSpans struct {
 	mu      sync.Mutex
 	spans   map[object.ID]bool
@@ -18,19 +18,19 @@ type publicSpans struct {
 
 // isPublic reports whether a span may be opened by its ID. Those that only
 // absorbed files contain may not, since only their folder knows who may read them.
-func (s *Reader) isPublic(span object.ID) (bool, error) {
-	if changed, err := s.index.ItemsChanged(stub.FileKind); changed == 0 || err != nil {
+func (r *Reader) isPublic(span object.ID) (bool, error) {
+	if changed, err := r.index.ItemsChanged(stub.FileKind); changed == 0 || err != nil {
 		return err == nil, err
 	}
-	p := &s.public
+	p := &r.public
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.spans == nil {
 		p.spans, p.layouts = map[object.ID]bool{}, map[object.ID]bool{}
 	}
-	for entry, err := range s.index.Objects(object.KindLayout, nil) {
+	for entry, err := range r.index.Objects(object.KindLayout, nil) {
 		if err == nil && !p.spans[span] && !p.layouts[entry.Key.ID] {
-			err = p.add(s.objects.Load, entry.Key.ID)
+			err = p.add(r.objects.Load, entry.Key.ID)
 		}
 		if err != nil || p.spans[span] {
 			return err == nil, err

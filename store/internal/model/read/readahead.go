@@ -18,7 +18,7 @@ type Readahead struct {
 
 // An unprivileged mount cannot raise the kernel's readahead above 128 KiB, so
 // without decoding ahead one core would work while the reader waits.
-var localPace = Readahead{Ahead: int64(min(16, 6+runtime.GOMAXPROCS(0))) * object.ChunkSize}
+var localReadahead = Readahead{Ahead: int64(min(16, 6+runtime.GOMAXPROCS(0))) * object.ChunkSize}
 
 const maxStreams = 16
 
@@ -63,11 +63,11 @@ func (s *streams) observe(start, end, limit int64) (from, to int64, streaming bo
 }
 
 // decodeAhead reports whether a read continues a stream, and if so starts on what follows it.
-func (f *File) decodeAhead(start, end int64, load ChunkLoader) bool {
+func (f *File) decodeAhead(start, end int64, load chunkLoader) bool {
 	if start >= end {
 		return false
 	}
-	from, to, streaming := f.streams.observe(start, end, f.shelf.pace.Ahead)
+	from, to, streaming := f.streams.observe(start, end, f.reader.readahead.Ahead)
 	if to = min(to, f.Size()); from < to {
 		f.prefetch(from, to, load)
 	}
@@ -75,14 +75,14 @@ func (f *File) decodeAhead(start, end int64, load ChunkLoader) bool {
 }
 
 // prefetch starts on the large chunks that begin in a range. The read that gets there reports any error.
-func (f *File) prefetch(from, to int64, load ChunkLoader) {
+func (f *File) prefetch(from, to int64, load chunkLoader) {
 	for i := f.spans.Find(from); i < len(f.spans.List) && f.spans.Starts[i] < to; i++ {
 		if f.spans.List[i].Size <= codec.FrameSize {
 			continue
 		}
 		for chunk, err := range f.chunks(max(from, f.spans.Starts[i]), min(to, f.spans.Starts[i+1])) {
 			if err == nil && chunk.start >= from && chunk.Size > codec.FrameSize {
-				f.shelf.chunks.Prefetch(chunk.Piece, load)
+				f.reader.chunks.prefetch(chunk.Piece, load)
 			}
 		}
 	}

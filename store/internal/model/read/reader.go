@@ -22,36 +22,36 @@ type Objects interface {
 	// ReadFrames fills dst with whole frames of a chunk, from frame first on.
 	// once says that the caller will not ask for them again.
 	ReadFrames(dst []byte, chunk object.Piece, first int, once bool) error
-	// Lease keeps a layout or span, and all under it, until release is called.
-	Lease(key object.Key) (release func(), err error)
+	// Pin keeps a layout or span, and all under it, until unpin is called.
+	Pin(key object.Key) (unpin func(), err error)
 }
 
 // Reader is the Source of one store or one remote. It caches what it has decoded.
 type Reader struct {
-	index   tables.Reader
-	objects Objects
-	pace    Readahead
+	index     tables.Reader
+	objects   Objects
+	readahead Readahead
 	// packs is told which objects will be read next. It is nil for a remote, where a lookup costs nothing beside a request.
 	packs *chunks.Cached
 
-	chunks *ChunkCache
+	chunks *chunkCache
 	spans  *lru.Cache[object.ID, *object.Pieces]
 	trees  *treeCache
 	public publicSpans
 }
 
 // NewReader reads from objects what index lists.
-func NewReader(index tables.Reader, objects Objects, pace Readahead) *Reader {
+func NewReader(index tables.Reader, objects Objects, readahead Readahead) *Reader {
 	spans, _ := lru.New[object.ID, *object.Pieces](8 * regionSpans) // it fails only for a size below 1
-	return &Reader{index: index, objects: objects, pace: pace, chunks: newChunkCache(48), spans: spans, trees: newTreeCache(treeBudget)}
+	return &Reader{index: index, objects: objects, readahead: readahead, chunks: newChunkCache(48), spans: spans, trees: newTreeCache(treeBudget)}
 }
 
-// Local returns a new shelf of a store's own content.
+// Local returns a new Reader of a store's own content.
 func Local(r *repo.Repo) *Reader {
 	objects := localObjects{r.NewCached(), r}
-	shelf := NewReader(r.Latest, objects, localPace)
-	shelf.packs = objects.Cached
-	return shelf
+	reader := NewReader(r.Latest, objects, localReadahead)
+	reader.packs = objects.Cached
+	return reader
 }
 
 type localObjects struct {
@@ -59,30 +59,30 @@ type localObjects struct {
 	repo *repo.Repo
 }
 
-func (l localObjects) Lease(key object.Key) (func(), error) { return l.repo.Pin(key) }
+func (l localObjects) Pin(key object.Key) (func(), error) { return l.repo.Pin(key) }
 
 // Tree implements Source.
-func (s *Reader) Tree(layout object.ID) (*Tree, error) {
-	if tree := s.trees.get(layout); tree != nil {
+func (r *Reader) Tree(layout object.ID) (*Tree, error) {
+	if tree := r.trees.get(layout); tree != nil {
 		return tree, nil
 	}
-	listing, err := LoadListing(s.objects.Load, layout)
+	listing, err := LoadListing(r.objects.Load, layout)
 	if chunks.IsLost(err) {
-		if held, heldErr := s.index.IsHeld(layout); !held && heldErr == nil {
+		if held, heldErr := r.index.IsHeld(layout); !held && heldErr == nil {
 			return nil, chunks.Collected(object.LayoutKey(layout))
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	tree := &Tree{listing, s}
-	s.trees.add(tree)
+	tree := &Tree{listing, r}
+	r.trees.add(tree)
 	return tree, nil
 }
 
 // SnapshotIDs implements Source.
-func (s *Reader) SnapshotIDs(prefix []byte) (ids []object.ID, err error) {
-	for entry, err := range s.index.Objects(object.KindSnapshot, prefix) {
+func (r *Reader) SnapshotIDs(prefix []byte) (ids []object.ID, err error) {
+	for entry, err := range r.index.Objects(object.KindSnapshot, prefix) {
 		if err != nil {
 			return nil, err
 		}
@@ -92,20 +92,20 @@ func (s *Reader) SnapshotIDs(prefix []byte) (ids []object.ID, err error) {
 }
 
 // TreeOfSnapshot implements Source.
-func (s *Reader) TreeOfSnapshot(snapshot object.ID) (*Tree, error) {
-	for tree, err := range s.wholeTrees(snapshot) {
+func (r *Reader) TreeOfSnapshot(snapshot object.ID) (*Tree, error) {
+	for tree, err := range r.wholeTrees(snapshot) {
 		return tree, err
 	}
 	return nil, chunks.Collected(object.SnapshotKey(snapshot))
 }
 
 // wholeTrees yields the trees of a snapshot that gc has left whole.
-func (s *Reader) wholeTrees(snapshot object.ID) iter.Seq2[*Tree, error] {
+func (r *Reader) wholeTrees(snapshot object.ID) iter.Seq2[*Tree, error] {
 	return func(yield func(*Tree, error) bool) {
-		for layout, err := range s.index.Parents(snapshot, object.KindLayout) {
+		for layout, err := range r.index.Parents(snapshot, object.KindLayout) {
 			var tree *Tree
 			if err == nil {
-				tree, err = s.wholeTree(layout)
+				tree, err = r.wholeTree(layout)
 			}
 			if !errors.Is(err, chunks.ErrNotFound) && !yield(tree, err) {
 				return
@@ -114,25 +114,25 @@ func (s *Reader) wholeTrees(snapshot object.ID) iter.Seq2[*Tree, error] {
 	}
 }
 
-func (s *Reader) wholeTree(layout object.ID) (*Tree, error) {
-	release, err := s.objects.Lease(object.LayoutKey(layout))
+func (r *Reader) wholeTree(layout object.ID) (*Tree, error) {
+	unpin, err := r.objects.Pin(object.LayoutKey(layout))
 	if err != nil {
 		return nil, err
 	}
-	defer release()
-	return s.Tree(layout)
+	defer unpin()
+	return r.Tree(layout)
 }
 
 // OpenObject implements Source.
-func (s *Reader) OpenObject(id object.ID) (*File, error) {
+func (r *Reader) OpenObject(id object.ID) (*File, error) {
 	if id == tensor.EmptyID {
-		return s.newFile(nil, func() {}), nil
+		return r.newFile(nil, func() {}), nil
 	}
-	for snapshot, err := range s.index.Parents(id, object.KindSnapshot) {
+	for snapshot, err := range r.index.Parents(id, object.KindSnapshot) {
 		if err != nil {
 			return nil, err
 		}
-		for tree, err := range s.wholeTrees(snapshot) {
+		for tree, err := range r.wholeTrees(snapshot) {
 			if err != nil {
 				return nil, err
 			}
@@ -141,39 +141,39 @@ func (s *Reader) OpenObject(id object.ID) (*File, error) {
 			}
 		}
 	}
-	return s.openSpan(id)
+	return r.openSpan(id)
 }
 
-func (s *Reader) openSpan(id object.ID) (*File, error) {
-	if _, err := chunks.LocatorOf(s.index)(object.SpanKey(id)); errors.Is(err, chunks.ErrAbsent) {
+func (r *Reader) openSpan(id object.ID) (*File, error) {
+	if _, err := chunks.LocatorOf(r.index)(object.SpanKey(id)); errors.Is(err, chunks.ErrAbsent) {
 		return nil, fmt.Errorf("%v is %w", id, chunks.ErrNotFound)
 	}
-	if public, err := s.isPublic(id); err != nil {
+	if public, err := r.isPublic(id); err != nil {
 		return nil, err
 	} else if !public {
 		return nil, fmt.Errorf("%v is %w", id, chunks.ErrNotFound)
 	}
-	release, err := s.objects.Lease(object.SpanKey(id))
+	unpin, err := r.objects.Pin(object.SpanKey(id))
 	if err != nil {
 		return nil, err
 	}
-	chunks, err := s.chunksOf(id)
+	chunks, err := r.chunksOf(id)
 	if err != nil {
-		release()
+		unpin()
 		return nil, err
 	}
-	return s.newFile([]object.Piece{{ID: id, Size: chunks.Size()}}, release), nil
+	return r.newFile([]object.Piece{{ID: id, Size: chunks.Size()}}, unpin), nil
 }
 
-func (s *Reader) chunksOf(span object.ID) (*object.Pieces, error) {
-	if chunks, ok := s.spans.Get(span); ok {
+func (r *Reader) chunksOf(span object.ID) (*object.Pieces, error) {
+	if chunks, ok := r.spans.Get(span); ok {
 		return chunks, nil
 	}
-	list, err := chunks.Loader(s.objects.Load).Span(span)
+	list, err := chunks.Loader(r.objects.Load).Span(span)
 	if err != nil {
 		return nil, err
 	}
 	chunks := object.NewPieces(list)
-	s.spans.Add(span, chunks)
+	r.spans.Add(span, chunks)
 	return chunks, nil
 }

@@ -29,7 +29,7 @@ type layered struct {
 }
 
 func (l layered) Tree(layout object.ID) (*Tree, error) {
-	// What nothing here holds may be the remains of a pull, or about to be collected.
+	// A layout that no name or item here holds may be left from a pull, and gc may be about to take it.
 	held, err := l.index.IsHeld(layout)
 	if err != nil {
 		return nil, err

@@ -11,7 +11,7 @@ import (
 // Tree is a listing and the place that has its bytes.
 type Tree struct {
 	*Listing
-	shelf *Reader
+	reader *Reader
 }
 
 // Open opens the file at path. It fails with ErrNotFound once gc has taken the tree.
@@ -20,16 +20,16 @@ func (t *Tree) Open(path string) (*File, error) {
 	if !found || t.Cuts[i] == nil {
 		return nil, fmt.Errorf("%s is %w", path, chunks.ErrNotFound)
 	}
-	release, err := t.Keep()
+	unpin, err := t.Keep()
 	if err != nil {
 		return nil, err
 	}
-	return t.shelf.newFile(t.Cuts[i].Spans, release), nil
+	return t.reader.newFile(t.Cuts[i].Spans, unpin), nil
 }
 
-// Keep keeps the whole tree from gc, as an open file does, until release is called.
-func (t *Tree) Keep() (release func(), err error) {
-	return t.shelf.objects.Lease(object.LayoutKey(t.Layout))
+// Keep keeps the whole tree from gc, as an open file does, until unpin is called.
+func (t *Tree) Keep() (unpin func(), err error) {
+	return t.reader.objects.Pin(object.LayoutKey(t.Layout))
 }
 
 // Dir lets a format read the tree.

@@ -39,11 +39,11 @@ func Keep(ctx context.Context, r *repo.Repo, ref string, report progress.Func) (
 	if _, err := own.Resolve(ref); err != nil { // before a store is created for nothing
 		return kept, err
 	}
-	release, err := r.LockToWrite()
+	unlock, err := r.LockToWrite()
 	if err != nil {
 		return kept, err
 	}
-	defer release()
+	defer unlock()
 	t, err := own.ResolveTree(ref)
 	if err != nil {
 		return kept, err
@@ -103,9 +103,9 @@ func Check(r *repo.Repo, entry object.Entry) error {
 	return nil
 }
 
-// Drop removes the copies of a tree's files. Readers that have one open keep it.
-func Drop(r *repo.Repo, l *read.Listing) (dropped Copies, err error) {
-	for _, entry := range l.Entries {
+// Drop removes the copies of a snapshot's files. Readers that have one open keep it.
+func Drop(r *repo.Repo, entries object.Snapshot) (dropped Copies, err error) {
+	for _, entry := range entries {
 		exists, err := r.Disk.Exists(pathOf(entry.ID))
 		if exists {
 			dropped.count(entry)
@@ -165,4 +165,29 @@ func isNeeded(r *repo.Repo, file object.ID, isLive func(object.Key) bool) (bool,
 		}
 	}
 	return false, nil
+}
+
+// DropDamaged removes the copies of entries that have wrong bytes,
+// and returns those entries.
+func DropDamaged(r *repo.Repo, entries object.Snapshot) (dropped object.Snapshot, err error) {
+	if exists, err := r.Disk.Exists(repo.WarmDir); !exists {
+		return nil, err
+	}
+	for _, entry := range entries {
+		if !entry.IsFile() {
+			continue
+		}
+		if err := Check(r, entry); errors.Is(err, chunks.ErrDamaged) {
+			dropped = append(dropped, entry)
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	if len(dropped) == 0 {
+		return nil, nil
+	}
+	if _, err := Drop(r, dropped); err != nil {
+		return nil, err
+	}
+	return dropped, r.Disk.Sync(repo.WarmDir)
 }

@@ -47,8 +47,8 @@ func (l *lazyObjects) ReadFrames(dst []byte, chunk object.Piece, first int, _ bo
 	return nil
 }
 
-// Lease has nothing to do: no gc of this store touches the remote.
-func (*lazyObjects) Lease(object.Key) (func(), error) { return func() {}, nil }
+// Pin has nothing to do: no gc of this store touches the remote.
+func (*lazyObjects) Pin(object.Key) (func(), error) { return func() {}, nil }
 
 func (l *lazyObjects) loadAnyCopy(dst []byte, key object.Key) (raw []byte, err error) {
 	err = l.RetryOtherCopies(l.ctx, func() error {

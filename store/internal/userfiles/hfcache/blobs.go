@@ -26,8 +26,8 @@ type UnlinkedBlob struct {
 	Size int64
 }
 
-// Unheld is the line among what is skipped for a spare that is no copy of a stored file.
-func (s UnlinkedBlob) Unheld() string { return s.Path + " " + noRevision + ": " + storeApart }
+// SkipLine is the line among what is skipped for a blob that is no copy of a stored file.
+func (b UnlinkedBlob) SkipLine() string { return b.Path + " " + noRevision + ": " + storeApart }
 
 var (
 	// blobNote covers locks, the shared blobs' marker and manifests, and their temporary files.
@@ -103,7 +103,7 @@ func (r *reader) readBlobs(dir string) {
 		case info.Size() == 0, blobNote.MatchString(info.Name()), strings.HasSuffix(path, incompleteSuffix):
 			notes = append(notes, path)
 		case !r.passesOver(path):
-			r.Spares = append(r.Spares, UnlinkedBlob{path, info.Size()})
+			r.Unlinked = append(r.Unlinked, UnlinkedBlob{path, info.Size()})
 		}
 	}
 	if i := slices.IndexFunc(r.Repositories, func(owner Repository) bool { return owner.Dir == filepath.Dir(dir) }); i >= 0 {

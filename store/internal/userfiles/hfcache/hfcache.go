@@ -15,9 +15,9 @@ import (
 // Cache is what a cache holds.
 type Cache struct {
 	Repositories []Repository
-	// Spares are the blobs that no revision links to. In a cache that was
+	// Unlinked are the blobs that no revision links to. In a cache that was
 	// copied with its links followed, each is a copy of a revision's file.
-	Spares []UnlinkedBlob
+	Unlinked []UnlinkedBlob
 	// Skipped names everything else that its owner could miss, each with a cure.
 	Skipped []string
 	// Notices name what was passed over and is no loss.
@@ -38,7 +38,7 @@ type reader struct {
 }
 
 // Read lists a cache, the directory that has one as "hub", or one repository.
-// What a pattern of exclude matches is no repository, revision or Spare, and is never Skipped.
+// What a pattern of exclude matches is no repository, revision or unlinked blob, and is never Skipped.
 func Read(path string, exclude []string) (Cache, error) { return ReadPart(path, path, exclude) }
 
 // ReadPart is Read for one directory of the cache at root, from which the patterns count.
@@ -107,8 +107,8 @@ func (r *reader) readDir(dir string) error {
 		case isRepository(full), isEmptiedRepository(full):
 			r.readRepository(full)
 		default:
-			cause, cure := describeStranger(full)
-			r.sift(full, cause, cure)
+			cause, cure := describeOther(full)
+			r.checkOther(full, cause, cure)
 		}
 	}
 	return nil
@@ -117,8 +117,8 @@ func (r *reader) readDir(dir string) error {
 // flatFile is the name of a download in the layout before 0.8: the hashes of its URL and its ETag.
 var flatFile = regexp.MustCompile(`^[0-9a-f]{64}(\.[0-9a-f]{64})?(\.h5)?$`)
 
-// describeStranger says what something beside the model repositories is, and what to do about it.
-func describeStranger(path string) (cause, cure string) {
+// describeOther says what something beside the model repositories is, and what to do about it.
+func describeOther(path string) (cause, cure string) {
 	switch name := filepath.Base(path); {
 	case name == "token" || name == "stored_tokens":
 		return "holds a login, which is never stored", "name the hub directory beside it instead, or pass it over with --exclude"

@@ -36,7 +36,7 @@ func TestOnlyTheClientsOwnFilesAreNotes(t *testing.T) {
 		t.Fatal(err)
 	}
 	notes := cache.Repositories[0].Notes
-	if len(notes) != 3 || strings.Contains(strings.Join(notes, " "), "diary") || strings.Count(strings.Join(cache.Skipped, " "), "diary") != 2 || len(cache.Spares) != 1 {
+	if len(notes) != 3 || strings.Contains(strings.Join(notes, " "), "diary") || strings.Count(strings.Join(cache.Skipped, " "), "diary") != 2 || len(cache.Unlinked) != 1 {
 		t.Errorf("notes: %q; skipped: %q", notes, cache.Skipped)
 	}
 }

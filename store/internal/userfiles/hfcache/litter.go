@@ -57,9 +57,9 @@ func entriesUnder(root string) iter.Seq[found] {
 	}
 }
 
-// sift looks at something that is neither a revision nor a blob. It skips that
+// checkOther looks at something that is neither a revision nor a blob. It skips that
 // if anyone would miss it, and otherwise returns those of its files that a move may delete.
-func (r *reader) sift(root, cause, cure string) (notes []string) {
+func (r *reader) checkOther(root, cause, cure string) (notes []string) {
 	amongNotes := slices.Contains(noteDirs, filepath.Base(root))
 	if !amongNotes && r.isShortcut(root) {
 		return nil

@@ -113,17 +113,17 @@ func isEmptiedRepository(path string) bool {
 
 // EmptyRepositories returns the directories of a cache that are left of repositories without snapshots.
 func EmptyRepositories(path string) []string {
-	var shells []string
+	var empty []string
 	for _, dir := range []string{path, filepath.Join(path, "hub")} {
 		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {
 			if full := filepath.Join(dir, entry.Name()); entry.IsDir() && isEmptiedRepository(full) {
-				shells = append(shells, full)
+				empty = append(empty, full)
 			}
 		}
 	}
 	if isEmptiedRepository(path) {
-		shells = append(shells, path)
+		empty = append(empty, path)
 	}
-	return shells
+	return empty
 }

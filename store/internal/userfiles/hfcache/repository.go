@@ -56,7 +56,7 @@ func (r *reader) readRepository(dir string) {
 		case entry.Name() == "snapshots" && isDir(full):
 			r.readSnapshots(&repository)
 		default:
-			repository.Notes = append(repository.Notes, r.sift(full, noRevision, storeApart)...)
+			repository.Notes = append(repository.Notes, r.checkOther(full, noRevision, storeApart)...)
 		}
 	}
 	if isRepository(dir) {
@@ -85,7 +85,7 @@ func (r *reader) readSnapshots(repository *Repository) {
 		} else if isRevision {
 			r.Notices = append(r.Notices, dir+" is an unfinished download that has no files yet; passed over")
 		}
-		repository.Notes = append(repository.Notes, r.sift(dir, "is not the directory of a commit", storeApart)...)
+		repository.Notes = append(repository.Notes, r.checkOther(dir, "is not the directory of a commit", storeApart)...)
 	}
 	slices.SortStableFunc(repository.Revisions, func(a, b Revision) int {
 		return cmp.Or(cmp.Compare(a.rank(), b.rank()), a.fetched.Compare(b.fetched))
@@ -105,7 +105,7 @@ func (r Revision) rank() int {
 	return 1
 }
 
-// leaveOut notes what an excluded repository or revision links to, so that its blobs are no spares.
+// leaveOut notes what an excluded repository or revision links to, so that its blobs are not taken for unlinked ones.
 func (r *reader) leaveOut(dir string) {
 	r.Excluded = append(r.Excluded, dir)
 	r.noteFiles(dir)
@@ -131,7 +131,7 @@ func readRefs(dir string) map[string]string {
 	refs := map[string]string{}
 	for f := range entriesUnder(dir) {
 		if f.err != nil || isDesktopLitter(f.path, f.info) || temporaryRef.MatchString(f.path) {
-			continue // sift reports what cannot be read
+			continue // checkOther reports what cannot be read
 		}
 		name, _ := filepath.Rel(dir, f.path)
 		if text, ok := readSmall(f.path); ok && text != "" && name != "." {

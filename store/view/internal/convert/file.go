@@ -35,57 +35,57 @@ func valueSize(t store.Tensor) int64 {
 
 // synthesize returns a file that starts with head.
 func synthesize(tree *store.Tree, head []byte, tensors []store.Tensor) *File {
-	s := &File{tree: tree, head: func() ([]byte, error) { return head, nil }, headSize: int64(len(head)), tensors: tensors}
+	f := &File{tree: tree, head: func() ([]byte, error) { return head, nil }, headSize: int64(len(head)), tensors: tensors}
 	hash := blake3.NewDeriveKey("tensorfs 1 synthesized file")
 	fmt.Fprintf(hash, "%d:%s", len(head), head)
 	for _, t := range tensors {
-		s.ends = append(s.ends, s.Size()+valueSize(t))
+		f.ends = append(f.ends, f.Size()+valueSize(t))
 		if t.ID != nil {
 			fmt.Fprintln(hash, t.Encoding, t.ID)
 		} else {
 			fmt.Fprintf(hash, "%s %s %q %q %d %d\n", t.Encoding, tree.Snapshot, t.File, t.Name, t.Offset, t.Bytes)
 		}
 	}
-	s.content = store.ID(hash.Sum(nil))
-	return s
+	f.content = store.ID(hash.Sum(nil))
+	return f
 }
 
 // Content is a fingerprint of the bytes, known without reading them.
-func (s *File) Content() store.ID { return s.content }
+func (f *File) Content() store.ID { return f.content }
 
 // Size is the length of the file.
-func (s *File) Size() int64 {
-	if len(s.ends) == 0 {
-		return s.headSize
+func (f *File) Size() int64 {
+	if len(f.ends) == 0 {
+		return f.headSize
 	}
-	return s.ends[len(s.ends)-1]
+	return f.ends[len(f.ends)-1]
 }
 
 // Open keeps the tree from gc until the reader is closed.
-func (s *File) Open() (*Reader, error) {
-	release, err := s.tree.Keep()
+func (f *File) Open() (*Reader, error) {
+	unpin, err := f.tree.Keep()
 	if err != nil {
 		return nil, err
 	}
-	return &Reader{File: s, release: sync.OnceFunc(release), sources: map[string]*store.File{}}, nil
+	return &Reader{File: f, unpin: sync.OnceFunc(unpin), sources: map[string]*store.File{}}, nil
 }
 
 // Reader is an open File.
 type Reader struct {
 	*File
-	release func()
+	unpin   func()
 	mu      sync.Mutex
 	sources map[string]*store.File
 }
 
-// Close releases the tree.
+// Close unpins the tree.
 func (f *Reader) Close() (err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, source := range f.sources {
 		err = errors.Join(err, source.Close())
 	}
-	f.release()
+	f.unpin()
 	return err
 }
 

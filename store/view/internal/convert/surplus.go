@@ -10,7 +10,7 @@ import (
 )
 
 // findSurplus marks the files that hold more than their tensors' list tells, such as a second save.
-// It asks the files themselves, as a layout does not record that.
+// It asks the files themselves, as a layout does not say that.
 func (w *weights) findSurplus(tree *store.Tree) error {
 	for i, file := range w.files {
 		surplus, err := hasSurplus(tree, file)

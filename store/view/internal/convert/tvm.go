@@ -7,12 +7,12 @@ import (
 	"path"
 	"runtime"
 	"slices"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"tensorfs/store"
 	"tensorfs/store/internal/format/tvm"
+	"tensorfs/store/view/internal/lazy"
 )
 
 func asTVM(s *store.Store, tree *store.Tree, w *weights) (map[string]*File, error) {
@@ -23,15 +23,11 @@ func asTVM(s *store.Store, tree *store.Tree, w *weights) (map[string]*File, erro
 	if err != nil {
 		return nil, err
 	}
-	byName := map[string]store.Tensor{}
-	for _, t := range w.tensors {
-		byName[t.Name] = t
-	}
 	made := map[string]*File{}
 	for i, shard := range shards {
 		var tensors []store.Tensor
 		for _, record := range shard.Records {
-			tensors = append(tensors, byName[record.Name])
+			tensors = append(tensors, w.byName[record.Name])
 		}
 		made[shard.Path] = synthesize(tree, nil, tensors)
 		// A stand-in of the same length gives the manifest its size and its fingerprint.
@@ -42,25 +38,11 @@ func asTVM(s *store.Store, tree *store.Tree, w *weights) (map[string]*File, erro
 		return nil, err
 	}
 	manifest := synthesize(tree, standIn, nil)
-	manifest.head = untilSuccess(func() ([]byte, error) { return summedManifest(s, shards, made) })
+	manifest.head = lazy.Value(func() ([]byte, error) { return summedManifest(s, shards, made) })
 	for _, name := range tvm.ManifestNames {
 		made[name] = manifest
 	}
 	return made, nil
-}
-
-// untilSuccess is sync.OnceValues, except that it tries again after an error.
-func untilSuccess(compute func() ([]byte, error)) func() ([]byte, error) {
-	var mu sync.Mutex
-	var value []byte
-	return func() (_ []byte, err error) {
-		mu.Lock()
-		defer mu.Unlock()
-		if value == nil {
-			value, err = compute()
-		}
-		return value, err
-	}
 }
 
 // summedManifest fills in the md5sums, each of which any process computes only once.
@@ -80,8 +62,8 @@ func summedManifest(s *store.Store, shards []tvm.Shard, files map[string]*File) 
 	return tvm.Manifest(shards)
 }
 
-func (s *File) md5() ([]byte, error) {
-	file, err := s.Open()
+func (f *File) md5() ([]byte, error) {
+	file, err := f.Open()
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package convert
 
 import (
 	"cmp"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -104,11 +105,7 @@ func weightsByDir(tree *store.Tree) (map[string]*weights, error) {
 		}
 		byDir[dir] = w
 	}
-	for dir, w := range byDir {
-		if len(w.files) == 0 {
-			delete(byDir, dir)
-		}
-	}
+	maps.DeleteFunc(byDir, func(_ string, w *weights) bool { return len(w.files) == 0 })
 	return byDir, nil
 }
 

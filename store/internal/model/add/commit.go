@@ -6,6 +6,7 @@ import (
 	"path"
 	"slices"
 
+	"tensorfs/store/internal/model/names"
 	"tensorfs/store/internal/model/read"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/object"
@@ -19,20 +20,15 @@ func listingOfCommit(r *repo.Repo, name, commit string) (*read.Listing, error) {
 		return nil, nil
 	}
 	h, err := r.Latest.History(name)
-	if err != nil {
+	version, found := names.OfCommit(h, commit)
+	if err != nil || !found {
 		return nil, err
 	}
-	for _, version := range slices.Backward(h.Versions) {
-		if version.Commit != commit {
-			continue
-		}
-		listing, err := read.LoadListing(r.Reader().Load, version.Layout)
-		if errors.Is(err, chunks.ErrDamaged) {
-			return nil, nil // the import may be what heals it
-		}
-		return listing, err
+	listing, err := read.LoadListing(r.Reader().Load, version.Layout)
+	if errors.Is(err, chunks.ErrDamaged) {
+		return nil, nil // the import may be what heals it
 	}
-	return nil, nil
+	return listing, err
 }
 
 // withEarlier returns a snapshot and its files' cuts, with those entries of earlier added that fit in.

@@ -11,17 +11,17 @@ import (
 	"tensorfs/store/internal/userfiles/walk"
 )
 
-// folder is a user's directory, or one file, which others may change while it is stored.
-type folder struct {
+// source is a user's directory, or one file, which others may change while it is stored.
+type source struct {
 	path    string
 	options walk.Options
 }
 
-func (f folder) walk() (*walk.Tree, error) { return walk.Dir(f.path, f.options) }
+func (s source) walk() (*walk.Tree, error) { return walk.Dir(s.path, s.options) }
 
 // store puts input, which was made of files, into a batch. It also reports the
 // files that did not keep still.
-func (f folder) store(ctx context.Context, b *batch.Batch, files *walk.Tree, input Input) (journal.Version, []*format.Damage, error) {
+func (s source) store(ctx context.Context, b *batch.Batch, files *walk.Tree, input Input) (journal.Version, []*format.Damage, error) {
 	written := safedelete.Written(files)
 	version, err := Store(ctx, b, input)
 	if err != nil {
@@ -35,7 +35,7 @@ func (f folder) store(ctx context.Context, b *batch.Batch, files *walk.Tree, inp
 	if err != nil {
 		return version, nil, err
 	}
-	now, err := f.walk()
+	now, err := s.walk()
 	if err != nil {
 		return version, nil, err
 	}

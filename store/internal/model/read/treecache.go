@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// treeBudget bounds the memory of a shelf's decoded trees, in bytes.
+	// treeBudget bounds the memory of a Reader's decoded trees, in bytes.
 	treeBudget = 48 << 20
 	// fewestTrees are kept however large they are.
 	fewestTrees = 16
