@@ -35,12 +35,12 @@ A folder that is gone can also be named by the ID that status shows.`,
 			if options.Force && !options.DropMissing {
 				return usagef("--force needs --drop-missing")
 			}
+			if err := awaitMount(ctx, args[0]); err != nil {
+				return err
+			}
 			if _, err := os.Lstat(args[0]); folderID.MatchString(args[0]) && os.IsNotExist(err) {
 				released, err := folder.ReleaseByID(ctx, s, args[0], options)
 				return a.reportRelease(args[0], options, released, err)
-			}
-			if err := awaitMount(ctx, args[0]); err != nil {
-				return err
 			}
 			adopted, err := folder.Find(s, args[0])
 			if err != nil && !errors.Is(err, folder.ErrNotAdopted) {

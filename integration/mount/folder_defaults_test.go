@@ -257,7 +257,9 @@ func TestStatusFailsWhileAFolderCannotBeRead(t *testing.T) {
 	d.adopt()
 	must(t, unix.Kill(pid, unix.SIGKILL))
 	eventually(t, "the dead mount is found", func() bool { return d.try("status").Code == 1 })
-	newAccount(t, root).run("status") // it is not this store's
+	other := newAccount(t, root)
+	other.add("m", model(1))
+	other.run("status") // it is not this store's
 }
 
 func TestAtATerminalAFirstAdoptAsks(t *testing.T) {

@@ -130,8 +130,11 @@ func TestACommandThatMeetsAStoppedMountSaysSoAndEndsOnOneSignal(t *testing.T) {
 	stat(t, d.dir)
 	must(t, daemon.Process.Signal(syscall.SIGSTOP))
 	must(t, unix.Waitid(unix.P_PID, daemon.Process.Pid, nil, unix.WSTOPPED, nil))
+	status := d.try("status")
+	equal(t, "the exit code of status, which does not wait", status.Code, 1)
+	mentions(t, status.Stdout, "does not answer")
 	var started []waiting
-	for _, args := range [][]string{{"status"}, {"adopt", d.dir}, {"release", d.dir}, {"mount", d.dir}, {"unmount", d.dir}} {
+	for _, args := range [][]string{{"adopt", d.dir}, {"release", d.dir}, {"mount", d.dir}, {"unmount", d.dir}} {
 		started = append(started, startCommand(t, d.command(harness.Binary, args...)))
 	}
 	for _, w := range started {
