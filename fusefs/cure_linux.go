@@ -7,7 +7,7 @@ import (
 	"strings"
 	"syscall"
 
-	"tensorfs/internal/mounttable"
+	"tensorfs/fusefs/mounttable"
 )
 
 // cannotMount adds the cure to what the kernel or fusermount3 has said.

@@ -18,8 +18,8 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"tensorfs/fusefs/internal/viewfs"
-	"tensorfs/internal/mounttable"
-	"tensorfs/internal/realpath"
+	"tensorfs/fusefs/mounttable"
+	"tensorfs/store/realpath"
 	"tensorfs/store/view"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"tensorfs/internal/realpath"
+	"tensorfs/store/realpath"
 )
 
 const (

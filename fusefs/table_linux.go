@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"tensorfs/internal/mounttable"
+	"tensorfs/fusefs/mounttable"
 )
 
 // Mounted is a tensorfs mount, of any store and user.

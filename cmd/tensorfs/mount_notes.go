@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"tensorfs/internal/realpath"
 	"tensorfs/store"
+	"tensorfs/store/realpath"
 )
 
 // A mount in the background leaves a note, from which the service makes it again. The note has the

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"tensorfs/cmd/tensorfs/internal/systemd"
-	"tensorfs/internal/realpath"
 	"tensorfs/store"
+	"tensorfs/store/realpath"
 )
 
 func (a *app) service() *cobra.Command {

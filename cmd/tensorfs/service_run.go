@@ -19,9 +19,9 @@ import (
 
 	"tensorfs/cmd/tensorfs/internal/systemd"
 	"tensorfs/fusefs"
-	"tensorfs/internal/realpath"
 	"tensorfs/store"
 	"tensorfs/store/folder"
+	"tensorfs/store/realpath"
 )
 
 const (

@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"tensorfs/fusefs"
-	"tensorfs/internal/realpath"
 	"tensorfs/store"
 	"tensorfs/store/folder"
+	"tensorfs/store/realpath"
 )
 
 // overview is what status reports.
@@ -171,7 +171,7 @@ func printFolder(store string, s folder.Status) {
 		say("  the directory is gone: mount its disk, or if it has moved, adopt it where it is now; if it was deleted, run `%s`", forget)
 	case s.Released:
 		say("  its release has not finished: run `%s`", command("release"))
-	case !s.Mounted:
+	case !s.Mounted && !slices.ContainsFunc(s.Damage, func(n folder.Note) bool { return n.Path == "." }): // or that says why
 		say("  it is not mounted, so its absorbed files cannot be read: run `%s`", command("adopt"))
 	}
 	if len(s.Beneath) > 0 {

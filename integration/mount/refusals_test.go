@@ -141,8 +141,8 @@ func TestMovingRefusesADefaultStoreInAContainersLayer(t *testing.T) {
 		absent(t, a.home+"/.local/share/tensorfs/packs")
 		sameTree(t, path, model(1).Write(t, t.TempDir()))
 
-		_, cure, _ := strings.Cut(result.Stderr, "`tensorfs")
-		output(t, a.command("sh", "-c", `"$0"`+strings.TrimSuffix(cure, "`\n"), harness.Binary))
+		_, cure, _ := strings.Cut(result.Stderr, "`")
+		output(t, a.command("sh", "-c", strings.TrimSuffix(cure, "`\n")))
 		absent(t, path)
 	}
 	a.run("add", model(2).Write(t, disk+"/kept"))

@@ -5,11 +5,11 @@ package folder
 import (
 	"context"
 
-	"tensorfs/internal/realpath"
 	"tensorfs/store"
 	"tensorfs/store/internal/folder/adopt"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/userfiles/volume"
+	"tensorfs/store/realpath"
 )
 
 // Reserved is the one name that adopting adds to a folder. The mount answers to it, but does not list it.

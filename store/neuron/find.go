@@ -13,9 +13,9 @@ import (
 	"strings"
 	"syscall"
 
-	"tensorfs/internal/realpath"
 	"tensorfs/store"
 	"tensorfs/store/internal/userfiles/walk"
+	"tensorfs/store/realpath"
 )
 
 // finding is what a directory holds that can be imported.

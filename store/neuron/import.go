@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"tensorfs/internal/realpath"
 	"tensorfs/store"
 	"tensorfs/store/internal/userfiles/walk"
+	"tensorfs/store/realpath"
 )
 
 // Count says how many things of one kind were found, and how many of those were new.

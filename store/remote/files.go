@@ -7,7 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"tensorfs/internal/atomicfile"
+	"tensorfs/store/atomicfile"
 )
 
 const temporarySuffix = ".tmp"

@@ -14,7 +14,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"tensorfs/internal/atomicfile"
+	"tensorfs/store/atomicfile"
 )
 
 // ErrAbsent occurs when no systemd answers for this user.

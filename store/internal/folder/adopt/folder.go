@@ -14,7 +14,6 @@ import (
 	"syscall"
 	"time"
 
-	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/folder/backing"
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/model/read"
@@ -22,6 +21,7 @@ import (
 	"tensorfs/store/internal/sys/disk"
 	"tensorfs/store/internal/userfiles/volume"
 	"tensorfs/store/internal/userfiles/walk"
+	"tensorfs/store/realpath"
 )
 
 // ErrNotAdopted occurs when the store knows no folder at a path.

@@ -16,12 +16,12 @@ import (
 	"github.com/zeebo/blake3"
 	"golang.org/x/sys/unix"
 
-	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/folder/backing"
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/userfiles/volume"
+	"tensorfs/store/realpath"
 )
 
 // location is where a folder was last seen. A copy of a directory has another inode, and a
@@ -195,10 +195,7 @@ func findEntry(r *repo.Repo, path string) (e entry, found bool, err error) {
 // StoreOf returns the store that the folder at path was last adopted with, if that is there.
 func StoreOf(path string) (store string, found bool) {
 	mounts, _ := listMounts() // without them a mounted folder has no marker, and nothing is found
-	path, err := filepath.Abs(path)
-	if _, mounted := mounts[path]; !mounted && err == nil { // resolving would wait for a mount that is stopped
-		path, err = realpath.Of(path)
-	}
+	path, err := realpath.Of(path)
 	if err != nil {
 		return "", false
 	}

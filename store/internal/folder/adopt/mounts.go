@@ -7,7 +7,7 @@ import (
 	"os"
 	"strings"
 
-	"tensorfs/internal/mounttable"
+	"tensorfs/fusefs/mounttable"
 	"tensorfs/store/internal/storage/repo"
 )
 

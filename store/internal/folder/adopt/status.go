@@ -13,13 +13,13 @@ import (
 	"slices"
 	"syscall"
 
-	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/folder/backing"
 	"tensorfs/store/internal/model/read"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/realpath"
 )
 
 // Status is the state of a folder. Its paths are relative to the folder.
@@ -244,7 +244,7 @@ func StatusOf(ctx context.Context, r *repo.Repo, id string, stopped []string) (s
 	} else if point != "" {
 		status, err := askMount(point)
 		if errors.Is(err, syscall.ENOTCONN) || errors.Is(err, syscall.ECONNABORTED) {
-			err = errors.New("the process that served it has died, and nothing is lost")
+			err = errors.New("the process that served it has died, and nothing is lost: run `tensorfs adopt` on it")
 		}
 		status.ID, status.Path = id, point
 		if mounts, _ := listMounts(); mounts[point].store == "" && r.Format() == repo.LatestFormat {

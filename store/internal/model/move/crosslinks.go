@@ -6,8 +6,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/model/add"
+	"tensorfs/store/realpath"
 )
 
 // checkCrossLinks refuses a link that leads into an earlier one of paths, as it would dangle when its turn came.

@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strings"
 
-	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/model/add"
 	"tensorfs/store/internal/model/prove"
 	"tensorfs/store/internal/userfiles/hfcache"
@@ -20,6 +19,7 @@ import (
 	"tensorfs/store/internal/userfiles/safedelete"
 	"tensorfs/store/internal/userfiles/volume"
 	"tensorfs/store/internal/userfiles/walk"
+	"tensorfs/store/realpath"
 )
 
 // MovedCache is the result of moving a Hugging Face cache. What is Skipped is still in the cache.

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/userfiles/hfcache"
 	"tensorfs/store/internal/userfiles/safedelete"
+	"tensorfs/store/realpath"
 )
 
 // nameOf notes what is at a path whose directories may be links.

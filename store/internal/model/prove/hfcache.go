@@ -8,7 +8,6 @@ import (
 	"reflect"
 	"slices"
 
-	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/model/diff"
 	"tensorfs/store/internal/model/names"
@@ -19,6 +18,7 @@ import (
 	"tensorfs/store/internal/userfiles/hfcache"
 	"tensorfs/store/internal/userfiles/safedelete"
 	"tensorfs/store/internal/userfiles/walk"
+	"tensorfs/store/realpath"
 )
 
 // CacheProof says whether a Hugging Face cache may be deleted.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/zeebo/blake3"
 
-	"tensorfs/internal/atomicfile"
+	"tensorfs/store/atomicfile"
 	"tensorfs/store/internal/model/names"
 	"tensorfs/store/internal/model/read"
 	"tensorfs/store/internal/storage/chunks"

@@ -7,7 +7,7 @@ import (
 	"log/slog"
 	"sync"
 
-	"tensorfs/internal/atomicfile"
+	"tensorfs/store/atomicfile"
 	"tensorfs/store/internal/storage/parity"
 	"tensorfs/store/internal/sys/disk"
 )

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"tensorfs/internal/atomicfile"
+	"tensorfs/store/atomicfile"
 )
 
 // Verb names a kind of operation.

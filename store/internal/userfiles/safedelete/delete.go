@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/sys/disk"
 	"tensorfs/store/internal/userfiles/inuse"
 	"tensorfs/store/internal/userfiles/walk"
+	"tensorfs/store/realpath"
 )
 
 // grace lets an open(2) that found a file under its old name get as far as the lease.

@@ -10,10 +10,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/sys/disk"
 	"tensorfs/store/internal/userfiles/inuse"
 	"tensorfs/store/internal/userfiles/walk"
+	"tensorfs/store/realpath"
 )
 
 // Recover gives back their names to the files that an interrupted Delete left

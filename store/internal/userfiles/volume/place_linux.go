@@ -13,7 +13,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"tensorfs/internal/mounttable"
+	"tensorfs/fusefs/mounttable"
 )
 
 // MountID returns the ID in the kernel's table of the mount through which file was opened.

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"tensorfs/internal/mounttable"
+	"tensorfs/fusefs/mounttable"
 )
 
 func must(t *testing.T, err error) {

@@ -4,7 +4,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"tensorfs/internal/realpath"
+	"tensorfs/store/realpath"
 )
 
 // StoreForAll returns a fit place for a store on the disk of one of paths, and outside them all.

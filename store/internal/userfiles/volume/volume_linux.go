@@ -9,7 +9,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"tensorfs/internal/mounttable"
+	"tensorfs/fusefs/mounttable"
 )
 
 // File systems that x/sys has no name for.

@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/realpath"
 )
 
 // Tree is what a walk found. It is a format.Dir.

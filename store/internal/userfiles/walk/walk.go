@@ -13,8 +13,8 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 	"golang.org/x/sys/unix"
 
-	"tensorfs/internal/realpath"
 	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/realpath"
 )
 
 // The limits of one tree.
