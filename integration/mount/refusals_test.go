@@ -111,8 +111,8 @@ func TestAPanicEndsTheMountsProcess(t *testing.T) {
 			server := exec.Command(self, "panicking", kind, d.store, d.dir)
 			server.Stderr = &said
 			must(t, server.Start())
-			defer unix.Unmount(d.dir, unix.MNT_DETACH)
-			defer server.Process.Kill()
+			defer func() { _ = unix.Unmount(d.dir, unix.MNT_DETACH) }()
+			defer func() { _ = server.Process.Kill() }()
 			eventually(t, "it is mounted", func() bool { return isMounted(t, d.dir) })
 			equal(t, "the read fails", exec.Command("cat", path).Run() != nil, true)
 			eventually(t, "the mount is dead", func() bool { return listed(t, d.dir).Dead })
@@ -129,7 +129,7 @@ func TestMovingRefusesADefaultStoreInAContainersLayer(t *testing.T) {
 	if err := unix.Mount("overlay", a.home, "overlay", 0, "lowerdir="+layers+"/image,upperdir="+layers+"/layer,workdir="+layers+"/work"); err != nil {
 		harness.Lacking(t, err)
 	}
-	defer unix.Unmount(a.home, unix.MNT_DETACH)
+	defer func() { _ = unix.Unmount(a.home, unix.MNT_DETACH) }()
 	a.store = ""
 	for dir, flags := range map[string][]string{"it's one": nil, "each": {"--each"}} {
 		path := model(1).Write(t, disk+"/"+dir)

@@ -33,7 +33,7 @@ func TestTheTableNamesTheStoreOfAMount(t *testing.T) {
 			return // it does not let this process ask
 		}
 		must(t, syscall.Kill(pid, syscall.SIGSTOP))
-		defer syscall.Kill(pid, syscall.SIGCONT)
+		defer func() { _ = syscall.Kill(pid, syscall.SIGCONT) }()
 		eventually(t, "the mount is found stopped", func() bool { return listed(t, dir).Stopped })
 	})
 }

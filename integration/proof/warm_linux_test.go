@@ -35,7 +35,10 @@ func TestAKillEndsAnOpenThatWaitsForTheCheckOfAWarmCopy(t *testing.T) {
 	ended := make(chan error, 1)
 	go func() { ended <- reader.Wait() }()
 	select {
-	case <-ended:
+	case err := <-ended:
+		if err == nil {
+			t.Error("the reader has read the file before it was killed")
+		}
 	case <-time.After(20 * time.Second): // the kernel ends the lease after 45 s
 		t.Error("the reader outlives SIGKILL")
 	}

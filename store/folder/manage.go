@@ -57,9 +57,7 @@ func List(s *store.Store) ([]Adopted, error) {
 // Find returns the folder at path, which need not exist any more, or fails with ErrNotAdopted.
 // Even then the result has the real Path, and for a copy of a folder the ID and Settings of the original.
 func Find(s *store.Store, path string) (Adopted, error) {
-	return on(context.Background(), s, path, func(r *repo.Repo, path string) (Adopted, error) {
-		return adopt.Find(r, path)
-	})
+	return on(context.Background(), s, path, adopt.Find)
 }
 
 // StoreOf returns the directory of the store that this user has adopted the folder at path with, if that is there.

@@ -20,7 +20,7 @@ import (
 func publicModel(t *testing.T) string {
 	was := syscall.Umask(0o022)
 	t.Cleanup(func() { syscall.Umask(was) })
-	dir := must(os.MkdirTemp("/tmp", "tensorfs-test-")) // $TMPDIR may be private
+	dir := must(os.MkdirTemp("/tmp", "tensorfs-test-")) //nolint:usetesting // $TMPDIR may be private
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	Files{"config": []byte("{}"), "a.npy": NPY(Floats("a", 1)), "b.npy": NPY(Floats("b", 2)), "sub/f": nil}.WriteTo(t, dir+"/m")
 	chmod(0o755, dir, dir+"/m", dir+"/m/sub")
