@@ -19,7 +19,7 @@ import (
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/sys/bufpool"
-	"tensorfs/store/internal/userfiles/safedelete"
+	"tensorfs/store/internal/sys/disk"
 )
 
 // Truncate sets a file's size. Of an absorbed one it brings back only what stays.
@@ -156,7 +156,7 @@ func (f *Folder) restore(ctx context.Context, guest Guest, staged string, a *abs
 		err = f.dir.Sync(file)
 	}
 	if err == nil && meta.Size > 0 {
-		err = checkOnDevice(ctx, file, written, &meta)
+		err = checkOnDevice(ctx, file, written)
 	}
 	if err != nil {
 		_ = file.Close()
@@ -165,14 +165,14 @@ func (f *Folder) restore(ctx context.Context, guest Guest, staged string, a *abs
 	return file, nil
 }
 
-func checkOnDevice(ctx context.Context, file *os.File, written object.ID, meta *stub.Metadata) error {
-	read, err := safedelete.HashOnDevice(ctx, file, meta.Size)
-	if err != nil {
-		return err
-	} else if read != written {
+// checkOnDevice reads past the page cache, which would only give back what was written.
+func checkOnDevice(ctx context.Context, file *os.File, written object.ID) error {
+	hash := blake3.New()
+	err := disk.CopyFromDevice(ctx, hash, file)
+	if err == nil && object.ID(hash.Sum(nil)) != written {
 		return errors.New("the disk gives back other bytes than were written, so the file stays in the store: check the disk, and try again")
 	}
-	return backing.RefOf(file).SetTimes(&meta.Atime, nil) // reading has moved it
+	return err
 }
 
 // roomFor returns the space that a file takes when it is brought back.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 
@@ -77,7 +78,7 @@ func drop(ctx context.Context, r *repo.Repo, keys []string) error {
 		return err
 	}
 	_, err := gc.Reclaim(ctx, r, layouts)
-	return err
+	return despiteDamage(slog.Default(), err)
 }
 
 // releaseAbsent releases the folders that are not there any more, and have name as their path or ID.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"slices"
 
@@ -130,7 +131,7 @@ func (f *Folder) release(ctx context.Context, options ReleaseOptions, result *Re
 		}
 		result.Files, result.Bytes = result.Files+1, result.Bytes+a.Size
 	}
-	if err := f.reclaimDespiteDamage(ctx); err != nil || len(result.Problems) > 0 {
+	if err := despiteDamage(f.log, f.reclaim(ctx)); err != nil || len(result.Problems) > 0 {
 		return err
 	}
 	s, err := f.sweep(ctx)
@@ -153,12 +154,11 @@ func adviceOnDamage(err error) string {
 	return err.Error() + ": run `tensorfs verify --repair`, or remove it"
 }
 
-// reclaimDespiteDamage only logs the damage, unreadable pack or full disk that stops gc, as the plain files are worth more than the space.
-func (f *Folder) reclaimDespiteDamage(ctx context.Context) error {
-	err := f.reclaim(ctx)
+// despiteDamage only logs the damage, unreadable pack or full disk that stops gc, as the space can be freed later.
+func despiteDamage(log *slog.Logger, err error) error {
 	failed, onFile := errors.AsType[*fs.PathError](err)
 	if errors.Is(err, chunks.ErrDamaged) || disk.IsFull(err) || onFile && failed.Op == "read" {
-		f.log.Warn(err.Error())
+		log.Warn(err.Error())
 		return nil
 	}
 	return err
@@ -209,7 +209,7 @@ func (f *Folder) listStubs(ctx context.Context, result *Released) (stubs []*abso
 func (f *Folder) giveBack(ctx context.Context, a *absorbed, advance func(int64)) error {
 	const margin = 128 << 20 // for gc to rewrite packs in
 	if spaceAt(f.Anchor()).free < roomFor(a.Metadata)+margin && f.hasStaged() {
-		if err := f.reclaimDespiteDamage(ctx); err != nil {
+		if err := despiteDamage(f.log, f.reclaim(ctx)); err != nil {
 			return err
 		}
 	}

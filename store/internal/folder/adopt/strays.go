@@ -43,7 +43,7 @@ func checkNoStrays(ctx context.Context, r *repo.Repo, missing map[string]int64) 
 	return err
 }
 
-// findStub searches the writable local disks, as far as this user may.
+// findStub searches the local file systems, as far as this user may. Any other could hang.
 func findStub(ctx context.Context, sought map[stub.Stub]bool) (found string, err error) {
 	mounts, err := mountinfo.GetMounts(nil)
 	isMountPoint := map[string]bool{}
@@ -52,10 +52,11 @@ func findStub(ctx context.Context, sought map[stub.Stub]bool) (found string, err
 	}
 	searched := map[string]bool{}
 	for i, m := range mounts {
-		isDisk := strings.HasPrefix(m.Source, "/dev/") && !strings.HasPrefix(m.FSType, "fuse") || m.FSType == "zfs"
+		isDisk := strings.HasPrefix(m.Source, "/dev/") && !slices.Contains([]string{"fuseblk", "squashfs", "erofs"}, m.FSType) ||
+			slices.Contains([]string{"zfs", "overlay", "tmpfs"}, m.FSType)
 		isCovered := slices.ContainsFunc(mounts[i+1:], func(later *mountinfo.Info) bool { return later.Mountpoint == m.Mountpoint })
 		tree := fmt.Sprint(m.Major, m.Minor, m.Root)
-		if !isDisk || isCovered || searched[tree] || !strings.HasPrefix(m.Options, "rw") {
+		if !isDisk || isCovered || searched[tree] {
 			continue
 		}
 		searched[tree] = true

@@ -14,6 +14,7 @@ import (
 	"github.com/zeebo/blake3"
 
 	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/maintain/gc"
 	"tensorfs/store/internal/model/names"
 	"tensorfs/store/internal/model/read"
 	"tensorfs/store/internal/model/warm"
@@ -124,6 +125,13 @@ func (v *verifier) checkStore(ctx context.Context, report progress.Func) error {
 	}
 	if err := v.checkItems(ctx); err != nil {
 		return err
+	}
+	skipped, err := gc.Skipped(v.repo)
+	if err != nil {
+		return err
+	}
+	for _, version := range skipped {
+		v.result.Damage = append(v.result.Damage, Damage{Model: version.String(), Cause: gc.ErrSkipped.Error(), Cure: gc.CureForSkipped})
 	}
 	if err := v.scrubPacks(ctx); err != nil {
 		return err

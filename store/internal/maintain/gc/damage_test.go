@@ -31,6 +31,9 @@ func TestGCKeepsThePacksOfASkippedVersion(t *testing.T) {
 	if err := w.Try(nil, "gc"); err == nil || !strings.Contains(err.Error(), "--drop-skipped") {
 		t.Errorf("gc gives %v", err)
 	}
+	if damage, err := w.Verify(); len(damage) != 1 || damage[0].Model != "a" {
+		t.Errorf("verify finds %v (error: %v)", damage, err)
+	}
 	NoError(t, os.Rename(w.Path("aside"), w.Path(missing)))
 	w.Run("reindex", "gc")
 	if damage, err := w.Verify(); len(damage) > 0 || err != nil || len(w.History("a").Versions) != 2 {

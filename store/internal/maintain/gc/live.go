@@ -159,9 +159,8 @@ func (l *liveSet) addBasesOf(name pack.Name) error {
 func (l *liveSet) brokenError() error {
 	var errs []error
 	for _, hold := range l.broken {
-		if errors.Is(hold.cause, errSkipped) {
-			const cure = "restore the pack and run `tensorfs reindex`, or to give it up, `tensorfs gc --drop-skipped`"
-			errs = append(errs, fmt.Errorf("%v: %w; whatever it may need was kept: %s", hold.Hold, hold.cause, cure))
+		if errors.Is(hold.cause, ErrSkipped) {
+			errs = append(errs, fmt.Errorf("%v: %w; whatever it may need was kept: %s", hold.Hold, hold.cause, CureForSkipped))
 			continue
 		}
 		holder, removal := hold.String(), l.removalOf(hold.Hold)
@@ -187,6 +186,9 @@ func (l *liveSet) removalOf(hold tables.Hold) string {
 // Needed returns a test of whether the store may need an object.
 func Needed(ctx context.Context, r *repo.Repo) (func(object.Key) bool, error) {
 	live, err := findLive(ctx, r)
+	if err == nil {
+		err = live.keepSkipped()
+	}
 	// A broken hold may need any object.
 	return func(key object.Key) bool { return live.Has(key) || len(live.broken) > 0 }, err
 }

@@ -12,7 +12,17 @@ import (
 	"tensorfs/store/internal/storage/tables"
 )
 
-var errSkipped = fmt.Errorf("a version that reindex skipped is %w, as a pack is missing", chunks.ErrDamaged)
+// ErrSkipped is the damage of a version that Skipped lists.
+var ErrSkipped = fmt.Errorf("a version that reindex skipped is %w, as a pack is missing", chunks.ErrDamaged)
+
+// CureForSkipped says what to do about it.
+const CureForSkipped = "restore the pack and run `tensorfs reindex`, or to give it up, `tensorfs gc --drop-skipped`"
+
+// Skipped lists the versions that reindex has left out, and that have not been added again.
+func Skipped(r *repo.Repo) ([]tables.Skipped, error) {
+	missing, _, err := listSkipped(r)
+	return missing, err
+}
 
 // listSkipped sorts what reindex has skipped into what is still missing, and what has been added again.
 func listSkipped(r *repo.Repo) (missing, back []tables.Skipped, err error) {
@@ -37,7 +47,7 @@ func listSkipped(r *repo.Repo) (missing, back []tables.Skipped, err error) {
 func (l *liveSet) keepSkipped() error {
 	missing, _, err := listSkipped(l.repo)
 	for _, skipped := range missing {
-		l.broken = append(l.broken, brokenHold{skipped.Hold, errSkipped})
+		l.broken = append(l.broken, brokenHold{skipped.Hold, ErrSkipped})
 	}
 	return err
 }

@@ -87,7 +87,7 @@ func (f *file) hash(ctx context.Context) (object.ID, error) {
 	if !isSame(opened, f.stamp) {
 		return object.ID{}, errChanged
 	}
-	f.id, err = HashOnDevice(ctx, opened, f.stamp.Size)
+	f.id, err = hashOnDevice(ctx, opened, f.stamp.Size)
 	return f.id, err
 }
 
@@ -98,7 +98,7 @@ func HashLeased(ctx context.Context, lease *inuse.Lease) (object.ID, error) {
 	if err := unix.Fstat(int(lease.File.Fd()), &stat); err != nil {
 		return object.ID{}, err
 	}
-	id, err := HashOnDevice(ctx, lease.File, stat.Size)
+	id, err := hashOnDevice(ctx, lease.File, stat.Size)
 	switch {
 	case !lease.Intact():
 		return object.ID{}, OpenedForWriting(lease.File.Name())
@@ -108,9 +108,9 @@ func HashLeased(ctx context.Context, lease *inuse.Lease) (object.ID, error) {
 	return id, err
 }
 
-// HashOnDevice returns the ID of a synced file as its device has it. Otherwise a page
+// hashOnDevice returns the ID of a synced file as its device has it. Otherwise a page
 // that went bad in memory, and was stored so, would be its own proof.
-func HashOnDevice(ctx context.Context, file *os.File, size int64) (object.ID, error) {
+func hashOnDevice(ctx context.Context, file *os.File, size int64) (object.ID, error) {
 	volume.Uncache(file)
 	return hashOf(ctx, file, size)
 }
