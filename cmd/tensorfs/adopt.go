@@ -171,6 +171,7 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 		return err
 	}
 	freeBefore := freeSpace(dir)
+	defer tellOfRaise(s)()
 	// The service is installed once the mount answers, as the first round may take hours and be cut short.
 	reportService := func() {}
 	defer func() { reportService() }()
@@ -216,6 +217,9 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 	if notAdopted != nil && folder.SharesDisk(s, dir) {
 		checkGain(status, freeSpace(dir)-freeBefore)
 	}
+	if filepath.IsAbs(adopted.ID) && status.MinSizeWithoutTensors > status.MinSize { // in format 2 its path was its ID
+		warn("absorbed files without tensors of less than " + size(status.MinSizeWithoutTensors) + " now become plain again, as far as there is room")
+	}
 	if len(status.Damage) > 0 {
 		return fmt.Errorf("%s is mounted, but has damage", dir)
 	}
@@ -223,6 +227,17 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 		return fmt.Errorf("some files did not fit into the store, and are still plain: free %s on the disk of %s, and run this again", size(status.NeedsRoom), s.Dir())
 	}
 	return nil
+}
+
+// tellOfRaise returns a function that repeats the daemon's notice, which only its log gets.
+func tellOfRaise(s *store.Store) (tell func()) {
+	path := filepath.Join(s.Dir(), "format")
+	before, _ := os.ReadFile(path) // a new store has none
+	return func() {
+		if after, _ := os.ReadFile(path); len(before) > 0 && string(after) != string(before) {
+			warn("raised " + s.Dir() + " to the latest store format, which older versions of tensorfs do not open")
+		}
+	}
 }
 
 // freeSpace is 0 if it cannot be told.

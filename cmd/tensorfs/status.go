@@ -166,7 +166,7 @@ func printFolder(store string, s folder.Status) {
 	case s.Released && s.Absorbed == 0:
 		say("  it is no longer adopted")
 	case s.Foreign:
-		say("  it is another store's, which this one has pulled or is a copy of: put the directory back and adopt it, or run `%s`", forget)
+		say("  it is another store's, which this one has pulled or is a copy of: put the directory back and adopt it, or make an empty one and run `%s --restore-missing`", command("adopt"))
 	case s.Absent:
 		say("  the directory is gone: mount its disk, or if it has moved, adopt it where it is now; if it was deleted, run `%s`", forget)
 	case s.Released:

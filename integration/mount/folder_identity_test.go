@@ -362,3 +362,12 @@ func TestASubvolumeThatIsRolledBackTakesNothingFromTheNewerOne(t *testing.T) {
 	a.run("release", disk+"/newer/models")
 	files.Check(t, disk+"/newer/models")
 }
+
+func TestTheFilesOfADeadDiskAreRestoredOnANewOne(t *testing.T) {
+	a, dead := newAccount(t, root), newImageDisk(t)
+	d, files := absorbedAt(a, dead.dir+"/models")
+	d.unmount()
+	dead.detach()
+	newAdoption(a, d.dir).adopt("--restore-missing")
+	files.Check(t, d.dir)
+}

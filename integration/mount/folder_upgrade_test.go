@@ -84,3 +84,21 @@ func TestACopyAtThePathOfAFolderOfFormat2TakesNothingFromIt(t *testing.T) {
 	a.run("release", d.dir+".kept")
 	sameSurvey(t, without(traitsOf(t, d.dir+".kept"), identity), without(before, identity))
 }
+
+func TestABackupOfStubsOutlastsTheMigration(t *testing.T) {
+	a := newAccount(t, root)
+	d, _, before := adoptedInFormat2(a, a.home+"/models")
+	output(t, exec.Command("cp", "-a", d.path("tokenizer.json"), a.home+"/stub"))
+	result := d.try("adopt", d.dir, "--no-service")
+	adoptDaemon(t, result.Stdout, d.dir)
+	mentions(t, result.Stderr, "raised", "plain again")
+	eventually(t, "the tokenizer's stub is gone", func() bool {
+		return !d.isStub("tokenizer.json") && listing(t, d.beneath+"/.tensorfs-folder") == "marker swap"
+	})
+	d.run("gc")
+	output(t, exec.Command("cp", "-a", "--remove-destination", a.home+"/stub", d.path("tokenizer.json")))
+	a.run("release", d.dir, "--drop-missing", "--force")
+	const name = "./tokenizer.json"
+	equal(t, name, without(traitsOf(t, d.dir), identity)[name], without(before, identity)[name])
+	equal(t, "what is stored", a.storedBytes(), 0)
+}

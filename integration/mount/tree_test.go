@@ -232,3 +232,12 @@ func TestEveryWriteGetsEROFS(t *testing.T) {
 	})
 	sameTree(t, m.Path("models/m"), source)
 }
+
+func TestExportReadsDotDotAfterALinkAsTheKernelDoes(t *testing.T) {
+	s, files := harness.NewStore(t), model(1)
+	add(s, "m", files)
+	disk, link := harness.Files{"project/f": nil}.Write(t, t.TempDir()), t.TempDir()+"/link"
+	must(t, os.Symlink(disk+"/project", link))
+	s.Run("export", "m", link+"/../out")
+	files.Check(t, disk+"/out")
+}

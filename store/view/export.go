@@ -17,6 +17,7 @@ import (
 	"github.com/zeebo/blake3"
 
 	"tensorfs/store"
+	"tensorfs/store/realpath"
 	"tensorfs/store/view/internal/convert"
 )
 
@@ -124,7 +125,7 @@ func (n *Node) export(ctx context.Context, dir string, progress store.Progress, 
 
 // vacant returns the real path of dir, whose parent it creates if need be.
 func vacant(dir string) (string, error) {
-	dir, err := filepath.Abs(dir)
+	dir, err := realpath.Of(dir)
 	if err != nil {
 		return "", err
 	}
@@ -134,9 +135,6 @@ func vacant(dir string) (string, error) {
 	} else if len(entries) > 0 || errors.Is(err, syscall.ENOTDIR) {
 		return "", fmt.Errorf("%s exists and is not an empty directory: choose another", dir)
 	} else if err != nil {
-		return "", err
-	}
-	if dir, err = filepath.EvalSymlinks(dir); err != nil {
 		return "", err
 	}
 	var own, parent, working syscall.Stat_t

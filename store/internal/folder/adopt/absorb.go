@@ -81,6 +81,11 @@ func (f *Folder) round(ctx context.Context, isAwaited bool, report progress.Func
 	if err != nil || s.settings.Released {
 		return next, err
 	}
+	if until := s.settings.SparesUntil; until != 0 && until < time.Now().Unix() {
+		if err := dropSpares(ctx, f.repo, f.id); err != nil {
+			return next, err
+		}
+	}
 	if s.settings.HasSmallFiles {
 		if err := f.bringBackSmallFiles(ctx, s); err != nil && !disk.IsFull(err) {
 			return next, err

@@ -154,7 +154,7 @@ func (e entry) doubtGone(ctx context.Context, r *repo.Repo, restored, force bool
 	case force, restored && e.isForeign(r): // another machine's disk will never be here
 		return "", nil
 	}
-	return doubt.reason + "; if the folder is lost for good, release it with --drop-missing --force", nil
+	return doubt.reason + "; `tensorfs adopt --restore-missing` on a new directory there gives its files back, and --drop-missing --force frees them for good", nil
 }
 
 // hasItem reports whether the stub of key has an item that passes a test.
@@ -187,6 +187,9 @@ func forget(ctx context.Context, r *repo.Repo, id string, s *scan, options Relea
 		}
 	}
 	if err := result.drop(ctx, r, missing, options.Force); err != nil {
+		return err
+	}
+	if err := dropSpares(ctx, r, id); err != nil {
 		return err
 	}
 	if kept := len(items) - len(missing); kept > 0 {

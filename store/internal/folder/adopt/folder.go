@@ -169,6 +169,8 @@ func (f *Folder) claim(ctx context.Context) error {
 		err := f.dir.Claim()
 		if errors.Is(err, backing.ErrClaimed) && time.Since(start) > patience {
 			return fmt.Errorf("%s %w: end the programs and containers that still use its last mount", f.path, err)
+		} else if errors.Is(err, syscall.EROFS) {
+			return fmt.Errorf("%s: %w: copy the folder to a writable disk with `cp -a`, and adopt or release the copy", f.path, err)
 		} else if err != nil && !errors.Is(err, backing.ErrClaimed) {
 			return fmt.Errorf("%s: %w", f.path, err)
 		} else if err == nil {

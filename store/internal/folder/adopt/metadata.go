@@ -71,6 +71,7 @@ func (f *Folder) describe(index tables.Reader, e backing.Entry) (a *absorbed, co
 	}
 	if copyOf != "" {
 		a.Folder, a.FolderID, a.Ino, a.Shared = f.path, f.id, freshNumber(e.ID), 0
+		a.Spare = false
 	}
 	// A restore may give a user another number. Root cannot go by the link, which anyone could have made.
 	if copyOf != "" && !isRoot() && int(a.UID) != os.Geteuid() {

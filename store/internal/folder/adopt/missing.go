@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"slices"
 
@@ -20,8 +21,23 @@ func (f *Folder) restoreMissing(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	items := maps.Clone(s.items)
+	// An earlier folder of this path may be on a disk that has died. It keeps its items, in case that has not.
+	entries, err := listEntries(f.repo)
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		if e.Path == f.path && e.ID != f.id {
+			theirs, err := listItems(f.repo, e.ID)
+			if err != nil {
+				return err
+			}
+			maps.Copy(items, theirs)
+		}
+	}
 	var missing []*absorbed
-	for key, seen := range s.items {
+	for key, seen := range items {
 		text, isStub := stub.OfKey(key)
 		if !isStub || !s.isMissing(seen) {
 			continue

@@ -116,7 +116,7 @@ func listItems(r *repo.Repo, folderID string) (map[string]*fileState, error) {
 		if err != nil {
 			return nil, err
 		}
-		if meta.Owner() == folderID && len(item.Layouts) == 1 {
+		if meta.Owner() == folderID && !meta.Spare && len(item.Layouts) == 1 {
 			items[strings.Clone(item.Key)] = stateOf(item.Layouts[0], meta)
 		}
 	}

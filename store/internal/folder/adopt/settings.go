@@ -66,6 +66,8 @@ type entry struct {
 	MovedFrom string `json:"moved_from,omitempty"`
 	// HasSmallFiles is set until the files that format 2 absorbed, though they hold no tensors, are plain again.
 	HasSmallFiles bool `json:"has_small_files,omitempty"`
+	// SparesUntil is when the store stops keeping their content, in Unix seconds.
+	SparesUntil int64 `json:"spares_until,omitempty"`
 
 	// firstRecord is the number of the journal's record that brought it into this store.
 	firstRecord uint64

@@ -247,8 +247,8 @@ func StatusOf(ctx context.Context, r *repo.Repo, id string, stopped []string) (s
 			err = errors.New("the process that served it has died, and nothing is lost: run `tensorfs adopt` on it")
 		}
 		status.ID, status.Path = id, point
-		if mounts, _ := listMounts(); mounts[point].store == "" && r.Format() == repo.LatestFormat {
-			reason := "its process is an older tensorfs, which cannot write to this store any more: unmount it, and adopt it again"
+		if mounts, _ := listMounts(); mounts[point].store == "" {
+			reason := "its process is an older tensorfs, which cannot write to a store of this one: unmount it, and adopt it again"
 			status.Damage = append(status.Damage, Note{Path: ".", Reason: reason})
 		}
 		return status, err

@@ -52,6 +52,7 @@ func (f *Folder) identify(ctx context.Context, all bool) (s succession, err erro
 		} else if free {
 			s.replaced = append(s.replaced, old)
 			s.Since, s.HasSmallFiles = cmp.Or(s.Since, old.Since), s.HasSmallFiles || old.HasSmallFiles
+			s.SparesUntil = max(s.SparesUntil, old.SparesUntil)
 		}
 	}
 	return s, nil

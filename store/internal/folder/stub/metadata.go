@@ -102,6 +102,8 @@ type Metadata struct {
 	Xattrs []Xattr `json:"xattrs,omitempty"`
 	// Shared is how much of the original a snapshot or a reflink held too, so that deleting it freed nothing.
 	Shared int64 `json:"shared,omitempty"`
+	// Spare is set if the file is plain again, and its content is kept only for the copies of its stub.
+	Spare bool `json:"spare,omitempty"`
 }
 
 // Owner returns the ID of the file's folder.
