@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 from huggingface_hub import snapshot_download
+from huggingface_hub.errors import IncompleteSnapshotError
 
 import logits
 from compare import assert_same_tree
@@ -38,7 +39,8 @@ def add_revision(snapshot, commit):
 
 def test_cache_filled_by_both_clients_can_be_deleted(tensorfs, cache):
     smollm = run(sys.executable, logits.__file__, SMOLLM, "main", HF_HUB_CACHE=str(cache)).split()
-    snapshot = snapshot_download(DISTILGPT2, cache_dir=cache, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+    part = ["*.json", "*.txt", "model.safetensors"]
+    snapshot = snapshot_download(DISTILGPT2, cache_dir=cache, allow_patterns=part)
     distilgpt2 = logits.logits_digest(snapshot)
 
     tensorfs.run("add", cache)
@@ -47,8 +49,10 @@ def test_cache_filled_by_both_clients_can_be_deleted(tensorfs, cache):
 
     assert offline_logits(tensorfs.mount / "hf", SMOLLM, "main") == smollm
     assert offline_logits(tensorfs.mount / "hf", DISTILGPT2, "main") == [distilgpt2]
-    found = snapshot_download(DISTILGPT2, cache_dir=tensorfs.mount / "hf", local_files_only=True)
+    found = snapshot_download(DISTILGPT2, cache_dir=tensorfs.mount / "hf", local_files_only=True, allow_patterns=part)
     assert_same_tree(Path(found), tensorfs.mount / "models" / DISTILGPT2)
+    with pytest.raises(IncompleteSnapshotError):
+        snapshot_download(DISTILGPT2, cache_dir=tensorfs.mount / "hf", local_files_only=True)
 
 
 @pytest.mark.parametrize("main_is_newest", [True, False])
