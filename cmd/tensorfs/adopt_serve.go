@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"syscall"
@@ -136,4 +137,20 @@ func mountFolder(ctx context.Context, s *store.Store, dir string, options folder
 		_, _ = folder.Release(ctx, s, dir, folder.ReleaseOptions{}) // leaves it as it was found
 	}
 	return nil, nil, err
+}
+
+// awaitFolderDaemon waits while the daemon of an unmounted folder makes its last commit.
+// It gives up soon, as a container may keep the mount alive.
+func awaitFolderDaemon(dir string) {
+	const patience, pause = 5 * time.Second, 5 * time.Millisecond
+	claim, err := os.OpenFile(filepath.Join(dir, folder.Reserved), syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return
+	}
+	defer claim.Close()
+	for start := time.Now(); time.Since(start) < patience; time.Sleep(pause) {
+		if syscall.Flock(int(claim.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) != syscall.EWOULDBLOCK {
+			return
+		}
+	}
 }

@@ -20,3 +20,5 @@ func (a *app) folderCommands() (commands []*cobra.Command) {
 	}
 	return commands
 }
+
+func awaitFolderDaemon(string) {}

@@ -31,6 +31,7 @@ func (a *app) unmount() *cobra.Command {
 			}
 			forgetMount(args[0])
 			lockDir(args[0], syscall.LOCK_SH)()
+			awaitFolderDaemon(args[0])
 			return nil
 		},
 	}

@@ -307,3 +307,13 @@ func TestAnEncryptedDirectoryInAPlainFolderStaysOutOfTheStore(t *testing.T) {
 	mentions(t, d.adopt(), "vault/weights: it is encrypted")
 	equal(t, "what is stored", a.storedBytes(), 0)
 }
+
+// A backup copies the store as soon as unmount has returned.
+func TestUnmountReturnsOnceTheDaemonHasCommitted(t *testing.T) {
+	a := newAccount(t, root)
+	d, files := absorbedAt(a, a.home+"/models")
+	before := journalOf(a.store)
+	files.Check(t, d.dir)
+	d.unmount()
+	equal(t, "the new atime is committed", journalOf(a.store) != before, true)
+}
