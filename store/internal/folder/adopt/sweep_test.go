@@ -137,7 +137,7 @@ func TestAReleaseKeepsMissingFilesUnlessTold(t *testing.T) {
 	if status := storetest.Must(StatusAt(t.Context(), x.repo(), x.dir)); result.Missing != 1 || len(status.Missing) != 1 || x.packBytes() == 0 {
 		t.Fatalf("the release gives %+v, and leaves %+v", result, status)
 	}
-	storetest.Must(x.release(hooks{}, ReleaseOptions{DropMissing: true}))
+	storetest.Must(x.release(hooks{}, ReleaseOptions{DropMissing: true, Force: true})) // a search would enter the disks of other tests
 	if _, err := Find(x.repo(), x.dir); !errors.Is(err, ErrNotAdopted) || x.packBytes() > 0 {
 		t.Errorf("looking for the folder gives %v, and the store has %d bytes", err, x.packBytes())
 	}
