@@ -60,7 +60,7 @@ var commands = []command{
 		return &step{args: []string{"rm", "run/", "--keep-last", "1"}, after: w.now.without(names[:len(names)-1]...)}
 	}},
 	{"gc", 4, func(w *world) *step {
-		if _, err := os.Stat(filepath.Join(w.store.Dir, "format")); err != nil {
+		if !w.hasStore() {
 			return nil // it fails where there is no store yet
 		}
 		return planGC(w)
@@ -169,9 +169,16 @@ func planRepair(w *world, _ string, _ int) *step {
 	return &step{args: args, after: w.now, rerun: true}
 }
 
+func (w *world) hasStore() bool {
+	_, err := os.Stat(filepath.Join(w.store.Dir, "format"))
+	return err == nil
+}
+
 // planUpgrade starts over with a store of format 1. If the kill comes early, a later command raises it.
 func planUpgrade(w *world) *step {
-	w.removeEverything()
+	if w.hasStore() {
+		w.removeEverything()
+	}
 	entries, err := os.ReadDir(w.store.Dir)
 	must(w.t, err)
 	for _, entry := range entries { // the directory itself is being watched
