@@ -179,8 +179,10 @@ func TestStoreCopiedDuringAnAdd(t *testing.T) {
 	for _, copied := range copies {
 		if result := copied.Try("reindex"); result.Code != 0 {
 			refused(t, result, "lacks a version")
+			refused(t, copied.Try("verify"), "large: a version that reindex skipped", "in 1 place")
+		} else {
+			copied.Run("verify")
 		}
-		copied.Run("verify")
 		m := copied.Mount()
 		if first.Check(t, m.Path("models/first")); listing(t, m.Path("models")) != "first" {
 			large.Check(t, m.Path("models/large"))
@@ -201,7 +203,7 @@ func TestCopiedRecordWithoutItsPacksIsSkipped(t *testing.T) {
 	equal(t, "exit code", result.Code, 1)
 	equal(t, "skipped", strings.Count(result.Stderr, "is incomplete and was skipped"), 2)
 	mentions(t, result.Stderr, "late")
-	copied.Run("verify")
+	refused(t, copied.Try("verify"), "m: a version that reindex skipped", "late: a version that reindex skipped", "in 2 places")
 	m := copied.Mount()
 	equal(t, "models", listing(t, m.Path("models")), "m")
 	first.Check(t, m.Path("models/m"))

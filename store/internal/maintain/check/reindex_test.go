@@ -103,7 +103,12 @@ func TestReindexSkipsARecordThatCameWithoutItsPack(t *testing.T) {
 	if problems := reindex(w); !strings.Contains(problems, "incomplete") {
 		t.Errorf("reindex reports %q", problems)
 	}
-	w.Expect("without the pack", "a=half")
+	if got, err := w.Contents(); got != "a=half" {
+		t.Errorf("without the pack, the store holds %q (error: %v)", got, err)
+	}
+	if damage, err := w.Verify(); len(damage) != 1 || !strings.Contains(damage[0].Cause, "skipped") {
+		t.Errorf("without the pack, verify finds %v (error: %v)", damage, err)
+	}
 	NoError(t, os.Rename(w.Path("aside"), w.Path(missing)))
 	w.Run("reindex")
 	w.Expect("with the pack back", "a=half,other")
