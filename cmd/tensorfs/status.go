@@ -5,7 +5,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -46,8 +45,8 @@ of damage. Only verify reads every byte.`,
 		ValidArgsFunction: a.complete(pathArg),
 		RunE: a.withFolderStore(func(ctx context.Context, s *store.Store, args []string) error {
 			// Only the default store may be one that is yet to be made.
-			if _, err := os.Stat(filepath.Join(s.Dir(), "format")); os.IsNotExist(err) && !a.storeIsDefault() {
-				return fmt.Errorf("there is no store at %s: mount its disk, or name another with --store", s.Dir())
+			if err := s.MustExist(); err != nil && !a.storeIsDefault() {
+				return err
 			}
 			o, err := overviewOf(ctx, s)
 			if err != nil {
