@@ -334,7 +334,7 @@ func (f *Folder) displace(e backing.Entry, staged string, lease *inuse.Lease) er
 			return "", err
 		}
 		// A ctime is too coarse to show every change of these.
-		if now, err := file.Xattrs(); err != nil || !slices.EqualFunc(now, a.Xattrs, sameXattr) {
+		if now, err := file.Xattrs(); err != nil || !stub.SameXattrs(now, a.Xattrs) {
 			return "", errChanged
 		}
 		return e.Path, nil
@@ -361,8 +361,4 @@ func (f *Folder) displace(e backing.Entry, staged string, lease *inuse.Lease) er
 		return errChanged
 	}
 	return err
-}
-
-func sameXattr(a, b stub.Xattr) bool {
-	return string(a.Name) == string(b.Name) && string(a.Value) == string(b.Value)
 }

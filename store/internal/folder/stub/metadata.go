@@ -1,10 +1,12 @@
 package stub
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"tensorfs/store/internal/storage/object"
@@ -13,12 +15,16 @@ import (
 
 // The catalogues of adopted folders.
 const (
-	// Kinds starts the name of both.
+	// Kinds starts the name of each.
 	Kinds = "folder/"
 	// FolderKind maps a folder's ID to its path and settings. In format 2 the ID is the path.
 	FolderKind = Kinds + "root"
 	// FileKind maps a Key to Metadata.
 	FileKind = Kinds + "file"
+	// VersionKind has the versions of folders: see package history.
+	VersionKind = Kinds + "version"
+	// ModelKind has the models in their current versions: see package models.
+	ModelKind = Kinds + "model"
 )
 
 // Key names the item of one link in one folder. Each copy of a stub is a file
@@ -91,6 +97,11 @@ type Xattr struct {
 	Value []byte `json:"value"`
 }
 
+// SameXattrs reports whether two files have the same attributes, in the same order.
+func SameXattrs(a, b []Xattr) bool {
+	return slices.EqualFunc(a, b, func(a, b Xattr) bool { return bytes.Equal(a.Name, b.Name) && bytes.Equal(a.Value, b.Value) })
+}
+
 // Metadata is all of an absorbed file but its bytes.
 type Metadata struct {
 	// Folder is the last known path of the folder. Format 2 has no FolderID.
@@ -102,7 +113,8 @@ type Metadata struct {
 	Xattrs []Xattr `json:"xattrs,omitempty"`
 	// Shared is how much of the original a snapshot or a reflink held too, so that deleting it freed nothing.
 	Shared int64 `json:"shared,omitempty"`
-	// Spare is set if the file is plain again, and its content is kept only for the copies of its stub.
+	// Spare is set once the stub has left the folder. The item then keeps no content alive,
+	// and only lets copies of the stub work for as long as the store has that.
 	Spare bool `json:"spare,omitempty"`
 }
 

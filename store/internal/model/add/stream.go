@@ -56,6 +56,18 @@ type Input struct {
 
 // Store puts all of input into a batch. The version that it returns has no counter yet.
 func Store(ctx context.Context, b *batch.Batch, input Input) (journal.Version, error) {
+	snapshot, cuts, err := Cut(ctx, b, input)
+	if err != nil {
+		return journal.Version{}, err
+	}
+	if input.Earlier != nil {
+		snapshot, cuts = withEarlier(input.Earlier, snapshot, cuts)
+	}
+	return PutListing(b, snapshot, object.Layout{Files: cuts})
+}
+
+// Cut puts only the bytes of input's files into a batch. It returns the entries with their IDs, and how each file was cut.
+func Cut(ctx context.Context, b *batch.Batch, input Input) (object.Snapshot, []object.FileLayout, error) {
 	s := &stream{Input: input, batch: b, bases: newBaseFinder(b, input.Base), queue: pipeline.New(ctx), whole: blake3.New()}
 	s.queued.counts = map[uint64]int{}
 	snapshot := slices.Clone(input.Entries)
@@ -68,28 +80,22 @@ func Store(ctx context.Context, b *batch.Batch, input Input) (journal.Version, e
 	if queueErr := s.queue.Wait(); queueErr != nil {
 		err = queueErr
 	}
-	if err != nil {
-		return journal.Version{}, err
-	}
-	cuts := s.cuts
-	if input.Earlier != nil {
-		snapshot, cuts = withEarlier(input.Earlier, snapshot, cuts)
-	}
-	return putListing(b, snapshot, cuts)
+	return snapshot, s.cuts, err
 }
 
-func putListing(b *batch.Batch, snapshot object.Snapshot, cuts []object.FileLayout) (version journal.Version, err error) {
-	version.Files = len(cuts)
+// PutListing puts a snapshot into a batch, and its layout, which need not name it yet.
+func PutListing(b *batch.Batch, snapshot object.Snapshot, layout object.Layout) (version journal.Version, err error) {
+	version.Files = len(layout.Files)
 	for _, entry := range snapshot {
 		version.Size += entry.Size
 	}
-	for _, cut := range cuts {
+	for _, cut := range layout.Files {
 		version.Tensors += len(cut.Tensors)
 	}
 	if version.Snapshot, err = b.PutObject(object.KindSnapshot, snapshot.Encode(), nil); err != nil {
 		return journal.Version{}, err
 	}
-	layout := object.Layout{Snapshot: version.Snapshot, Files: cuts}
+	layout.Snapshot = version.Snapshot
 	version.Layout, err = b.PutObject(object.KindLayout, layout.Encode(), nil)
 	return version, err
 }
@@ -156,8 +162,6 @@ func (s *stream) endFile(entry *object.Entry, part format.Part) error {
 	return nil
 }
 
-func nothingSimilar() (pack.Delta, error) { return pack.Delta{}, nil }
-
 // gap queues bytes that lie outside every tensor.
 func (s *stream) gap(r *io.SectionReader) error {
 	if r.Size() == 0 {
@@ -178,7 +182,7 @@ func (s *stream) gap(r *io.SectionReader) error {
 			return err
 		}
 		*space = chunk.Data
-		if err := s.chunk(bufpool.Shrink(space), codec.Bytes, nothingSimilar); err != nil {
+		if err := s.chunk(bufpool.Shrink(space), codec.Bytes, batch.NothingSimilar); err != nil {
 			return err
 		}
 		if count%maxGapChunks != 0 {

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"path"
 
+	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/format/tensor"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/journal"
@@ -21,6 +22,9 @@ type Listing struct {
 	Entries          object.Snapshot
 	// Cuts has an element for each entry, which is nil unless that is a file.
 	Cuts []*object.FileLayout
+	// Private is set for a tree of an adopted folder, and Keeps are as in object.Layout.
+	Private bool
+	Keeps   []object.Key
 
 	children map[string][]int
 }
@@ -35,7 +39,10 @@ func LoadListing(load chunks.Loader, id object.ID) (*Listing, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Listing{layout.Snapshot, id, snapshot, make([]*object.FileLayout, len(snapshot)), map[string][]int{}}
+	l := &Listing{
+		Snapshot: layout.Snapshot, Layout: id, Entries: snapshot, Cuts: make([]*object.FileLayout, len(snapshot)),
+		Private: layout.Private || stub.IsContent(snapshot), Keeps: layout.Keeps, children: map[string][]int{},
+	}
 	files := layout.Files
 	for i, entry := range snapshot {
 		parent := path.Dir(entry.Path)

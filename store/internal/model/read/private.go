@@ -19,7 +19,7 @@ type publicSpans struct {
 // isPublic reports whether a span may be opened by its ID. Those that only
 // absorbed files contain may not, since only their folder knows who may read them.
 func (r *Reader) isPublic(span object.ID) (bool, error) {
-	if changed, err := r.index.ItemsChanged(stub.FileKind); changed == 0 || err != nil {
+	if changed, err := r.index.ItemsChanged(stub.FolderKind); changed == 0 || err != nil {
 		return err == nil, err
 	}
 	p := &r.public
@@ -48,7 +48,7 @@ func (p *publicSpans) add(load chunks.Loader, layout object.ID) error {
 	}
 	p.layouts[layout] = true
 	for _, cut := range listing.Cuts {
-		if cut == nil || stub.IsContent(listing.Entries) {
+		if cut == nil || listing.Private {
 			continue
 		}
 		for _, span := range cut.Spans {

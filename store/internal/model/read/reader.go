@@ -8,7 +8,6 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/format/tensor"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/object"
@@ -136,7 +135,7 @@ func (r *Reader) OpenObject(id object.ID) (*File, error) {
 			if err != nil {
 				return nil, err
 			}
-			if i := slices.IndexFunc(tree.Entries, func(e object.Entry) bool { return e.ID == id }); i >= 0 && !stub.IsContent(tree.Entries) {
+			if i := slices.IndexFunc(tree.Entries, func(e object.Entry) bool { return e.ID == id }); i >= 0 && !tree.Private {
 				return tree.Open(tree.Entries[i].Path)
 			}
 		}

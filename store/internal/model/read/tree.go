@@ -20,11 +20,16 @@ func (t *Tree) Open(path string) (*File, error) {
 	if !found || t.Cuts[i] == nil {
 		return nil, fmt.Errorf("%s is %w", path, chunks.ErrNotFound)
 	}
+	return t.OpenSpans(t.Cuts[i].Spans)
+}
+
+// OpenSpans opens, as one file, spans that the tree keeps alive.
+func (t *Tree) OpenSpans(spans []object.Piece) (*File, error) {
 	unpin, err := t.Keep()
 	if err != nil {
 		return nil, err
 	}
-	return t.reader.newFile(t.Cuts[i].Spans, unpin), nil
+	return t.reader.newFile(spans, unpin), nil
 }
 
 // Keep keeps the whole tree from gc, as an open file does, until unpin is called.

@@ -125,6 +125,9 @@ func (b *Batch) PutChunk(raw []byte, hint codec.Hint, findSimilar func() (pack.D
 	})
 }
 
+// NothingSimilar is the findSimilar of bytes that are no tensor.
+func NothingSimilar() (pack.Delta, error) { return pack.Delta{}, nil }
+
 func (b *Batch) encode(dst []byte, chunk chunks.Chunk, similar pack.Delta) (pack.Header, []byte, error) {
 	switch {
 	case !similar.IsDelta():

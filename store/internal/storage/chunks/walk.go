@@ -135,13 +135,7 @@ func (w *Walk) visitLayout(entry pack.Entry) error {
 	if w.OnLayout != nil {
 		w.OnLayout(layout)
 	}
-	var children []object.Key
-	for _, file := range layout.Files {
-		for _, span := range file.Spans {
-			children = append(children, object.SpanKey(span.ID))
-		}
-	}
-	err = w.visitAll(append(children, object.SnapshotKey(layout.Snapshot)))
+	err = w.visitAll(layout.Children())
 	w.setMark(entry.Location, mark{partial: err != nil || w.damage != nil})
 	return err
 }

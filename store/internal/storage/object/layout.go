@@ -11,6 +11,21 @@ type Layout struct {
 	Snapshot ID
 	// Files has one element for each file of the snapshot, in its order.
 	Files []FileLayout
+	// Private marks a tree of an adopted folder, which nobody may reach by its ID alone.
+	Private bool
+	// Keeps are further spans and layouts that live as long as this one. Only a Private layout has any.
+	Keeps []Key
+}
+
+// Children lists the objects that the layout keeps alive.
+func (l *Layout) Children() []Key {
+	var children []Key
+	for _, file := range l.Files {
+		for _, span := range file.Spans {
+			children = append(children, SpanKey(span.ID))
+		}
+	}
+	return append(append(children, SnapshotKey(l.Snapshot)), l.Keeps...)
 }
 
 // FileLayout says how one file was cut.
@@ -34,6 +49,13 @@ func (l *Layout) Encode() []byte {
 			e.tensor(tensor)
 		}
 	}
+	if l.Private {
+		e.number(int64(len(l.Keeps)))
+		for _, key := range l.Keeps {
+			e.number(int64(key.Kind))
+			e.id(key.ID)
+		}
+	}
 	return e
 }
 
@@ -55,7 +77,21 @@ func DecodeLayout(encoding []byte) (*Layout, error) {
 		}
 		layout.Files[i] = file
 	}
+	if layout.Private = len(d.rest) > 0; layout.Private {
+		layout.Keeps = d.keeps()
+	}
 	return layout, d.finish()
+}
+
+func (d *decoder) keeps() (keys []Key) {
+	for range d.count(1 + len(ID{})) {
+		kind := d.number()
+		if kind != int64(KindSpan) && kind != int64(KindLayout) {
+			d.fail()
+		}
+		keys = append(keys, Key{Kind(kind), d.id()})
+	}
+	return keys
 }
 
 func (e *encoder) tensor(t format.Tensor) {

@@ -21,7 +21,7 @@ var (
 		{Path: "w", Type: File, ID: abc, Size: 3},
 	}
 	samplePiece  = Piece{KeyOf(KindSpan, sampleSpan.Encode()).ID, 3}
-	sampleLayout = &Layout{KeyOf(KindSnapshot, sampleSnapshot.Encode()).ID, []FileLayout{
+	sampleLayout = &Layout{Snapshot: KeyOf(KindSnapshot, sampleSnapshot.Encode()).ID, Files: []FileLayout{
 		{[]Piece{samplePiece}, "", []format.Tensor{}},
 		{[]Piece{samplePiece}, "f", []format.Tensor{{Name: "t", DType: "U8", Shape: []int64{300}, Offset: 1, Size: 2, Note: "n", Placement: "p", Pinned: true}}},
 	}}
@@ -60,7 +60,7 @@ func checkDecoder[T any](t *testing.T, value T, encoding []byte, decode func([]b
 		t.Errorf("%+v decodes to %+v (error: %v)", value, got, err)
 	}
 	for size := range len(encoding) + 2 {
-		if _, err := decode(append(encoding, 0)[:size]); size != len(encoding) && !errors.Is(err, ErrMalformed) {
+		if _, err := decode(append(encoding, 1)[:size]); size != len(encoding) && !errors.Is(err, ErrMalformed) {
 			t.Errorf("%d bytes of %+v give %v", size, value, err)
 		}
 	}
@@ -70,6 +70,22 @@ func TestDecoders(t *testing.T) {
 	checkDecoder(t, sampleSpan, sampleSpan.Encode(), DecodeSpan)
 	checkDecoder(t, sampleSnapshot, sampleSnapshot.Encode(), DecodeSnapshot)
 	checkDecoder(t, sampleLayout, sampleLayout.Encode(), DecodeLayout)
+}
+
+func TestAPrivateLayoutEndsInWhatItKeeps(t *testing.T) {
+	private := *sampleLayout
+	private.Private, private.Keeps = true, []Key{SpanKey(abc), LayoutKey(abc)}
+	want := hex.EncodeToString(sampleLayout.Encode()) + "02" + "02" + abc.String() + "04" + abc.String()
+	if got := hex.EncodeToString(private.Encode()); got != want {
+		t.Errorf("it is encoded as %s", got)
+	}
+	if got, err := DecodeLayout(private.Encode()); err != nil || !reflect.DeepEqual(got, &private) {
+		t.Errorf("it decodes to %+v (error: %v)", got, err)
+	}
+	private.Keeps = []Key{ChunkKey(abc)}
+	if _, err := DecodeLayout(private.Encode()); !errors.Is(err, ErrMalformed) {
+		t.Errorf("one that keeps a chunk gives %v", err)
+	}
 }
 
 func TestSnapshotsThatCouldEscapeAreMalformed(t *testing.T) {

@@ -67,7 +67,7 @@ func DecodeSnapshot(encoding []byte) (Snapshot, error) {
 		default:
 			dirs[entry.Path] = true
 		}
-		if !validPath(entry.Path) || !dirs[path.Dir(entry.Path)] || i > 0 && entry.Path <= snapshot[i-1].Path {
+		if !ValidPath(entry.Path) || !dirs[path.Dir(entry.Path)] || i > 0 && entry.Path <= snapshot[i-1].Path {
 			return nil, ErrMalformed
 		}
 		snapshot[i] = entry
@@ -75,8 +75,8 @@ func DecodeSnapshot(encoding []byte) (Snapshot, error) {
 	return snapshot, d.finish()
 }
 
-// validPath is fs.ValidPath without the demand for UTF-8, which Linux does not make.
-func validPath(name string) bool {
+// ValidPath is fs.ValidPath without the demand for UTF-8, which Linux does not make.
+func ValidPath(name string) bool {
 	for segment := range strings.SplitSeq(name, "/") {
 		if segment == "" || segment == "." || segment == ".." || strings.Contains(segment, "\x00") {
 			return false

@@ -7,8 +7,8 @@ const ChunkSize = 1 << 20
 
 // Piece is an object and the number of raw bytes that it stands for.
 type Piece struct {
-	ID   ID
-	Size int64
+	ID   ID    `json:"id"`
+	Size int64 `json:"size"`
 }
 
 // Span is a run of chunks: a tensor's payload, or bytes that lie between
