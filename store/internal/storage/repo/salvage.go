@@ -25,16 +25,27 @@ func (r *Repo) Salvage(damage error) (*Repo, error) {
 			return r.salvaged.Until(r.ctx), err
 		}
 	}
-	x, err := r.rebuildInMemory()
+	view, err := r.Rebuilt()
 	if err != nil {
 		return nil, errors.Join(damage, err)
+	}
+	slog.Warn(damage.Error() + "; until then this shows what can still be read")
+	r.salvaged = view
+	return view, nil
+}
+
+// Rebuilt returns the store as its packs and sound records describe it, whatever
+// its index says. The result is only for reading, and has pins of its own.
+func (r *Repo) Rebuilt() (*Repo, error) {
+	x, err := r.rebuildInMemory()
+	if err != nil {
+		return nil, err
 	}
 	state, err := x.State()
 	if err != nil {
 		return nil, err
 	}
-	slog.Warn(damage.Error() + "; until then this shows what can still be read")
-	r.salvaged = r.Reopen()
-	r.salvaged.current.Store(&position{x, state})
-	return r.salvaged, nil
+	view := r.Reopen()
+	view.current.Store(&position{x, state})
+	return view, nil
 }
