@@ -16,7 +16,6 @@ import (
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/maintain/gc"
 	"tensorfs/store/internal/storage/journal"
-	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/repo"
 )
 
@@ -66,18 +65,10 @@ func (d *Dropped) drop(ctx context.Context, r *repo.Repo, missing map[string]int
 }
 
 func drop(ctx context.Context, r *repo.Repo, keys []string) error {
-	var layouts []object.ID
-	for _, key := range keys {
-		item, err := r.Latest.Item(stub.FileKind, key)
-		if err != nil {
-			return err
-		}
-		layouts = append(layouts, item.Layouts...)
-	}
 	if err := dropItems(r, keys); err != nil || len(keys) == 0 {
 		return err
 	}
-	_, err := gc.Reclaim(ctx, r, layouts)
+	_, err := gc.Reclaim(ctx, r, gc.ReclaimOptions{})
 	return despiteDamage(slog.Default(), err)
 }
 

@@ -226,12 +226,7 @@ func (f *Folder) reclaim(ctx context.Context) error {
 	if len(s.removed) == 0 {
 		return nil
 	}
-	var layouts []object.ID
-	for _, e := range s.removed {
-		text, _ := e.Stub()
-		layouts = append(layouts, text.Layout)
-	}
-	if _, err := gc.Reclaim(ctx, f.repo, layouts); err != nil {
+	if _, err := gc.Reclaim(ctx, f.repo, gc.ReclaimOptions{}); err != nil {
 		return fmt.Errorf("cannot free the space of removed files: %w", err)
 	}
 	for _, e := range s.removed {

@@ -42,9 +42,8 @@ type Collected struct {
 type collector struct {
 	Options
 	repo *repo.Repo
-	// keepRemoved spares every tree that is not in unwanted.
+	// keepRemoved spares every tree that is not private.
 	keepRemoved bool
-	unwanted    []object.ID
 
 	// unlockShared gives up the lock that gc shares with writers.
 	unlockShared func()
@@ -65,11 +64,6 @@ func Run(ctx context.Context, r *repo.Repo, options Options) (Collected, error) 
 	return (&collector{Options: options, repo: r}).run(ctx)
 }
 
-// Reclaim is like Run, but frees only what the unwanted layouts alone needed.
-// Any other tree that has been removed can still be brought back.
-func Reclaim(ctx context.Context, r *repo.Repo, unwanted []object.ID) (Collected, error) {
-	return (&collector{repo: r, keepRemoved: true, unwanted: unwanted}).run(ctx)
-}
 
 func (c *collector) run(ctx context.Context) (Collected, error) {
 	r := c.repo
@@ -236,7 +230,7 @@ func (c *collector) walk(ctx context.Context) (err error) {
 	if err != nil || !c.keepRemoved {
 		return err
 	}
-	return c.live.addRemoved(c.unwanted)
+	return c.live.addRemoved()
 }
 
 // deleteDead deletes the packs and warm copies that hold nothing live. It returns the packs that are worth rewriting.

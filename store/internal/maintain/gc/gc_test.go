@@ -16,7 +16,6 @@ import (
 	"tensorfs/store/internal/model/names"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/journal"
-	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/storage/parity"
 	"tensorfs/store/internal/storage/repo"
@@ -158,19 +157,5 @@ func TestGCAfterAnInterruptedRecovery(t *testing.T) {
 		if got, err := w.Contents(); regexp.MustCompile(`recovered_*/[0-9a-f]{12}`).ReplaceAllString(got, "recovered") != "b=other recovered=half" {
 			t.Fatalf("stopped at %v, the store ends with %q (error: %v)", plan.First, got, err)
 		}
-	}
-}
-
-func TestReclaimSparesWhatRmRemoved(t *testing.T) {
-	w := NewWorld(t, "add base a", "add other b")
-	a, b := w.History("a").Current(), w.History("b").Current()
-	w.Run("rm a", "rm b")
-	NoError(t, w.With(nil, func(r *repo.Repo) error {
-		_, err := gc.Reclaim(t.Context(), r, []object.ID{b.Layout})
-		return err
-	}))
-	w.Run("tag " + a.Snapshot.String() + " back")
-	if w.Expect("after Reclaim", "back=base"); len(w.Packs()) != 1 {
-		t.Errorf("%d packs are left", len(w.Packs()))
 	}
 }

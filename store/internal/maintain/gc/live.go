@@ -9,6 +9,7 @@ import (
 
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/model/names"
+	"tensorfs/store/internal/model/read"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
@@ -84,14 +85,17 @@ func (l *liveSet) addRemains(keys ...object.Key) error {
 	return nil
 }
 
-// addRemoved adds the trees that nothing holds, except those in unwanted.
-func (l *liveSet) addRemoved(unwanted []object.ID) error {
-	isUnwanted := map[object.ID]bool{}
-	for _, layout := range unwanted {
-		isUnwanted[layout] = true
-	}
+// addRemoved adds the trees that nothing holds, except the private ones.
+func (l *liveSet) addRemoved() error {
 	for entry, err := range l.repo.Indexed.Objects(object.KindLayout, nil) {
-		if err == nil && !isUnwanted[entry.Key.ID] {
+		if err != nil {
+			return err
+		}
+		if l.HasCopy(entry.Location) {
+			continue
+		}
+		listing, err := read.LoadListing(l.repo.Reader().Load, entry.Key.ID)
+		if chunks.IsLost(err) || err == nil && !listing.Private {
 			err = l.addRemains(entry.Key)
 		}
 		if err != nil {
