@@ -31,14 +31,15 @@ func (s *Store) Tree(layout ID) (*Tree, error) {
 }
 
 // Public returns a function that tells whether every user could read a path of
-// version, "." for its top, when it was last added to this store under its name.
+// version, "." for its top, when it was last added to this store under its name,
+// or can read it in the adopted folder where it lies.
 // Where that is not known, as for a version that was pulled, no path is public.
 func (s *Store) Public(version Version) (func(path string) bool, error) {
 	t, err := s.shown.Tree(version.Layout)
 	if err != nil {
 		return nil, err
 	}
-	public, err := names.PublicOf(s.repo.Latest, version)
+	public, err := names.PublicOf(s.repo, version)
 	return func(path string) bool {
 		i, found := t.Entries.Find(path)
 		return found && public.Has(i) || path == "." && public.Has(journal.Top)

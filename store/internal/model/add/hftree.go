@@ -11,8 +11,8 @@ import (
 	"tensorfs/store/internal/userfiles/hfcache"
 )
 
-// maxHFTree has room for about a thousand files. Each lookup of a name decodes the trees of all its versions.
-const maxHFTree = 256 << 10
+// MaxHFTree has room for about a thousand files. Each lookup of a name decodes the trees of all its versions.
+const MaxHFTree = 256 << 10
 
 // hfTreeOf returns the client's list of a commit's files if version, which has the files of stored,
 // is only a part of it. A file that the user has excluded does not make it one.
@@ -33,7 +33,7 @@ func (a *adder) hfTreeOf(before tables.History, version journal.Version, stored 
 	if !hfcache.TreeHas(tree, isMissing) {
 		return ""
 	}
-	if len(tree) > maxHFTree {
+	if len(tree) > MaxHFTree {
 		a.notice(a.name + " at " + filepath.Base(version.Source) + " is a partial download, and its list in trees/ is too long to keep: " +
 			"in hf/, snapshot_download will not notice that files are missing")
 		return ""

@@ -30,11 +30,11 @@ func (l layered) History(name string) (tables.History, error) {
 }
 
 func (l layered) Histories(prefix string) iter.Seq2[tables.History, error] {
-	return merge(l.own.Histories(prefix), l.remote.Histories(prefix), func(h tables.History) string { return h.Name })
+	return merge(l.own.Histories(prefix), l.remote.Histories(prefix), nameOf)
 }
 
 func (l layered) Snapshots(prefix []byte) iter.Seq2[Version, error] {
-	return merge(l.own.Snapshots(prefix), l.remote.Snapshots(prefix), func(v Version) string { return string(v.Snapshot[:]) })
+	return merge(l.own.Snapshots(prefix), l.remote.Snapshots(prefix), snapshotOf)
 }
 
 func (l layered) Item(kind, key string) (tables.Item, error) {
@@ -56,6 +56,10 @@ func (l layered) ItemsChanged(kind string) (int64, error) {
 	remote, err := l.remote.ItemsChanged(kind)
 	return max(own, remote), err
 }
+
+func nameOf(h tables.History) string { return h.Name }
+
+func snapshotOf(v Version) string { return string(v.Snapshot[:]) }
 
 // merge joins two listings that are in the order of keys. An entry of own hides remote's with that key.
 func merge[T any](own, remote iter.Seq2[T, error], key func(T) string) iter.Seq2[T, error] {

@@ -1,5 +1,6 @@
 // Package names looks up and changes a store's names, their versions and its catalogue
-// items. A lookup may go to the store, to a remote, or to one laid over the other.
+// items. A lookup may go to the store, to a remote, or to one laid over the other,
+// and may also find the models in adopted folders.
 package names
 
 import (
@@ -35,10 +36,12 @@ type Names interface {
 type Source struct {
 	Names
 	read.Source
+	// folders is the part of Names that has the models of adopted folders, if any.
+	folders *folders
 }
 
-// Local returns a new Source of what the store r itself holds.
-func Local(r *repo.Repo) Source { return Source{LocalNames(r), read.Local(r)} }
+// Local returns a new Source of what has been added to the store r.
+func Local(r *repo.Repo) Source { return Source{Names: LocalNames(r), Source: read.Local(r)} }
 
 // LocalNames returns the names of the store r.
 func LocalNames(r *repo.Repo) Names { return NamesIn(r.Latest, r.Refresh) }

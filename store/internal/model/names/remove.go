@@ -16,7 +16,8 @@ import (
 // Remove removes every version of NAME, or one with NAME@ID, and returns them.
 func Remove(r *repo.Repo, ref string, dryRun bool) ([]Version, error) {
 	own := Local(r)
-	return remove(r, dryRun, func() ([]Version, error) { return VersionsOf(own, ref) })
+	removed, err := remove(r, dryRun, func() ([]Version, error) { return VersionsOf(own, ref) })
+	return removed, orInFolder(err, r, ref, "delete")
 }
 
 // VersionsOf returns what a removal of ref covers.
@@ -37,7 +38,8 @@ func VersionsOf(own Source, ref string) ([]Version, error) {
 
 // Prune removes the names under prefix, except the last keep in the order of sortRun.
 func Prune(r *repo.Repo, prefix string, keep int, dryRun bool) ([]Version, error) {
-	return remove(r, dryRun, func() ([]Version, error) { return AllButLast(r.Latest, prefix, keep) })
+	removed, err := remove(r, dryRun, func() ([]Version, error) { return AllButLast(r.Latest, prefix, keep) })
+	return removed, orInFolder(err, r, prefix, "delete")
 }
 
 // AllButLast returns the versions that Prune removes.
@@ -65,7 +67,7 @@ func AllButLast(index tables.Reader, prefix string, keep int) (versions []Versio
 // sortRun orders names by when they were last added to, and the steps of a run by their numbers.
 func sortRun(run []tables.History) {
 	slices.SortFunc(run, func(a, b tables.History) int { return cmp.Compare(a.Record, b.Record) })
-	SortSteps(run, func(h tables.History) string { return h.Name })
+	SortSteps(run, nameOf)
 }
 
 // remove removes, in one step, the versions that choose returns grouped by name.

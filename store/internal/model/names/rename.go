@@ -20,7 +20,7 @@ type Renamed struct {
 // Rename gives a name, or all names under a prefix, new ones in one record.
 func Rename(r *repo.Repo, from, to string) (renamed []Renamed, err error) {
 	if _, err := chooseNames(r.Latest, from, to); err != nil { // before a store is created for nothing
-		return nil, err
+		return nil, orInFolder(err, r, from, "move")
 	}
 	unlock, err := r.LockToWrite()
 	if err != nil {

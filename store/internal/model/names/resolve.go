@@ -26,11 +26,11 @@ func (c Source) Resolve(ref string) (Version, error) {
 	case err != nil:
 		return Version{}, err
 	case !pinned:
-		return NewVersion(name, h.Current()), nil
+		return c.Versions(h)[len(h.Versions)-1], nil
 	case !isStartOfID(digits):
 		return Version{}, fmt.Errorf("%q needs %d or more hex digits of an ID after the @: `tensorfs log %s` lists them", ref, minDigits, name)
 	}
-	return resolvePinned(h, digits)
+	return c.resolvePinned(h, digits)
 }
 
 // ResolveTree returns the tree of the version that ref means.
@@ -42,8 +42,8 @@ func (c Source) ResolveTree(ref string) (*read.Tree, error) {
 	return c.Tree(version.Layout)
 }
 
-func resolvePinned(h tables.History, digits string) (Version, error) {
-	matches := slices.DeleteFunc(Versions(h), func(v Version) bool { return !strings.HasPrefix(v.Snapshot.String(), strings.ToLower(digits)) })
+func (c Source) resolvePinned(h tables.History, digits string) (Version, error) {
+	matches := slices.DeleteFunc(c.Versions(h), func(v Version) bool { return !strings.HasPrefix(v.Snapshot.String(), strings.ToLower(digits)) })
 	if len(matches) == 0 {
 		return Version{}, fmt.Errorf("%q is %w: `tensorfs log %s` lists the versions", h.Name+"@"+digits, chunks.ErrNotFound, h.Name)
 	}

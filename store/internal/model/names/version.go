@@ -1,13 +1,16 @@
 package names
 
 import (
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/storage/tables"
+	"tensorfs/store/internal/userfiles/walk"
 )
 
 // Version is one state of a name.
@@ -28,6 +31,8 @@ type Version struct {
 	Refs []string `json:"refs,omitempty"`
 	// HFTree is huggingface_hub's list of the files of Commit, if the version has only some of them.
 	HFTree string `json:"-"`
+	// Folder is the path of the adopted folder in which its files lie. It is empty for a version that was added.
+	Folder string `json:"folder,omitempty"`
 }
 
 // Ref returns NAME@ID, or the ID of a version that has no name.
@@ -37,7 +42,7 @@ func (v Version) Ref() string {
 
 // NewVersion describes a recorded version of name, which may be empty.
 func NewVersion(name string, v journal.Version) Version {
-	return Version{name, v.Snapshot, v.Layout, time.Unix(v.Time, 0), v.Size, v.Files, v.Tensors, v.Source, v.Commit, v.Refs, v.HFTree}
+	return Version{name, v.Snapshot, v.Layout, time.Unix(v.Time, 0), v.Size, v.Files, v.Tensors, v.Source, v.Commit, v.Refs, v.HFTree, ""}
 }
 
 // Versions describes all of a history, oldest first.
@@ -48,12 +53,16 @@ func Versions(h tables.History) (versions []Version) {
 	return versions
 }
 
-// PublicOf returns what every user could read of a version when it was last added under its name.
-func PublicOf(index tables.Reader, v Version) (journal.Public, error) {
-	if v.Name == "" {
+// PublicOf returns what every user could read of a version when it was last added
+// to the store r under its name, or can read of it in its folder.
+func PublicOf(r *repo.Repo, v Version) (journal.Public, error) {
+	if v.Name == "" || v.Folder != "" && !walk.IsOpenDir(filepath.Dir(v.Source)) {
 		return nil, nil
 	}
-	h, err := index.History(v.Name)
+	h, err := Shown(r).History(v.Name)
+	if h.Latest(v.Snapshot).Layout != v.Layout && v.Folder != "" {
+		return nil, err // the name has become another model's
+	}
 	return h.Public[v.Snapshot], err
 }
 

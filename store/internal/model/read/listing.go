@@ -71,6 +71,17 @@ func (l *Listing) Summary() journal.Version {
 	return version
 }
 
+// Ordinary returns the layout of the same files for a name, which is not Private.
+func (l *Listing) Ordinary() *object.Layout {
+	layout := &object.Layout{Snapshot: l.Snapshot}
+	for _, cut := range l.Cuts {
+		if cut != nil {
+			layout.Files = append(layout.Files, *cut)
+		}
+	}
+	return layout
+}
+
 // Tensors lists the tensors of every file, in the order of paths and then of each file's own table.
 func (l *Listing) Tensors() []tensor.Tensor {
 	tensors := []tensor.Tensor{}

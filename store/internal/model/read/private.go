@@ -8,7 +8,7 @@ import (
 	"tensorfs/store/internal/storage/object"
 )
 
-// publicSpans has the spans of the trees read so far, except those of absorbed files.
+// publicSpans has the spans of the trees read so far, except those of Private ones.
 // The index does not lead from a span to its trees.
 type publicSpans struct {
 	mu      sync.Mutex
@@ -17,7 +17,7 @@ type publicSpans struct {
 }
 
 // isPublic reports whether a span may be opened by its ID. Those that only
-// absorbed files contain may not, since only their folder knows who may read them.
+// Private trees contain may not, since only their folder knows who may read them.
 func (r *Reader) isPublic(span object.ID) (bool, error) {
 	if changed, err := r.index.ItemsChanged(stub.FolderKind); changed == 0 || err != nil {
 		return err == nil, err

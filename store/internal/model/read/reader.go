@@ -127,6 +127,11 @@ func (r *Reader) OpenObject(id object.ID) (*File, error) {
 	if id == tensor.EmptyID {
 		return r.newFile(nil, func() {}), nil
 	}
+	return r.openObject(id, func(t *Tree) bool { return !t.Private }, r.isPublic)
+}
+
+// openObject opens a file of a tree that isShown, or else a span that isOpen.
+func (r *Reader) openObject(id object.ID, isShown func(*Tree) bool, isOpen func(span object.ID) (bool, error)) (*File, error) {
 	for snapshot, err := range r.index.Parents(id, object.KindSnapshot) {
 		if err != nil {
 			return nil, err
@@ -135,21 +140,21 @@ func (r *Reader) OpenObject(id object.ID) (*File, error) {
 			if err != nil {
 				return nil, err
 			}
-			if i := slices.IndexFunc(tree.Entries, func(e object.Entry) bool { return e.ID == id }); i >= 0 && !tree.Private {
+			if i := slices.IndexFunc(tree.Entries, func(e object.Entry) bool { return e.ID == id }); i >= 0 && isShown(tree) {
 				return tree.Open(tree.Entries[i].Path)
 			}
 		}
 	}
-	return r.openSpan(id)
+	return r.openSpan(id, isOpen)
 }
 
-func (r *Reader) openSpan(id object.ID) (*File, error) {
+func (r *Reader) openSpan(id object.ID, isOpen func(object.ID) (bool, error)) (*File, error) {
 	if _, err := chunks.LocatorOf(r.index)(object.SpanKey(id)); errors.Is(err, chunks.ErrAbsent) {
 		return nil, fmt.Errorf("%v is %w", id, chunks.ErrNotFound)
 	}
-	if public, err := r.isPublic(id); err != nil {
+	if open, err := isOpen(id); err != nil {
 		return nil, err
-	} else if !public {
+	} else if !open {
 		return nil, fmt.Errorf("%v is %w", id, chunks.ErrNotFound)
 	}
 	unpin, err := r.objects.Pin(object.SpanKey(id))

@@ -11,8 +11,10 @@ import (
 type Source interface {
 	// Tree returns the tree with the given layout.
 	Tree(layout object.ID) (*Tree, error)
-	// OpenObject opens the file or tensor that has the given ID.
+	// OpenObject opens the file or tensor that has the given ID, unless only Private trees have it.
 	OpenObject(id object.ID) (*File, error)
+	// OpenPrivate opens one that is among some Private trees of the store itself.
+	OpenPrivate(id object.ID, among *TreeSet) (*File, error)
 	// SnapshotIDs lists the snapshots, named or not, whose IDs start with prefix.
 	SnapshotIDs(prefix []byte) ([]object.ID, error)
 	// TreeOfSnapshot returns a tree of a snapshot that gc has left whole.

@@ -35,7 +35,7 @@ func pathOf(file object.ID) string { return repo.WarmDir + "/" + file.String() }
 
 // Keep makes sure that each file of a version has a sound copy.
 func Keep(ctx context.Context, r *repo.Repo, ref string, report progress.Func) (kept Copies, err error) {
-	own := names.Local(r)
+	own := names.Shown(r)
 	if _, err := own.Resolve(ref); err != nil { // before a store is created for nothing
 		return kept, err
 	}
