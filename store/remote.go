@@ -28,10 +28,11 @@ type Remote interface {
 }
 
 type (
-	// TransferOptions adjusts Push and Pull. Names chooses what moves: a model's
-	// NAME, the models under PREFIX/, or the catalogues whose kinds start with
-	// KIND for @KIND. By default everything does but adopted folders, which are @folder.
-	// A Push then reports those among its Problems, unless NoFolders is set.
+	// TransferOptions adjusts Push and Pull. Names chooses what moves: a model's NAME,
+	// the models under PREFIX/, the catalogues whose kinds start with KIND for @KIND, and
+	// adopted folders for @folder, @folder/PATH or @folder:ID. By default everything does but
+	// adopted folders. A Push then reports those among its Problems, unless NoFolders is set.
+	// A Pull fetches a folder's newest version, or with AllVersions all.
 	TransferOptions = transfer.Options
 	// Transferred is the result of Push or Pull. Its Problems say what could not move; the rest did.
 	Transferred = transfer.Transferred
@@ -40,6 +41,7 @@ type (
 	// AttachOptions adjusts Attach: the CacheSize on disk, the catalogues to Push as they change, and a Log.
 	AttachOptions = transfer.AttachOptions
 	// RemoteCatalogue counts a remote's Items under a Name such as @neuron, or @folder/PATH for an adopted folder.
+	// A folder also has an ID and Versions, and is Own if it was adopted with this store.
 	RemoteCatalogue = admin.Catalogue
 	// RemoteGCOptions adjusts GCRemote: the Grace period, which is a day by default, DryRun and Progress.
 	RemoteGCOptions = admin.GCOptions
@@ -51,6 +53,7 @@ type (
 // those only the missing chunks. Any number of stores may push at once. A push
 // that fails leaves the remote valid, and the next one goes on from there.
 // A version that was removed from the remote goes only if options spell out its name.
+// Of a folder it sends the current version, which folder.Commit brings up to date.
 func (s *Store) Push(ctx context.Context, remote Remote, options TransferOptions) (Transferred, error) {
 	return transfer.Push(ctx, s.repo.Until(ctx), remote, options)
 }
@@ -103,8 +106,15 @@ func (s *Store) PruneRemote(ctx context.Context, remote Remote, prefix string, k
 
 // RemoveRemoteItems is RemoveRemote for the items of a catalogue, which ref names as ListRemote does.
 // "@folder" stands for all adopted folders, and "@unnamed" for the trees that VerifyRemote finds without a record.
+// "@folder/PATH" means this store's folder of that path if it has one, and "@folder:ID" any one folder.
 func (s *Store) RemoveRemoteItems(ctx context.Context, remote Remote, ref string, options RemoveOptions) ([]RemoteCatalogue, error) {
 	return admin.RemoveItems(ctx, s.repo.Until(ctx), remote, ref, options.DryRun)
+}
+
+// PruneRemoteFolders removes from a remote all but the last keep versions of the folders that ref
+// means, as for RemoveRemoteItems, and the absorbed files that none of those has. keep is at least 1.
+func (s *Store) PruneRemoteFolders(ctx context.Context, remote Remote, ref string, keep int, options RemoveOptions) ([]RemoteCatalogue, error) {
+	return admin.PruneFolders(ctx, s.repo.Until(ctx), remote, ref, keep, options.DryRun)
 }
 
 // GCRemote frees what no name or catalogue item of a remote needs, beside any

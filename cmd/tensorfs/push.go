@@ -8,7 +8,7 @@ import (
 
 func (a *app) push() *cobra.Command {
 	var options store.TransferOptions
-	command := a.transfer("push", "Send models and catalogues to S3 or a directory", (*store.Store).Push, &options, func(result store.Transferred) {
+	printNames := func(result store.Transferred) {
 		if len(result.Removed) > 0 {
 			warn("left out what was removed from the remote, such as " + result.Removed[0] + ": `tensorfs push URL NAME` brings it back")
 		}
@@ -16,7 +16,8 @@ func (a *app) push() *cobra.Command {
 			warn("the remote's newest version of " + name.Name + " is " + name.To.Short() + "; to make yours the newest, pull, run `tensorfs tag " +
 				name.Name + "@" + name.From.Short() + " " + name.Name + "`, and push")
 		}
-	})
+	}
+	command := a.transfer(direction{"push", "Send models, catalogues and adopted folders to S3 or a directory", (*store.Store).Push, &options, prepareFolders, printNames})
 	command.Flags().BoolVar(&options.NoFolders, "no-folders", false, "leave out adopted folders on purpose; otherwise a push with no NAME exits with 1 if there are any")
 	return command
 }

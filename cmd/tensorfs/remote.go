@@ -76,9 +76,16 @@ func (a *app) reportCatalogues(all []store.RemoteCatalogue, prefix string) error
 			warn("no catalogue starts with " + prefix)
 			return
 		}
-		t := newTable("NAME", "ITEMS", "CHANGED")
+		t := newTable("NAME", "ITEMS", "CHANGED", "VERSIONS", "ID", "STORE")
 		for _, c := range catalogues {
-			t.row(c.Name, c.Items, when(c.Time))
+			switch {
+			case c.ID == "":
+				t.row(c.Name, c.Items, when(c.Time), "-", "-", "-")
+			case c.Own:
+				t.row(c.Name, c.Items, when(c.Time), c.Versions, c.ID, "this")
+			default:
+				t.row(c.Name, c.Items, when(c.Time), c.Versions, c.ID, "other")
+			}
 		}
 		t.flush()
 	})
@@ -91,17 +98,34 @@ func (a *app) rmRemoteItems(ctx context.Context, s *store.Store, bucket *remote.
 	if err != nil {
 		return err
 	}
-	return a.report(removed, func() {
+	return a.reportRemovedItems(removed, options.DryRun, afterRemoteRemoval)
+}
+
+func (a *app) reportRemovedItems(removed []store.RemoteCatalogue, dryRun bool, next string) error {
+	return a.report(append([]store.RemoteCatalogue{}, removed...), func() {
 		for _, c := range removed {
-			say("%s %s (%s)", removalVerb(options.DryRun), c.Name, count(c.Items, "item"))
+			if c.ID == "" {
+				say("%s %s (%s)", removalVerb(dryRun), c.Name, count(c.Items, "item"))
+			} else {
+				say("%s %s (%s and %s of the folder %s)", removalVerb(dryRun), c.Name, count(c.Versions, "version"), count(c.Items-c.Versions, "other item"), c.ID)
+			}
 		}
-		if !options.DryRun {
-			warn(afterRemoteRemoval)
+		if len(removed) == 0 {
+			say("nothing to remove")
+		} else if !dryRun {
+			warn(next)
 		}
 	})
 }
 
 func (a *app) rmRemote(ctx context.Context, s *store.Store, bucket *remote.Bucket, ref string, keep int, options store.RemoveOptions) (err error) {
+	if strings.HasPrefix(ref, "@") {
+		removed, err := s.PruneRemoteFolders(ctx, bucket, ref, keep, options)
+		if err != nil {
+			return err
+		}
+		return a.reportRemovedItems(removed, options.DryRun, "`tensorfs gc --remote URL` frees the space")
+	}
 	var removed []store.Version
 	if strings.HasSuffix(ref, "/") {
 		removed, err = s.PruneRemote(ctx, bucket, ref, keep, options)

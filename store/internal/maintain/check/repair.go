@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"tensorfs/store/internal/maintain/gc"
 	"tensorfs/store/internal/model/warm"
@@ -54,7 +56,7 @@ func Repair(ctx context.Context, r *repo.Repo, options VerifyOptions, fetch Fetc
 		return result, err
 	}
 	if fetch != nil && len(found.lostTrees) > 0 {
-		if result.Fetched, err = fetch(ctx, found.lostTrees); err != nil {
+		if result.Fetched, err = fetch(ctx, slices.Collect(maps.Keys(found.lostTrees))); err != nil {
 			return result, err
 		}
 	}

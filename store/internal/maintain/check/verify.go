@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/zeebo/blake3"
@@ -63,11 +64,20 @@ const (
 	cureByReindex = "run `tensorfs reindex`"
 )
 
-func cureFor(err error) string {
-	if errors.Is(err, chunks.ErrAbsent) { // it may be the index that has lost it
-		return cureByReindex + ", and failing that " + cureByAdding
+// badWarmCopy is damage that leaves the stored file whole.
+type badWarmCopy struct{ error }
+
+func (b badWarmCopy) Unwrap() error { return b.error }
+
+func cureFor(found Finding) string {
+	cure := cureByAdding
+	if errors.Is(found.Cause, chunks.ErrAbsent) { // it may be the index that has lost it
+		cure = cureByReindex + ", and failing that " + cure
 	}
-	return cureByAdding
+	if found.Newer > 0 {
+		cure = "`tensorfs gc` drops old versions; to keep this one, " + cure
+	}
+	return cure
 }
 
 type verifier struct {
@@ -76,11 +86,11 @@ type verifier struct {
 	checker  read.Checker
 	result   Verified
 	advance  func(int64)
-	// checked has the outcome for each file, by the hash of its ID and its spans.
+	// checked has the outcome for each file, by the hash of its ID and its spans, and for each one-file tree.
 	checked map[object.ID]error
 
 	// What Repair needs to know.
-	lostTrees     []object.ID
+	lostTrees     map[object.ID]bool
 	badWarmCopies []listedFile
 }
 
@@ -96,7 +106,7 @@ func Verify(ctx context.Context, r *repo.Repo, options VerifyOptions) (Verified,
 }
 
 func verify(ctx context.Context, r *repo.Repo, options VerifyOptions) (*verifier, error) {
-	v := &verifier{repo: r, scrubber: pack.NewScrubber(r.Disk), result: Verified{Damage: []Damage{}}, checked: map[object.ID]error{}}
+	v := &verifier{repo: r, scrubber: pack.NewScrubber(r.Disk), result: Verified{Damage: []Damage{}}, checked: map[object.ID]error{}, lostTrees: map[object.ID]bool{}}
 	v.checker = read.CheckerThrough(r, v.scrubber)
 	err := r.WithoutGC(func() error {
 		if options.Ref == "" {
@@ -160,79 +170,70 @@ func (v *verifier) checkVersions(ctx context.Context, versions []names.Version, 
 func (v *verifier) checkItems(ctx context.Context) error {
 	v.advance = func(int64) {}
 	for hold, err := range v.repo.Indexed.Holds(nil) {
-		if err == nil && hold.IsItem() {
-			err = v.checkItem(ctx, hold)
+		if kind, _ := hold.Item(); err == nil && hold.IsItem() && !strings.HasPrefix(kind, stub.Kinds) {
+			err = v.checkTree(ctx, hold.String(), hold.Layout)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return nil
+	return v.checkFolders(ctx)
 }
 
-// checkItem names an absorbed file by its folder and its path.
-func (v *verifier) checkItem(ctx context.Context, hold tables.Hold) error {
-	before := len(v.result.Damage)
-	err := v.checkTree(ctx, hold.String(), hold.Layout)
-	for i := before; i < len(v.result.Damage); i++ {
-		if file := stub.HeldBy(v.repo.Indexed, hold); file != nil {
-			v.result.Damage[i].Model, v.result.Damage[i].File = file.Folder, string(file.Path)
-		}
-	}
-	return err
-}
-
-// note adds err to the result if it is damage, and otherwise returns it.
-func (v *verifier) note(err error, model, file, cure string) error {
+// note adds err to the result if it is damage in layout, and otherwise returns it.
+func (v *verifier) note(err error, model, file string, layout object.ID) error {
 	if !errors.Is(err, chunks.ErrDamaged) {
 		return err
 	}
-	v.result.Damage = append(v.result.Damage, Damage{Model: model, File: file, Cause: err.Error(), Cure: cure})
+	v.add(model, Finding{Path: file, Cause: err, Layout: layout})
 	return nil
 }
 
-// noteLost is note for what parity has not made up for.
-func (v *verifier) noteLost(err error, model, file string, layout object.ID) error {
-	if err != nil && !slices.Contains(v.lostTrees, layout) {
-		v.lostTrees = append(v.lostTrees, layout)
+func (v *verifier) add(model string, found Finding) {
+	cure := cureByRepair
+	if _, isWarm := errors.AsType[badWarmCopy](found.Cause); !isWarm {
+		cure = cureFor(found)
+		v.lostTrees[found.Layout] = true
 	}
-	return v.note(err, model, file, cureFor(err))
+	v.result.Damage = append(v.result.Damage, Damage{Model: model, File: found.Path, Cause: found.Cause.Error(), Cure: cure})
 }
 
 func (v *verifier) checkTree(ctx context.Context, model string, layout object.ID) error {
 	listing, err := v.checker.Listing(layout)
 	if err != nil {
-		return v.noteLost(err, model, "", layout)
+		return v.note(err, model, "", layout)
 	}
 	for i, entry := range listing.Entries {
 		if !entry.IsFile() {
 			continue
 		}
-		if err := v.checkFile(ctx, model, listing, i); err != nil {
+		if err := v.note(v.checkFile(ctx, listing, i), model, entry.Path, layout); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (v *verifier) checkFile(ctx context.Context, model string, listing *read.Listing, i int) error {
+// checkFile reads a file and its warm copy, unless it has done so before.
+func (v *verifier) checkFile(ctx context.Context, listing *read.Listing, i int) error {
 	entry := listing.Entries[i]
 	identity := object.ID(blake3.Sum256(append(object.Span(listing.Cuts[i].Spans).Encode(), entry.ID[:]...)))
 	if err, known := v.checked[identity]; known {
 		v.advance(entry.Size)
-		return v.noteLost(err, model, entry.Path, listing.Layout)
+		return err
 	}
 	err := v.checker.Check(ctx, listing, i, v.advance)
 	v.checked[identity] = err
 	v.result.Files++
 	v.result.Bytes += entry.Size
 	if err != nil {
-		return v.noteLost(err, model, entry.Path, listing.Layout)
+		return err
 	}
-	if err = warm.Check(v.repo, entry); err != nil {
+	if err := warm.Check(v.repo, entry); err != nil {
 		v.badWarmCopies = append(v.badWarmCopies, listedFile{listing, i})
+		return badWarmCopy{err}
 	}
-	return v.note(err, model, entry.Path, cureByRepair+" or `tensorfs warm "+model+"`")
+	return nil
 }
 
 // scrubPacks reads what no file has led to: a fault there uses up parity all the same.

@@ -151,7 +151,7 @@ func (c *collector) lookOnce(ctx context.Context) (*plan, *state.SyncResult, err
 		return nil, nil, err
 	}
 	c.result.Unnamed = len(unnamed)
-	s, err := takeInventory(ctx, c.Index, c.outlines.objectsOf(slices.Concat(holders, unnamed)...))
+	s, err := takeInventory(ctx, c.Index, c.outlines.objectsOf(slices.Concat(holders, holdersOfTrees(unnamed))...))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -160,9 +160,10 @@ func (c *collector) lookOnce(ctx context.Context) (*plan, *state.SyncResult, err
 		return nil, nil, err
 	}
 	maps.Copy(c.outlines.broken, p.lost)
+	damage := c.outlines.damage()
 	for _, h := range holders {
-		if err := c.outlines.damageOf(h); err != nil {
-			return nil, nil, c.Failure(fmt.Errorf("%s is not whole: %w", h, err))
+		if err := damage.inTree(h.layout); err != nil {
+			return nil, nil, c.Failure(fmt.Errorf("%s is not whole: %w", h.name, err))
 		}
 	}
 	return p, found, nil

@@ -2,11 +2,10 @@ package admin
 
 import (
 	"cmp"
-	"path"
 	"slices"
 	"time"
 
-	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/folder/holdings"
 	"tensorfs/store/internal/model/names"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/tables"
@@ -14,38 +13,24 @@ import (
 
 // holder is a version or a catalogue item, which keeps a tree alive.
 type holder struct {
-	// model and file name it as a check.Damage does. Only an absorbed file has both.
-	model, file string
-	layout      object.ID
-	time        time.Time
+	name   string
+	layout object.ID
+	time   time.Time
+	// isOfFolder is set for an adopted folder's version or file.
+	isOfFolder bool
 }
 
-func (h holder) String() string { return path.Join(h.model, h.file) }
-
 func holderOf(version names.Version) holder {
-	return holder{model: version.Ref(), layout: version.Layout, time: version.Time}
+	return holder{name: version.Ref(), layout: version.Layout, time: version.Time}
 }
 
 func holdersOfItems(items []tables.Item) (holders []holder) {
 	for _, item := range items {
-		h := holder{model: item.Kind + " " + item.Key, time: item.Time}
-		if file := absorbedFile(item); file != nil {
-			h.model, h.file = groupOf(item), string(file.Path)
-		}
-		for _, h.layout = range item.Layouts {
-			holders = append(holders, h)
+		for _, layout := range item.Layouts {
+			holders = append(holders, holder{holdings.Describe(item), layout, item.Time, holdings.IsOfFolder(item)})
 		}
 	}
 	return holders
-}
-
-// absorbedFile returns nil for any other item.
-func absorbedFile(item tables.Item) *stub.Metadata {
-	if item.Kind != stub.FileKind {
-		return nil
-	}
-	file, _ := stub.Decode(item.Value) // one that does not decode goes by its key
-	return file
 }
 
 // allHolders returns the newest first.
@@ -63,6 +48,6 @@ func allHolders(index tables.Reader) ([]holder, error) {
 			holders = append(holders, holderOf(version))
 		}
 	}
-	slices.SortStableFunc(holders, func(a, b holder) int { return cmp.Or(b.time.Compare(a.time), cmp.Compare(b.model, a.model)) })
+	slices.SortStableFunc(holders, func(a, b holder) int { return cmp.Or(b.time.Compare(a.time), cmp.Compare(b.name, a.name)) })
 	return holders, nil
 }

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"tensorfs/store/internal/folder/holdings"
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/remote/state"
 	"tensorfs/store/internal/remote/wire"
@@ -23,34 +25,44 @@ type Catalogue struct {
 	Items int    `json:"items"`
 	// Time is when the last of them was set.
 	Time time.Time `json:"time"`
+	// ID tells a folder from others of its path, Versions counts its versions, and Own says that it is this store's.
+	ID       string `json:"id,omitempty"`
+	Versions int    `json:"versions,omitempty"`
+	Own      bool   `json:"own,omitempty"`
 }
 
-// groupOf returns the Name of an item's Catalogue.
-func groupOf(item tables.Item) string {
-	if item.Kind == stub.FolderKind {
-		return item.Catalogue() + stub.FolderPath(item.Key, item.Value)
-	}
-	if file := absorbedFile(item); file != nil {
-		return item.Catalogue() + file.Folder
-	}
-	return item.Catalogue()
-}
-
-func cataloguesOf(items []tables.Item) (catalogues []Catalogue) {
-	byName := map[string]Catalogue{}
+func (c *Catalogue) add(items ...tables.Item) {
 	for _, item := range items {
-		name := groupOf(item)
-		c := byName[name]
-		c.Name, c.Items = name, c.Items+1
+		c.Items++
+		if item.Kind == stub.VersionKind {
+			c.Versions++
+		}
 		if item.Time.After(c.Time) {
 			c.Time = item.Time
 		}
-		byName[name] = c
 	}
-	for _, name := range slices.Sorted(maps.Keys(byName)) {
-		catalogues = append(catalogues, byName[name])
+}
+
+// listCatalogues returns those of a remote in the order of names. r is asked which folders are its own.
+func listCatalogues(r *repo.Repo, idx *state.Index) ([]Catalogue, error) {
+	catalogues, err := listFolders(r, idx)
+	if err != nil {
+		return nil, err
 	}
-	return catalogues
+	byName := map[string]Catalogue{}
+	for item, err := range idx.Tables.ItemsOfKinds("") {
+		if err != nil {
+			return nil, err
+		}
+		if c := byName[item.Catalogue()]; !holdings.IsOfFolder(item) {
+			c.Name = item.Catalogue()
+			c.add(item)
+			byName[c.Name] = c
+		}
+	}
+	catalogues = slices.AppendSeq(catalogues, maps.Values(byName))
+	slices.SortStableFunc(catalogues, func(a, b Catalogue) int { return cmp.Compare(a.Name, b.Name) })
+	return catalogues, nil
 }
 
 func allItems(index tables.Reader) (items []tables.Item, err error) {
@@ -63,17 +75,21 @@ func allItems(index tables.Reader) (items []tables.Item, err error) {
 	return items, nil
 }
 
-// itemsOf returns the items of a Catalogue, or for @folder those of all folders.
+// itemsOf returns the items of a Catalogue that is no folder.
 func itemsOf(idx *state.Index, ref string) ([]tables.Item, error) {
 	items, err := allItems(idx.Tables)
 	if err != nil {
 		return nil, err
 	}
-	items = slices.DeleteFunc(items, func(item tables.Item) bool { return item.Catalogue() != ref && groupOf(item) != path.Clean(ref) })
+	items = slices.DeleteFunc(items, func(item tables.Item) bool { return item.Catalogue() != path.Clean(ref) })
 	if len(items) == 0 {
-		return nil, absent(fmt.Sprintf("%q is not in %v: `tensorfs ls --remote URL @` lists the catalogues", ref, idx.Remote))
+		return nil, noCatalogue(ref, idx.Remote.String())
 	}
 	return items, nil
+}
+
+func noCatalogue(ref, where string) error {
+	return absent(fmt.Sprintf("%q is not in %s: `tensorfs ls --remote URL @` lists the catalogues and folders of a remote", ref, where))
 }
 
 // RemoveItems removes from a remote the items of a Catalogue, or for @folder those of all folders.
@@ -85,9 +101,25 @@ func RemoveItems(ctx context.Context, r *repo.Repo, remote state.Remote, ref str
 	if ref == Unnamed {
 		return discardUnnamed(ctx, idx, dryRun)
 	}
-	items, err := itemsOf(idx, ref)
-	if err != nil || dryRun {
-		return cataloguesOf(items), err
+	var removed []Catalogue
+	var items []tables.Item
+	if holdings.IsRef(ref) {
+		removed, items, err = planFolderRemoval(r, idx, ref, func(f *holdings.Folder) ([]tables.Item, error) { return f.Items(), nil })
+	} else {
+		items, err = itemsOf(idx, ref)
+		removed = []Catalogue{{Name: path.Clean(ref)}}
+		removed[0].add(items...)
+	}
+	if err == nil && !dryRun {
+		err = PublishRemoval(ctx, idx, items)
+	}
+	return removed, err
+}
+
+// PublishRemoval removes items from a remote, in their order.
+func PublishRemoval(ctx context.Context, idx *state.Index, items []tables.Item) error {
+	if len(items) == 0 {
+		return nil
 	}
 	// A store may have set the same contents later than the remote knows, so the removal reaches up to now.
 	now := time.Now().Unix()
@@ -97,9 +129,9 @@ func RemoveItems(ctx context.Context, r *repo.Repo, remote state.Remote, ref str
 			record.Removed = append(record.Removed, journal.Item{Kind: item.Kind, Key: item.Key, Time: max(item.Time.Unix(), now)})
 		}
 		if _, _, err := idx.Publish(ctx, record); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	time.Sleep(min(time.Until(time.Unix(now+1, 0)), time.Second)) // times are in seconds, and what is set next must count as new
-	return cataloguesOf(items), nil
+	return nil
 }

@@ -49,11 +49,11 @@ func List(ctx context.Context, r *repo.Repo, remote state.Remote, prefix string)
 		}
 		histories = append(histories, h)
 	}
-	items, err := allItems(idx.Tables)
+	catalogues, err := listCatalogues(r, idx)
 	if err != nil {
 		return nil, nil, err
 	}
-	return histories, cataloguesOf(items), checkRecords(idx, found)
+	return histories, catalogues, checkRecords(idx, found)
 }
 
 // damage is an ErrDamaged in the words of a remote.

@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"errors"
+	"maps"
 	"sync"
 
 	"tensorfs/store/internal/remote/state"
@@ -29,6 +30,7 @@ type summary struct {
 	files    int
 	tensors  int
 	bytes    int64
+	private  bool
 }
 
 func newOutlines(idx *state.Index) *outlines {
@@ -46,21 +48,42 @@ func ObjectsOf(ctx context.Context, idx *state.Index, layout object.ID) ([]objec
 
 // load reads the layouts and spans of holders, unless it has done so before.
 func (o *outlines) load(ctx context.Context, holders []holder) error {
-	layouts, spans := map[object.Key]bool{}, map[object.Key]bool{}
-	for _, h := range holders {
-		layouts[object.LayoutKey(h.layout)] = true
-	}
-	if err := o.read(ctx, layouts); err != nil {
+	under, err := o.loadLayouts(ctx, holders)
+	if err != nil {
 		return err
 	}
-	for layout := range layouts {
-		for _, child := range o.children[layout] {
-			if child.Kind == object.KindSpan {
-				spans[child] = true
+	maps.DeleteFunc(under, func(key object.Key, _ bool) bool { return key.Kind != object.KindSpan })
+	return o.read(ctx, under)
+}
+
+// loadLayouts reads those of holders and all that they keep, a level at a time. It returns them and their children.
+func (o *outlines) loadLayouts(ctx context.Context, holders []holder) (under map[object.Key]bool, err error) {
+	level := map[object.Key]bool{}
+	for _, h := range holders {
+		level[object.LayoutKey(h.layout)] = true
+	}
+	under = maps.Clone(level)
+	for len(level) > 0 {
+		if err := o.read(ctx, level); err != nil {
+			return nil, err
+		}
+		next := map[object.Key]bool{}
+		for layout := range level {
+			for _, child := range o.children[layout] {
+				if child.Kind == object.KindLayout && !under[child] {
+					next[child] = true
+				}
+				under[child] = true
 			}
 		}
+		level = next
 	}
-	return o.read(ctx, spans)
+	return under, nil
+}
+
+// loader reads single objects, at a request each.
+func (o *outlines) loader(ctx context.Context) chunks.Loader {
+	return func(key object.Key) ([]byte, error) { return o.index.Load(ctx, nil, key) }
 }
 
 func (o *outlines) read(ctx context.Context, keys map[object.Key]bool) error {
@@ -104,8 +127,8 @@ func (o *outlines) note(key object.Key, raw []byte, err error) error {
 
 func (o *outlines) parse(key object.Key, raw []byte) error {
 	load := chunks.Loader(func(object.Key) ([]byte, error) { return raw, nil })
-	var children []object.Key
 	if key.Kind == object.KindSpan {
+		var children []object.Key
 		span, err := load.Span(key.ID)
 		if err != nil {
 			return err
@@ -120,15 +143,14 @@ func (o *outlines) parse(key object.Key, raw []byte) error {
 	if err != nil {
 		return err
 	}
-	sum := summary{snapshot: layout.Snapshot, files: len(layout.Files)}
+	sum := summary{snapshot: layout.Snapshot, files: len(layout.Files), private: layout.Private}
 	for _, file := range layout.Files {
 		for _, span := range file.Spans {
-			children = append(children, object.SpanKey(span.ID))
 			sum.bytes += span.Size
 		}
 		sum.tensors += len(file.Tensors)
 	}
-	o.children[key], o.summaries[key.ID] = append(children, object.SnapshotKey(layout.Snapshot)), sum
+	o.children[key], o.summaries[key.ID] = layout.Children(), sum
 	return nil
 }
 
@@ -152,15 +174,24 @@ func (o *outlines) objectsOf(holders ...holder) (keys []object.Key) {
 	return keys
 }
 
-// damageOf returns the first damage that is known in a holder's tree, or nil.
-func (o *outlines) damageOf(h holder) error {
-	if len(o.broken) == 0 {
-		return nil
+// damageMap finds the first damage in or under an object, of what outlines knew when it was first asked.
+type damageMap struct {
+	*outlines
+	known map[object.Key]error
+}
+
+func (o *outlines) damage() damageMap { return damageMap{o, map[object.Key]error{}} }
+
+func (d damageMap) inTree(layout object.ID) error { return d.in(object.LayoutKey(layout)) }
+
+func (d damageMap) in(key object.Key) error {
+	if err := d.broken[key]; err != nil || len(d.broken) == 0 || len(d.children[key]) == 0 {
+		return err
 	}
-	for _, key := range o.objectsOf(h) {
-		if err := o.broken[key]; err != nil {
-			return err
-		}
+	err, isKnown := d.known[key]
+	for i := 0; !isKnown && err == nil && i < len(d.children[key]); i++ {
+		err = d.in(d.children[key][i])
 	}
-	return nil
+	d.known[key] = err
+	return err
 }

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"tensorfs/store/internal/folder/history"
+	"tensorfs/store/internal/folder/holdings"
 	"tensorfs/store/internal/maintain/check"
 	"tensorfs/store/internal/remote/state"
 	"tensorfs/store/internal/remote/wire"
@@ -55,7 +58,7 @@ func (v *verifier) run(ctx context.Context, options check.VerifyOptions) error {
 	}
 	v.ReadsAll = false
 	v.noteFlaws(ctx, found)
-	holders, err := v.choose(options.Ref)
+	holders, folders, err := v.choose(options.Ref)
 	if err != nil {
 		return err
 	}
@@ -78,18 +81,64 @@ func (v *verifier) run(ctx context.Context, options check.VerifyOptions) error {
 			cure = "verify again, as missing tables have now been restored, and then " + cure
 		}
 	}
-	counted := map[object.ID]bool{}
+	damage := v.outlines.damage()
 	for _, h := range holders {
-		if err := v.outlines.damageOf(h); err != nil {
-			v.result.Damage = append(v.result.Damage, check.Damage{Model: h.model, File: h.file, Cause: err.Error(), Cure: cure})
-		}
-		if !counted[h.layout] {
-			counted[h.layout] = true
-			v.result.Files += v.outlines.summaries[h.layout].files
-			v.result.Bytes += v.outlines.summaries[h.layout].bytes
+		if err := damage.inTree(h.layout); err != nil && !h.isOfFolder {
+			v.result.Damage = append(v.result.Damage, check.Damage{Model: h.name, Cause: err.Error(), Cure: cure})
 		}
 	}
+	for _, f := range folders {
+		if err := v.surveyFolder(ctx, f, damage, cure); err != nil {
+			return err
+		}
+	}
+	v.count(holders, folders)
 	return nil
+}
+
+// surveyFolder names what is damaged in a folder. It reads only the pages that lead there.
+func (v *verifier) surveyFolder(ctx context.Context, f *holdings.Folder, damage damageMap, cure string) error {
+	s := check.Survey{
+		Load:    v.outlines.loader(ctx),
+		IsSound: func(page object.ID) bool { return damage.inTree(page) == nil },
+		Check: func(content history.Content) error {
+			err := damage.inTree(content.Tree)
+			for _, span := range content.Spans {
+				err = cmp.Or(err, damage.in(object.SpanKey(span.ID)))
+			}
+			return err
+		},
+		Found: func(found check.Finding) {
+			noted := check.Damage{Model: f.Name(), File: found.Path, Cause: found.Cause.Error(), Cure: cure}
+			if found.Newer > 0 { // no push sends it
+				noted.Cure = fmt.Sprintf("`tensorfs rm --remote URL %s/ --keep-last %d` removes it and those before", f.Ref(), found.Newer)
+			}
+			v.result.Damage = append(v.result.Damage, noted)
+		},
+	}
+	if err := s.Versions(f, 0, len(f.Versions)); err != nil {
+		return err
+	}
+	return s.Files(f)
+}
+
+// count takes each tree once. For a folder it takes the newest version, and the large files that this does not have.
+func (v *verifier) count(holders []holder, folders []*holdings.Folder) {
+	var newest []holder
+	for _, f := range folders {
+		for _, version := range f.Newest() {
+			newest = append(newest, holder{layout: version.Layout})
+			v.result.Files += version.Files
+			v.result.Bytes += version.Size
+		}
+	}
+	inNewest := len(v.outlines.objectsOf(newest...))
+	for _, key := range v.outlines.objectsOf(append(newest, holders...)...)[inNewest:] {
+		if sum := v.outlines.summaries[key.ID]; key.Kind == object.KindLayout && !sum.private {
+			v.result.Files += sum.files
+			v.result.Bytes += sum.bytes
+		}
+	}
 }
 
 // findLostRecords reports the unnamed trees. To see them all it restores missing tables, and returns how many.
@@ -117,7 +166,7 @@ func (v *verifier) findLostRecords(ctx context.Context) (restored int, err error
 	}
 	var size int64
 	for _, h := range trees {
-		size += outlines.summaries[h.layout].bytes
+		size += outlines.summaries[h.layout].bytes + h.version.Size
 	}
 	v.result.Damage = append(v.result.Damage, check.Damage{
 		Model: Unnamed,
@@ -140,16 +189,29 @@ func (v *verifier) noteFlaws(ctx context.Context, found *state.SyncResult) {
 	}
 }
 
-func (v *verifier) choose(ref string) ([]holder, error) {
-	if ref == "" {
-		return allHolders(v.Tables)
+// choose returns the holders that ref covers, and the folders among them.
+func (v *verifier) choose(ref string) (holders []holder, folders []*holdings.Folder, err error) {
+	if folders, err = holdings.List(v.Tables); err != nil {
+		return nil, nil, err
 	}
-	if strings.HasPrefix(ref, "@") {
+	switch {
+	case ref == "":
+		holders, err = allHolders(v.Tables)
+		return holders, folders, err
+	case holdings.IsRef(ref):
+		if folders = holdings.Matching(folders, ref); len(folders) == 0 {
+			return nil, nil, noCatalogue(ref, v.Remote.String())
+		}
+		for _, f := range folders {
+			holders = append(holders, holdersOfItems(f.Items())...)
+		}
+		return holders, folders, nil
+	case strings.HasPrefix(ref, "@"):
 		items, err := itemsOf(v.Index, ref)
-		return holdersOfItems(items), err
+		return holdersOfItems(items), nil, err
 	}
 	version, err := namesOf(v.Index).Resolve(ref)
-	return []holder{holderOf(version)}, orAbsent(v.Index, ref, err)
+	return []holder{holderOf(version)}, nil, orAbsent(v.Index, ref, err)
 }
 
 // checkObjects reads every copy that a machine might choose, and then looks for others of what has failed.

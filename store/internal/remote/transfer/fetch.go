@@ -13,6 +13,7 @@ import (
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/storage/tables"
 	"tensorfs/store/internal/sys/pipeline"
 	"tensorfs/store/internal/sys/progress"
 )
@@ -30,13 +31,33 @@ type fetcher struct {
 	report progress.Func
 	// skipLacking passes over what neither side can give, rather than fail.
 	skipLacking bool
+	// whole has the layouts that it has made whole, with those that they keep.
+	whole map[object.ID]bool
 
 	counting sync.Mutex
 	fetched  int64
 }
 
+func newFetcher(l link, report progress.Func) *fetcher {
+	return &fetcher{link: l, report: report, whole: map[object.ID]bool{}}
+}
+
+// fetchItems makes the trees of items whole in the batch.
+func (f *fetcher) fetchItems(ctx context.Context, items []tables.Item) error {
+	layouts := map[object.ID]object.ID{}
+	for _, item := range items {
+		for _, layout := range item.Layouts {
+			if !f.whole[layout] {
+				layouts[layout] = object.ID{}
+			}
+		}
+	}
+	return f.fetchTrees(ctx, layouts)
+}
+
 // fetchTrees makes layouts whole in the batch. Each maps to the snapshot that it must have, if any.
 func (f *fetcher) fetchTrees(ctx context.Context, layouts map[object.ID]object.ID) error {
+	layouts = maps.Clone(layouts)
 	spans, err := f.fetchOutlines(ctx, layouts)
 	if err != nil {
 		return err
@@ -45,7 +66,7 @@ func (f *fetcher) fetchTrees(ctx context.Context, layouts map[object.ID]object.I
 	var chunks []object.Key
 	for _, key := range spans {
 		span, err := load.Span(key.ID)
-		if err != nil {
+		if f.isFatal(err) {
 			return err
 		}
 		for _, chunk := range span {
@@ -57,31 +78,37 @@ func (f *fetcher) fetchTrees(ctx context.Context, layouts map[object.ID]object.I
 			return err
 		}
 	}
+	for layout := range layouts {
+		f.whole[layout] = true
+	}
 	return nil
 }
 
-// fetchOutlines fetches all of layouts but their chunks, and returns their spans.
+func (f *fetcher) isFatal(err error) bool {
+	return err != nil && !(f.skipLacking && errors.Is(err, chunks.ErrDamaged))
+}
+
+// fetchOutlines fetches all of layouts but their chunks, and returns their spans. It adds the layouts that they keep.
 func (f *fetcher) fetchOutlines(ctx context.Context, layouts map[object.ID]object.ID) (spans []object.Key, err error) {
-	var keys, snapshots []object.Key
+	var level, snapshots []object.Key
 	for id := range layouts {
-		keys = append(keys, object.LayoutKey(id))
-	}
-	if err := f.fetch(ctx, keys, nil); err != nil {
-		return nil, err
+		level = append(level, object.LayoutKey(id))
 	}
 	load := chunks.Loader(f.batch.Reader().Load)
-	for id, snapshot := range layouts {
-		layout, err := load.Layout(id)
+	for len(level) > 0 {
+		children, err := f.fetchLayouts(ctx, level, layouts)
 		if err != nil {
 			return nil, err
 		}
-		if !snapshot.IsZero() && layout.Snapshot != snapshot {
-			return nil, chunks.Damaged(object.LayoutKey(id), errOtherSnapshot)
-		}
-		snapshots = append(snapshots, object.SnapshotKey(layout.Snapshot))
-		for _, file := range layout.Files {
-			for _, span := range file.Spans {
-				spans = append(spans, object.SpanKey(span.ID))
+		level = nil
+		for _, child := range children {
+			switch _, isListed := layouts[child.ID]; {
+			case child.Kind == object.KindSpan:
+				spans = append(spans, child)
+			case child.Kind == object.KindSnapshot:
+				snapshots = append(snapshots, child)
+			case !isListed && !f.whole[child.ID]:
+				level, layouts[child.ID] = append(level, child), object.ID{}
 			}
 		}
 	}
@@ -90,11 +117,32 @@ func (f *fetcher) fetchOutlines(ctx context.Context, layouts map[object.ID]objec
 		return nil, err
 	}
 	for id := range layouts {
-		if _, err := read.LoadListing(load, id); err != nil {
+		if _, err := read.LoadListing(load, id); f.isFatal(err) {
 			return nil, err
 		}
 	}
 	return spans, nil
+}
+
+// fetchLayouts returns their children. snapshots is as for fetchTrees.
+func (f *fetcher) fetchLayouts(ctx context.Context, keys []object.Key, snapshots map[object.ID]object.ID) (children []object.Key, err error) {
+	if err := f.fetch(ctx, keys, nil); err != nil {
+		return nil, err
+	}
+	load := chunks.Loader(f.batch.Reader().Load)
+	for _, key := range keys {
+		layout, err := load.Layout(key.ID)
+		if f.isFatal(err) {
+			return nil, err
+		} else if err != nil {
+			continue
+		}
+		if snapshot := snapshots[key.ID]; !snapshot.IsZero() && layout.Snapshot != snapshot {
+			return nil, chunks.Damaged(key, errOtherSnapshot)
+		}
+		children = append(children, layout.Children()...)
+	}
+	return children, nil
 }
 
 func distinct(keys []object.Key) []object.Key {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"tensorfs/store/internal/folder/holdings"
 	"tensorfs/store/internal/model/names"
 	"tensorfs/store/internal/remote/wire"
 	"tensorfs/store/internal/storage/journal"
@@ -40,7 +41,7 @@ func (p *pusher) leaveOutUnwanted(thorough bool) error {
 			return err
 		}
 		if held.Kind == "" && item.Time.Unix() < earliest {
-			if !thorough || !p.isNamed(item.Catalogue()) {
+			if !thorough || !p.isNamed(item.Catalogue()) && !holdings.IsOfFolder(item) {
 				p.noteRemoved(item.Catalogue())
 				continue
 			}
@@ -105,10 +106,8 @@ func (p *pusher) publish(ctx context.Context) error {
 			return err
 		}
 		if isLast = len(names)+len(items) == 0; isLast {
-			for layout := range p.sentLayouts {
-				if !given[layout] {
-					record.Discarded = append(record.Discarded, layout)
-				}
+			if record.Discarded, err = p.unrecordedLayouts(given); err != nil {
+				return err
 			}
 			if record.Claimed, err = p.unclaimedPacks(); err != nil {
 				return err
@@ -148,6 +147,18 @@ func (p *pusher) repeatsATree(record *wire.Record, given map[object.ID]bool) (re
 		given[id] = true
 	}
 	return repeats, err
+}
+
+// unrecordedLayouts returns those that would otherwise pass for the trees of a lost record, once nothing keeps them.
+func (p *pusher) unrecordedLayouts(given map[object.ID]bool) (layouts []object.ID, err error) {
+	for layout := range p.layouts {
+		if isRecorded, err := p.Tables.IsRecorded(layout); err != nil {
+			return nil, err
+		} else if !isRecorded && !given[layout] {
+			layouts = append(layouts, layout)
+		}
+	}
+	return layouts, nil
 }
 
 func (p *pusher) unclaimedPacks() (names []pack.Name, err error) {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"tensorfs/store/internal/folder/holdings"
 	"tensorfs/store/internal/model/names"
 	"tensorfs/store/internal/remote/admin"
 	"tensorfs/store/internal/remote/state"
@@ -26,9 +27,11 @@ type puller struct {
 	result Transferred
 	// heal makes the pull also read what the store has already, and replace it if it is damaged.
 	heal bool
+	// allVersions is as in Options.
+	allVersions bool
 	// flawedPacks explain the first thing that cannot be pulled.
 	flawedPacks []string
-	origins     origins
+	origins     *holdings.Origins
 }
 
 // Pull fetches the versions and catalogue items that the store lacks.
@@ -37,8 +40,8 @@ func Pull(ctx context.Context, r *repo.Repo, remote state.Remote, options Option
 	if err != nil {
 		return newTransferred(), err
 	}
-	p := &puller{fetcher: &fetcher{link: l, report: options.Progress}, result: newTransferred(), heal: len(options.Names) > 0}
-	p.origins.pulled = map[[2]string]bool{}
+	p := &puller{fetcher: newFetcher(l, options.Progress), result: newTransferred(), heal: len(options.Names) > 0, origins: holdings.NewOrigins()}
+	p.allVersions = options.AllVersions
 	err = p.run(ctx, options.Names)
 	p.result.Bytes = p.fetched
 	return p.result, err
@@ -61,18 +64,21 @@ func (p *puller) run(ctx context.Context, names []string) error {
 		return err
 	}
 	if slices.Contains(names, admin.Unnamed) {
-		models, err := admin.NameUnnamed(ctx, p.Index)
+		models, versions, err := admin.NameUnnamed(ctx, p.Index)
 		if err != nil {
 			return err
 		}
 		chosen.models = append(chosen.models, models...)
+		if chosen.folders, err = p.withUnnamed(chosen.folders, versions); err != nil {
+			return err
+		}
 	}
 	if p.batch, err = batch.Begin(p.local); err != nil {
 		return err
 	}
 	defer p.batch.Close()
-	if chosen.leftOut && !chosen.hasAdopted() {
-		slog.Info("the files of adopted folders are left out: `tensorfs pull URL @folder` fetches them")
+	if chosen.leftOut && len(chosen.folders) == 0 {
+		slog.Info("adopted folders are left out: `tensorfs pull URL @folder` fetches them")
 	}
 	p.batch.CommitEvery(2 * time.Second)
 	if err := p.pullChosen(ctx, chosen); err != nil {
@@ -88,7 +94,14 @@ func (p *puller) pullChosen(ctx context.Context, chosen selection) error {
 			return err
 		}
 	}
-	for items := range slices.Chunk(chosen.items, wire.MaxChanges) {
+	if err := p.pullManyItems(ctx, chosen.items); err != nil {
+		return err
+	}
+	return p.pullFolders(ctx, chosen.folders)
+}
+
+func (p *puller) pullManyItems(ctx context.Context, all []tables.Item) error {
+	for items := range slices.Chunk(all, wire.MaxChanges) {
 		err := p.pullItems(ctx, items)
 		if errors.Is(err, chunks.ErrDamaged) {
 			err = p.pullItemsSingly(ctx, items)
@@ -209,15 +222,36 @@ func (p *puller) commitVersions(theirs tables.History, versions []journal.Versio
 // pullItemsSingly finds out which of items are damaged.
 func (p *puller) pullItemsSingly(ctx context.Context, items []tables.Item) error {
 	for i, item := range items {
-		if err := p.tolerate(item.Kind+" "+item.Key, p.pullItems(ctx, items[i:i+1])); err != nil {
+		if err := p.tolerate(holdings.Describe(item), p.pullItems(ctx, items[i:i+1])); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// wantedBy is the function of that name, but keeps what the store has itself set for an
+// adopted folder: its mount goes by those items, whatever another machine has set since.
+func (p *puller) wantedBy(index tables.Reader, theirs []tables.Item) (wanted []tables.Item, err error) {
+	for _, item := range theirs {
+		held, err := index.Item(item.Kind, item.Key)
+		if err != nil {
+			return nil, err
+		}
+		isKept := !tables.Supersedes(item, held)
+		if !isKept && holdings.IsOfFolder(held) {
+			if isKept, err = p.origins.IsOwn(index, held); err != nil {
+				return nil, err
+			}
+		}
+		if !isKept {
+			wanted = append(wanted, item)
+		}
+	}
+	return wanted, nil
+}
+
 func (p *puller) pullItems(ctx context.Context, theirs []tables.Item) error {
-	wanted, err := p.origins.wantedBy(p.local.Latest, theirs)
+	wanted, err := p.wantedBy(p.local.Latest, theirs)
 	if err != nil {
 		return err
 	}
@@ -225,17 +259,11 @@ func (p *puller) pullItems(ctx context.Context, theirs []tables.Item) error {
 	if p.heal {
 		toRead = theirs
 	}
-	layouts := map[object.ID]object.ID{}
-	for _, item := range toRead {
-		for _, layout := range item.Layouts {
-			layouts[layout] = object.ID{}
-		}
-	}
-	if err := p.fetchTrees(ctx, layouts); err != nil || len(wanted) == 0 {
+	if err := p.fetchItems(ctx, toRead); err != nil || len(wanted) == 0 {
 		return err
 	}
 	if err := p.batch.Commit(func(record *journal.Record) (err error) {
-		wanted, err = p.origins.wantedBy(p.local.Indexed, wanted) // another process may have set some since
+		wanted, err = p.wantedBy(p.local.Indexed, wanted) // another process may have set some since
 		record.Items = toJournalItems(wanted)
 		return err
 	}); err != nil {

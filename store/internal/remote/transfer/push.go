@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"tensorfs/store/internal/folder/holdings"
 	"tensorfs/store/internal/model/names"
 	"tensorfs/store/internal/remote/state"
 	"tensorfs/store/internal/storage/chunks"
@@ -51,13 +52,13 @@ type pusher struct {
 	// What the push has written: how many packs, and which records.
 	uploaded int
 	records  []string
-	// sentLayouts has those that it has uploaded.
-	sentLayouts map[object.ID]bool
+	// layouts has those that it has uploaded, and those that the chosen trees keep.
+	layouts map[object.ID]bool
 }
 
 // push, if thorough, also checks that the remote has every chunk of the items that it lists already.
 func (l link) push(ctx context.Context, options Options, thorough bool) (Transferred, error) {
-	p := &pusher{link: l, options: options, result: newTransferred(), present: map[pack.Name]bool{}, lost: map[object.Key]error{}, sentLayouts: map[object.ID]bool{}}
+	p := &pusher{link: l, options: options, result: newTransferred(), present: map[pack.Name]bool{}, lost: map[object.Key]error{}, layouts: map[object.ID]bool{}}
 	err := l.local.WithoutGC(func() error { return p.run(ctx, thorough) })
 	p.reportUnrepaired()
 	return p.result, err
@@ -68,9 +69,10 @@ func (p *pusher) run(ctx context.Context, thorough bool) (err error) {
 		return err
 	}
 	if p.chosen.leftOut && len(p.options.Names) == 0 && !p.options.NoFolders {
-		p.result.Problems = append(p.result.Problems, "the files of adopted folders are left out: "+
-			"`tensorfs push URL @folder` sends them, and --no-folders leaves them out on purpose")
+		p.result.Problems = append(p.result.Problems, "adopted folders are left out: `tensorfs push URL DIR` backs one up whole, "+
+			"`tensorfs push URL @folder` all of them, and --no-folders leaves them out on purpose")
 	}
+	p.addItemsOfFolders()
 	// What is damaged there counts as missing, and so is sent again.
 	found, err := p.Sync(ctx)
 	if err == nil && !p.Exists() {
@@ -101,6 +103,9 @@ func (p *pusher) run(ctx context.Context, thorough bool) (err error) {
 		if err := p.redeliverWithdrawn(ctx); err != nil {
 			return err
 		}
+	}
+	if err := p.finishFolders(ctx); err != nil {
+		return err
 	}
 	if unmerged+p.uploaded+len(p.records) >= state.LooseLimit {
 		p.merge(ctx)
@@ -217,25 +222,33 @@ func (p *pusher) visitChosen(visit visitor) (failure error) {
 		})
 	}
 	p.chosen.items = slices.DeleteFunc(p.chosen.items, func(item tables.Item) bool {
-		return isDamaged(item.Kind+" "+item.Key, item.Layouts...)
+		return isDamaged(holdings.Describe(item), item.Layouts...)
 	})
 	return failure
 }
 
 // visitTree leaves out the chunks that are only bases.
 func (p *pusher) visitTree(layout object.ID, visit visitor) error {
-	var chunks, outline []object.Key
+	var chunks, outline, layouts []object.Key
 	w := p.local.NewWalk()
 	w.OnChunk = func(chunk object.Piece) { chunks = append(chunks, object.ChunkKey(chunk.ID)) }
 	w.OnObject = func(entry pack.Entry) {
-		if entry.Key.Kind != object.KindChunk {
+		switch entry.Key.Kind {
+		case object.KindChunk:
+		case object.KindLayout:
+			layouts = append(layouts, entry.Key)
+		default:
 			outline = append(outline, entry.Key)
 		}
 	}
 	if err := w.Visit(object.LayoutKey(layout)); err != nil {
 		return err
 	}
-	for _, key := range append(outline, chunks...) {
+	for _, kept := range layouts[1:] {
+		p.layouts[kept.ID] = true
+	}
+	slices.Reverse(layouts) // so that a folder's version is whole once its root is there
+	for _, key := range slices.Concat(outline, layouts, chunks) {
 		if err := visit(key); err != nil {
 			return err
 		}

@@ -23,7 +23,8 @@ func Restore(ctx context.Context, r *repo.Repo, remote state.Remote, layouts []o
 	if _, err := l.SyncExisting(ctx); err != nil {
 		return 0, err
 	}
-	f := &fetcher{link: l, report: report, skipLacking: true}
+	f := newFetcher(l, report)
+	f.skipLacking = true
 	if f.batch, err = batch.Begin(r); err != nil {
 		return 0, err
 	}

@@ -67,7 +67,7 @@ func (p *pusher) sendAsIs(u *state.Uploader, objects []asIs) error {
 				return readErr
 			}
 			if next.key.Kind == object.KindLayout {
-				p.sentLayouts[next.key.ID] = true
+				p.layouts[next.key.ID] = true
 			}
 			u.Add(header, *encoded)
 			return nil

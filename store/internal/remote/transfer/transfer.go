@@ -8,7 +8,10 @@ import (
 	"slices"
 	"strings"
 
+	"tensorfs/store/internal/folder/history"
+	"tensorfs/store/internal/folder/holdings"
 	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/remote/admin"
 	"tensorfs/store/internal/remote/state"
 	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
@@ -30,13 +33,15 @@ func openLink(local *repo.Repo, remote state.Remote) (link, error) {
 
 // Options adjusts Push and Pull.
 type Options struct {
-	// Names chooses what moves: a model's NAME, the models under PREFIX/, or
-	// the catalogues whose kinds start with KIND for @KIND. By default everything
-	// does but the content of adopted folders, which is @folder.
+	// Names chooses what moves: a model's NAME, the models under PREFIX/, the catalogues
+	// whose kinds start with KIND for @KIND, and adopted folders for @folder, @folder/PATH
+	// or @folder:ID. By default everything does but adopted folders.
 	Names []string
 	// NoFolders says that a Push without Names is meant to leave out adopted folders. Otherwise that is one of its Problems.
 	NoFolders bool
-	Progress  progress.Func
+	// AllVersions has a Pull fetch all that a remote has of a folder, and not only its newest version.
+	AllVersions bool
+	Progress    progress.Func
 }
 
 // Transferred is the result of Push or Pull.
@@ -46,6 +51,8 @@ type Transferred struct {
 	Items    int `json:"items"`
 	// Bytes is what moved.
 	Bytes int64 `json:"bytes"`
+	// Folders lists the newest version of each adopted folder that is now on both sides.
+	Folders []history.Version `json:"folders,omitempty"`
 	// Changed lists the names whose current version a Pull has changed.
 	Changed []Superseded `json:"changed"`
 	// Behind lists the names of which, after a Push, the remote has a newer version.
@@ -72,13 +79,11 @@ func newTransferred() Transferred {
 type selection struct {
 	models []tables.History // in the order in which `rm --keep-last` counts them
 	items  []tables.Item    // in the order in which they were first set
-	// leftOut is set if there are adopted folders. Their files were never meant for others, so they move only by name.
+	// folders have their own items. Their files were never meant for others, so they move only by name.
+	folders []*holdings.Folder
+	// leftOut is set if "@" has passed over any.
 	leftOut bool
 }
-
-func isAdopted(item tables.Item) bool { return strings.HasPrefix(item.Kind, stub.Kinds) }
-
-func (s *selection) hasAdopted() bool { return slices.ContainsFunc(s.items, isAdopted) }
 
 // choose finds names, as Options has them, in the index of the place called where.
 func choose(index tables.Reader, names []string, where string) (chosen selection, err error) {
@@ -86,7 +91,9 @@ func choose(index tables.Reader, names []string, where string) (chosen selection
 		names = []string{"", "@"}
 	}
 	for _, name := range names {
-		if kinds, isCatalogue := strings.CutPrefix(name, "@"); isCatalogue {
+		if holdings.IsRef(name) {
+			err = chosen.addFolders(index, name, where)
+		} else if kinds, isCatalogue := strings.CutPrefix(name, "@"); isCatalogue {
 			err = chosen.addItems(index, kinds)
 		} else {
 			err = chosen.addModels(index, name, where)
@@ -109,11 +116,27 @@ func (s *selection) addItems(index tables.Reader, kinds string) error {
 		if err != nil {
 			return err
 		}
-		if kinds == "" && isAdopted(item) {
+		if !holdings.IsOfFolder(item) {
+			s.items = append(s.items, item)
+		} else if kinds == "" && item.Kind == stub.FolderKind {
 			s.leftOut = true
-			continue
 		}
-		s.items = append(s.items, item)
+	}
+	return nil
+}
+
+func (s *selection) addFolders(index tables.Reader, ref, where string) error {
+	folders, err := holdings.List(index)
+	if err != nil {
+		return err
+	}
+	if folders, err = admin.ChooseFolders(folders, ref, where); err != nil {
+		return err
+	}
+	for _, f := range folders {
+		if holdings.WithID(s.folders, f.ID) == nil {
+			s.folders = append(s.folders, f)
+		}
 	}
 	return nil
 }
