@@ -12,7 +12,7 @@ import (
 type (
 	// GCOptions adjusts GC: DryRun, DropSkipped and Progress.
 	GCOptions = gc.Options
-	// Collected is the result of GC: the bytes Freed, and the packs Deleted and Rewritten.
+	// Collected is the result of GC: the bytes Freed, the packs Deleted and Rewritten, and the OldVersions dropped.
 	Collected = gc.Collected
 
 	// VerifyOptions adjusts Verify. Ref limits it to one version.
@@ -35,8 +35,8 @@ type (
 	WarmFile = warm.File
 )
 
-// GC frees what no name, catalogue item or open file needs. It waits for
-// running adds. If it cannot find all that a version needs, it frees only what
+// GC drops the old versions of adopted folders, and frees what no name, catalogue item or
+// open file needs. It waits for running adds. If it cannot find all that a version needs, it frees only what
 // cannot be that version's, and returns ErrDamaged beside its result. It fails
 // where there is no store.
 func (s *Store) GC(ctx context.Context, options GCOptions) (result Collected, err error) {

@@ -19,6 +19,8 @@ func (a *app) gc() *cobra.Command {
 		Use:   "gc",
 		Short: "Free the space of removed versions",
 		Long: `Free the space of removed versions, for good. It waits for running adds, and spares open files.
+It also drops the old versions of adopted folders, so that what was removed
+there cannot be restored any more.
 
 With --remote, one run withdraws packs, and a run after the grace period deletes
 them. Other machines may push, pull and mount meanwhile.`,
@@ -40,15 +42,18 @@ them. Other machines may push, pull and mount meanwhile.`,
 				return err
 			}
 			return errors.Join(err, a.report(result, func() {
-				verb := "freed"
+				verb, dropped := "freed", "dropped"
 				if options.DryRun {
-					verb = "would free"
+					verb, dropped = "would free", "would drop"
 				}
 				reencoded := ""
 				if result.Reencoded > 0 {
 					reencoded = ", " + count(result.Reencoded, "chunk") + " encoded anew"
 				}
 				say("%s %s (%s deleted, %d rewritten%s)", verb, size(result.Freed), count(result.Deleted, "pack"), result.Rewritten, reencoded)
+				if result.OldVersions > 0 {
+					say("%s %s of adopted folders", dropped, count(result.OldVersions, "old version"))
+				}
 			}))
 		}),
 	}

@@ -3,7 +3,6 @@ package gc
 import (
 	"errors"
 	"io/fs"
-	"slices"
 
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/journal"
@@ -48,9 +47,11 @@ func (l *liveSet) addRecord(number uint64) error {
 		}
 	}
 	for _, layout := range record.Layouts() {
-		err := l.Visit(object.LayoutKey(layout))
-		isKnown := errors.Is(err, chunks.ErrDamaged) && slices.ContainsFunc(l.broken, func(hold brokenHold) bool { return hold.Layout == layout })
-		if err != nil && !isKnown {
+		err := l.addHeld(object.LayoutKey(layout))
+		if errors.Is(err, chunks.ErrDamaged) {
+			err = l.blame.checkKnown(layout)
+		}
+		if err != nil {
 			return err
 		}
 	}

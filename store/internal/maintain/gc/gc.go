@@ -2,11 +2,17 @@
 package gc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
+	"slices"
+	"time"
+
+	"github.com/zeebo/blake3"
 
 	"tensorfs/store/internal/model/warm"
 	"tensorfs/store/internal/storage/journal"
@@ -36,14 +42,20 @@ type Collected struct {
 	Rewritten int `json:"rewritten_packs"`
 	// Reencoded counts the deltas that were encoded again because no file needed their base.
 	Reencoded int `json:"reencoded_chunks"`
+	// OldVersions counts the versions of adopted folders that were dropped.
+	OldVersions int `json:"old_versions"`
 }
 
 // collector is one run of gc.
 type collector struct {
 	Options
 	repo *repo.Repo
-	// keepRemoved spares every tree that is not private.
-	keepRemoved bool
+	// isReclaim spares every tree that is not private, and leaves the work that would free little.
+	isReclaim bool
+	// room is what the waiting packs may take.
+	room    int64
+	waiting waitingList
+	started time.Time
 
 	// unlockShared gives up the lock that gc shares with writers.
 	unlockShared func()
@@ -53,25 +65,34 @@ type collector struct {
 	live *liveSet
 	// liveBytes is what the last walk's objects take in packs.
 	liveBytes int64
+	// isTight says that what the last walk has found to be waste takes more than room.
+	isTight bool
+	// examined has the packs whose headers have been read since that walk.
+	examined map[pack.Name]bool
 	// unimprovable has the clusters that this run has found it cannot improve.
 	unimprovable map[object.ID]bool
+	// unmovable has the packs that it could not rewrite, each with its damage.
+	unmovable map[pack.Name]error
+	// dropping has the keys of the old versions that a dry run takes for gone.
+	dropping map[string]bool
 
 	result Collected
 }
 
-// Run frees what no name, catalogue item or open file needs.
+// Run drops the old versions of adopted folders, and frees what no name, catalogue item or open file needs.
 func Run(ctx context.Context, r *repo.Repo, options Options) (Collected, error) {
 	return (&collector{Options: options, repo: r}).run(ctx)
 }
-
 
 func (c *collector) run(ctx context.Context) (Collected, error) {
 	r := c.repo
 	if exists, err := r.Exists(); !exists {
 		return Collected{}, err
 	}
+	c.started = time.Now()
+	c.unimprovable, c.unmovable = map[object.ID]bool{}, map[pack.Name]error{}
 	if c.DryRun {
-		err := r.WithoutGC(func() error { return c.collect(ctx) })
+		err := r.WithoutGC(func() error { return c.predict(ctx) })
 		return c.result, err
 	}
 	done, err := r.LockToCollect()
@@ -83,7 +104,7 @@ func (c *collector) run(ctx context.Context) (Collected, error) {
 		return Collected{}, err
 	}
 	defer func() { c.unlockShared() }()
-	if err := checkJournal(r); err != nil {
+	if err := c.checkJournal(); err != nil {
 		return Collected{}, err
 	}
 	if err := settleSkipped(r, c.DropSkipped); err != nil {
@@ -92,8 +113,15 @@ func (c *collector) run(ctx context.Context) (Collected, error) {
 	if c.indexFile, err = os.Open(r.Disk.Path(tables.File)); err == nil {
 		defer c.indexFile.Close()
 	}
-	err = c.collect(ctx)
-	return c.result, err
+	if c.isReclaim {
+		err = c.reclaim(ctx)
+	} else {
+		err = c.collectAll(ctx)
+	}
+	if err != nil {
+		return c.result, err
+	}
+	return c.result, errors.Join(c.live.brokenError(), errors.Join(slices.Collect(maps.Values(c.unmovable))...))
 }
 
 // checkSameIndex fails if the index has been rebuilt, as it may now name other copies than the walk has found.
@@ -138,39 +166,71 @@ func (c *collector) withoutWriters(remove func() error) error {
 	return err
 }
 
+// knowsAllRecords is the key of a memo. As memos are lost with the index, it is about the one that has it.
+var knowsAllRecords = object.ID(blake3.Sum256([]byte("the index knows of every record")))
+
 // checkJournal makes sure that the index knows of every record.
-func checkJournal(r *repo.Repo) error {
+func (c *collector) checkJournal() error {
+	r := c.repo
 	if err := r.Commit(func(*journal.Record) error { return nil }); err != nil {
 		return err
+	}
+	if c.isReclaim {
+		if known, err := r.Indexed.Memo(knowsAllRecords); known != nil || err != nil {
+			return err
+		}
 	}
 	// An interrupted reindex leaves an index that has skipped such a record.
 	lost, err := r.LostRecords()
 	if len(lost) > 0 {
 		return fmt.Errorf("%s is damaged or missing; nothing was freed: run `tensorfs reindex`", journal.Path(lost[0]))
 	}
+	if err == nil && c.isReclaim {
+		r.SetMemo(knowsAllRecords, []byte{1})
+	}
 	return err
 }
 
-func (c *collector) collect(ctx context.Context) error {
-	c.unimprovable = map[object.ID]bool{}
-	if c.DryRun {
-		return c.predict(ctx)
+// collectAll takes turns on a full disk, where only a few versions can be dropped before their room is needed.
+func (c *collector) collectAll(ctx context.Context) error {
+	for {
+		before := c.result
+		dropErr := c.dropOldVersions()
+		if dropErr != nil && !disk.IsFull(dropErr) {
+			return dropErr
+		}
+		err := c.collect(ctx)
+		isStuck := c.result.OldVersions == before.OldVersions && c.result.Freed <= before.Freed
+		if dropErr == nil || isStuck || err != nil && !disk.IsFull(err) {
+			return cmp.Or(err, dropErr)
+		}
 	}
+}
+
+func (c *collector) collect(ctx context.Context) error {
+	before := c.result
 	err := c.freeInRounds(ctx)
 	if err != nil && !disk.IsFull(err) {
 		return err
 	}
-	// Rows that stay for want of room do no harm.
-	if sweepErr := sweep(c.repo); !disk.IsFull(sweepErr) {
-		err = errors.Join(err, sweepErr)
+	sweepErr := c.repo.UseFreedRoom()
+	if sweepErr == nil && (!c.isReclaim || c.result != before) {
+		sweepErr = forgetGonePacks(c.repo)
 	}
-	if err != nil {
+	// A program that copies the store needs the old records too, so Reclaim leaves them to expire.
+	if sweepErr == nil && !c.isReclaim {
+		sweepErr = c.repo.CompactJournal()
+	}
+	if disk.IsFull(sweepErr) { // rows and records that stay for want of room do no harm
 		return err
 	}
-	return c.live.brokenError()
+	return errors.Join(err, sweepErr)
 }
 
 func (c *collector) predict(ctx context.Context) error {
+	if err := c.predictDropping(); err != nil {
+		return err
+	}
 	if err := c.walk(ctx); err != nil {
 		return err
 	}
@@ -206,7 +266,7 @@ func (c *collector) freeInRounds(ctx context.Context) error {
 		written, err := c.reencode(ctx)
 		isFull := disk.IsFull(err)
 		switch {
-		case err != nil && !isFull:
+		case err != nil && (!isFull || c.room > 0):
 			return err
 		case written > 0 || isFull && len(wasteful) > 0:
 			needsRoom = isFull || written >= c.roundBudget()
@@ -221,35 +281,31 @@ func (c *collector) freeInRounds(ctx context.Context) error {
 
 func (c *collector) walk(ctx context.Context) (err error) {
 	c.live = nil // or two walks would be in memory at once
-	if c.live, err = findLive(ctx, c.repo); err != nil {
+	c.examined = map[pack.Name]bool{}
+	if c.live, err = findLive(ctx, c.repo, c.dropping); err != nil {
 		return err
 	}
 	if !c.DropSkipped {
 		err = c.live.keepSkipped()
 	}
-	if err != nil || !c.keepRemoved {
+	if err != nil || !c.isReclaim {
 		return err
 	}
 	return c.live.addRemoved()
 }
 
-// deleteDead deletes the packs and warm copies that hold nothing live. It returns the packs that are worth rewriting.
+// deleteDead retires the packs, and deletes the warm copies, that hold nothing live. It returns the packs that are worth rewriting.
 func (c *collector) deleteDead() (wasteful []packUse, err error) {
 	dead, wasteful, err := c.sortPacks()
 	if err != nil {
 		return nil, err
 	}
-	return wasteful, c.withoutWriters(func() error {
-		if err := c.deleteLeftovers(); err != nil {
+	c.waiting.keepOnly(dead)
+	return wasteful, c.retire(dead, func() error {
+		if err := c.deleteLeftovers(); err != nil || len(c.live.broken) > 0 { // a warm copy may be all that is left of a file
 			return err
 		}
-		deleted, freed, err := c.deleteUnneeded(dead)
-		c.result.Deleted += deleted
-		c.result.Freed += freed
-		if err != nil || len(c.live.broken) > 0 { // a warm copy may be all that is left of a file
-			return err
-		}
-		freed, err = warm.Collect(c.repo, c.live.Has, c.DryRun)
+		freed, err := warm.Collect(c.repo, c.live.Has, c.DryRun)
 		c.result.Freed += freed
 		return err
 	})
@@ -266,11 +322,8 @@ func (c *collector) deleteLeftovers() error {
 	return pack.RemoveStrayParity(c.repo.Disk)
 }
 
-// sweep drops the index rows of packs that are gone.
-func sweep(r *repo.Repo) error {
-	if err := r.UseFreedRoom(); err != nil {
-		return err
-	}
+// forgetGonePacks drops the index rows of packs that are gone.
+func forgetGonePacks(r *repo.Repo) error {
 	return r.Index().ForgetPacks(func(name pack.Name) (bool, error) {
 		exists, err := r.Disk.Exists(name.Path())
 		return !exists, err

@@ -10,7 +10,6 @@ import (
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
-	"tensorfs/store/internal/storage/tables"
 )
 
 // packUse is how much of a pack is live.
@@ -22,7 +21,19 @@ type packUse struct {
 	// mustRewrite is set, however little is dead, for a pack that has a damaged
 	// header or would let a removed version be found.
 	mustRewrite bool
+	// isOnlySmall is set for one that is rewritten only to be merged, and isRewritten once that is done.
+	isOnlySmall, isRewritten bool
 }
+
+func (u packUse) live() int64 { return u.size - u.dead }
+
+// Each version of a folder leaves a pack far below smallPack, and its parity. Such packs are
+// merged once they are so many, as a large store would otherwise rewrite its last one each time.
+const (
+	smallPack          = 128 << 10
+	manySmallPacks     = 16
+	veryManySmallPacks = 128 // for Reclaim, which runs often
+)
 
 // sortPacks lists the packs that hold nothing live, and those that are worth rewriting.
 func (c *collector) sortPacks() (dead, wasteful []packUse, err error) {
@@ -33,24 +44,88 @@ func (c *collector) sortPacks() (dead, wasteful []packUse, err error) {
 	if names, err = c.live.withoutSuspects(names); err != nil {
 		return nil, nil, err
 	}
-	var others []packUse
+	measure, choose, many := c.examine, c.wastefulForRun, manySmallPacks
+	if c.isReclaim {
+		measure, choose, many = c.estimate, c.wastefulForReclaim, veryManySmallPacks
+	}
+	var needed []packUse
 	c.liveBytes = 0
 	for _, name := range names {
-		use, err := c.useOf(name)
-		c.liveBytes += use.size - use.dead
+		use, err := measure(name)
+		c.liveBytes += use.live()
 		switch {
 		case errors.Is(err, fs.ErrNotExist): // an add has failed, and taken it back
 		case err != nil:
 			return nil, nil, err
 		case !c.live.needs(name):
 			dead = append(dead, use)
-		case use.mustRewrite || use.dead*10 >= use.size:
+		case c.unmovable[name] == nil:
+			needed = append(needed, use)
+		}
+	}
+	if wasteful, err = choose(needed); err != nil {
+		return nil, nil, err
+	}
+	wasteful, err = c.withSmall(wasteful, needed, many)
+	return dead, wasteful, err
+}
+
+func (c *collector) wastefulForRun(needed []packUse) (wasteful []packUse, _ error) {
+	var others []packUse
+	for _, use := range needed {
+		if use.mustRewrite || use.dead*10 >= use.size {
 			wasteful = append(wasteful, use)
-		case use.dead > 0:
+		} else if use.dead > 0 {
 			others = append(others, use)
 		}
 	}
-	return dead, append(wasteful, mostWasteful(others, c.liveBytes/100)...), nil
+	return append(wasteful, mostWasteful(others, c.liveBytes/100)...), nil
+}
+
+// wastefulForReclaim takes estimates, and reads the headers only of the packs that look wasteful.
+func (c *collector) wastefulForReclaim(needed []packUse) (wasteful []packUse, err error) {
+	waste := c.live.OnlyBaseBytes()
+	for _, use := range needed {
+		waste += use.dead
+	}
+	c.isTight = waste > c.room
+	for _, use := range needed {
+		if !c.paysToRewrite(use) {
+			continue
+		}
+		if use, err = c.examine(use.name); err != nil {
+			return nil, err
+		}
+		if c.paysToRewrite(use) {
+			wasteful = append(wasteful, use)
+		}
+	}
+	return wasteful, nil
+}
+
+// withSmall adds to wasteful the small ones of the needed packs, if they are many.
+func (c *collector) withSmall(wasteful, needed []packUse, many int) (_ []packUse, err error) {
+	small := slices.DeleteFunc(needed, func(use packUse) bool { return use.live() >= smallPack })
+	if len(small) < many {
+		return wasteful, nil
+	}
+	isChosen := map[pack.Name]bool{}
+	for _, use := range wasteful {
+		isChosen[use.name] = true
+	}
+	for _, use := range small {
+		if isChosen[use.name] {
+			continue
+		}
+		if !c.examined[use.name] {
+			if use, err = c.examine(use.name); err != nil {
+				return nil, err
+			}
+		}
+		use.isOnlySmall = true
+		wasteful = append(wasteful, use)
+	}
+	return wasteful, nil
 }
 
 // mostWasteful returns the packs to rewrite so that the rest hold no more than allowed dead bytes.
@@ -63,7 +138,19 @@ func mostWasteful(packs []packUse, allowed int64) []packUse {
 	return packs
 }
 
-func (c *collector) useOf(name pack.Name) (packUse, error) {
+// estimate does not read the pack, and so takes its sketches for dead.
+func (c *collector) estimate(name pack.Name) (packUse, error) {
+	info, err := c.repo.Disk.Stat(name.Path())
+	if err != nil {
+		return packUse{}, err
+	}
+	use := packUse{name: name, size: info.Size(), dead: max(info.Size()-c.live.BytesIn(name), 0)}
+	use.parity, err = c.repo.Disk.SizeOf(name.ParityPath())
+	return use, err
+}
+
+// examine reads a pack's headers. It fails if the pack must not go, whatever the walk has found.
+func (c *collector) examine(name pack.Name) (packUse, error) {
 	contents, err := pack.Read(c.repo.Disk, name)
 	if err != nil {
 		return packUse{}, err
@@ -86,6 +173,7 @@ func (c *collector) useOf(name pack.Name) (packUse, error) {
 		use.dead += entry.Size()
 		use.mustRewrite = use.mustRewrite || entry.Key.Kind == object.KindLayout
 	}
+	c.examined[name] = true
 	return use, nil
 }
 
@@ -94,39 +182,6 @@ func (c *collector) checkSpare(spare pack.Entry) error {
 	needed, err := c.repo.Reader().IsOnlySoundCopy(spare)
 	if needed {
 		return fmt.Errorf("%v is %w, but has a sound copy; nothing was freed: run `tensorfs reindex`", spare.Key, chunks.ErrDamaged)
-	}
-	return err
-}
-
-// deleteUnneeded spares those of packs that have come to be needed since they were looked at.
-func (c *collector) deleteUnneeded(packs []packUse) (deleted int, freed int64, err error) {
-	for _, use := range packs {
-		if c.live.needs(use.name) {
-			continue
-		}
-		if !c.DryRun {
-			if err := c.deletePack(use.name); err != nil {
-				return deleted, freed, err
-			}
-		}
-		deleted, freed = deleted+1, freed+use.size+use.parity
-	}
-	return deleted, freed, nil
-}
-
-// deletePack also drops the pack's objects from the index, or the next add would take them for damaged.
-func (c *collector) deletePack(name pack.Name) error {
-	contents, err := pack.Read(c.repo.Disk, name)
-	if err != nil {
-		return err
-	}
-	if err := pack.Remove(c.repo.Disk, name); err != nil {
-		return err
-	}
-	c.repo.ClosePacks()
-	err = c.repo.Index().ForgetCopies(contents.Entries)
-	if errors.Is(err, tables.ErrUnwritable) { // the last sweep tries again, with more room
-		return nil
 	}
 	return err
 }

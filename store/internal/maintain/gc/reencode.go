@@ -37,7 +37,7 @@ func (c *collector) reencode(ctx context.Context) (written int64, err error) {
 	if len(c.live.broken) > 0 {
 		return 0, nil
 	}
-	if written, err = c.rebaseClusters(ctx); written > 0 || err != nil {
+	if written, err = c.rebaseClusters(ctx); written > 0 || err != nil || c.isReclaim { // depths free nothing
 		return written, err
 	}
 	return c.correctDepths(ctx)
@@ -51,6 +51,9 @@ func (c *collector) eachGroup(use func([]rebase.Cluster) (more bool, err error))
 	for cluster, err := range rebase.Clusters(c.repo.Indexed, c.live.Walk) {
 		if err != nil {
 			return err
+		}
+		if c.isReclaim && !c.paysToReencode(cluster) {
+			continue
 		}
 		id := cluster.ID()
 		if known, err := c.repo.Indexed.Memo(id); err != nil {

@@ -35,25 +35,28 @@ func (c *collector) repack(ctx context.Context, packs []packUse) error {
 	advance := progress.Counter(c.Progress, total)
 	for target := int64(pack.TargetSize); len(packs) > 0; {
 		group, size, kept := firstGroup(packs, target)
-		err := c.rewrite(ctx, group)
+		damaged, err := c.rewrite(ctx, group)
 		switch {
-		case disk.IsFull(err) && len(group) > 1:
+		case errors.Is(err, chunks.ErrDamaged) && slices.Contains(group, damaged):
+			c.unmovable[damaged] = fmt.Errorf("%w; its pack was kept: run `tensorfs verify`", err)
+			packs = slices.DeleteFunc(packs, func(use packUse) bool { return use.name == damaged })
+			continue
+		case disk.IsFull(err) && c.room > 0: // the waiting packs go first
+			return err
+		case disk.IsFull(err) && target > 0:
 			target = 0 // each pack makes room for the next
+			packs = slices.DeleteFunc(packs, func(use packUse) bool { return use.isOnlySmall })
 			continue
 		case disk.IsFull(err):
-			return fmt.Errorf("freed %s, and needs %s of room to free more: %w", humanize.IBytes(uint64(c.result.Freed)), humanize.IBytes(uint64(kept)), err)
+			return fmt.Errorf("freed %s, and needs %s of room to free more: %w", humanize.IBytes(uint64(max(c.result.Freed, 0))), humanize.IBytes(uint64(kept)), err)
 		case err != nil:
 			return err
 		}
-		for _, name := range group {
+		for i, name := range group {
 			c.live.ForgetPack(name)
+			packs[i].isRewritten = true
 		}
-		if err := c.withoutWriters(func() error {
-			deleted, freed, err := c.deleteUnneeded(packs[:len(group)])
-			c.result.Rewritten += deleted
-			c.result.Freed += freed
-			return err
-		}); err != nil {
+		if err := c.retire(packs[:len(group)], func() error { return nil }); err != nil {
 			return err
 		}
 		packs = packs[len(group):]
@@ -63,7 +66,7 @@ func (c *collector) repack(ctx context.Context, packs []packUse) error {
 }
 
 func sortByLiveBytes(packs []packUse) {
-	slices.SortFunc(packs, func(a, b packUse) int { return cmp.Compare(a.size-a.dead, b.size-b.dead) })
+	slices.SortFunc(packs, func(a, b packUse) int { return cmp.Compare(a.live(), b.live()) })
 }
 
 // predictRepack adds to the result what repack would.
@@ -82,7 +85,7 @@ func firstGroup(packs []packUse, target int64) (group []pack.Name, size, live in
 	for _, use := range packs {
 		group = append(group, use.name)
 		size += use.size + use.parity
-		live += use.size - use.dead
+		live += use.live()
 		if live >= target {
 			break
 		}
@@ -116,20 +119,17 @@ func (c *collector) liveKeysIn(name pack.Name) (keys []object.Key, err error) {
 	return keys, nil
 }
 
-// rewrite commits copies of the live objects of packs.
-func (c *collector) rewrite(ctx context.Context, packs []pack.Name) error {
-	_, err := c.inBatch(packs, func(b *batch.Batch) error {
-		for _, name := range packs {
-			err := c.copyObjects(ctx, b, name)
-			if errors.Is(err, chunks.ErrDamaged) {
-				return fmt.Errorf("%w; its pack was kept: run `tensorfs verify`", err)
-			} else if err != nil {
+// rewrite commits copies of the live objects of packs. If it fails, last is the one that it was copying.
+func (c *collector) rewrite(ctx context.Context, packs []pack.Name) (last pack.Name, err error) {
+	_, err = c.inBatch(packs, func(b *batch.Batch) error {
+		for _, last = range packs {
+			if err := c.copyObjects(ctx, b, last); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
-	return err
+	return last, err
 }
 
 // copyObjects writes the live objects of a pack to b, in the order in which they lie there.

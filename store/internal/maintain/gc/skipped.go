@@ -47,7 +47,7 @@ func listSkipped(r *repo.Repo) (missing, back []tables.Skipped, err error) {
 func (l *liveSet) keepSkipped() error {
 	missing, _, err := listSkipped(l.repo)
 	for _, skipped := range missing {
-		l.broken = append(l.broken, brokenHold{skipped.Hold, ErrSkipped})
+		l.broken = append(l.broken, brokenHold{Hold: skipped.Hold, cause: ErrSkipped})
 	}
 	return err
 }

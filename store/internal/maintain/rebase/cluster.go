@@ -167,6 +167,23 @@ func (c Cluster) Size() (size int64) {
 	return size
 }
 
+// Saving estimates, without reading a chunk, by how much Reencode would lower Size. A dead chunk
+// that rests on no other dead one saves little, as an orphan grows to take its place.
+func (c Cluster) Saving() int64 {
+	var dead, inherited int64
+	for _, entry := range c.Dead {
+		dead += entry.Size()
+		if _, restsOnDead := c.Dead[entry.Base]; !restsOnDead {
+			inherited += entry.Size()
+		}
+	}
+	if !slices.ContainsFunc(c.Orphans, func(orphan pack.Entry) bool { return c.turnOf(orphan) != narrowed }) {
+		inherited /= 2
+	}
+	heir := (c.Size() - dead) / int64(max(len(c.Orphans), 1))
+	return dead - max(inherited-heir, 0)
+}
+
 // ID changes whenever the cluster gains or loses a chunk, or one of its chunks dies.
 func (c Cluster) ID() object.ID {
 	var members [][]byte
@@ -207,14 +224,20 @@ func (c Cluster) leadsOf(entry pack.Entry) []pack.Delta {
 	return slices.Concat(links, []pack.Delta{{Base: behind}}, c.linksOf(c.Dead[behind]))
 }
 
-// turnOf orders the orphans so that each kind can depend on those before it: 0 without a cast, 1 widened and 2 narrowed.
+// The turns of orphans. Each kind can depend on those before it.
+const (
+	uncast = iota
+	widened
+	narrowed
+)
+
 func (c Cluster) turnOf(entry pack.Entry) int {
 	links := c.linksOf(entry)
 	switch cast := links[len(links)-1].Cast; {
 	case cast == codec.NoCast:
-		return 0
+		return uncast
 	case cast.Widens():
-		return 1
+		return widened
 	}
-	return 2
+	return narrowed
 }

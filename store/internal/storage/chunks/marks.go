@@ -16,6 +16,8 @@ type markedPack struct {
 	// corrected is set once size counts an end that parity can restore.
 	corrected bool
 	marks     map[uint32]mark
+	// found is what the objects take, without their sketches.
+	found int64
 }
 
 type mark struct {
@@ -81,6 +83,14 @@ func (w *Walk) CountIn(name pack.Name) int {
 	return 0
 }
 
+// BytesIn returns about how much of a pack the walk has found: it knows nothing of sketches, nor of Forget.
+func (w *Walk) BytesIn(name pack.Name) int64 {
+	if home := w.packs[name]; home != nil {
+		return home.found
+	}
+	return 0
+}
+
 // Forget makes the object at a location count as not found.
 func (w *Walk) Forget(at pack.Location) {
 	if home := w.packs[at.Pack]; home != nil {
@@ -92,10 +102,18 @@ func (w *Walk) Forget(at pack.Location) {
 func (w *Walk) ForgetPack(name pack.Name) { delete(w.packs, name) }
 
 // IsOnlyBase reports whether key is a chunk that deltas need, but no file.
-func (w *Walk) IsOnlyBase(key object.Key) bool { return w.onlyBases[key] }
+func (w *Walk) IsOnlyBase(key object.Key) bool { return w.onlyBases[key] > 0 }
 
 // OnlyBases lists the chunks for which IsOnlyBase holds.
 func (w *Walk) OnlyBases() []object.Key { return slices.Collect(maps.Keys(w.onlyBases)) }
+
+// OnlyBaseBytes returns what those chunks take in their packs.
+func (w *Walk) OnlyBaseBytes() (total int64) {
+	for _, size := range w.onlyBases {
+		total += int64(size)
+	}
+	return total
+}
 
 // Overstated returns the true depth of each chunk that records a greater one, as its bases have moved up.
 func (w *Walk) Overstated() map[object.Key]uint8 { return w.overstated }

@@ -19,16 +19,22 @@ type Walk struct {
 	OnLayout func(*object.Layout)
 	// OnChunk, if set, is called for each chunk of a span, right after OnObject for that span.
 	OnChunk func(chunk object.Piece)
+	// OnUnreadable, if set, is called for each layout or span that fails to load.
+	OnUnreadable func(object.Key)
+	// Err, if set, is asked before each layout, and ends the visit with an error.
+	Err func() error
 
 	disk  *disk.Disk
 	index tables.Reader
 	files *disk.OpenFiles
 
 	packs      map[pack.Name]*markedPack
-	onlyBases  map[object.Key]bool
+	onlyBases  map[object.Key]uint32 // to their sizes
 	overstated map[object.Key]uint8
 	// damage is the first that the current Visit has met.
 	damage error
+	// broken has the layouts under which the current Visit has met damage, as many others may keep them.
+	broken map[object.Key]error
 }
 
 // lookupsTogether bounds the memory of a walk's lookups. The more they are, the more pages of the index they share.
@@ -38,14 +44,14 @@ const lookupsTogether = 1 << 15
 func NewWalk(d *disk.Disk, index tables.Reader) *Walk {
 	return &Walk{
 		disk: d, index: index, files: d.OpenFiles(),
-		packs: map[pack.Name]*markedPack{}, onlyBases: map[object.Key]bool{}, overstated: map[object.Key]uint8{},
+		packs: map[pack.Name]*markedPack{}, onlyBases: map[object.Key]uint32{}, overstated: map[object.Key]uint8{},
 	}
 }
 
 // Visit adds keys and all under them. If anything is missing it adds the rest, and fails with ErrDamaged.
 func (w *Walk) Visit(keys ...object.Key) error {
 	defer w.files.Close()
-	w.damage = nil
+	w.damage, w.broken = nil, map[object.Key]error{}
 	if err := w.visitAll(keys); err != nil {
 		return err
 	}
@@ -117,8 +123,9 @@ func (w *Walk) note(entry pack.Entry, asBase bool) (isNew bool, err error) {
 		return false, err
 	}
 	w.setMark(entry.Location, mark{height: entry.Depth})
+	w.packs[entry.Location.Pack].found += entry.Size()
 	if asBase {
-		w.onlyBases[entry.Key] = true
+		w.onlyBases[entry.Key] = uint32(entry.Size())
 	}
 	if w.OnObject != nil {
 		w.OnObject(entry)
@@ -126,18 +133,39 @@ func (w *Walk) note(entry pack.Entry, asBase bool) (isNew bool, err error) {
 	return true, nil
 }
 
+// visitLayout returns the damage under the layout.
 func (w *Walk) visitLayout(entry pack.Entry) error {
-	w.setMark(entry.Location, mark{partial: true})
+	if damage := w.broken[entry.Key]; damage != nil {
+		return damage
+	}
+	elsewhere := w.damage
+	w.damage = nil
+	err := w.visitChildren(entry)
+	if err == nil {
+		err = w.damage
+	}
+	w.damage = elsewhere
+	w.setMark(entry.Location, mark{partial: err != nil})
+	if err != nil {
+		w.broken[entry.Key] = err
+	}
+	return err
+}
+
+func (w *Walk) visitChildren(entry pack.Entry) error {
+	if w.Err != nil {
+		if err := w.Err(); err != nil {
+			return err
+		}
+	}
 	layout, err := w.loaderOf(entry).Layout(entry.Key.ID)
 	if err != nil {
-		return err
+		return w.noteUnreadable(entry, err)
 	}
 	if w.OnLayout != nil {
 		w.OnLayout(layout)
 	}
-	err = w.visitAll(layout.Children())
-	w.setMark(entry.Location, mark{partial: err != nil || w.damage != nil})
-	return err
+	return w.visitAll(layout.Children())
 }
 
 func (w *Walk) appendChunks(keys []object.Key, entry pack.Entry) ([]object.Key, error) {
@@ -149,7 +177,14 @@ func (w *Walk) appendChunks(keys []object.Key, entry pack.Entry) ([]object.Key, 
 		}
 		keys = append(keys, object.ChunkKey(chunk.ID))
 	}
-	return keys, err
+	return keys, w.noteUnreadable(entry, err)
+}
+
+func (w *Walk) noteUnreadable(entry pack.Entry, err error) error {
+	if err != nil && w.OnUnreadable != nil {
+		w.OnUnreadable(entry.Key)
+	}
+	return err
 }
 
 // visitBases also works out how deep each delta's chain really is.

@@ -51,7 +51,7 @@ func LabelOf(t testing.TB, r *repo.Repo, layout object.ID) (string, error) {
 	return "", nil
 }
 
-// Contents reads everything, and describes it as in "a=base,tuned b=other @key=cache".
+// Contents reads everything, and describes it as in "a=base,tuned b=other @key=cache /folder=last,next".
 func (w World) Contents() (string, error) {
 	w.T.Helper()
 	var words []string
@@ -76,6 +76,13 @@ func (w World) Contents() (string, error) {
 				w.T.Fatalf("item %q has the value %q", item.Key, item.Value)
 			}
 			describe("@"+item.Key, item.Layouts)
+		}
+		if err != nil {
+			return err
+		}
+		paths, err := w.FolderFiles(r)
+		if len(paths) > 0 {
+			words = append(words, "/folder="+strings.Join(paths, ","))
 		}
 		return err
 	})

@@ -64,6 +64,7 @@ func (w World) With(hook disk.Hook, fn func(*repo.Repo) error) error {
 }
 
 // Try runs a command: add TREE NAME, item TREE KEY, tag REF NAME, mv OLD NEW, rm NAME, gc, reindex, repair or raise.
+// An adopted folder has folder TREE..., which commits a version with those trees, expire and reclaim [waiting].
 // The commands lower and spoil give the store format 1, and two faults in each pack.
 func (w World) Try(hook disk.Hook, command string) error {
 	return w.With(hook, func(r *repo.Repo) (err error) {
@@ -80,6 +81,12 @@ func (w World) Try(hook disk.Hook, command string) error {
 			_, err = names.Remove(r, words[1], false)
 		case "gc":
 			_, err = gc.Run(ctx, r, gc.Options{})
+		case "reclaim":
+			err = reclaim(ctx, r, words[1:])
+		case "folder":
+			err = w.commitFolder(r, words[1:])
+		case "expire":
+			err = expire(r)
 		case "reindex":
 			_, err = check.Reindex(r)
 		case "repair":
