@@ -32,7 +32,8 @@ type (
 	// the models under PREFIX/, the catalogues whose kinds start with KIND for @KIND, and
 	// adopted folders for @folder, @folder/PATH or @folder:ID. By default everything does but
 	// adopted folders. A Push then reports those among its Problems, unless NoFolders is set.
-	// A Pull fetches a folder's newest version, or with AllVersions all.
+	// A Pull fetches a folder's newest version, or with AllVersions all. A model that lies in a folder
+	// is pushed only by its NAME, and is an ordinary model at the remote.
 	TransferOptions = transfer.Options
 	// Transferred is the result of Push or Pull. Its Problems say what could not move; the rest did.
 	Transferred = transfer.Transferred

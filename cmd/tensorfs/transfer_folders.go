@@ -55,8 +55,10 @@ func isName(s *store.Store, name string) bool {
 		_, err := s.Model(name)
 		return strings.HasPrefix(name, "@") || !errors.Is(err, store.ErrNotFound)
 	}
-	for range s.Models(name) {
-		return true
+	for model, err := range s.Models(name) {
+		if err != nil || model.Current().Folder == "" {
+			return true
+		}
 	}
 	return false
 }

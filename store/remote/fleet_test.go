@@ -38,10 +38,14 @@ type fleet struct {
 	// and removed when the last removal of each name ended.
 	pushed, removed map[string]time.Time
 	tally           map[string]int
+	// Each store has a folder of the same path. states has the files of each of
+	// their versions, and backedUp the time of each one's last that was pushed.
+	states   map[store.ID]Files
+	backedUp map[string]time.Time
 }
 
 func TestFourStoresPushPullRemoveAndCollect(t *testing.T) {
-	seeds, steps := 2, 20
+	seeds, steps := 2, 24
 	if testenv.Longest() {
 		seeds, steps = 40, 50
 	}
@@ -56,17 +60,19 @@ func runFleet(t *testing.T, seed uint64, steps int) {
 	f := &fleet{
 		t: t, at: bucket{remotetest.New(8), t}, contents: map[store.ID]Files{},
 		pushed: map[string]time.Time{}, removed: map[string]time.Time{}, tally: map[string]int{},
+		states: map[store.ID]Files{}, backedUp: map[string]time.Time{},
 	}
 	check(t, f.at.Write(t.Context(), wire.FormatFile, wire.Format(wire.LatestFormat)))
 	var running sync.WaitGroup
 	for i := range uint64(4) {
 		m, random := newMachine(t), rand.New(rand.NewPCG(seed, i))
+		folder := m.adopt(fmt.Sprint("f", i), "/runs", smallFiles(2))
 		running.Go(func() {
 			for round := range steps {
 				// Commands start close together, so that they overlap.
 				time.Sleep(time.Until(time.Now().Truncate(grace / 4).Add(grace / 4)))
 				time.Sleep(time.Duration(random.Int64N(int64(20 * time.Second))))
-				if f.step(m, random, round); t.Failed() {
+				if f.step(folder, random, round); t.Failed() {
 					return
 				}
 			}
@@ -77,12 +83,13 @@ func runFleet(t *testing.T, seed uint64, steps int) {
 		return
 	}
 	t.Log(f.tally)
-	for _, event := range []string{"push", "pull", "rm", "gc", "killed", "hiccup", "stall", "delete packs/", "write bundles/"} {
+	for _, event := range []string{"push", "pull", "rm", "gc", "backup", "killed", "hiccup", "stall", "delete packs/", "write bundles/"} {
 		if f.tally[event] == 0 {
 			t.Errorf("this run has had no %q", event)
 		}
 	}
 	time.Sleep(grace) // for what killed pushes have left
+	must(newMachine(t).PruneRemoteFolders(t.Context(), f.at, "@folder", 1, store.RemoveOptions{}))
 	if f.at.gc().Unnamed > 0 {
 		must(newMachine(t).RemoveRemoteItems(t.Context(), f.at, "@unnamed", store.RemoveOptions{}))
 	}
@@ -103,23 +110,28 @@ func someModel(random *rand.Rand) Files {
 	return model(Weights("tuned", family, elements).Tuned(random.Uint64N(4)), Weights("common", 4+random.Uint64N(8), elements))
 }
 
-func (f *fleet) step(m machine, random *rand.Rand, round int) {
+func (f *fleet) step(folder *adopted, random *rand.Rand, round int) {
+	m := folder.machine
 	at, name, start := f.at.through(f.newGate(random.Uint64())), fmt.Sprint("m", random.IntN(8)), time.Now()
 	var verb string
 	var result store.Transferred
 	var err error
-	switch choice := random.IntN(10); {
+	switch choice := random.IntN(13); {
 	case choice < 3 || round == 0:
 		verb, err = "push", f.addAndPush(m, at, name, someModel(random))
 	case choice < 4:
 		verb = "push"
-		result, err = m.tryPush(at)
+		result, err = m.Push(f.t.Context(), at, store.TransferOptions{NoFolders: true})
 	case choice < 6:
 		verb = "pull"
 		result, err = m.tryPull(at)
 		f.wantContents(m)
 	case choice < 8:
 		verb, err = "rm", f.remove(m, at, name)
+	case choice >= 12:
+		verb, err = "rm", f.shed(folder, at)
+	case choice >= 10:
+		verb, err = "backup", f.changeAndBackUp(folder, at, random)
 	default:
 		verb = "gc"
 		_, err = at.tryGC(f.t.Context())
@@ -142,8 +154,48 @@ func (f *fleet) step(m machine, random *rand.Rand, round int) {
 		f.t.Errorf("%s: %v", verb, err)
 	}
 	if verb == "gc" {
-		f.wantContents(restored(f.t, f.at.Copy()))
+		f.wantContents(f.restoredWithFolders())
 	}
+}
+
+// changeAndBackUp rotates a checkpoint whose weights the models have too.
+func (f *fleet) changeAndBackUp(folder *adopted, at bucket, random *rand.Rand) error {
+	v := folder.commit(Files{"last.npy": Weights("common", 4+random.Uint64N(8), 1<<15).Data, "log": fmt.Append(nil, random.Int())})
+	f.mu.Lock()
+	f.states[v.Layout] = maps.Clone(folder.files)
+	f.mu.Unlock()
+	result, err := folder.tryPush(at, "@folder/runs")
+	if err != nil {
+		return err
+	}
+	folder.complete(result, nil)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.backedUp[folder.id] = v.Time
+	return nil
+}
+
+func (f *fleet) shed(folder *adopted, at bucket) error {
+	_, err := folder.PruneRemoteFolders(f.t.Context(), at, folder.ref(), 1, store.RemoveOptions{})
+	if errors.Is(err, store.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+// restoredWithFolders fails the test unless each folder is whole, and no older than its last backup.
+func (f *fleet) restoredWithFolders() machine {
+	f.mu.Lock()
+	at, backedUp, states := f.at.Copy(), maps.Clone(f.backedUp), maps.Clone(f.states)
+	f.mu.Unlock()
+	m := restored(f.t, at)
+	m.complete(m.Pull(f.t.Context(), at, store.TransferOptions{Names: []string{"@folder"}, AllVersions: true}))
+	for id, last := range backedUp {
+		if got := m.folder(id); got == nil || got.Versions[0].Time.Before(last) || !sameFiles(m.filesOf(id), states[got.Versions[0].Layout]) {
+			f.t.Errorf("the folder %s was pushed, and cannot be restored", id)
+		}
+	}
+	return m
 }
 
 func (f *fleet) addAndPush(m machine, at bucket, name string, files Files) error {
@@ -251,7 +303,7 @@ func (f *fleet) contentsOf(id store.ID) Files {
 }
 
 func (f *fleet) checkTheEnd() {
-	all := restored(f.t, f.at)
+	all := f.restoredWithFolders()
 	f.wantContents(all)
 	refs := strings.Fields(all.histories())
 	for ref, start := range f.pushed {
@@ -260,7 +312,7 @@ func (f *fleet) checkTheEnd() {
 		}
 	}
 	fresh := newBucket(f.t)
-	all.push(fresh)
+	all.push(fresh, "", "@folder")
 	size, freshSize := f.at.size(""), fresh.size("")
 	f.t.Logf("%d versions take %d bytes, and %d in a fresh push", len(refs), size, freshSize)
 	if size > freshSize*115/100 {

@@ -40,6 +40,7 @@ func (m machine) adopt(id, path string, files Files) *adopted {
 func (m machine) repo() *repo.Repo {
 	r := must(repo.Open(m.Dir(), nil))
 	m.t.Cleanup(r.Close)
+	must(r.Refresh())
 	return r
 }
 

@@ -44,11 +44,15 @@ func IsOfFolder(item tables.Item) bool { return strings.HasPrefix(item.Kind, stu
 
 // Describe names an item for a message: a folder's version or file by its path, and any other by its key.
 func Describe(item tables.Item) string {
-	if v, err := history.VersionOf(item); item.Kind == stub.VersionKind && err == nil {
-		return "version " + v.ID.Short() + " of " + v.Path
-	}
-	if file, err := stub.Decode(item.Value); item.Kind == stub.FileKind && err == nil {
-		return file.FullPath()
+	switch item.Kind {
+	case stub.VersionKind:
+		if v, err := history.VersionOf(item); err == nil {
+			return "version " + v.ID.Short() + " of " + v.Path
+		}
+	case stub.FileKind:
+		if file, err := stub.Decode(item.Value); err == nil {
+			return file.FullPath()
+		}
 	}
 	return item.Kind + " " + item.Key
 }

@@ -25,6 +25,7 @@ type asIs struct {
 // has its bases or is about to get them. Otherwise it is an orphan, and package rebase re-encodes it.
 type uploadPlan struct {
 	ours tables.Reader
+	made map[object.Key]*object.Layout
 	// offered returns the copy at the remote that a push may count on, or zero.
 	offered func(object.Key) (pack.Location, error)
 
@@ -41,8 +42,8 @@ type uploadPlan struct {
 	bytes            int64
 }
 
-func newUploadPlan(ours tables.Reader, offered func(object.Key) (pack.Location, error)) *uploadPlan {
-	return &uploadPlan{ours: ours, offered: offered, waiting: map[object.Key]bool{}, depths: map[object.Key]uint8{}}
+func newUploadPlan(ours tables.Reader, made map[object.Key]*object.Layout, offered func(object.Key) (pack.Location, error)) *uploadPlan {
+	return &uploadPlan{ours: ours, made: made, offered: offered, waiting: map[object.Key]bool{}, depths: map[object.Key]uint8{}}
 }
 
 func (c *uploadPlan) has(key object.Key) bool { return c.waiting[key] }
@@ -70,6 +71,10 @@ func (c *uploadPlan) plan(key object.Key) error {
 		return nil
 	}
 	delete(c.waiting, key)
+	if c.made[key] != nil {
+		c.outlines = append(c.outlines, asIs{key: key})
+		return nil
+	}
 	stored, err := chunks.LocatorOf(c.ours)(key)
 	if err != nil {
 		return err

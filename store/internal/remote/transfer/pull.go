@@ -59,7 +59,7 @@ func (p *puller) run(ctx context.Context, names []string) error {
 			p.result.Problems = append(p.result.Problems, p.Describe(flaw))
 		}
 	}
-	chosen, err := choose(p.Tables, names, p.Remote.String())
+	chosen, err := choose(p.Tables, orEverything(names), p.Remote.String())
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"tensorfs/store/internal/folder/holdings"
+	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/model/names"
 	"tensorfs/store/internal/remote/state"
 	"tensorfs/store/internal/storage/chunks"
@@ -39,6 +40,9 @@ type pusher struct {
 	chosen  selection
 	result  Transferred
 
+	// made has the layouts that are in no pack of the store: see addFolderModel.
+	made map[object.Key]*object.Layout
+
 	// otherLayouts has the chosen versions that the remote has with another layout, and the objects of its trees.
 	otherLayouts map[versionKey][]object.Key
 	// unrepaired has those of them whose trees lack objects there.
@@ -59,13 +63,18 @@ type pusher struct {
 // push, if thorough, also checks that the remote has every chunk of the items that it lists already.
 func (l link) push(ctx context.Context, options Options, thorough bool) (Transferred, error) {
 	p := &pusher{link: l, options: options, result: newTransferred(), present: map[pack.Name]bool{}, lost: map[object.Key]error{}, layouts: map[object.ID]bool{}}
+	p.made = map[object.Key]*object.Layout{}
 	err := l.local.WithoutGC(func() error { return p.run(ctx, thorough) })
 	p.reportUnrepaired()
 	return p.result, err
 }
 
-func (p *pusher) run(ctx context.Context, thorough bool) (err error) {
-	if p.chosen, err = choose(p.local.Latest, p.options.Names, p.local.Dir()); err != nil {
+func (p *pusher) run(ctx context.Context, thorough bool) error {
+	folderModels, others, err := p.splitFolderModels(orEverything(p.options.Names))
+	if err != nil {
+		return err
+	}
+	if p.chosen, err = choose(p.local.Latest, others, p.local.Dir()); err != nil {
 		return err
 	}
 	if p.chosen.leftOut && len(p.options.Names) == 0 && !p.options.NoFolders {
@@ -82,6 +91,11 @@ func (p *pusher) run(ctx context.Context, thorough bool) (err error) {
 		return err
 	}
 	unmerged := len(found.Unmerged())
+	for _, model := range folderModels {
+		if err := p.addFolderModel(model); err != nil {
+			return err
+		}
+	}
 	if err := p.leaveOutUnwanted(thorough); err != nil {
 		return err
 	}
@@ -180,7 +194,7 @@ func (p *pusher) redeliverWithdrawn(ctx context.Context) error {
 // planUpload returns what the remote lacks of the chosen trees, and notes which of its packs have the rest.
 func (p *pusher) planUpload() (*uploadPlan, error) {
 	p.needed = map[pack.Name]bool{}
-	c := newUploadPlan(p.local.Indexed, p.usableCopy)
+	c := newUploadPlan(p.local.Indexed, p.made, p.usableCopy)
 	if err := p.visitChosen(func(key object.Key) error {
 		if c.has(key) {
 			return nil
@@ -205,11 +219,12 @@ type visitor func(key object.Key) error
 // visitChosen visits the objects of what is chosen. It drops each version or
 // item that turns out to be damaged, so that the rest is still backed up.
 func (p *pusher) visitChosen(visit visitor) (failure error) {
+	visited := map[object.ID]bool{}
 	isDamaged := func(what string, layouts ...object.ID) bool {
 		for i := 0; i < len(layouts) && failure == nil; i++ {
-			err := p.visitTree(layouts[i], visit)
+			err := p.visitTree(layouts[i], visit, visited)
 			if errors.Is(err, chunks.ErrDamaged) {
-				p.result.Problems = append(p.result.Problems, fmt.Sprintf("%s was not pushed: %v: run `tensorfs verify`", what, err))
+				p.noteDamaged(what, err)
 				return true
 			}
 			failure = err
@@ -221,14 +236,24 @@ func (p *pusher) visitChosen(visit visitor) (failure error) {
 			return p.sendsTree(h.Name, v) && isDamaged(names.NewVersion(h.Name, v).Ref(), v.Layout)
 		})
 	}
-	p.chosen.items = slices.DeleteFunc(p.chosen.items, func(item tables.Item) bool {
-		return isDamaged(holdings.Describe(item), item.Layouts...)
-	})
+	// The versions of folders go first, as one walk then covers all their absorbed files.
+	for _, isVersion := range []bool{true, false} {
+		p.chosen.items = slices.DeleteFunc(p.chosen.items, func(item tables.Item) bool {
+			return (item.Kind == stub.VersionKind) == isVersion && isDamaged(holdings.Describe(item), item.Layouts...)
+		})
+	}
 	return failure
 }
 
-// visitTree leaves out the chunks that are only bases.
-func (p *pusher) visitTree(layout object.ID, visit visitor) error {
+func (p *pusher) noteDamaged(what string, damage error) {
+	p.result.Problems = append(p.result.Problems, fmt.Sprintf("%s was not pushed: %v: run `tensorfs verify`", what, damage))
+}
+
+// visitTree leaves out the chunks that are only bases. It skips a tree in visited, and adds those that are sound.
+func (p *pusher) visitTree(layout object.ID, visit visitor, visited map[object.ID]bool) error {
+	if visited[layout] {
+		return nil
+	}
 	var chunks, outline, layouts []object.Key
 	w := p.local.NewWalk()
 	w.OnChunk = func(chunk object.Piece) { chunks = append(chunks, object.ChunkKey(chunk.ID)) }
@@ -241,16 +266,22 @@ func (p *pusher) visitTree(layout object.ID, visit visitor) error {
 			outline = append(outline, entry.Key)
 		}
 	}
-	if err := w.Visit(object.LayoutKey(layout)); err != nil {
-		return err
+	tops := []object.Key{object.LayoutKey(layout)}
+	if made := p.made[tops[0]]; made != nil {
+		layouts, tops = tops, made.Children()
 	}
-	for _, kept := range layouts[1:] {
-		p.layouts[kept.ID] = true
+	if err := w.Visit(tops...); err != nil {
+		return err
 	}
 	slices.Reverse(layouts) // so that a folder's version is whole once its root is there
 	for _, key := range slices.Concat(outline, layouts, chunks) {
 		if err := visit(key); err != nil {
 			return err
+		}
+	}
+	for _, key := range layouts {
+		if visited[key.ID] = true; key.ID != layout {
+			p.layouts[key.ID] = true
 		}
 	}
 	return nil

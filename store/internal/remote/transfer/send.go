@@ -8,6 +8,7 @@ import (
 	"tensorfs/store/internal/maintain/rebase"
 	"tensorfs/store/internal/remote/state"
 	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/codec"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/sys/bufpool"
@@ -83,10 +84,14 @@ func (p *pusher) sendAsIs(u *state.Uploader, objects []asIs) error {
 	return nil
 }
 
-// read fills dst with a next.
-func (p *pusher) read(dst *[]byte, next asIs) (pack.Header, error) {
+// read fills dst with an object's encoding.
+func (p *pusher) read(dst *[]byte, next asIs) (header pack.Header, err error) {
+	if made := p.made[next.key]; made != nil {
+		*dst, err = codec.Encode((*dst)[:0], next.key.ID, made.Encode(), codec.Bytes)
+		return pack.Header{Key: next.key}, err
+	}
 	reader := p.local.Reader()
-	header, err := reader.Encoded(dst, next.key)
+	header, err = reader.Encoded(dst, next.key)
 	header.Depth = next.delta.Depth
 	if err != nil || header.Delta == next.delta {
 		return header, err

@@ -35,7 +35,7 @@ func openLink(local *repo.Repo, remote state.Remote) (link, error) {
 type Options struct {
 	// Names chooses what moves: a model's NAME, the models under PREFIX/, the catalogues
 	// whose kinds start with KIND for @KIND, and adopted folders for @folder, @folder/PATH
-	// or @folder:ID. By default everything does but adopted folders.
+	// or @folder:ID. By default everything does but adopted folders. A model in one moves only by its NAME.
 	Names []string
 	// NoFolders says that a Push without Names is meant to leave out adopted folders. Otherwise that is one of its Problems.
 	NoFolders bool
@@ -85,11 +85,16 @@ type selection struct {
 	leftOut bool
 }
 
+// orEverything returns what Options means by names.
+func orEverything(names []string) []string {
+	if len(names) == 0 {
+		return []string{"", "@"}
+	}
+	return names
+}
+
 // choose finds names, as Options has them, in the index of the place called where.
 func choose(index tables.Reader, names []string, where string) (chosen selection, err error) {
-	if len(names) == 0 {
-		names = []string{"", "@"}
-	}
 	for _, name := range names {
 		if holdings.IsRef(name) {
 			err = chosen.addFolders(index, name, where)
