@@ -95,6 +95,29 @@ func TestGCDropsOldVersions(t *testing.T) {
 	f.Expect("after gc", "/folder=half")
 }
 
+func TestGCDropsOldVersionsOnAFullDisk(t *testing.T) {
+	f := newFolder(t)
+	f.edit(110)
+	// There is room for one record, and then for another whenever packs have gone.
+	var isFull atomic.Bool
+	refusals := 0
+	NoError(t, f.Try(func(op disk.Op) error {
+		switch {
+		case op.Verb == disk.Rename && op.Path == "journal/next":
+			isFull.Store(true)
+		case op.Verb == disk.Remove && strings.HasPrefix(op.Path, "packs/"):
+			isFull.Store(false)
+		case op.Verb == disk.Write && op.Path == "journal/next" && isFull.Load():
+			refusals++
+			return syscall.ENOSPC
+		}
+		return nil
+	}, "gc"))
+	if f.Expect("after gc", "/folder=log"); refusals == 0 || f.oldVersions() > 0 || len(f.Packs()) != 1 {
+		t.Errorf("after %d refusals, %d old versions and %d packs are left", refusals, f.oldVersions(), len(f.Packs()))
+	}
+}
+
 func TestSmallPacksAreMerged(t *testing.T) {
 	f := newFolder(t)
 	for i := range 130 {

@@ -9,6 +9,7 @@ import (
 
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/internal/sys/disk"
 )
 
 // wait is how long a program that copies the store may take to get to a pack that it has listed.
@@ -52,12 +53,15 @@ func readWaiting(r *repo.Repo) (list waitingList, err error) {
 
 // write needs no room for an empty list.
 func (l waitingList) write(r *repo.Repo) error {
+	if len(l) == 0 {
+		if err := r.Disk.Remove(repo.WaitingFile); !disk.IsFull(err) {
+			return err
+		}
+		return nil // the next run finds that its packs are gone
+	}
 	const temp = repo.WaitingFile + ".next"
 	if err := r.Disk.Remove(temp); err != nil {
 		return err
-	}
-	if len(l) == 0 {
-		return r.Disk.Remove(repo.WaitingFile)
 	}
 	text, err := json.Marshal(l)
 	if err != nil {

@@ -31,6 +31,8 @@ type Walk struct {
 	packs      map[pack.Name]*markedPack
 	onlyBases  map[object.Key]uint32 // to their sizes
 	overstated map[object.Key]uint8
+	// whole has what layouts keep, once it is found. That spares lookups, as a folder's next page keeps nearly the same.
+	whole map[object.Key]bool
 	// damage is the first that the current Visit has met.
 	damage error
 	// broken has the layouts under which the current Visit has met damage, as many others may keep them.
@@ -45,6 +47,7 @@ func NewWalk(d *disk.Disk, index tables.Reader) *Walk {
 	return &Walk{
 		disk: d, index: index, files: d.OpenFiles(),
 		packs: map[pack.Name]*markedPack{}, onlyBases: map[object.Key]uint32{}, overstated: map[object.Key]uint8{},
+		whole: map[object.Key]bool{},
 	}
 }
 
@@ -165,7 +168,14 @@ func (w *Walk) visitChildren(entry pack.Entry) error {
 	if w.OnLayout != nil {
 		w.OnLayout(layout)
 	}
-	return w.visitAll(layout.Children())
+	children := slices.DeleteFunc(layout.Children(), func(key object.Key) bool { return w.whole[key] })
+	if err := w.visitAll(children); err != nil || w.damage != nil {
+		return err
+	}
+	for _, key := range layout.Keeps {
+		w.whole[key] = true
+	}
+	return nil
 }
 
 func (w *Walk) appendChunks(keys []object.Key, entry pack.Entry) ([]object.Key, error) {
