@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"tensorfs/store"
 )
 
 // step is one run of a command.
@@ -65,6 +67,7 @@ var commands = []command{
 		}
 		return planGC(w)
 	}},
+	{"gc that compacts", 1, withModel(planCompaction)},
 	{"verify --repair", 2, withModel(planRepair)},
 	{"upgrade", 1, planUpgrade},
 	{"reindex", 2, withModel(func(w *world, _ string, _ int) *step {
@@ -145,6 +148,26 @@ func planGC(w *world) *step {
 		}
 	}
 	return &step{args: []string{"gc"}, after: w.now.without(unused...), piecemeal: true}
+}
+
+// planCompaction makes the journal long enough for gc to replace it with a checkpoint.
+func planCompaction(w *world, name string, _ int) *step {
+	s, err := store.Open(w.store.Dir)
+	must(w.t, err)
+	defer s.Close()
+	for range 13 {
+		_, err := s.Tag(name, "passing")
+		must(w.t, err)
+		_, err = s.Remove("passing", store.RemoveOptions{})
+		must(w.t, err)
+	}
+	gc := planGC(w)
+	gc.check = func(_ histories, killed bool) {
+		if files, err := os.ReadDir(filepath.Join(w.store.Dir, "journal")); !killed && len(files) != 2 {
+			w.t.Errorf("gc leaves %v in the journal (error: %v)", files, err)
+		}
+	}
+	return gc
 }
 
 // planRepair mostly damages a pack. Otherwise the work is to give parity to those of format 1.

@@ -2,9 +2,7 @@ package check
 
 import (
 	"fmt"
-	"syscall"
 
-	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/model/names"
 	"tensorfs/store/internal/model/read"
 	"tensorfs/store/internal/storage/chunks"
@@ -24,7 +22,7 @@ type Reindexed struct {
 	Incomplete bool `json:"incomplete"`
 }
 
-// Reindex builds the index anew. If a record is lost for good, every tree without a name gets one.
+// Reindex builds the index anew. If a record is lost for good, whatever it may have held is held again.
 func Reindex(r *repo.Repo) (Reindexed, error) {
 	if err := r.MustExist(); err != nil {
 		return Reindexed{}, err
@@ -46,7 +44,7 @@ func Reindex(r *repo.Repo) (Reindexed, error) {
 	}
 	// A record, even an empty one, makes every mount look again.
 	err = r.Commit(func(record *journal.Record) error {
-		record.Reindexed = true
+		record.Reindexed, record.Items = true, rebuilt.Revived
 		if len(rebuilt.Lost) == 0 {
 			return nil
 		}
@@ -57,7 +55,7 @@ func Reindex(r *repo.Repo) (Reindexed, error) {
 	} else if err != nil {
 		return result, err
 	}
-	return result, r.FillGaps(rebuilt.Lost)
+	return result, r.CloseGaps(rebuilt.Lost)
 }
 
 // nameOrphans keeps from gc whatever a lost record may have named.
@@ -67,6 +65,7 @@ func nameOrphans(r *repo.Repo, record *journal.Record, result *Reindexed) error 
 		return err
 	}
 	load := r.Reader().Load
+	var folders lostFolders
 	for entry, err := range r.Indexed.Objects(object.KindLayout, nil) {
 		if err != nil {
 			return err
@@ -82,8 +81,10 @@ func nameOrphans(r *repo.Repo, record *journal.Record, result *Reindexed) error 
 		} else if err != nil {
 			return err
 		}
-		if stub.IsContent(listing.Entries) {
-			result.Problems = append(result.Problems, keepAbsorbed(record, listing))
+		if listing.Private { // a name would show it to everyone who can read a mount
+			if err := folders.note(load, listing); err != nil {
+				return err
+			}
 			continue
 		}
 		name := dir + "/" + listing.Layout.Short()
@@ -92,7 +93,7 @@ func nameOrphans(r *repo.Repo, record *journal.Record, result *Reindexed) error 
 		}
 		result.Problems = append(result.Problems, fmt.Sprintf("snapshot %s had no name, and is now %s", listing.Snapshot.Short(), name))
 	}
-	return nil
+	return folders.keep(r, record, result)
 }
 
 // dirForOrphans returns a prefix that is not a name itself.
@@ -102,17 +103,4 @@ func dirForOrphans(r *repo.Repo) (string, error) {
 			return dir, err
 		}
 	}
-}
-
-// keepAbsorbed holds an absorbed file whose metadata is lost. A name would show it to everyone who can read a mount.
-func keepAbsorbed(record *journal.Record, listing *read.Listing) (problem string) {
-	size := listing.Entries[0].Size
-	file := stub.Metadata{Folder: stub.Recovered, Path: []byte(listing.Layout.Short()), Attr: stub.Attr{Size: size, Mode: syscall.S_IFREG}}
-	if len(record.Items) == 0 {
-		record.Items = []journal.Item{{Kind: stub.FolderKind, Key: stub.Recovered, Value: []byte(`{"exclude":[],"released":true}`)}}
-	}
-	record.Items = append(record.Items, journal.Item{
-		Kind: stub.FileKind, Key: stub.RecoveredKey(listing.Layout), Value: file.Encode(), Layouts: []object.ID{listing.Layout},
-	})
-	return fmt.Sprintf("snapshot %s is an absorbed file that had no record: `tensorfs adopt` on its folder shows it again, with the mode 0600", listing.Snapshot.Short())
 }

@@ -60,6 +60,8 @@ func TestReindexRestoresEveryFact(t *testing.T) {
 		"empty index":        func(w World) { Injury{File: tables.File, Offset: 0, Mask: 0}.Inflict(w) },
 		"no journal":         func(w World) { w.Remove(journal.Dir) },
 		"no last record":     func(w World) { w.Remove(journal.Path(12)) },
+		"compacted":          func(w World) { w.Run("churn 25", "compact"); w.Remove(tables.File) },
+		"compacted and lost": func(w World) { w.Run("churn 25", "compact"); w.Remove(journal.Dir) },
 		"only what is vital": func(w World) { w.Remove(tables.File, "lock", "tmp", "reserve") },
 	} {
 		t.Run(name, func(t *testing.T) {

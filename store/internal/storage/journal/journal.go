@@ -7,14 +7,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"strconv"
+	"iter"
 
 	"github.com/zeebo/blake3"
 
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
-	"tensorfs/store/internal/sys/disk"
 )
 
 // Dir is where a store keeps its records.
@@ -38,6 +36,8 @@ type Record struct {
 	Items    []Item       `json:"items,omitempty"`
 	// Reindexed marks a rebuild of the index, after which any lookup may differ.
 	Reindexed bool `json:"reindexed,omitempty"`
+	// Checkpoint comes without any of the changes above.
+	Checkpoint *Checkpoint `json:"checkpoint,omitempty"`
 }
 
 // NameChange edits the history of one name.
@@ -94,7 +94,7 @@ type Item struct {
 
 // IsEmpty reports whether the record would change nothing.
 func (r *Record) IsEmpty() bool {
-	return len(r.Packs)+len(r.Replaced)+len(r.Names)+len(r.Removed)+len(r.Items) == 0 && !r.Reindexed
+	return len(r.Packs)+len(r.Replaced)+len(r.Names)+len(r.Removed)+len(r.Items) == 0 && !r.Reindexed && r.Checkpoint == nil
 }
 
 // Layouts lists the layouts that the record comes to hold.
@@ -108,6 +108,25 @@ func (r *Record) Layouts() (layouts []object.ID) {
 		layouts = append(layouts, item.Layouts...)
 	}
 	return layouts
+}
+
+// Origins yields the items that the record sets or, as a checkpoint, has, and whether a pull has last set each.
+func (r *Record) Origins() iter.Seq2[Item, bool] {
+	return func(yield func(Item, bool) bool) {
+		for _, item := range r.Items {
+			if !yield(item, item.Time != 0) {
+				return
+			}
+		}
+		if r.Checkpoint == nil {
+			return
+		}
+		for _, item := range r.Checkpoint.Items {
+			if !yield(item.Item, item.LastPulled) {
+				return
+			}
+		}
+	}
 }
 
 // Path is the place of a record in a store.
@@ -128,37 +147,3 @@ func Decode(number uint64, data []byte) (*Record, error) {
 	}
 	return record, nil
 }
-
-// Read returns a record of a store, and its encoding.
-func Read(d *disk.Disk, number uint64) (*Record, []byte, error) {
-	data, err := d.ReadFile(Path(number))
-	if err != nil {
-		return nil, nil, err
-	}
-	record, err := Decode(number, data)
-	return record, data, err
-}
-
-// Write commits an encoded record. The caller holds the commit lock.
-func Write(d *disk.Disk, number uint64, data []byte) error {
-	const temp = Dir + "/next"
-	if err := d.Remove(temp); err != nil {
-		return err
-	}
-	return d.WriteFile(Path(number), temp, data)
-}
-
-// Last returns the highest number among a store's records, or 0.
-func Last(d *disk.Disk) (uint64, error) {
-	entries, err := d.List(Dir)
-	var last uint64
-	for _, entry := range entries {
-		if number, err := strconv.ParseUint(entry.Name(), 10, 64); err == nil && Path(number) == Dir+"/"+entry.Name() {
-			last = max(last, number)
-		}
-	}
-	return last, err
-}
-
-// IsLost reports whether an error of Read says that the record is damaged or missing.
-func IsLost(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrCorrupt) }

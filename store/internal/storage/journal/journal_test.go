@@ -46,8 +46,8 @@ func TestWriteAndRead(t *testing.T) {
 	if got, _, err := Read(d, 7); !reflect.DeepEqual(got, sample) {
 		t.Errorf("the record reads %+v (error: %v)", got, err)
 	}
-	if last, err := Last(d); last != 7 {
-		t.Errorf("the last record is %d (error: %v)", last, err)
+	if files, err := List(d); files.Last() != 7 {
+		t.Errorf("the journal has %v (error: %v)", files, err)
 	}
 }
 

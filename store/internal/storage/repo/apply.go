@@ -30,7 +30,10 @@ func applyRecord(d *disk.Disk, x *tables.Index, record *journal.Record, encoded 
 	if err := a.writer.ApplyRecord(record, encoded); err != nil {
 		return err
 	}
-	return a.writer.Flush()
+	if err := a.writer.Flush(); err != nil || record.Checkpoint == nil {
+		return err
+	}
+	return x.DropRecordsBefore(record.Number)
 }
 
 // readPack gives no entries for a pack that gc has removed since.

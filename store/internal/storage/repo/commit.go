@@ -7,6 +7,7 @@ import (
 
 	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/storage/tables"
 	"tensorfs/store/internal/sys/disk"
 )
 
@@ -24,6 +25,8 @@ func (r *Repo) Commit(plan func(*journal.Record) error) error {
 		}
 		if err != nil {
 			r.withdraw(record)
+		} else if !record.IsEmpty() {
+			r.compactIfLong()
 		}
 		return err
 	})
@@ -35,12 +38,19 @@ func (r *Repo) nextRecord() (*journal.Record, error) {
 	}
 	number := r.current.Load().Applied + 1
 	hasSuccessor, err := r.Disk.Exists(journal.Path(number + 1))
+	if err == nil && !hasSuccessor && !r.hasListedJournal {
+		// A copy that was made during a compaction may have an index that ends before a wide gap.
+		var files journal.Listing
+		files, err = journal.List(r.Disk)
+		hasSuccessor = files.Last() > number
+	}
 	if err != nil {
 		return nil, err
 	}
 	if hasSuccessor {
 		return nil, fmt.Errorf("%s is missing: run `tensorfs reindex`", journal.Path(number))
 	}
+	r.hasListedJournal = true
 	return &journal.Record{Number: number, Time: time.Now().Unix()}, nil
 }
 
@@ -52,6 +62,9 @@ func (r *Repo) write(record *journal.Record) error {
 	encoded, err := record.Encode()
 	if err != nil {
 		return err
+	}
+	if len(encoded) > tables.MaxRecordSize {
+		return fmt.Errorf("a record of %d bytes is too long for the journal: change or keep fewer names and items", len(encoded))
 	}
 	// A record that makes room is valid in every format, so a full disk need not stop it.
 	if err := r.raise(); err != nil && (!disk.IsFull(err) || !makesRoom(record)) {
@@ -80,6 +93,9 @@ func (r *Repo) write(record *journal.Record) error {
 
 // makesRoom reports whether record is a step of rm or gc.
 func makesRoom(record *journal.Record) bool {
+	if record.Checkpoint != nil {
+		return false
+	}
 	return len(record.Replaced) > 0 || len(record.Packs)+len(record.Items)+len(record.Layouts()) == 0
 }
 
@@ -91,25 +107,4 @@ func (r *Repo) withdraw(record *journal.Record) {
 	for _, name := range record.Packs {
 		_ = pack.Remove(r.Disk, name) // or gc will
 	}
-}
-
-// LostRecords reads the whole journal, and lists what is damaged or missing.
-func (r *Repo) LostRecords() (lost []uint64, err error) {
-	state, err := r.Refresh()
-	if err != nil {
-		return nil, err
-	}
-	last, err := journal.Last(r.Disk)
-	if err != nil {
-		return nil, err
-	}
-	for number := uint64(1); number <= max(last, state.Applied); number++ {
-		_, _, err := journal.Read(r.Disk, number)
-		if journal.IsLost(err) {
-			lost = append(lost, number)
-		} else if err != nil {
-			return lost, err
-		}
-	}
-	return lost, nil
 }

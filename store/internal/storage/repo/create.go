@@ -8,6 +8,9 @@ import (
 // Prepare readies the store for a write. It creates whatever is missing, which
 // after a restore from backup can be an empty file or directory.
 func (r *Repo) Prepare() error {
+	if r.isRebuilt {
+		return errIsRebuilt
+	}
 	exists, err := r.Exists()
 	if err != nil {
 		return err

@@ -93,6 +93,9 @@ func (r *Repo) WithoutGC(fn func() error) error {
 // exclusively runs fn while nobody else commits. It refuses a store that a
 // newer program has raised since this one opened it.
 func (r *Repo) exclusively(fn func() error) error {
+	if r.isRebuilt {
+		return errIsRebuilt
+	}
 	unlock, err := r.lockToCommit()
 	if err != nil {
 		return err

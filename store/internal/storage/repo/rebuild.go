@@ -3,8 +3,6 @@ package repo
 import (
 	"errors"
 	"fmt"
-	"io/fs"
-	"syscall"
 
 	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/pack"
@@ -24,16 +22,28 @@ func (r *Repo) RebuildIndex() (result Rebuilt, err error) {
 		if err != nil {
 			return err
 		}
-		return r.catchUp(true)
+		if err := r.catchUp(true); err != nil {
+			return err
+		}
+		if number := r.current.Load().Checkpoint; number > 0 {
+			mended, err = journal.KeepTwice(r.Disk, number)
+			for _, path := range mended {
+				result.Problems = append(result.Problems, path+" was damaged or missing, and is restored from its other copy")
+			}
+		}
+		return err
 	})
 	return result, err
 }
 
-// rebuildMissing makes an index for a store that has none, unless that needs the user's attention.
-func (r *Repo) rebuildMissing() (*position, error) {
+// rebuildUnusable replaces an index that is missing or overtaken, unless that needs the user's attention.
+func (r *Repo) rebuildUnusable(cause error) (*position, error) {
+	if errors.Is(cause, tables.ErrMissing) {
+		cause = errors.New(tables.File + " is missing")
+	}
 	_, err := r.replaceIndex(nil, func(result Rebuilt) error {
 		if len(result.Problems) > 0 {
-			return fmt.Errorf("%s is missing, and %s: %w", tables.File, result.Problems[0], errNeedsReindex)
+			return fmt.Errorf("%s, and %s: %w", cause.Error(), result.Problems[0], errNeedsReindex)
 		}
 		return nil
 	})
@@ -92,10 +102,18 @@ func (r *Repo) mendJournal() (mended []string, err error) {
 	} else if err != nil {
 		return nil, err
 	}
-	for number := uint64(1); number <= state.Applied; number++ {
+	files, err := journal.List(r.Disk)
+	if err != nil {
+		return nil, err
+	}
+	first, err := files.Start(r.Disk)
+	if err != nil && !journal.NeedsMending(err) {
+		return nil, err
+	}
+	for number := max(first, state.Checkpoint); number <= state.Applied; number++ {
 		if _, _, err := journal.Read(r.Disk, number); err == nil {
 			continue
-		} else if !journal.IsLost(err) && !errors.Is(err, syscall.EIO) { // a lost sector
+		} else if !journal.NeedsMending(err) {
 			return nil, err
 		}
 		encoded, err := r.onDisk.RecordCopy(number)
@@ -111,24 +129,4 @@ func (r *Repo) mendJournal() (mended []string, err error) {
 		mended = append(mended, journal.Path(number)+" was damaged or missing, and is restored from the old index")
 	}
 	return mended, nil
-}
-
-// FillGaps puts empty records in place of lost ones, and keeps their remains.
-func (r *Repo) FillGaps(lost []uint64) error {
-	return r.exclusively(func() error {
-		for _, number := range lost {
-			path := journal.Path(number)
-			if err := r.Disk.Rename(path, path+".damaged"); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return err
-			}
-			encoded, err := (&journal.Record{Number: number}).Encode()
-			if err != nil {
-				return err
-			}
-			if err := journal.Write(r.Disk, number, encoded); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
 }

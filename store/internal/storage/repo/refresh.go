@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/tables"
 	"tensorfs/store/internal/sys/disk"
 	"tensorfs/store/internal/sys/lock"
@@ -32,9 +31,12 @@ func (r *Repo) indexToRead() *tables.Index {
 }
 
 // Refresh brings the index up to the last change that has been reported as
-// done. While nothing changes it costs one stat. It never waits for another
+// done. While nothing changes it costs two stats. It never waits for another
 // process for more than a moment.
 func (r *Repo) Refresh() (tables.State, error) {
+	if r.isRebuilt {
+		return r.current.Load().State, nil
+	}
 	if exists, err := r.Exists(); !exists {
 		return tables.State{}, err
 	}
@@ -42,7 +44,7 @@ func (r *Repo) Refresh() (tables.State, error) {
 		r.readDiskState()
 	}
 	if at := r.current.Load(); at != nil {
-		if behind, err := r.Disk.Exists(journal.Path(at.Applied + 1)); !behind {
+		if fresh, err := r.isLast(at.Applied); fresh || err != nil {
 			return at.State, err
 		}
 	}
@@ -109,13 +111,13 @@ func (r *Repo) isFresh() (bool, error) {
 	if at == nil {
 		return false, nil
 	}
-	next := at.Applied + 1
-	if behind, err := r.Disk.Exists(journal.Path(next)); !behind {
+	if fresh, err := r.isLast(at.Applied); fresh || err != nil {
 		if !at.index.IsInMemory() {
 			r.dropMemory()
 		}
 		return err == nil, err
 	}
+	next := at.Applied + 1
 	writers, err := r.heldSlots(recordSlots+int64(next), recordSlots+int64(next)+1)
 	return len(writers) > 0, err
 }

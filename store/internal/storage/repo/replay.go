@@ -4,12 +4,16 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 
 	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/tables"
 	"tensorfs/store/internal/sys/disk"
 	"tensorfs/store/internal/sys/lock"
 )
+
+// errOvertaken occurs when the records that an index lacks are gone, as after a compaction.
+var errOvertaken = errors.New("is out of date")
 
 // catchUp applies the records that the index lacks: on disk if it can, and
 // otherwise to a copy in memory, so that a store that is full, read-only or
@@ -18,9 +22,9 @@ import (
 func (r *Repo) catchUp(writable bool) error {
 	at, err := r.replay(r.onDisk, writable)
 	// Nobody can run reindex on read-only media, so damage there needs a rebuild too.
-	mustRebuild := errors.Is(err, tables.ErrMissing) || !writable && errors.Is(err, tables.ErrCorrupt)
+	mustRebuild := errors.Is(err, tables.ErrMissing) || errors.Is(err, errOvertaken) || !writable && errors.Is(err, tables.ErrCorrupt)
 	if mustRebuild && writable {
-		at, err = r.rebuildMissing()
+		at, err = r.rebuildUnusable(err)
 	} else if mustRebuild {
 		err = tables.ErrUnwritable
 	}
@@ -45,13 +49,16 @@ func (r *Repo) dropMemory() { r.inMemory.Store(nil) }
 func (r *Repo) replayInMemory(rebuild bool) (at *position, err error) {
 	r.replaying.Lock()
 	defer r.replaying.Unlock()
-	x := r.inMemory.Load()
-	if x == nil {
-		if x, err = r.indexInMemory(rebuild); err != nil {
-			return nil, err
+	if x := r.inMemory.Load(); x != nil {
+		if at, err = r.replay(x, true); !errors.Is(err, errOvertaken) {
+			return at, err
 		}
-		r.inMemory.Store(x)
 	}
+	x, err := r.indexInMemory(rebuild)
+	if err != nil {
+		return nil, err
+	}
+	r.inMemory.Store(x)
 	return r.replay(x, true)
 }
 
@@ -60,7 +67,7 @@ func (r *Repo) indexInMemory(rebuild bool) (*tables.Index, error) {
 		return tables.InMemory(r.onDisk)
 	}
 	_, before := r.onDisk.State()
-	x, err := r.rebuildInMemory()
+	x, _, err := r.rebuildInMemory()
 	// Whoever has made the index meanwhile may have gone on to write packs,
 	// which the rebuild would take for those of a lost record.
 	if _, after := r.onDisk.State(); before != nil && after == nil {
@@ -69,15 +76,16 @@ func (r *Repo) indexInMemory(rebuild bool) (*tables.Index, error) {
 	return x, err
 }
 
-func (r *Repo) rebuildInMemory() (*tables.Index, error) {
-	x, err := tables.InMemory(nil)
-	if err != nil {
-		return nil, err
+// rebuildInMemory takes no lock, so it starts again if records seem lost that a compaction may just have deleted.
+func (r *Repo) rebuildInMemory() (x *tables.Index, result Rebuilt, err error) {
+	for lost := []uint64(nil); ; lost = result.Lost {
+		if x, err = tables.InMemory(nil); err != nil {
+			return nil, result, err
+		}
+		if result, err = buildIndex(r.Disk, x, nil); err != nil || len(result.Lost) == 0 || slices.Equal(result.Lost, lost) {
+			return x, result, err
+		}
 	}
-	if _, err := buildIndex(r.Disk, x, nil); err != nil {
-		return nil, err
-	}
-	return x, nil
 }
 
 // replay applies later records to x.
@@ -90,7 +98,10 @@ func (r *Repo) replay(x *tables.Index, writable bool) (*position, error) {
 		record, encoded, err := journal.Read(r.Disk, state.Applied+1)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
-			return &position{x, state}, nil
+			if isAtEnd, err := r.isAtEnd(x, state); isAtEnd || err != nil {
+				return &position{x, state}, err
+			}
+			continue
 		case errors.Is(err, journal.ErrCorrupt):
 			return nil, fmt.Errorf("%w: %w", err, errNeedsReindex)
 		case err != nil:
@@ -105,6 +116,20 @@ func (r *Repo) replay(x *tables.Index, writable bool) (*position, error) {
 			return nil, err
 		}
 	}
+}
+
+// isAtEnd is for an index whose next record was not found. It reports false if that, or the index, has come along since.
+func (r *Repo) isAtEnd(x *tables.Index, state tables.State) (bool, error) {
+	if isLast, err := r.isLast(state.Applied); isLast || err != nil {
+		return isLast, err
+	}
+	if _, _, err := journal.Read(r.Disk, state.Applied+1); !errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	if now, err := x.State(); now != state || err != nil {
+		return false, err
+	}
+	return false, fmt.Errorf("%s %w", tables.File, errOvertaken)
 }
 
 func (r *Repo) prepareToApply(x *tables.Index) error {

@@ -66,6 +66,11 @@ type shared struct {
 	// format is the store's as last read, or 0 while there is no store.
 	format atomic.Int64
 
+	// isRebuilt is set for a result of Rebuilt, whose position never changes.
+	isRebuilt bool
+	// hasListedJournal is guarded by committing.
+	hasListedJournal bool
+
 	current atomic.Pointer[position]
 	// inMemory stands in while onDisk cannot be written. It is written under replaying.
 	inMemory  atomic.Pointer[tables.Index]

@@ -34,8 +34,12 @@ type Item struct {
 // positionBits are the low ones of an Order. The others are the number of a record.
 const positionBits = 28
 
-// FirstRecord returns the number of the journal's record that first set the item.
-func (i Item) FirstRecord() uint64 { return i.Order >> positionBits }
+// firstRecord returns the number of the journal's record that first set the item.
+func (i Item) firstRecord() uint64 { return i.Order >> positionBits }
+
+// VersionKind is the one catalogue that a rebuild knows: the versions of adopted
+// folders. A key is the folder's ID, a slash, and text by which the newest sorts first.
+const VersionKind = "folder/version"
 
 const maxItemKey = 4096
 
@@ -140,60 +144,105 @@ func removeItem(tx *index.Tx, item journal.Item, record uint64) error {
 	if err := deleteItem(tx, itemKey(item.Kind, item.Key)); err != nil {
 		return err
 	}
-	return markChanged(tx, item.Kind, &journal.Record{Number: record})
+	return markChanged(tx, item.Kind, record, 0)
 }
 
 // setItem applies the item at the given position of record.
 func setItem(tx *index.Tx, item journal.Item, record *journal.Record, position int) error {
-	key := itemKey(item.Kind, item.Key)
-	old, err := dropItemHolds(tx, key)
+	old, err := dropItemHolds(tx, itemKey(item.Kind, item.Key))
 	if err != nil {
 		return err
 	}
+	if err := markChanged(tx, item.Kind, record.Number, record.Time); err != nil {
+		return err
+	}
+	return putItem(tx, itemAfter(old, item, record, position))
+}
+
+// itemAfter returns what the item at the given position of record makes of old, which may be the zero Item.
+func itemAfter(old Item, item journal.Item, record *journal.Record, position int) Item {
+	next := Item{Kind: item.Kind, Key: item.Key, Value: item.Value, Layouts: item.Layouts}
+	next.Order = cmp.Or(old.Order, record.Number<<positionBits|uint64(position))
+	// The later item wins a transfer, so a change must be later whatever the clocks say.
+	earliest := old.Time.Unix()
+	if compareContents(next, old) != 0 {
+		earliest++
+	}
+	next.Time = time.Unix(cmp.Or(item.Time, max(record.Time, earliest)), 0)
+	return next
+}
+
+// FirstState returns the item at the given position of record, as if the store had not had it before.
+func FirstState(record *journal.Record, position int) journal.StoredItem {
+	item := record.Items[position]
+	first := itemAfter(Item{}, item, record, position)
+	item.Time = first.Time.Unix()
+	return journal.StoredItem{Item: item, Order: first.Order}
+}
+
+// putItem writes an item that has no holds yet.
+func putItem(tx *index.Tx, item Item) error {
+	key := itemKey(item.Kind, item.Key)
 	for _, layout := range item.Layouts {
 		if err := tx.Put(holdTable, join(layout[:], key), nil); err != nil {
 			return err
 		}
 	}
-	stored := Item{Value: item.Value, Layouts: item.Layouts}
-	stored.Order = cmp.Or(old.Order, record.Number<<positionBits|uint64(position))
-	// The later item wins a transfer, so a change must be later whatever the clocks say.
-	earliest := old.Time.Unix()
-	if compareContents(stored, old) != 0 {
-		earliest++
+	return tx.Put(itemTable, key, encodeItem(item))
+}
+
+// PutItem lets a rebuild give the index an item that it lacks.
+func (x *Index) PutItem(item journal.StoredItem) error {
+	return x.index.Update(func(tx *index.Tx) error { return putItem(tx, itemOf(item)) })
+}
+
+// DeleteItems takes items out of an index that nothing will be changed by.
+func (x *Index) DeleteItems(kind string, keys []string) error {
+	w := x.Writer()
+	for _, key := range keys {
+		if err := w.queue(rowsPerItem, func(tx *index.Tx) error { return deleteItem(tx, itemKey(kind, key)) }); err != nil {
+			return err
+		}
 	}
-	stored.Time = time.Unix(cmp.Or(item.Time, max(record.Time, earliest)), 0)
-	if err := markChanged(tx, item.Kind, record); err != nil {
-		return err
-	}
-	return tx.Put(itemTable, key, encodeItem(stored))
+	return w.Flush()
 }
 
 // changedKey leads, in metaTable, to the number and time of a catalogue's last change.
 func changedKey(kind string) []byte { return itemKey(kind, "") }
 
-func readChanged(tx *index.Tx, kind string) (record uint64, seconds int64, err error) {
-	value, err := tx.Get(metaTable, changedKey(kind))
-	if value == nil || err != nil {
-		return 0, 0, err
-	}
-	return binary.BigEndian.Uint64(value), int64(binary.BigEndian.Uint64(value[8:])), nil
+func encodeChange(c journal.Change) []byte {
+	return join(numberKey(c.Record), numberKey(uint64(c.Time)))
 }
 
-// markChanged moves a catalogue's time once for each record, however often that is applied.
-func markChanged(tx *index.Tx, kind string, record *journal.Record) error {
-	number, seconds, err := readChanged(tx, kind)
-	if number >= record.Number || err != nil {
+func readChanged(tx *index.Tx, kind string) (journal.Change, error) {
+	value, err := tx.Get(metaTable, changedKey(kind))
+	if value == nil || err != nil {
+		return journal.Change{}, err
+	}
+	return journal.Change{Record: binary.BigEndian.Uint64(value), Time: int64(binary.BigEndian.Uint64(value[8:]))}, nil
+}
+
+// changeAfter moves a catalogue's time once for each record, however often that is applied.
+func changeAfter(last journal.Change, record uint64, seconds int64) journal.Change {
+	if last.Record >= record {
+		return last
+	}
+	return journal.Change{Record: record, Time: max(seconds, last.Time+1)}
+}
+
+func markChanged(tx *index.Tx, kind string, record uint64, seconds int64) error {
+	last, err := readChanged(tx, kind)
+	next := changeAfter(last, record, seconds)
+	if next == last || err != nil {
 		return err
 	}
-	seconds = max(record.Time, seconds+1)
-	return tx.Put(metaTable, changedKey(kind), join(numberKey(record.Number), numberKey(uint64(seconds))))
+	return tx.Put(metaTable, changedKey(kind), encodeChange(next))
 }
 
 // ItemsChanged returns when a catalogue last changed, in Unix seconds, or 0.
 func (r Reader) ItemsChanged(kind string) (int64, error) {
 	return lookUp(r, func(tx *index.Tx) (int64, error) {
-		_, seconds, err := readChanged(tx, kind)
-		return seconds, err
+		last, err := readChanged(tx, kind)
+		return last.Time, err
 	})
 }

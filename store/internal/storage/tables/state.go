@@ -5,7 +5,6 @@ import (
 	"io/fs"
 
 	"tensorfs/index"
-	"tensorfs/store/internal/storage/codec"
 	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
 )
@@ -16,6 +15,9 @@ type State struct {
 	Applied uint64 `json:"applied"`
 	// NamesChanged is the time of the last record that changed a name.
 	NamesChanged int64 `json:"names_changed"`
+	// Checkpoint is the number of the last checkpoint among those records, or 0, and CheckpointSize its length.
+	Checkpoint     uint64 `json:"checkpoint,omitempty"`
+	CheckpointSize uint64 `json:"checkpoint_size,omitempty"`
 }
 
 var stateKey = []byte("progress")
@@ -57,10 +59,6 @@ func (w *Writer) ApplyRecord(record *journal.Record, encoded []byte) error {
 			return err
 		}
 	}
-	return w.applyItemsAndState(record, encoded)
-}
-
-func (w *Writer) applyItemsAndState(record *journal.Record, encoded []byte) error {
 	for _, item := range record.Removed {
 		if err := w.queue(rowsPerItem, func(tx *index.Tx) error { return removeItem(tx, item, record.Number) }); err != nil {
 			return err
@@ -71,21 +69,7 @@ func (w *Writer) applyItemsAndState(record *journal.Record, encoded []byte) erro
 			return err
 		}
 	}
-	compressed, err := codec.Encode(nil, object.ID{}, encoded, codec.Bytes)
-	if err != nil {
-		return err
-	}
-	return w.queue(2, func(tx *index.Tx) error {
-		if err := tx.Put(recordTable, numberKey(record.Number), compressed); err != nil {
-			return err
-		}
-		return changeState(tx, func(state *State) {
-			state.Applied = record.Number
-			if len(record.Names) > 0 {
-				state.NamesChanged = record.Time
-			}
-		})
-	})
+	return w.KeepRecord(record, encoded)
 }
 
 // About how many rows a change writes.
@@ -93,16 +77,6 @@ const (
 	rowsPerName = 8
 	rowsPerItem = 2
 )
-
-// RecordCopy returns the encoding of a record that has been applied, or nil.
-func (r Reader) RecordCopy(number uint64) ([]byte, error) {
-	compressed, err := lookUp(r, func(tx *index.Tx) ([]byte, error) { return tx.Get(recordTable, numberKey(number)) })
-	if err != nil {
-		return nil, err
-	}
-	encoded, _ := codec.Decode(nil, object.ID{}, compressed, nil) // the record's own checksum decides
-	return encoded, nil
-}
 
 // Memo returns the value that SetMemos has kept, or nil.
 func (r Reader) Memo(key object.ID) ([]byte, error) {

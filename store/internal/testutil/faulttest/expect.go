@@ -111,11 +111,17 @@ func (w World) ExpectReadable(when string, allowed ...string) {
 	w.expect(when, true, allowed)
 }
 
-func (w World) expect(when string, mayNeedRepair bool, allowed []string) {
+// ExpectContents is Expect without verify.
+func (w World) ExpectContents(when string, allowed ...string) {
 	w.T.Helper()
 	if got, err := w.Contents(); err != nil || !slices.Contains(allowed, got) {
 		w.T.Fatalf("%s: the store holds %q (error: %v), want one of %q", when, got, err, allowed)
 	}
+}
+
+func (w World) expect(when string, mayNeedRepair bool, allowed []string) {
+	w.T.Helper()
+	w.ExpectContents(when, allowed...)
 	damage, err := w.Verify()
 	if err != nil || slices.ContainsFunc(damage, func(d check.Damage) bool { return !d.Correctable || !mayNeedRepair }) {
 		w.T.Fatalf("%s: verify found %v (error: %v)", when, damage, err)

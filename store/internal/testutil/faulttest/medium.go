@@ -119,6 +119,7 @@ type Image map[string][]byte
 
 // Images returns every mix of lost and surviving changes to directories, the
 // one that loses all first. Under tmp/, which is never read, they go together.
+// So does every third of the records that have been deleted.
 func (m *Medium) Images() (images []Image) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -126,9 +127,11 @@ func (m *Medium) Images() (images []Image) {
 	bits := map[string]int{}
 	for survivors := 0; survivors>>len(bits) == 0; survivors++ { // bits grows as changes are met
 		image := Image{}
-		m.parent.fill(image, "", func(name string) bool {
+		m.parent.fill(image, "", func(name string, isRemoval bool) bool {
 			if strings.HasPrefix(name, "store/tmp/") {
 				name = "staged"
+			} else if isRemoval && strings.HasPrefix(name, "store/journal/0") {
+				name = fmt.Sprint("deleted ", name[len(name)-1]%3)
 			}
 			if _, known := bits[name]; !known {
 				bits[name] = len(bits)
@@ -140,12 +143,12 @@ func (m *Medium) Images() (images []Image) {
 	return images
 }
 
-func (n *node) fill(image Image, prefix string, survives func(name string) bool) {
+func (n *node) fill(image Image, prefix string, survives func(name string, isRemoval bool) bool) {
 	names := maps.Clone(n.synced)
 	maps.Copy(names, n.entries)
 	for _, name := range slices.Sorted(maps.Keys(names)) {
 		child := n.synced[name]
-		if child != n.entries[name] && survives(prefix+name) {
+		if child != n.entries[name] && survives(prefix+name, n.entries[name] == nil) {
 			child = n.entries[name]
 		}
 		if child != nil && child.entries != nil {

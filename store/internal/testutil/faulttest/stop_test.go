@@ -31,6 +31,7 @@ var outcomes = map[string]string{
 	"rm a":         "@k=cache",
 	"gc":           MixedContents,
 	"reindex":      MixedContents,
+	"compact":      MixedContents,
 }
 
 // stopping is a hook that keeps a command, with all its locks, before each change to the disk while meanwhile runs.
@@ -69,7 +70,7 @@ func readTensors(r *repo.Repo, name string) error {
 // A lookup that waited for the stopped command would hang this test.
 func TestStoppedCommandHoldsUpNoReader(t *testing.T) {
 	t.Parallel()
-	start := NewWorld(t, Mixed...)
+	start := NewWorld(t, append(Mixed, "churn 25")...)
 	for command, after := range outcomes {
 		w := start.Copy()
 		mount, err := repo.Open(w.Dir, nil)
@@ -146,7 +147,7 @@ func TestRemovedVersionDuringGC(t *testing.T) {
 // Before each step of a command the lock file goes, and rivals do whatever they can without waiting.
 func TestRemovedLockFileLosesNothing(t *testing.T) {
 	t.Parallel()
-	start := NewWorld(t, Mixed...)
+	start := NewWorld(t, append(Mixed, "churn 25")...)
 	noWait, cancel := context.WithCancel(t.Context())
 	cancel()
 	for command, after := range outcomes {

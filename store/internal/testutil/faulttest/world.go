@@ -63,8 +63,9 @@ func (w World) With(hook disk.Hook, fn func(*repo.Repo) error) error {
 	return fn(r)
 }
 
-// Try runs a command: add TREE NAME, item TREE KEY, tag REF NAME, mv OLD NEW, rm NAME, gc, reindex, repair or raise.
+// Try runs a command: add TREE NAME, item TREE KEY, tag REF NAME, mv OLD NEW, rm NAME, gc, compact, reindex, repair or raise.
 // An adopted folder has folder TREE..., which commits a version with those trees, expire and reclaim [waiting].
+// The command churn N adds N records that change nothing else, and age makes the journal a day older.
 // The commands lower and spoil give the store format 1, and two faults in each pack.
 func (w World) Try(hook disk.Hook, command string) error {
 	return w.With(hook, func(r *repo.Repo) (err error) {
@@ -87,6 +88,12 @@ func (w World) Try(hook disk.Hook, command string) error {
 			err = w.commitFolder(r, words[1:])
 		case "expire":
 			err = expire(r)
+		case "compact":
+			err = compact(r)
+		case "churn":
+			err = churn(r, words[1])
+		case "age":
+			err = w.ageJournal()
 		case "reindex":
 			_, err = check.Reindex(r)
 		case "repair":
