@@ -18,7 +18,6 @@ import (
 
 	"tensorfs/store/internal/folder/backing"
 	"tensorfs/store/internal/folder/stub"
-	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/userfiles/volume"
 	"tensorfs/store/realpath"
@@ -82,10 +81,8 @@ func (e entry) isForeign(r *repo.Repo) bool {
 	if !mayEqual(e.Machine, machineID()) {
 		return true
 	}
-	record, _, err := journal.Read(r.Disk, e.firstRecord)
-	return err == nil && slices.ContainsFunc(record.Items, func(item journal.Item) bool {
-		return item.Kind == stub.FolderKind && item.Key == e.ID && item.Time != 0
-	})
+	pulled, _ := r.Indexed.WasFirstPulled(stub.FolderKind, e.ID)
+	return pulled
 }
 
 func newFolderID() string {

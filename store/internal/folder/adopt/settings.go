@@ -68,9 +68,6 @@ type entry struct {
 	HasSmallFiles bool `json:"has_small_files,omitempty"`
 	// SparesUntil is when the store stops keeping their content, in Unix seconds.
 	SparesUntil int64 `json:"spares_until,omitempty"`
-
-	// firstRecord is the number of the journal's record that brought it into this store.
-	firstRecord uint64
 }
 
 // hasPathForID is true of a folder as format 2 has it, until it is next adopted.
@@ -126,7 +123,7 @@ func decodeEntry(item tables.Item) (e entry, err error) {
 	if err := json.Unmarshal(item.Value, &e); err != nil {
 		return e, fmt.Errorf("the settings of the folder %s do not decode: %w", item.Key, err)
 	}
-	e.ID, e.Path, e.firstRecord = item.Key, cmp.Or(e.Path, item.Key), item.FirstRecord()
+	e.ID, e.Path = item.Key, cmp.Or(e.Path, item.Key)
 	if e.hasPathForID() && e.MinSize == DefaultMinSize && e.MinSizeWithoutTensors == 0 {
 		e.MinSizeWithoutTensors, e.HasSmallFiles = DefaultMinSizeWithoutTensors, true
 	}

@@ -45,7 +45,8 @@ func (o *Origins) catchUp(index tables.Reader) error {
 	if err != nil {
 		return err
 	}
-	for ; o.read < state.Applied; o.read++ {
+	// A checkpoint says what the records before it did, and those are gone.
+	for o.read = max(o.read+1, state.Checkpoint) - 1; o.read < state.Applied; o.read++ {
 		encoded, err := index.RecordCopy(o.read + 1)
 		if err != nil {
 			return err
@@ -55,9 +56,12 @@ func (o *Origins) catchUp(index tables.Reader) error {
 			clear(o.pulled)
 			continue
 		}
-		for _, item := range record.Items {
-			o.pulled[[2]string{item.Kind, item.Key}] = item.Time != 0
+		for item, isPulled := range record.Origins() {
+			o.pulled[[2]string{item.Kind, item.Key}] = isPulled
 		}
 	}
-	return nil
+	if now, err := index.State(); now.Checkpoint == state.Checkpoint || err != nil {
+		return err
+	}
+	return o.catchUp(index) // some have gone meanwhile
 }

@@ -22,7 +22,7 @@ const (
 	// FileKind maps a Key to Metadata.
 	FileKind = Kinds + "file"
 	// VersionKind has the versions of folders: see package history.
-	VersionKind = Kinds + "version"
+	VersionKind = tables.VersionKind
 	// ModelKind has the models in their current versions: see package models.
 	ModelKind = Kinds + "model"
 )

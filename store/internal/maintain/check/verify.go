@@ -283,8 +283,8 @@ func uncacheJournalAndIndex(r *repo.Repo) {
 
 func (v *verifier) checkJournal() error {
 	lost, err := v.repo.LostRecords()
-	for _, number := range lost {
-		v.result.Damage = append(v.result.Damage, Damage{File: journal.Path(number), Cause: "it is damaged or missing", Cure: cureByReindex})
+	for _, path := range lost {
+		v.result.Damage = append(v.result.Damage, Damage{File: path, Cause: "it is damaged or missing", Cure: cureByReindex})
 	}
 	return err
 }

@@ -183,7 +183,7 @@ func (c *collector) checkJournal() error {
 	// An interrupted reindex leaves an index that has skipped such a record.
 	lost, err := r.LostRecords()
 	if len(lost) > 0 {
-		return fmt.Errorf("%s is damaged or missing; nothing was freed: run `tensorfs reindex`", journal.Path(lost[0]))
+		return fmt.Errorf("%s is damaged or missing; nothing was freed: run `tensorfs reindex`", lost[0])
 	}
 	if err == nil && c.isReclaim {
 		r.SetMemo(knowsAllRecords, []byte{1})

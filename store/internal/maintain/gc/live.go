@@ -7,7 +7,6 @@ import (
 
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/storage/chunks"
-	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/storage/repo"
@@ -100,24 +99,11 @@ func (l *liveSet) withoutSuspects(packs []pack.Name) ([]pack.Name, error) {
 }
 
 func (l *liveSet) packsSinceDamage() (map[pack.Name]bool, error) {
-	state, err := l.repo.Indexed.State()
-	if err != nil {
-		return nil, err
+	var layouts []object.ID
+	for _, hold := range l.broken {
+		layouts = append(layouts, hold.Layout)
 	}
-	packs := map[pack.Name]bool{}
-	for number := state.Applied; number > 0; number-- {
-		record, _, err := journal.Read(l.repo.Disk, number)
-		if err != nil {
-			return nil, err
-		}
-		if slices.ContainsFunc(l.broken, func(hold brokenHold) bool { return slices.Contains(record.Layouts(), hold.Layout) }) {
-			return packs, nil
-		}
-		for _, name := range record.Packs {
-			packs[name] = record.AllNew
-		}
-	}
-	return nil, nil
+	return l.repo.NewPacksSince(layouts)
 }
 
 func (l *liveSet) addBasesOf(name pack.Name) error {

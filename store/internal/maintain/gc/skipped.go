@@ -84,13 +84,13 @@ func settleSkipped(r *repo.Repo, drop bool) error {
 // planRemoval spares what has taken the skipped version's place since.
 func planRemoval(r *repo.Repo, record *journal.Record, skipped tables.Skipped) error {
 	if kind, key := skipped.Item(); skipped.IsItem() {
-		for item, err := range r.Indexed.Items(kind, key) {
-			if err != nil || item.Key == key {
-				return err
-			}
+		item, err := r.Indexed.Item(kind, key)
+		if item.Kind == "" {
+			record.Removed = append(record.Removed, journal.Item{Kind: kind, Key: key})
+		} else { // it may be an earlier state, which only the index has put back
+			record.Items = append(record.Items, journal.Item{Kind: kind, Key: key, Value: item.Value, Layouts: item.Layouts})
 		}
-		record.Removed = append(record.Removed, journal.Item{Kind: kind, Key: key})
-		return nil
+		return err
 	}
 	history, err := r.Indexed.History(skipped.String())
 	if err != nil {

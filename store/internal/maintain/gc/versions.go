@@ -5,15 +5,40 @@ import (
 	"slices"
 
 	"tensorfs/store/internal/folder/history"
+	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/journal"
 )
 
 // The removals in one record start with what fits a block, which a full disk has in reserve, and then double.
 const fewestRemovals, mostRemovals = 32, 4096
 
+// versionsToDrop lists the old versions. It spares a folder's newest whole one, which is old in a copy of the store that has missed a pack.
+func (c *collector) versionsToDrop() (drop []history.Old, err error) {
+	old, err := history.OldVersions(c.repo.Latest)
+	if err != nil {
+		return nil, err
+	}
+	whole, hasWhole := chunks.NewWholeness(c.repo.Disk, c.repo.Indexed), map[string]bool{}
+	for _, version := range old {
+		isSpared := false
+		if !hasWhole[version.Folder] {
+			hasWhole[version.Folder], err = whole.Of(version.Next.Layout)
+		}
+		if !hasWhole[version.Folder] && err == nil {
+			isSpared, err = whole.Of(version.Layout)
+		}
+		if err != nil {
+			return nil, err
+		} else if !isSpared {
+			drop = append(drop, version)
+		}
+	}
+	return drop, nil
+}
+
 // dropOldVersions drops the oldest first, as what a newer one has replaced is in those too.
 func (c *collector) dropOldVersions() error {
-	old, err := history.OldVersions(c.repo.Latest)
+	old, err := c.versionsToDrop()
 	if err != nil {
 		return err
 	}
@@ -35,7 +60,7 @@ func (c *collector) dropOldVersions() error {
 }
 
 func (c *collector) predictDropping() error {
-	old, err := history.OldVersions(c.repo.Indexed)
+	old, err := c.versionsToDrop()
 	c.dropping = map[string]bool{}
 	for _, version := range old {
 		c.dropping[version.Key()] = true
