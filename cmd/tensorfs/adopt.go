@@ -22,7 +22,7 @@ import (
 )
 
 func (a *app) folderCommands() []*cobra.Command {
-	return []*cobra.Command{a.adopt(), a.release(), a.status(), a.service(), a.absorbWorker()}
+	return []*cobra.Command{a.adopt(), a.restore(), a.release(), a.status(), a.service(), a.absorbWorker()}
 }
 
 type adoptOptions struct {
@@ -199,7 +199,7 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 	if err != nil {
 		return err
 	}
-	status, err := folder.StatusOf(ctx, s, dir)
+	status, noVersion, err := statusWithVersion(ctx, s, dir)
 	if err != nil {
 		return err
 	}
@@ -207,7 +207,7 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 		folder.Status
 		folder.Dropped
 	}{status, dropped}, func() {
-		printFolder(s.Dir(), status)
+		printFolder(s.Dir(), status, false)
 		if isNew && !asks {
 			printWhatChanges(s, dir, status.Settings)
 		}
@@ -226,7 +226,21 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 	if status.NeedsRoom > 0 {
 		return fmt.Errorf("some files did not fit into the store, and are still plain: free %s on the disk of %s, and run this again", size(status.NeedsRoom), s.Dir())
 	}
-	return nil
+	// A full disk must still mount, or nothing could be removed.
+	if noVersion != nil && !isNew {
+		warn(noVersion.Error())
+		return nil
+	}
+	return noVersion
+}
+
+// statusWithVersion first waits for a version of a folder that has none, and says why if it gets none.
+func statusWithVersion(ctx context.Context, s *store.Store, dir string) (status folder.Status, noVersion, err error) {
+	if versions, _ := folder.Log(ctx, s, dir); len(versions) == 0 {
+		_, noVersion = folder.Commit(ctx, s, dir, folder.Removals)
+	}
+	status, err = folder.StatusOf(ctx, s, dir)
+	return status, noVersion, err
 }
 
 // tellOfRaise returns a function that repeats the daemon's notice, which only its log gets.

@@ -65,11 +65,12 @@ func printWhatChanges(s *store.Store, dir string, settings folder.Settings) {
 		sizes += " (" + size(settings.MinSizeWithoutTensors) + " without tensors)"
 	}
 	say("  New files of %s are absorbed once they have not changed for %v.", sizes, settings.Settle)
+	say("  The store keeps its versions, small files included: for a week, `tensorfs restore` undoes a removal.")
 	say("  It is a mount point: renames and hard links cannot cross its edge (mv copies), and it cannot itself be removed.")
 	if repository := repositoryAbove(dir); repository != "" {
 		say("  git, run inside it, does not find %s above it unless GIT_DISCOVERY_ACROSS_FILESYSTEM=1 is set.", repository)
 	}
-	say("  Backups that keep to one file system (rsync -x, tar --one-file-system) skip it unless it is named.")
+	say("  Backups that keep to one file system (rsync -x, tar --one-file-system) skip it unless it is named, but a copy of the store has all of it.")
 	if !settings.AllowOther {
 		say("  Other users, root and containers cannot enter it unless it is mounted with --allow-other.")
 	}

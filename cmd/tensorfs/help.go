@@ -19,6 +19,7 @@ var tasks = []task{
 	{"Shrink a folder in place", []string{
 		"adopt ~/.cache/huggingface",
 		"status",
+		"restore runs/checkpoint-50",
 		"release ~/.cache/huggingface",
 	}},
 	{"Keep models by name", []string{

@@ -22,6 +22,9 @@ type overview struct {
 	// Mounts are those of any store, but for the Folders.
 	Mounts  []fusefs.Mounted `json:"mounts"`
 	Folders []folder.Status  `json:"folders"`
+
+	// stopped are the mounts that do not answer.
+	stopped []string
 }
 
 type storeOverview struct {
@@ -99,15 +102,14 @@ func overviewOf(ctx context.Context, s *store.Store) (o overview, err error) {
 	if err != nil {
 		return o, err
 	}
-	var stopped []string
 	for _, m := range o.Mounts {
 		if m.Stopped {
-			stopped = append(stopped, m.Dir)
+			o.stopped = append(o.stopped, m.Dir)
 		}
 	}
 	o.Folders = []folder.Status{}
 	for _, adopted := range folders {
-		status, err := folder.Describe(ctx, s, adopted, stopped)
+		status, err := folder.Describe(ctx, s, adopted, o.stopped)
 		if ctx.Err() != nil {
 			return o, ctx.Err()
 		} else if err != nil { // the others are still worth showing
@@ -141,7 +143,7 @@ func printOverview(o overview) {
 	}
 	for _, status := range o.Folders {
 		say("")
-		printFolder(s.Path, status)
+		printFolder(s.Path, status, slices.Contains(o.stopped, status.Path))
 	}
 }
 
@@ -157,21 +159,30 @@ func printSaving(s folder.Status, takes, absorbed string) {
 	}
 }
 
-func printFolder(store string, s folder.Status) {
+func printFolder(store string, s folder.Status, isStopped bool) {
 	printSaving(s, "takes", "absorbed")
 	command := func(verb string) string { return shellLine([]string{"tensorfs", verb, s.Path}) }
 	forget := shellLine([]string{"tensorfs", "--store", store, "release", s.ID, "--drop-missing"})
 	switch {
 	case s.Released && s.Absorbed == 0:
 		say("  it is no longer adopted")
+	case s.Foreign && s.Version != nil:
+		say("  it is another store's, which this one has pulled or is a copy of: `%s` rebuilds it", command("restore"))
 	case s.Foreign:
 		say("  it is another store's, which this one has pulled or is a copy of: put the directory back and adopt it, or make an empty one and run `%s --restore-missing`", command("adopt"))
 	case s.Absent:
-		say("  the directory is gone: mount its disk, or if it has moved, adopt it where it is now; if it was deleted, run `%s`", forget)
+		say("  the directory is gone: mount its disk, or if it has moved, adopt it where it is now; if it was deleted, `%s` rebuilds it, and `%s` frees it", command("restore"), forget)
+	case s.Silent && isStopped:
+		say("  its mount does not answer: if its process is stopped, continue it with `kill -CONT`")
+	case s.Silent:
+		say("  the process that served it has died, and nothing is lost: run `%s`", command("adopt"))
 	case s.Released:
 		say("  its release has not finished: run `%s`", command("release"))
 	case !s.Mounted && !slices.ContainsFunc(s.Damage, func(n folder.Note) bool { return n.Path == "." }): // or that says why
 		say("  it is not mounted, so its absorbed files cannot be read: run `%s`", command("adopt"))
+	}
+	if v := s.Version; v != nil {
+		say("  version %s of %s; %s kept for undo, holding %s", v.ID.Short(), when(v.Time), count(s.OldVersions, "old version"), size(s.OldBytes))
 	}
 	if len(s.Beneath) > 0 {
 		say("  nothing is absorbed until these, which are still beneath the mount, have ended or left it:")
@@ -181,8 +192,9 @@ func printFolder(store string, s folder.Status) {
 	}
 	printNotes("waiting", s.Waiting)
 	printNotes("left alone", s.LeftAlone)
+	printNotes("in no version or backup", s.NotStored)
 	printNotes("damage", s.Damage)
-	if len(s.Missing) == 0 {
+	if len(s.Missing) == 0 || s.Foreign && s.Version != nil {
 		return
 	}
 	var bytes int64

@@ -41,12 +41,12 @@ func Adopt(ctx context.Context, s *store.Store, path string, options Options) (*
 // Path returns the folder's real path.
 func (f *Folder) Path() string { return f.inner.Path() }
 
-// Absorb absorbs every file that can be, settled or not. It must not run beside Run, or beside itself.
+// Absorb absorbs every file that can be, settled or not, and commits a version.
 func (f *Folder) Absorb(ctx context.Context, report store.Progress) error {
 	return f.inner.Absorb(ctx, report)
 }
 
-// Run absorbs files as they settle, and frees the space of removed ones, until ctx ends.
+// Run absorbs files and commits versions as changes settle, and frees what has expired, until ctx ends.
 func (f *Folder) Run(ctx context.Context) { f.inner.Run(ctx) }
 
 // Close lets another process have the folder. Its mount must have ended, and no method may be running.

@@ -3,7 +3,6 @@
 package folder
 
 import (
-	"context"
 	"syscall"
 
 	"tensorfs/store/internal/folder/adopt"
@@ -40,5 +39,7 @@ func (f *Folder) Node(number uint64) *Node { return f.inner.Node(number) }
 // Statfs is for package fusefs. It describes the folder's file system.
 func (f *Folder) Statfs() (syscall.Statfs_t, error) { return f.inner.Statfs() }
 
-// Status is for package fusefs. It returns what the mount answers to StatusOf.
-func (f *Folder) Status(ctx context.Context) (Status, error) { return f.inner.Status(ctx) }
+// Answer is for package fusefs. It returns the text of the file called Reserved, for one who opens it with flags.
+func (f *Folder) Answer(flags int, cancel <-chan struct{}) ([]byte, error) {
+	return f.inner.Answer(flags, cancel)
+}

@@ -3,6 +3,7 @@
 package folder
 
 import (
+	"cmp"
 	"context"
 
 	"tensorfs/store"
@@ -36,6 +37,7 @@ type (
 	Missing = adopt.Missing
 	// ReleaseOptions adjusts Release. Unmount, if set, is called once it is known that
 	// the files will fit. DropMissing frees the content of Missing files, with Force also if they may still be needed.
+	// DryRun changes nothing.
 	ReleaseOptions = adopt.ReleaseOptions
 	// Released is the result of Release. Its Problems name the stubs that are left.
 	Released = adopt.Released
@@ -121,6 +123,17 @@ func Release(ctx context.Context, s *store.Store, path string, options ReleaseOp
 	return on(ctx, s, path, func(r *repo.Repo, path string) (Released, error) {
 		return adopt.Release(ctx, r, path, options, nil)
 	})
+}
+
+// NameToRelease returns the path of a folder of List, or its ID if it is not there.
+// isOurs is false for another store's folder, which this one has pulled or is a copy of.
+func NameToRelease(s *store.Store, adopted Adopted) (name string, isOurs bool) {
+	isOurs = true
+	name, _ = on(context.Background(), s, "/", func(r *repo.Repo, _ string) (name string, _ error) {
+		name, isOurs = adopt.NameToRelease(r, adopted)
+		return name, nil
+	})
+	return cmp.Or(name, adopted.Path), isOurs // Release meets any error again
 }
 
 // ReleaseByID is Release for a folder that is Absent, and whose path another may have by now.

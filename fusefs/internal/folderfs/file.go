@@ -41,9 +41,9 @@ func (o *FS) addHandle(h *handle) uint64 {
 	return o.lastHandle
 }
 
-func (o *FS) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+func (o *FS) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	if in.NodeId == statusNode {
-		return o.status(o.openStatus(in, out))
+		return o.status(o.openStatus(cancel, in, out))
 	}
 	return o.on(in.NodeId, func(node *folder.Node) error {
 		if in.Mode&fuse.OPEN_KILL_SUIDGID != 0 {

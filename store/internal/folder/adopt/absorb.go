@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/capture"
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/sys/disk"
 	"tensorfs/store/internal/sys/progress"
@@ -64,29 +65,29 @@ func (f *Folder) stopAbsorbing(file backing.ID) {
 	}
 }
 
-// Absorb absorbs every file that can be, settled or not. Status tells of the
-// others. It must not run beside Run, or beside itself.
+// Absorb absorbs every file that can be, settled or not, and commits a version. Status tells of the other files.
 func (f *Folder) Absorb(ctx context.Context, report progress.Func) error {
-	_, err := f.round(ctx, true, report)
+	if _, err := f.round(ctx, true, report); err != nil {
+		return err
+	}
+	_, err := f.commit(ctx, capture.Everything, report)
 	return err
 }
 
 // round absorbs the files that are due, and returns when the next one will be, or zero.
 // If isAwaited, all files are due, and are stored at the usual priority.
 func (f *Folder) round(ctx context.Context, isAwaited bool, report progress.Func) (next time.Time, err error) {
+	f.rounding.Lock()
+	defer f.rounding.Unlock()
 	if err := f.followMove(); err != nil && !disk.IsFull(err) {
 		return next, err
 	}
-	s, err := f.sweep(ctx)
+	s, err := f.scanForRound(ctx, isAwaited)
 	if err != nil || s.settings.Released {
 		return next, err
 	}
-	if until := s.settings.SparesUntil; until != 0 && until < time.Now().Unix() {
-		if err := dropSpares(ctx, f.repo, f.id); err != nil {
-			return next, err
-		}
-	}
-	if s.settings.HasSmallFiles {
+	defer f.touchWaiting(s)
+	if s.settings.HasSmallFiles && !s.isPartial {
 		if err := f.bringBackSmallFiles(ctx, s); err != nil && !disk.IsFull(err) {
 			return next, err
 		}
@@ -94,7 +95,9 @@ func (f *Folder) round(ctx context.Context, isAwaited bool, report progress.Func
 	if processesBeneath, err := f.processesBeneath(); err != nil || len(processesBeneath) > 0 {
 		return time.Now().Add(time.Minute), err
 	}
-	f.forgetFailures(s)
+	if !s.isPartial {
+		f.forgetFailures(s)
+	}
 	var due []candidate
 	for _, c := range s.large {
 		if c.obstacle != "" {
@@ -124,6 +127,9 @@ func (f *Folder) round(ctx context.Context, isAwaited bool, report progress.Func
 			return next, ctx.Err()
 		} else if err != nil {
 			next = earlier(next, f.noteFailure(c, err, s.settings.Settle))
+		}
+		if err == nil || !isTransient(err) {
+			f.versions.Note(c.Path, capture.Absorbed)
 		}
 	}
 	return next, nil
@@ -164,7 +170,7 @@ func (f *Folder) noteFailure(c candidate, cause error, settle time.Duration) (re
 	retry = time.Now().Add(pause)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.failures[c.ID] = failure{cause, c.Ctime, retry, spaceAt(f.repo.Dir()).free + c.Size/8}
+	f.failures[c.ID] = failure{cause, c.Ctime, retry, volume.Free(f.repo.Dir()) + c.Size/8}
 	return retry
 }
 
@@ -188,7 +194,7 @@ func (f *Folder) absorb(ctx context.Context, e backing.Entry, isAwaited bool, ad
 	const tick = 20 * time.Millisecond
 	time.Sleep(min(tick, time.Until(time.Unix(0, e.ID.Born).Add(tick))))
 	floor := f.floorFor(e.Size)
-	if spaceAt(f.repo.Dir()).free < floor {
+	if volume.Free(f.repo.Dir()) < floor {
 		return errNoRoom
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -302,7 +308,7 @@ func sameButForCtime(a, b backing.Info) bool {
 }
 
 func leaseOn(ref backing.Ref) (*inuse.Lease, error) {
-	file, err := openUnnoticed(ref)
+	file, err := ref.OpenUnnoticed()
 	if errors.Is(err, unix.EWOULDBLOCK) {
 		return nil, errInUse // someone else has a lease
 	} else if err != nil {

@@ -19,6 +19,7 @@ import (
 func (n *Node) Change(change func(path string) error) error {
 	n.change.Lock()
 	defer n.change.Unlock()
+	defer n.noteChange()
 	var was *absorbed
 	err := n.with(func(ref backing.Ref, _ backing.Info, a *absorbed) error {
 		if was = a; a != nil {
@@ -27,7 +28,6 @@ func (n *Node) Change(change func(path string) error) error {
 		return change(ref.Path())
 	})
 	if err != nil || was == nil {
-		signal(n.f.written)
 		return err
 	}
 	meta, err := n.f.simulate(was.Metadata, change)
@@ -36,7 +36,7 @@ func (n *Node) Change(change func(path string) error) error {
 	}
 	if !bytes.Equal(meta.Encode(), was.Encode()) {
 		now := &absorbed{was.stub, was.link, meta}
-		if err := n.f.repo.Commit(func(commit *journal.Record) error { return n.f.setItem(commit, now) }); err != nil {
+		if err := n.f.repo.Commit(func(commit *journal.Record) error { return n.f.setItem(commit, now, false) }); err != nil {
 			return n.f.fail("changing "+was.FullPath(), err)
 		}
 		n.f.mu.Lock()

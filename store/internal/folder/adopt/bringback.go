@@ -3,7 +3,6 @@
 package adopt
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -15,11 +14,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/capture"
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/sys/bufpool"
 	"tensorfs/store/internal/sys/disk"
+	"tensorfs/store/internal/userfiles/volume"
 )
 
 // Truncate sets a file's size. Of an absorbed one it brings back only what stays.
@@ -95,6 +96,7 @@ func (n *Node) replaceStub(guest Guest, a *absorbed, size int64) error {
 		defer f.mu.Unlock()
 		n.become(info.ID, nil, held)
 		n.restored, f.keptInos[info.ID], swapped = file, a.Ino, true
+		n.note(capture.Removed)
 	}
 	if err == nil {
 		err = f.swap(staged, a.link, n.onlyPath, nil, finish)
@@ -132,7 +134,7 @@ func (f *Folder) restore(ctx context.Context, guest Guest, staged string, a *abs
 		meta.Size, meta.Mtime = size, stub.Time{Nsec: unix.UTIME_NOW}
 	}
 	mayUseReserve := isRoot() && guest == nil
-	if spaceAt(f.Anchor()).free < min(meta.Size, roomFor(a.Metadata)) && !mayUseReserve {
+	if volume.Free(f.Anchor()) < min(meta.Size, roomFor(a.Metadata)) && !mayUseReserve {
 		return nil, syscall.ENOSPC
 	}
 	file, err := f.dir.Create(staged)
@@ -201,7 +203,7 @@ func (f *Folder) copyContent(ctx context.Context, guest Guest, file *os.File, a 
 			return id, errors.Join(err, io.ErrUnexpectedEOF)
 		}
 		hash.Write(data)
-		if err := guest.do(func() error { return f.writeOut(file, data, offset, roomFor(a.Metadata) < a.Size) }); err != nil {
+		if err := guest.do(func() error { return f.dir.WriteOut(file, data, offset, roomFor(a.Metadata) < a.Size) }); err != nil {
 			return id, err
 		}
 		advance(int64(len(data)))
@@ -210,21 +212,4 @@ func (f *Folder) copyContent(ctx context.Context, guest Guest, file *os.File, a 
 		return id, fmt.Errorf("the file is %w (its chunks do not add up to its hash)", chunks.ErrDamaged)
 	}
 	return id, nil
-}
-
-// writeOut, for a file that had holes, leaves one wherever a block is all zeros.
-func (f *Folder) writeOut(file *os.File, data []byte, offset int64, sparse bool) error {
-	const block = 4096
-	start := 0
-	for at := 0; sparse && at < len(data); at += block {
-		end := min(at+block, len(data))
-		if bytes.Count(data[at:end], []byte{0}) < end-at {
-			continue
-		}
-		if err := f.dir.WriteAt(file, data[start:at], offset+int64(start)); err != nil {
-			return err
-		}
-		start = end
-	}
-	return f.dir.WriteAt(file, data[start:], offset+int64(start))
 }

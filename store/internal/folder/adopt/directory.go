@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/capture"
 )
 
 // Make has create make the entry called name in a directory, of which it gets a
@@ -22,7 +23,9 @@ func (n *Node) Make(name string, create func(dir int) error) (child *Node, attr 
 		if err := create(int(dir)); err != nil {
 			return err
 		}
-		child, attr, err = n.lookUp(dir, name)
+		if child, attr, err = n.lookUp(dir, name); err == nil {
+			child.noteChange()
+		}
 		return err
 	})
 	return child, attr, err
@@ -50,8 +53,10 @@ func (n *Node) Create(name string, create func(dir int) (*os.File, error)) (h *H
 		if err = h.Node.countOpen(backing.RefOf(file)); err != nil {
 			_ = file.Close()
 			h.Node.Forget(1)
+			return err
 		}
-		return err
+		h.Node.countWriter()
+		return nil
 	})
 	return h, attr, err
 }
@@ -121,6 +126,10 @@ func (o *dirEntry) moved(to *place) {
 	f := o.parent.f
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.note(o.path(), capture.Removed|capture.Deep)
+	if to != nil {
+		f.note(to.path(), capture.Changed|capture.Deep)
+	}
 	if to != nil && (o.isStub || o.entry.IsDir()) {
 		f.moves++
 	}
@@ -168,8 +177,6 @@ func (n *Node) Remove(name string, isDir bool) error {
 	o.moved(nil)
 	if o.isStub {
 		signal(f.removed)
-	} else if o.entry.IsFile() && o.entry.Nlink > 1 {
-		signal(f.written) // its other name may now be the only one
 	}
 	return nil
 }
@@ -215,6 +222,5 @@ func (f *Folder) rename(source, target *dirEntry, flags uint) error {
 		target.moved(nil)
 	}
 	source.moved(&target.place)
-	signal(f.written)
 	return nil
 }

@@ -8,14 +8,18 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"os"
 	"slices"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
+	"tensorfs/store/internal/folder/capture"
+	"tensorfs/store/internal/folder/history"
 	"tensorfs/store/internal/folder/stub"
-	"tensorfs/store/internal/maintain/gc"
+	"tensorfs/store/internal/folder/trash"
 	"tensorfs/store/internal/storage/journal"
+	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/repo"
 )
 
@@ -44,18 +48,22 @@ func DropMissing(ctx context.Context, r *repo.Repo, path string, force bool) (Dr
 		missing[m.Record] = m.Bytes
 	}
 	var dropped Dropped
-	err = dropped.drop(ctx, r, missing, force)
+	// The current version must not have them any more.
+	if err := askToCommit(ctx, status.Path, capture.Removals); err != nil {
+		return dropped, err
+	}
+	err = dropped.drop(ctx, r, status.ID, missing, force)
 	return dropped, err
 }
 
 // drop takes the sizes of missing files by their keys, and counts them once they are gone.
-func (d *Dropped) drop(ctx context.Context, r *repo.Repo, missing map[string]int64, force bool) error {
+func (d *Dropped) drop(ctx context.Context, r *repo.Repo, folderID string, missing map[string]int64, force bool) error {
 	if !force {
 		if err := checkNoStrays(ctx, r, missing); err != nil {
 			return err
 		}
 	}
-	if err := drop(ctx, r, slices.Collect(maps.Keys(missing))); err != nil {
+	if err := drop(ctx, r, folderID, slices.Collect(maps.Keys(missing))); err != nil {
 		return err
 	}
 	for _, size := range missing {
@@ -64,12 +72,26 @@ func (d *Dropped) drop(ctx context.Context, r *repo.Repo, missing map[string]int
 	return nil
 }
 
-func drop(ctx context.Context, r *repo.Repo, keys []string) error {
-	if err := dropItems(r, keys); err != nil || len(keys) == 0 {
+// drop frees the files that have these keys, and the old versions that hold them.
+func drop(ctx context.Context, r *repo.Repo, folderID string, keys []string) error {
+	if len(keys) == 0 {
+		return nil
+	}
+	var layouts []object.ID
+	for _, key := range keys {
+		item, err := r.Latest.Item(stub.FileKind, key)
+		if err != nil {
+			return err
+		}
+		layouts = append(layouts, item.Layouts...)
+	}
+	if err := trash.DropHolders(r, folderID, layouts); err != nil {
 		return err
 	}
-	_, err := gc.Reclaim(ctx, r, gc.ReclaimOptions{})
-	return despiteDamage(slog.Default(), err)
+	if err := history.Remove(r, removals(keys)); err != nil {
+		return err
+	}
+	return despiteDamage(slog.Default(), trash.Free(ctx, r, 0))
 }
 
 // releaseAbsent releases the folders that are not there any more, and have name as their path or ID.
@@ -88,7 +110,9 @@ func releaseAbsent(ctx context.Context, r *repo.Repo, name string, options Relea
 		return err
 	}
 	if moved, found := first(entries, func(e entry) bool { return e.MovedFrom == name }); found {
-		result.MovedTo = moved.Path
+		if result.MovedTo = moved.Path; options.DryRun {
+			return nil
+		}
 		return changeEntry(r, moved.ID, func(e *entry) { e.MovedFrom = "" })
 	}
 	if above, found := first(entries, func(e entry) bool { return contains(e.Path, name) }); found {
@@ -102,6 +126,16 @@ func ReleaseByID(ctx context.Context, r *repo.Repo, id string, options ReleaseOp
 	result := Released{Problems: []Note{}}
 	err := releaseAbsent(ctx, r, id, options, &result)
 	return result, err
+}
+
+// NameToRelease returns the path of a folder, or its ID if it is not there. isOurs is false if it then is another store's.
+func NameToRelease(r *repo.Repo, adopted Adopted) (name string, isOurs bool) {
+	e, _, _ := readEntry(r.Latest, adopted.ID) // the release meets any error again
+	there, found, _ := findEntry(r, adopted.Path)
+	if _, err := os.Lstat(adopted.Path); found && there.ID == adopted.ID && !isAbsent(err) {
+		return adopted.Path, true
+	}
+	return e.shownID(), !e.isForeign(r)
 }
 
 // releaseGone is the release of a folder whose directory is not there, so that all its files are missing.
@@ -127,7 +161,13 @@ func releaseGone(ctx context.Context, r *repo.Repo, e entry, options ReleaseOpti
 		return fmt.Errorf("cannot release %s, of which the store holds %s (%s) that no other folder has: %s",
 			e.Path, english.Plural(only.DroppedFiles, "file", ""), humanize.IBytes(uint64(only.DroppedBytes)), doubt)
 	}
-	if err := drop(ctx, r, copied); err != nil {
+	if options.DryRun {
+		if result.Missing = only.DroppedFiles; options.DropMissing {
+			result.Missing, result.Dropped = 0, only
+		}
+		return nil
+	}
+	if err := history.Remove(r, removals(copied)); err != nil {
 		return err
 	}
 	return forget(ctx, r, e.ID, &scan{items: items}, options, result)
@@ -158,7 +198,7 @@ func hasItem(r *repo.Repo, key string, test func(key string, meta *stub.Metadata
 		if err != nil {
 			return false, err
 		}
-		if meta, err := stub.Decode(item.Value); err != nil || test(item.Key, meta) {
+		if meta, err := stub.Decode(item.Value); err != nil || !meta.Spare && test(item.Key, meta) {
 			return err == nil, err
 		}
 	}
@@ -177,18 +217,28 @@ func forget(ctx context.Context, r *repo.Repo, id string, s *scan, options Relea
 			missing[key] = seen.size
 		}
 	}
-	if err := result.drop(ctx, r, missing, options.Force); err != nil {
+	if err := result.drop(ctx, r, id, missing, options.Force); err != nil {
 		return err
 	}
-	if err := dropSpares(ctx, r, id); err != nil {
-		return err
-	}
+	// The last version of a folder that is gone has all that is left of its small files.
 	if kept := len(items) - len(missing); kept > 0 {
 		result.Missing += kept
 		return changeEntry(r, id, func(e *entry) { e.Released = true })
 	}
-	return r.Commit(func(commit *journal.Record) error {
-		commit.Removed = []journal.Item{{Kind: stub.FolderKind, Key: id}}
-		return nil
-	})
+	if err := forgetVersions(r, id, result); err != nil {
+		return err
+	}
+	if err := despiteDamage(slog.Default(), trash.Free(ctx, r, 0)); err != nil {
+		return err
+	}
+	return history.Remove(r, []journal.Item{{Kind: stub.FolderKind, Key: id}})
+}
+
+func forgetVersions(r *repo.Repo, id string, result *Released) error {
+	versions, err := history.Versions(r.Latest, id)
+	if err != nil {
+		return err
+	}
+	result.OldVersions += max(len(versions)-1, 0)
+	return trash.Forget(r, id)
 }

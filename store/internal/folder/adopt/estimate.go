@@ -3,13 +3,17 @@
 package adopt
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"io/fs"
 	"slices"
 
+	"tensorfs/store/internal/folder/backing"
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/model/add"
+	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/sys/progress"
 	"tensorfs/store/internal/userfiles/volume"
@@ -28,7 +32,7 @@ func Estimate(ctx context.Context, r *repo.Repo, path string, settings Settings,
 		return Status{}, fmt.Errorf("cannot adopt %s: %w", f.path, err)
 	}
 	found := &scan{settings: entry{Adopted: Adopted{Path: path, Settings: settings}}, items: map[string]*fileState{}}
-	if err := f.walk(ctx, found); err != nil {
+	if err := f.walk(ctx, found, map[string]bool{".": true}); err != nil {
 		return Status{}, err
 	}
 	due := slices.DeleteFunc(slices.Clone(found.large), func(c candidate) bool { return c.obstacle != "" })
@@ -37,12 +41,13 @@ func Estimate(ctx context.Context, r *repo.Repo, path string, settings Settings,
 	if err != nil {
 		return status, err
 	}
-	err = f.rehearse(ctx, f.worthAbsorbing(ctx, due, settings), &status, report)
+	status.NotStored = append(status.NotStored, found.omitted...)
+	err = f.rehearse(ctx, f.worthAbsorbing(ctx, due, settings), found, &status, report)
 	return status, err
 }
 
 // rehearse moves files, in status only, into the store.
-func (f *Folder) rehearse(ctx context.Context, due []candidate, status *Status, report progress.Func) error {
+func (f *Folder) rehearse(ctx context.Context, due []candidate, found *scan, status *Status, report progress.Func) error {
 	var total int64
 	for _, c := range due {
 		total += c.Size
@@ -61,10 +66,39 @@ func (f *Folder) rehearse(ctx context.Context, due []candidate, status *Status, 
 			status.Absorbed, status.AbsorbedBytes = status.Absorbed+1, status.AbsorbedBytes+c.Size
 			status.Stored, status.Shared = status.Stored-c.Size, status.Shared+shared
 		}
-		return nil
+		return f.rehearseCopies(ctx, due, found, put)
 	})
 	status.Stored += stored
 	return err
+}
+
+// rehearseCopies stores the files that stay plain, as a version would.
+func (f *Folder) rehearseCopies(ctx context.Context, due []candidate, found *scan, put func(add.Input) error) error {
+	notCopied := map[string]bool{}
+	for _, c := range slices.Concat(due, found.large) {
+		notCopied[c.Path] = true
+	}
+	for _, note := range found.omitted {
+		notCopied[note.Path] = true
+	}
+	var copies object.Snapshot
+	err := f.dir.Walk(".", func(e backing.Entry, err error) error {
+		if notCopied[e.Path] {
+			return fs.SkipDir
+		} else if err == nil && e.IsFile() && e.Size < largestCopy && whyPrivate(e, f.root) == "" {
+			copies = append(copies, object.Entry{Path: e.Path, Size: e.Size})
+		}
+		return ctx.Err()
+	})
+	slices.SortFunc(copies, func(a, b object.Entry) int { return cmp.Compare(a.Path, b.Path) })
+	for some := range slices.Chunk(copies, 128) {
+		files := &model{dir: f.dir, reader: f.reader}
+		for _, e := range some {
+			files.paths = append(files.paths, e.Path)
+		}
+		_ = put(add.Input{Entries: some, Files: files}) // a version also does without a file that cannot be read
+	}
+	return cmp.Or(err, ctx.Err())
 }
 
 func (f *Folder) rehearseOne(c candidate, put func(add.Input) error, advance func(int64)) (shared int64, err error) {
@@ -76,7 +110,7 @@ func (f *Folder) rehearseOne(c candidate, put func(add.Input) error, advance fun
 		return 0, err
 	}
 	defer ref.Close()
-	file, err := openUnnoticed(ref)
+	file, err := ref.OpenUnnoticed()
 	if err != nil {
 		return 0, err
 	}

@@ -3,7 +3,6 @@
 package adopt
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -42,7 +41,7 @@ var patched = slices.Concat([]byte("!"), originals[base][1:])
 
 var scenarios = []scenario{
 	{name: "absorb", run: func(x fixture, h hooks, _ func()) error {
-		return x.try(h, func(f *Folder) error { return errors.Join(f.Absorb(x.T.Context(), nil), f.reclaim(x.T.Context())) })
+		return x.try(h, func(f *Folder) error { return errors.Join(f.Absorb(x.T.Context(), nil), onFullDisk(f)) })
 	}},
 	{name: "write", absorbed: true, changes: map[string]string{base: digest(patched)}, ignored: []string{base},
 		run: changing(func(f *Folder) error {
@@ -73,7 +72,7 @@ func changing(change func(*Folder) error) func(fixture, hooks, func()) error {
 				return err
 			}
 			synced()
-			return f.reclaim(context.Background())
+			return onFullDisk(f)
 		})
 	}
 }

@@ -15,7 +15,9 @@ import (
 	"time"
 
 	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/capture"
 	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/folder/trash"
 	"tensorfs/store/internal/model/read"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/sys/disk"
@@ -50,15 +52,28 @@ type Folder struct {
 	dir        *backing.Dir
 	worker     []string
 	log        *slog.Logger
+	// root describes the directory as it was opened.
+	root backing.Info
 	// since is when the folder was adopted: see number.
 	since int64
 	// sameDisk is set if the store lies on the folder's file system.
 	sameDisk bool
+	// isUnmounted is set if it has been opened only to make a version.
+	isUnmounted bool
 	// noneBeneath is set once no process is left beneath the mount.
 	noneBeneath atomic.Bool
 
+	versions *capture.Capturer
+	trash    *trash.Trash
+	// requests are the commits that others have asked for, which end with closing.
+	requests   sync.WaitGroup
+	closing    context.Context
+	startClose func()
+
 	// The locks, in the order in which they are taken. A node's own comes first.
 	//
+	// rounding is held for a round of absorbing.
+	rounding sync.Mutex
 	// scanning is held for a scan and what follows from it.
 	scanning sync.Mutex
 	// swapping is held for a swap, as only one can be written down.
@@ -83,6 +98,10 @@ type Folder struct {
 	preparing map[string]bool
 	// moves counts the renames that could take a stub past a scan.
 	moves uint64
+	// touched has the paths that the next round looks at, with true for all under them.
+	touched map[string]bool
+	// lastScan is when a round last looked at the whole folder.
+	lastScan time.Time
 	// absorbing is the attempt under way, if any, and failures has those that failed.
 	absorbing *attempt
 	failures  map[backing.ID]failure
@@ -97,8 +116,11 @@ type Folder struct {
 	grace           time.Duration
 	placeholderGone time.Time
 
-	// written, removed and read each hold a signal that Run has work.
-	written, removed, read chan struct{}
+	// settings are those that the version under way goes by.
+	settings Settings
+
+	// These each hold a signal that Run has work.
+	written, removed, trashed, read chan struct{}
 }
 
 // Adopt opens the directory at a real path, which must not be mounted over, and records
@@ -150,15 +172,17 @@ func open(r *repo.Repo, path string, log *slog.Logger, hook disk.Hook) (*Folder,
 		reading: map[backing.ID]int{}, preparing: map[string]bool{},
 		failures: map[backing.ID]failure{}, unreadable: map[string]string{},
 		withoutTensors: map[backing.ID]stub.Time{}, accessed: map[string][]access{},
-		written: make(chan struct{}, 1), removed: make(chan struct{}, 1), read: make(chan struct{}, 1),
+		touched: map[string]bool{}, trash: trash.New(r),
+		written: make(chan struct{}, 1), removed: make(chan struct{}, 1), trashed: make(chan struct{}, 1), read: make(chan struct{}, 1),
 	}
+	f.closing, f.startClose = context.WithCancel(context.Background())
 	f.sameDisk = volume.SameFileSystem(path, r.Dir()) // now, as this process must not ask its own mount
-	root, err := dir.Stat(backing.RefOf(dir.Root), "")
-	if err != nil {
+	if f.root, err = dir.Stat(backing.RefOf(dir.Root), ""); err != nil {
 		f.Close()
 		return nil, err
 	}
-	f.addNode(root.ID, nil).lookups = 1
+	f.addNode(f.root.ID, nil).lookups = 1
+	f.versions = capture.New(r, dir, captured{f}, f.root.Encrypted)
 	return f, nil
 }
 
@@ -190,6 +214,8 @@ func (f *Folder) Anchor() string { return backing.RefOf(f.dir.Root).Path() }
 
 // Close lets another process have the folder. No method may be running.
 func (f *Folder) Close() {
+	f.startClose()
+	f.requests.Wait()
 	for _, n := range f.byNumber {
 		n.held.Close()
 		n.closeContent()

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/capture"
 	"tensorfs/store/internal/folder/stub"
 )
 
@@ -51,7 +52,7 @@ func (n *Node) Open(flags int) (*Handle, error) {
 	}
 	switch {
 	case was == nil && unnoticed:
-		h.file, err = openWithoutAtime(plain, flags)
+		h.file, err = plain.OpenWithoutAtime(flags)
 		plain.Close()
 	case was == nil:
 		h.file, err = plain.Open(flags) // not under the lock, as it may wait for someone's lease
@@ -69,7 +70,18 @@ func (n *Node) Open(flags int) (*Handle, error) {
 		n.countClose()
 		return nil, err
 	}
+	if h.writes {
+		n.countWriter()
+	}
 	return h, nil
+}
+
+// countWriter is all that is heard of a writer until it closes, if the kernel passes its writes through.
+func (n *Node) countWriter() {
+	n.f.mu.Lock()
+	defer n.f.mu.Unlock()
+	n.writers++
+	n.note(capture.Changed)
 }
 
 // countOpen needs f.names.
@@ -162,10 +174,13 @@ func (h *Handle) Close() {
 	if h.file != nil {
 		_ = h.file.Close()
 	}
-	h.Node.countClose()
-	if h.writes {
-		signal(h.Node.f.written)
+	if n := h.Node; h.writes {
+		n.f.mu.Lock()
+		n.writers--
+		n.note(capture.Written)
+		n.f.mu.Unlock()
 	}
+	h.Node.countClose()
 }
 
 // File returns the plain file, which is not to be closed, or nil while that is absorbed.

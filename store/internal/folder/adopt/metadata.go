@@ -91,6 +91,9 @@ func (f *Folder) closestItem(index tables.Reader, s stub.Stub, path string) (key
 		if err != nil {
 			return "", nil, err
 		}
+		if meta.Spare && !f.isStoredWhole(s.Layout) {
+			continue
+		}
 		score := 0
 		if meta.Owner() == f.id {
 			score += 8
@@ -127,17 +130,27 @@ func recoveredMetadata(index tables.Reader, key string, link backing.Entry) (*st
 	return meta, nil
 }
 
-// setItem adds a to a commit. It brings no content, which therefore must be held already.
-func (f *Folder) setItem(commit *journal.Record, a *absorbed) error {
-	held, err := f.repo.Indexed.IsHeld(a.stub.Layout)
-	if err != nil {
-		return err
+// isStoredWhole reports whether the store still has the content of a spare.
+func (f *Folder) isStoredWhole(layout object.ID) bool {
+	if held, err := f.repo.Indexed.IsHeld(layout); held || err != nil {
+		return held
 	}
-	if !held {
-		return chunks.Collected(object.LayoutKey(a.stub.Layout))
+	return f.repo.CheckWhole(object.LayoutKey(layout)) == nil
+}
+
+// setItem adds a to a commit. It brings no content: unless that is held already, the caller keeps gc away.
+func (f *Folder) setItem(commit *journal.Record, a *absorbed, isGCAway bool) error {
+	key := object.LayoutKey(a.stub.Layout)
+	held, err := f.repo.Indexed.IsHeld(key.ID)
+	if err == nil && !held {
+		if err = chunks.Collected(key); isGCAway {
+			err = f.repo.CheckWhole(key)
+		}
 	}
-	commit.Items = append(commit.Items, a.item())
-	return nil
+	if err == nil {
+		commit.Items = append(commit.Items, a.item())
+	}
+	return err
 }
 
 // number returns the inode number to show for a plain inode. An absorbed file

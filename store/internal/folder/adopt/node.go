@@ -42,8 +42,8 @@ type Node struct {
 	// places are the names that it has been found under.
 	places []place
 	// held leads to the inode while it is open, and once it has lost its last name.
-	held           backing.Ref
-	lookups, opens uint64
+	held                    backing.Ref
+	lookups, opens, writers uint64
 
 	// While it is open: the content of the stub contentOf, and the file that has taken that stub's place.
 	content   *read.File

@@ -165,7 +165,7 @@ func (f *Folder) checkStubs() error {
 		return err
 	}
 	if store := string(f.dir.Marker().Stores[0]); store == f.repo.Dir() {
-		return fmt.Errorf("the store %s does not have the bytes of %s: mount the store's disk, or restore it from a backup", store, unknown)
+		return fmt.Errorf("the store %s does not have the bytes of %s: mount the store's disk, or restore it from a backup; or this is a copy of a folder that has since been released, or has freed that file", store, unknown)
 	} else if store != "" {
 		return fmt.Errorf("it was adopted with another store, which has the bytes of %s and was at %s: mount its disk, or name it with --store", unknown, store)
 	}

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"tensorfs/store/internal/folder/backing"
@@ -18,6 +19,7 @@ import (
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/sys/disk"
 	"tensorfs/store/internal/sys/progress"
+	"tensorfs/store/internal/userfiles/volume"
 )
 
 // Released is the result of Release.
@@ -27,6 +29,8 @@ type Released struct {
 	Bytes int64 `json:"bytes"`
 	// Missing counts the files that had no stub. The store keeps their content.
 	Missing int `json:"missing"`
+	// OldVersions counts those that went with the folder, and with them its undo.
+	OldVersions int `json:"old_versions"`
 	// Problems name the stubs that are left.
 	Problems []Note `json:"problems"`
 	Dropped
@@ -41,7 +45,9 @@ type ReleaseOptions struct {
 	// DropMissing frees the content of the files that have no stub.
 	DropMissing bool
 	// Force frees them even if the folder's disk is not there, or their stubs are found elsewhere.
-	Force    bool
+	Force bool
+	// DryRun only checks for room, and says what would come back.
+	DryRun   bool
 	Progress progress.Func
 }
 
@@ -53,6 +59,9 @@ func Release(ctx context.Context, r *repo.Repo, path string, options ReleaseOpti
 	e, known, err := findEntry(r, path)
 	if err != nil {
 		return result, err
+	}
+	if options.DryRun {
+		return predictRelease(ctx, r, path, options)
 	}
 	if options.Unmount != nil && known {
 		if err := checkRoomIfMounted(ctx, r, path, e.ID); err != nil {
@@ -114,7 +123,7 @@ func (f *Folder) release(ctx context.Context, options ReleaseOptions, result *Re
 		total += a.Size
 		needs = append(needs, &fileState{layout: a.stub.Layout, room: roomFor(a.Metadata)})
 	}
-	if err := checkRoom(f.repo, f.path, needs); err != nil {
+	if err := checkRoom(f.repo, f.path, f.id, needs); err != nil {
 		return err
 	}
 	if err := changeEntry(f.repo, f.id, func(e *entry) { e.Released = true }); err != nil && !disk.IsFull(err) {
@@ -122,7 +131,7 @@ func (f *Folder) release(ctx context.Context, options ReleaseOptions, result *Re
 	}
 	advance := progress.Counter(options.Progress, total)
 	for _, a := range stubs {
-		err := f.giveBack(ctx, a, advance)
+		err := f.giveBack(ctx, a, advance, result)
 		if errors.Is(err, chunks.ErrDamaged) || errors.Is(err, chunks.ErrNotFound) {
 			result.Problems = append(result.Problems, Note{string(a.Path), a.Size, adviceOnDamage(err)})
 			continue
@@ -131,8 +140,8 @@ func (f *Folder) release(ctx context.Context, options ReleaseOptions, result *Re
 		}
 		result.Files, result.Bytes = result.Files+1, result.Bytes+a.Size
 	}
-	if err := despiteDamage(f.log, f.reclaim(ctx)); err != nil || len(result.Problems) > 0 {
-		return err
+	if len(result.Problems) > 0 {
+		return despiteDamage(f.log, f.reclaim(ctx))
 	}
 	s, err := f.sweep(ctx)
 	if err != nil {
@@ -140,6 +149,9 @@ func (f *Folder) release(ctx context.Context, options ReleaseOptions, result *Re
 	}
 	if result.Problems = f.stubsLeft(s); len(result.Problems) > 0 {
 		return nil
+	}
+	if err := f.freeAll(ctx, result); err != nil {
+		return err
 	}
 	if err := f.finish(s); err != nil {
 		return err
@@ -206,10 +218,10 @@ func (f *Folder) listStubs(ctx context.Context, result *Released) (stubs []*abso
 	return stubs, err
 }
 
-func (f *Folder) giveBack(ctx context.Context, a *absorbed, advance func(int64)) error {
+func (f *Folder) giveBack(ctx context.Context, a *absorbed, advance func(int64), result *Released) error {
 	const margin = 128 << 20 // for gc to rewrite packs in
-	if spaceAt(f.Anchor()).free < roomFor(a.Metadata)+margin && f.hasStaged() {
-		if err := despiteDamage(f.log, f.reclaim(ctx)); err != nil {
+	if volume.Free(f.Anchor()) < roomFor(a.Metadata)+margin && (f.hasStaged() || result.Files == 0) {
+		if err := f.freeAll(ctx, result); err != nil {
 			return err
 		}
 	}
@@ -221,6 +233,43 @@ func (f *Folder) giveBack(ctx context.Context, a *absorbed, advance func(int64))
 	}
 	defer file.Close()
 	return f.swap(staged, a.link, at(string(a.Path)), nil, func() {})
+}
+
+// freeAll gives up the folder's versions, as they hold the files that have come back.
+func (f *Folder) freeAll(ctx context.Context, result *Released) error {
+	err := forgetVersions(f.repo, f.id, result)
+	if err == nil {
+		err = f.reclaim(ctx)
+	}
+	return despiteDamage(f.log, err)
+}
+
+// predictRelease goes by the folder's status.
+func predictRelease(ctx context.Context, r *repo.Repo, path string, options ReleaseOptions) (Released, error) {
+	result := Released{Problems: []Note{}}
+	s, err := StatusAt(ctx, r, path)
+	if errors.Is(err, ErrNotAdopted) && isCopy(path) {
+		return result, fmt.Errorf("%s is a copy of an adopted folder, of which the store knows nothing yet: `tensorfs adopt` it, or release it without --dry-run", path)
+	} else if errors.Is(err, ErrNotAdopted) || err == nil && s.Absent {
+		err = releaseAbsent(ctx, r, path, options, &result)
+		return result, err
+	} else if err != nil {
+		return result, err
+	}
+	result.Files, result.Bytes, result.OldVersions, result.Problems = s.Absorbed, s.AbsorbedBytes, s.OldVersions, s.Damage
+	for _, missing := range s.Missing {
+		if options.DropMissing {
+			result.add(missing.Bytes)
+		} else {
+			result.Missing++
+		}
+	}
+	return result, s.checkRoom(r)
+}
+
+func isCopy(path string) bool {
+	_, err := os.Lstat(filepath.Join(path, Reserved))
+	return err == nil
 }
 
 // finish removes the last traces from a folder that has no stubs.

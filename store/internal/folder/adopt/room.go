@@ -8,43 +8,33 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
-	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/folder/trash"
 	"tensorfs/store/internal/storage/object"
-	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/internal/storage/tables"
 	"tensorfs/store/internal/userfiles/volume"
 )
 
 var errNoRoom = fmt.Errorf("the store has too little room for it (%w)", unix.ENOSPC)
 
-// space is that of a file system, as an ordinary user has it.
-type space struct{ free, total int64 }
-
-// spaceAt returns zeros if it cannot tell.
-func spaceAt(path string) space {
-	var stat unix.Statfs_t
-	if unix.Statfs(path, &stat) != nil {
-		return space{}
-	}
-	return space{int64(stat.Bavail) * stat.Frsize, int64(stat.Blocks) * stat.Frsize}
-}
-
 // floorFor returns the free space of the store's disk at which absorbing a file gives up.
 func (f *Folder) floorFor(size int64) int64 {
-	store := spaceAt(f.repo.Dir())
+	free, total := volume.Space(f.repo.Dir())
 	// The disk must not fill up under a program that is saving a checkpoint.
-	floor := min(store.free/16, 1<<30)
+	floor := min(free/16, 1<<30)
 	if f.sameDisk {
 		return floor
 	}
 	// Another disk gets nothing back, and keeps a twentieth even when all that is under way has been written.
 	const underWay, lists = 64 << 20, 1 << 20
-	return max(floor, store.total/20+min(size+size/32, underWay)+lists)
+	return max(floor, total/20+min(size+size/32, underWay)+lists)
 }
 
 // roomNeeded says how much to free on the store's disk so that files of these sizes surely fit.
@@ -60,13 +50,13 @@ func (f *Folder) roomNeeded(sizes []int64) int64 {
 	if f.sameDisk { // each file makes room for the next
 		need = largest + largest/8
 	}
-	return max(need-spaceAt(f.repo.Dir()).free, 1<<20)
+	return max(need-volume.Free(f.repo.Dir()), 1<<20)
 }
 
 // retryForRoom gives the files that did not fit another chance, if the disk has gained a good part of their size
 // or if freed says that the folder has given space back. For the latter they get only one chance a minute.
 func (f *Folder) retryForRoom(freed bool) {
-	free := spaceAt(f.repo.Dir()).free
+	free := volume.Free(f.repo.Dir())
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for id, s := range f.failures {
@@ -83,25 +73,31 @@ func checkRoomIfMounted(ctx context.Context, r *repo.Repo, path, folderID string
 	if err != nil {
 		return ctx.Err() // the check is made again beneath the mount
 	}
-	items, err := listItems(r, folderID)
+	status.ID, status.Path = folderID, path
+	return status.checkRoom(r)
+}
+
+// checkRoom fails if the folder's absorbed files would not fit as plain ones.
+func (s Status) checkRoom(r *repo.Repo) error {
+	items, err := listItems(r, s.ID)
 	if err != nil {
 		return err
 	}
-	for _, missing := range status.Missing {
+	for _, missing := range s.Missing {
 		delete(items, missing.Record)
 	}
-	return checkRoom(r, path, slices.Collect(maps.Values(items)))
+	return checkRoom(r, s.Path, s.ID, slices.Collect(maps.Values(items)))
 }
 
 // checkRoom counts on the space that a store on the same disk gives back file by file.
-func checkRoom(r *repo.Repo, path string, files []*fileState) error {
+func checkRoom(r *repo.Repo, path, folderID string, files []*fileState) error {
 	var need, largest int64
 	for _, file := range files {
 		need, largest = need+file.room, max(largest, file.room)
 	}
-	free := spaceAt(path).free
+	free := volume.Free(path)
 	if need > free && volume.SameFileSystem(path, r.Dir()) {
-		freed, err := exclusive(r, files)
+		freed, err := exclusive(r, folderID, files)
 		if err != nil {
 			return err
 		}
@@ -114,35 +110,30 @@ func checkRoom(r *repo.Repo, path string, files []*fileState) error {
 	return nil
 }
 
-// exclusive returns the space in the store that only files need.
-func exclusive(r *repo.Repo, files []*fileState) (size int64, err error) {
+// exclusive returns the space in the store that only files, and the versions of their folder, need.
+func exclusive(r *repo.Repo, folderID string, files []*fileState) (size int64, err error) {
 	ours := map[object.ID]int{}
 	for _, file := range files {
 		ours[file.layout]++
 	}
+	var layouts []object.ID
 	err = r.WithoutGC(func() error {
-		walk := r.NewWalk()
-		visit := func(layout object.ID) error {
-			if err := walk.Visit(object.LayoutKey(layout)); !errors.Is(err, chunks.ErrDamaged) {
-				return err
+		meter, err := trash.NewMeter(r, func(hold tables.Hold) bool {
+			kind, key := hold.Item()
+			isOurs := kind != stub.FileKind && strings.HasPrefix(kind, stub.Kinds) && strings.HasPrefix(key, folderID+"/")
+			if kind == stub.FileKind && ours[hold.Layout] > 0 {
+				ours[hold.Layout]--
+				isOurs = true
 			}
-			return nil
+			if isOurs {
+				layouts = append(layouts, hold.Layout)
+			}
+			return isOurs
+		})
+		if err == nil {
+			size, err = meter.Add(layouts...)
 		}
-		for hold, err := range r.Indexed.Holds(nil) {
-			if ours[hold.Layout]--; err == nil && ours[hold.Layout] < 0 {
-				err = visit(hold.Layout)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		walk.OnObject = func(entry pack.Entry) { size += entry.Size() }
-		for _, file := range files {
-			if err := visit(file.layout); err != nil {
-				return err
-			}
-		}
-		return nil
+		return err
 	})
 	return size, err
 }

@@ -7,13 +7,14 @@ import (
 	"sync"
 	"time"
 
+	"tensorfs/store/internal/folder/capture"
 	"tensorfs/store/internal/sys/disk"
 )
 
 // longPause is how long a folder, or a file that could not be absorbed, is left alone at most.
 const longPause = 15 * time.Minute
 
-// Run absorbs files as they settle, and frees the space of removed ones, until ctx ends.
+// Run absorbs files and commits versions as changes settle, and frees what has expired, until ctx ends.
 func (f *Folder) Run(ctx context.Context) {
 	f.mu.Lock()
 	f.grace = removalGrace
@@ -24,13 +25,13 @@ func (f *Folder) Run(ctx context.Context) {
 		f.repeat(ctx, f.written, func() (time.Time, error) { return f.round(ctx, false, nil) })
 	})
 	tasks.Go(func() {
-		f.repeat(ctx, f.removed, func() (time.Time, error) {
-			if !f.hasStaged() {
-				return time.Time{}, nil
-			}
-			defer f.retryForRoom(true)
-			return time.Time{}, f.reclaim(ctx)
-		})
+		f.repeat(ctx, f.versions.Work(), func() (time.Time, error) { return f.commit(ctx, capture.Settled, nil) })
+	})
+	tasks.Go(func() {
+		f.repeat(ctx, f.removed, func() (time.Time, error) { return f.retireRemoved(ctx) })
+	})
+	tasks.Go(func() {
+		f.repeat(ctx, f.trashed, func() (time.Time, error) { return f.tendTrash(ctx) })
 	})
 	tasks.Wait()
 }
@@ -60,13 +61,15 @@ func (f *Folder) repeat(ctx context.Context, work chan struct{}, task func() (ne
 	for ctx.Err() == nil {
 		start := time.Now()
 		next, err := task()
+		pause := 100 * time.Millisecond
 		next = earlier(next, time.Now().Add(longPause))
 		if err != nil && ctx.Err() == nil {
 			f.log.Error("tending the folder failed", "error", err)
 			next = time.Now().Add(afterError)
+			pause = time.Second
 		}
-		// Each run walks the folder, so a large and busy one must not be walked all the time.
-		rest := min(max(5*time.Since(start), 100*time.Millisecond), 5*time.Second)
+		// A busy folder must not keep a core busy too.
+		rest := min(max(3*time.Since(start), pause), 5*time.Second)
 		select {
 		case <-ctx.Done():
 		case <-time.After(rest):

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -14,6 +15,8 @@ import (
 	"unique"
 
 	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/capture"
+	"tensorfs/store/internal/folder/history"
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/repo"
@@ -23,6 +26,8 @@ import (
 // scan compares the files in the folder with the store's items for it.
 type scan struct {
 	settings entry
+	// isPartial is set if it has looked only at some paths, and so knows only the items of their stubs.
+	isPartial bool
 	// items has the folder's, by key.
 	items map[string]*fileState
 	// removed are the staged stubs that nothing uses any more.
@@ -35,6 +40,8 @@ type scan struct {
 	linked, escaped []backing.Entry
 	// large are the plain files that are not too small to absorb.
 	large []candidate
+	// omitted is what no version has, by the settings or by its kind.
+	omitted []Note
 	// closed are the directories that could not be read. mayMissStubs is set if one could hold a stub.
 	closed       []string
 	mayMissStubs bool
@@ -82,10 +89,9 @@ func (f *Folder) scan(ctx context.Context) (*scan, error) {
 // it is staged before its item is committed, and staged again when it is removed.
 func (f *Folder) scanOnce(ctx context.Context) (s *scan, err error) {
 	s = &scan{}
-	if s.settings, _, err = readEntry(f.repo.Latest, f.id); err != nil {
+	if s.settings, err = f.readSettings(); err != nil {
 		return nil, err
 	}
-	s.settings.Path = cmp.Or(s.settings.Path, f.path) // a full store has not recorded its release
 	if s.items, err = listItems(f.repo, f.id); err != nil {
 		return nil, err
 	}
@@ -99,11 +105,17 @@ func (f *Folder) scanOnce(ctx context.Context) (s *scan, err error) {
 		return f.preparing[e.Path] || f.reading[e.ID] > 0 || n != nil && len(n.places) == 0
 	})
 	f.mu.Unlock()
-	if err := f.walk(ctx, s); err != nil {
+	if err := f.walk(ctx, s, map[string]bool{".": true}); err != nil {
 		return nil, err
 	}
 	_, err = f.noteStaged(s)
 	return s, err
+}
+
+func (f *Folder) readSettings() (entry, error) {
+	e, _, err := readEntry(f.repo.Latest, f.id)
+	e.Path = cmp.Or(e.Path, f.path) // a full store has not recorded its release
+	return e, err
 }
 
 func listItems(r *repo.Repo, folderID string) (map[string]*fileState, error) {
@@ -153,34 +165,87 @@ func (f *Folder) noteStaged(s *scan) (stubs []backing.Entry, err error) {
 	return stubs, err
 }
 
-func (f *Folder) walk(ctx context.Context, s *scan) error {
+// walk looks at paths, and under those that are true.
+func (f *Folder) walk(ctx context.Context, s *scan, paths map[string]bool) error {
 	exclude, err := walk.ParsePatterns(s.settings.Exclude)
 	if err != nil {
 		return err
 	}
-	root, err := f.dir.Stat(backing.RefOf(f.dir.Root), "")
-	if err != nil {
-		return err
-	}
-	return f.dir.Walk(".", func(e backing.Entry, err error) error {
-		_, isStub := e.Stub()
-		switch {
-		case errors.Is(err, fs.ErrPermission):
+	visit := func(e backing.Entry, err error) error {
+		if errors.Is(err, fs.ErrPermission) {
 			s.closed = append(s.closed, e.Path)
 			s.mayMissStubs = s.mayMissStubs || int(e.UID) == os.Geteuid()
-		case isStub:
-			s.noteStub(e, s.items[f.keyOf(e)])
-		case e.IsLink() && stub.Unescape(e.Target) != e.Target:
-			s.escaped = append(s.escaped, e)
-		case e.IsFile():
-			s.files++
-			s.bytes += e.Size
-			if e.Size >= max(1, s.settings.MinSize) {
-				s.large = append(s.large, candidate{e, obstacle(e, root, exclude)})
-			}
+			return nil
 		}
-		return ctx.Err()
-	})
+		return errors.Join(f.noteEntry(s, e, exclude), ctx.Err())
+	}
+	done := ""
+	for _, name := range slices.SortedFunc(maps.Keys(paths), history.ComparePaths) {
+		if done != "" && history.Within(done, name) {
+			continue
+		}
+		e, err := f.dir.LookAt(name)
+		if err == nil && !e.IsDir() {
+			err = visit(e, nil)
+		} else if err == nil && paths[name] {
+			done, err = name, f.dir.Walk(name, visit)
+		}
+		if err != nil && (!s.isPartial || !backing.IsGone(err) && !errors.Is(err, fs.ErrPermission)) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *Folder) noteEntry(s *scan, e backing.Entry, exclude walk.Patterns) error {
+	omission := capture.Omission(f.dir, exclude, e)
+	s.noteOmission(e, omission)
+	switch _, isStub := e.Stub(); {
+	case isStub && s.isPartial:
+		seen, err := readItem(f.repo, f.keyOf(e))
+		if seen != nil {
+			s.items[f.keyOf(e)] = seen
+		}
+		s.noteStub(e, seen)
+		return err
+	case isStub:
+		s.noteStub(e, s.items[f.keyOf(e)])
+	case e.IsLink() && stub.Unescape(e.Target) != e.Target:
+		s.escaped = append(s.escaped, e)
+	case e.IsFile():
+		s.files++
+		s.bytes += e.Size
+		if e.Size >= max(1, s.settings.MinSize) {
+			s.large = append(s.large, candidate{e, cmp.Or(omission, exclusion(e, exclude), obstacle(e, f.root))})
+		}
+	}
+	return nil
+}
+
+// noteOmission names a directory for all that is in it.
+func (s *scan) noteOmission(e backing.Entry, reason string) {
+	size := e.Size
+	if !e.IsFile() {
+		size = 0
+	}
+	if last := len(s.omitted) - 1; last >= 0 && history.Within(s.omitted[last].Path, e.Path) {
+		s.omitted[last].Bytes += size
+	} else if reason != "" {
+		s.omitted = append(s.omitted, Note{e.Path, size, reason})
+	}
+}
+
+// readItem returns nil if there is none.
+func readItem(r *repo.Repo, key string) (*fileState, error) {
+	item, err := r.Latest.Item(stub.FileKind, key)
+	if err != nil || len(item.Layouts) != 1 {
+		return nil, err
+	}
+	meta, err := stub.Decode(item.Value)
+	if err != nil {
+		return nil, err
+	}
+	return stateOf(item.Layouts[0], meta), nil
 }
 
 func (s *scan) noteStub(e backing.Entry, seen *fileState) {
@@ -195,21 +260,33 @@ func (s *scan) noteStub(e backing.Entry, seen *fileState) {
 	}
 }
 
-func obstacle(e backing.Entry, root backing.Info, exclude walk.Patterns) string {
+func exclusion(e backing.Entry, exclude walk.Patterns) string {
 	for name := e.Path; name != "."; name = path.Dir(name) {
 		if exclude.Match(name) {
-			return "it is excluded"
+			return capture.Excluded
 		}
 	}
+	return ""
+}
+
+// obstacle says why a file cannot be absorbed, or returns "".
+func obstacle(e backing.Entry, root backing.Info) string {
 	switch {
 	case e.Nlink > 1:
 		return "it has several hard links"
 	case e.Mode&0o6000 != 0:
 		return "it is setuid or setgid"
-	case e.Encrypted && !root.Encrypted:
-		return "it is encrypted, and the folder is not"
 	case e.ID.Device != 0:
 		return "it lies in another subvolume"
+	}
+	return whyPrivate(e, root)
+}
+
+// whyPrivate says why the store must not have even a copy of a file, or returns "".
+func whyPrivate(e backing.Entry, root backing.Info) string {
+	switch {
+	case e.Encrypted && !root.Encrypted:
+		return "it is encrypted, and the folder is not"
 	case !isRoot() && int(e.UID) != os.Geteuid():
 		return "it belongs to another user"
 	}
@@ -218,6 +295,6 @@ func obstacle(e backing.Entry, root backing.Info, exclude walk.Patterns) string 
 
 // isMissing reports whether an item's stub has vanished without the mount seeing it go.
 func (s *scan) isMissing(seen *fileState) bool {
-	return !seen.inFolder && !seen.staged && !s.mayMissStubs &&
+	return !s.isPartial && !seen.inFolder && !seen.staged && !s.mayMissStubs &&
 		!slices.ContainsFunc(s.closed, func(dir string) bool { return contains(dir, seen.path) })
 }

@@ -66,8 +66,6 @@ type entry struct {
 	MovedFrom string `json:"moved_from,omitempty"`
 	// HasSmallFiles is set until the files that format 2 absorbed, though they hold no tensors, are plain again.
 	HasSmallFiles bool `json:"has_small_files,omitempty"`
-	// SparesUntil is when the store stops keeping their content, in Unix seconds.
-	SparesUntil int64 `json:"spares_until,omitempty"`
 }
 
 // hasPathForID is true of a folder as format 2 has it, until it is next adopted.

@@ -6,12 +6,11 @@ import (
 	"context"
 	"path"
 	"slices"
-	"time"
 
 	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/capture"
 	"tensorfs/store/internal/folder/stub"
-	"tensorfs/store/internal/storage/journal"
-	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/internal/userfiles/volume"
 )
 
 // staysPlain reports whether a file has been found to hold no tensors, and is too small for that.
@@ -63,16 +62,20 @@ func (f *Folder) bringBackSmallFiles(ctx context.Context, s *scan) error {
 		}
 	}
 	slices.SortFunc(small, func(a, b *fileState) int { return comparePaths(a.path, b.path) })
+	// The copies of their stubs work for as long as a version has the content.
+	if _, err := f.commit(ctx, capture.Removals, nil); err != nil {
+		return err
+	}
 	finder, finished := finder{dir: f.dir, reader: f.reader}, true
 	for _, seen := range small {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
 		holds, err := finder.holdsTensors(seen.path)
-		if space := spaceAt(f.Anchor()); err == nil && !holds && space.free-seen.room < space.total/20 {
+		if free, total := volume.Space(f.Anchor()); err == nil && !holds && free-seen.room < total/20 {
 			finished = false
 		} else if err == nil && !holds {
-			err = f.withNode(seen.path, (*Node).makePlain)
+			err = f.withNode(seen.path, func(n *Node) error { return n.WhilePlain(Whole, nil, func() error { return nil }) })
 		}
 		finished = finished && err == nil // a later round tries again
 	}
@@ -85,52 +88,6 @@ func (f *Folder) bringBackSmallFiles(ctx context.Context, s *scan) error {
 // comparePaths keeps the files of one directory together, so that a finder reads its manifests once.
 func comparePaths(a, b string) int {
 	return slices.Compare([]string{path.Dir(a), a}, []string{path.Dir(b), b})
-}
-
-// spareTime is how long backups that hold the stubs of those files stay good. The user has changed nothing.
-const spareTime = 30 * 24 * time.Hour
-
-// spareLink stands in an item's key for a stub that is no longer in the folder.
-type spareLink struct{}
-
-func (spareLink) String() string { return "spare" }
-
-// makePlain brings a file back, and keeps its content as a spare.
-func (n *Node) makePlain() error {
-	a := n.current()
-	if a == nil {
-		return nil
-	}
-	spare := *a.Metadata
-	spare.Spare = true
-	item := (&absorbed{a.stub, a.link, &spare}).item()
-	item.Key = stub.Key(a.stub, spareLink{}, n.f.id)
-	err := n.f.repo.Commit(func(commit *journal.Record) error {
-		e, _, err := readEntry(n.f.repo.Indexed, n.f.id)
-		e.SparesUntil = time.Now().Add(spareTime).Unix()
-		commit.Items = []journal.Item{item, e.item()}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	return n.WhilePlain(Whole, nil, func() error { return nil })
-}
-
-func dropSpares(ctx context.Context, r *repo.Repo, folderID string) error {
-	var keys []string
-	for item, err := range r.Latest.Items(stub.FileKind, "") {
-		if err != nil {
-			return err
-		}
-		if meta, err := stub.Decode(item.Value); err == nil && meta.Spare && meta.Owner() == folderID {
-			keys = append(keys, item.Key)
-		}
-	}
-	if err := drop(ctx, r, keys); err != nil || len(keys) == 0 {
-		return err
-	}
-	return changeEntry(r, folderID, func(e *entry) { e.SparesUntil = 0 })
 }
 
 // withNode runs use on the node at name, and then forgets it as the kernel would.

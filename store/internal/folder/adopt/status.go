@@ -14,6 +14,8 @@ import (
 	"syscall"
 
 	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/capture"
+	"tensorfs/store/internal/folder/history"
 	"tensorfs/store/internal/model/read"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/object"
@@ -26,6 +28,8 @@ import (
 type Status struct {
 	Adopted
 	Mounted bool `json:"mounted"`
+	// Silent is set if its mount has died or does not answer. The figures are then those of the store.
+	Silent bool `json:"silent"`
 	// Absent is set if the directory is not at Path, and Foreign if it then is
 	// another store's: this one has pulled the folder, or is a copy.
 	Absent  bool `json:"absent"`
@@ -35,8 +39,14 @@ type Status struct {
 	// Files and Plain count all regular files, as they look through the mount.
 	Files int   `json:"files"`
 	Plain int64 `json:"plain"`
-	// Stored is what they take now: those that are plain, and in the store all that the others need.
+	// Stored is what they take now: those that are plain, and in the store all that the current version and the absorbed files need.
 	Stored int64 `json:"stored"`
+	// Version is the current one, or nil. OldVersions counts the others, and OldBytes is what they hold beyond Stored.
+	Version     *Version `json:"version"`
+	OldVersions int      `json:"old_versions"`
+	OldBytes    int64    `json:"old_bytes"`
+	// NotStored is what the current version lacks, and so would a restore.
+	NotStored []Note `json:"not_stored"`
 	// Absorbed and AbsorbedBytes count the files that are in the store.
 	Absorbed      int   `json:"absorbed"`
 	AbsorbedBytes int64 `json:"absorbed_bytes"`
@@ -86,8 +96,8 @@ func (f *Folder) Status(ctx context.Context) (Status, error) {
 	}
 	// New settings, a file made beneath the mount, and a process that has left have told nobody.
 	status.Beneath, err = f.processesBeneath()
-	if len(status.Waiting) > 0 {
-		signal(f.written)
+	if f.versions.Wake(); len(status.Waiting) > 0 {
+		f.rescan()
 	}
 	return status, err
 }
@@ -96,16 +106,21 @@ func (f *Folder) Status(ctx context.Context) (Status, error) {
 func NewStatus(adopted Adopted) Status {
 	return Status{
 		Adopted: adopted, Beneath: []Process{},
-		Waiting: []Note{}, LeftAlone: []Note{}, Missing: []Missing{}, Damage: []Note{},
+		Waiting: []Note{}, LeftAlone: []Note{}, Missing: []Missing{}, Damage: []Note{}, NotStored: []Note{},
 	}
 }
 
 func (f *Folder) statusOf(ctx context.Context, s *scan) (Status, error) {
 	status := NewStatus(s.settings.Adopted)
 	status.Files, status.Plain, status.Stored = s.files, s.bytes, s.bytes
-	f.notePlain(&status, s)
+	if !s.settings.Released {
+		f.notePlain(&status, s)
+	}
 	if err := f.noteCopies(&status, s); err != nil {
 		return status, err
+	}
+	for _, key := range s.replacedByEquals() {
+		delete(s.items, key)
 	}
 	if _, err := f.repo.Refresh(); err != nil {
 		return status, err
@@ -121,7 +136,10 @@ func (f *Folder) statusOf(ctx context.Context, s *scan) (Status, error) {
 			return status, err
 		}
 	}
-	for _, notes := range [][]Note{status.Waiting, status.LeftAlone, status.Damage} {
+	if err := f.noteVersions(&status, s, walk); err != nil {
+		return status, err
+	}
+	for _, notes := range [][]Note{status.Waiting, status.LeftAlone, status.Damage, status.NotStored} {
 		slices.SortFunc(notes, func(a, b Note) int { return cmp.Compare(a.Path, b.Path) })
 	}
 	slices.SortFunc(status.Missing, func(a, b Missing) int { return cmp.Compare(a.Path, b.Path) })
@@ -240,11 +258,11 @@ func StatusOf(ctx context.Context, r *repo.Repo, id string, stopped []string) (s
 		return status, err
 	}
 	if slices.Contains(stopped, point) {
-		return status, errors.New("its mount does not answer: if its process is stopped, continue it with `kill -CONT`")
+		return statusOfSilent(ctx, r, e)
 	} else if point != "" {
 		status, err := askMount(point)
 		if errors.Is(err, syscall.ENOTCONN) || errors.Is(err, syscall.ECONNABORTED) {
-			err = errors.New("the process that served it has died, and nothing is lost: run `tensorfs adopt` on it")
+			return statusOfSilent(ctx, r, e)
 		}
 		status.ID, status.Path = id, point
 		if mounts, _ := listMounts(); mounts[point].store == "" {
@@ -297,8 +315,80 @@ func statusOfAbsent(ctx context.Context, r *repo.Repo, e entry) (Status, error) 
 	if err != nil {
 		return Status{}, err
 	}
-	f := &Folder{id: e.ID, path: e.Path, repo: r}
+	f := &Folder{id: e.ID, path: e.Path, repo: r, reader: read.Local(r)}
 	status, err := f.statusOf(ctx, &scan{settings: e, items: items})
 	status.ID, status.Absent, status.Foreign = e.shownID(), true, e.isForeign(r)
 	return status, err
+}
+
+// statusOfSilent describes a folder whose directory a mount hides, by what the store knows of it.
+func statusOfSilent(ctx context.Context, r *repo.Repo, e entry) (Status, error) {
+	s := &scan{settings: e}
+	var err error
+	if s.items, err = listItems(r, e.ID); err != nil {
+		return Status{}, err
+	}
+	for _, seen := range s.items {
+		seen.inFolder = true
+	}
+	status, err := (&Folder{id: e.ID, path: e.Path, repo: r, reader: read.Local(r)}).statusOf(ctx, s)
+	if v := status.Version; v != nil && v.Files > status.Files && v.Size >= status.Plain {
+		status.Stored += v.Size - status.Plain
+		status.Files, status.Plain = v.Files, v.Size
+	}
+	status.Silent = true
+	return status, err
+}
+
+// noteVersions goes on with the walk of the absorbed files.
+func (f *Folder) noteVersions(status *Status, s *scan, walk *chunks.Walk) error {
+	versions, err := history.Versions(f.repo.Indexed, f.id)
+	if err != nil || len(versions) == 0 {
+		return err
+	}
+	current := newVersion(versions[0])
+	status.Version, status.OldVersions = &current, len(versions)-1
+	status.NotStored = append(status.NotStored, s.omitted...)
+	for i, v := range versions {
+		if i == 1 {
+			walk.OnObject = func(entry pack.Entry) { status.OldBytes += entry.Size() }
+		}
+		// An absorbed file has told of its own damage, and verify tells of the rest.
+		if err := walk.Visit(object.LayoutKey(v.Layout)); err != nil && !errors.Is(err, chunks.ErrDamaged) {
+			return err
+		}
+	}
+	lacking, err := lackingIn(f.repo, versions[0])
+	if errors.Is(err, chunks.ErrDamaged) {
+		status.Damage, err = append(status.Damage, Note{Path: ".", Reason: err.Error() + ": run `tensorfs verify`"}), nil
+	}
+	var refused int64
+	for _, note := range lacking {
+		if !capture.IsBrief(note.Reason) { // those are waiting, or about to be in a version
+			status.NotStored = append(status.NotStored, note)
+		}
+		if note.Reason == capture.NoRoom {
+			refused += note.Bytes
+			status.NeedsRoom = max(status.NeedsRoom, capture.RoomNeeded(f.repo.Dir(), refused))
+		}
+	}
+	return err
+}
+
+func lackingIn(r *repo.Repo, v history.Version) (notes []Note, err error) {
+	if v.Lacking == 0 {
+		return nil, nil
+	}
+	tree, err := history.NewPages().Open(r.NewCached().Load, v)
+	if err != nil {
+		return nil, err
+	}
+	for e, err := range tree.Entries(history.Top) {
+		if err != nil {
+			return notes, err
+		} else if e.Lacks != "" {
+			notes = append(notes, Note{e.Path, e.Size, e.Lacks})
+		}
+	}
+	return notes, nil
 }

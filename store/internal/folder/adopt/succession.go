@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/history"
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/repo"
@@ -20,7 +21,7 @@ type succession struct {
 	// entry is a new one unless known is set.
 	entry
 	known bool
-	// replaced are the earlier folders of its path, which give their items up.
+	// replaced are the earlier folders that it has come from, which give their items up.
 	replaced []entry
 	// twin is the ID under which the directory was last adopted, when its disk was mounted elsewhere.
 	// That folder's items are the newer ones, and it keeps them.
@@ -44,18 +45,27 @@ func (f *Folder) identify(ctx context.Context, all bool) (s succession, err erro
 		if s.known && old.ID != s.ID && old.ID == f.origin && old.Inode == s.Inode {
 			s.twin = old.ID
 		}
-		if old.ID == s.ID || old.Path != f.path || !all && (s.known || !old.seemsToBe(f.dir)) {
+		// A backup may have been restored at another path.
+		isOrigin := !s.known && (old.seemsToBe(f.dir) || old.ID == f.origin && !old.Released && !old.isServed())
+		if old.ID == s.ID || !isOrigin && (!all || old.Path != f.path) {
 			continue
 		}
 		if free, err := f.mayReplace(ctx, old); err != nil {
 			return s, err
 		} else if free {
-			s.replaced = append(s.replaced, old)
+			if s.replaced = append(s.replaced, old); old.Path != f.path {
+				s.MovedFrom = old.Path
+			}
 			s.Since, s.HasSmallFiles = cmp.Or(s.Since, old.Since), s.HasSmallFiles || old.HasSmallFiles
-			s.SparesUntil = max(s.SparesUntil, old.SparesUntil)
 		}
 	}
 	return s, nil
+}
+
+// isServed reports whether the folder is mounted, if perhaps for the store of which this is a copy.
+func (e entry) isServed() bool {
+	mounts, _ := listMounts() // mayReplace meets the error again
+	return mounts[e.Path].folder == e.ID
 }
 
 func (f *Folder) mayReplace(ctx context.Context, old entry) (bool, error) {
@@ -102,6 +112,9 @@ func (s succession) commit(r *repo.Repo) error {
 		commit.Items = []journal.Item{s.item()}
 		for _, old := range s.replaced {
 			commit.Removed = append(commit.Removed, journal.Item{Kind: stub.FolderKind, Key: old.ID})
+			if err := history.Inherit(r.Indexed, commit, old.ID, s.ID); err != nil {
+				return err
+			}
 		}
 		for item, err := range r.Indexed.Items(stub.FileKind, "") {
 			if err != nil {

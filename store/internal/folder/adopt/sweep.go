@@ -4,18 +4,15 @@ package adopt
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/history"
 	"tensorfs/store/internal/folder/stub"
-	"tensorfs/store/internal/maintain/gc"
+	"tensorfs/store/internal/folder/trash"
 	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
-	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/sys/disk"
 )
 
@@ -129,7 +126,7 @@ func at(path string) func() (string, error) { return func() (string, error) { re
 
 // sweep brings the items in line with a new scan. Every stub gets an item
 // of its own before any goes, so content lives while a stub names it. The stubs
-// that are left in s.removed stay staged until their space has been reclaimed.
+// that are left in s.removed stay staged until the trash has been seen to.
 func (f *Folder) sweep(ctx context.Context) (*scan, error) {
 	f.scanning.Lock()
 	defer f.scanning.Unlock()
@@ -159,6 +156,7 @@ func (f *Folder) sweep(ctx context.Context) (*scan, error) {
 		released = append(released, e)
 	}
 	s.removed = released
+	drop = append(drop, s.replacedByEquals()...)
 	if len(drop) == 0 {
 		return s, nil
 	}
@@ -166,11 +164,65 @@ func (f *Folder) sweep(ctx context.Context) (*scan, error) {
 	if err := f.dir.SyncAll(); err != nil {
 		return nil, err
 	}
-	return s, dropItems(f.repo.Until(ctx), drop)
+	return s, f.retire(ctx, drop)
+}
+
+// replacedByEquals returns the keys of the missing files whose paths have their content again.
+func (s *scan) replacedByEquals() (keys []string) {
+	type file struct {
+		path   string
+		layout object.ID
+	}
+	present := map[file]bool{}
+	for _, seen := range s.items {
+		if seen.inFolder {
+			present[file{seen.path, seen.layout}] = true
+		}
+	}
+	for key, seen := range s.items {
+		if present[file{seen.path, seen.layout}] && s.isMissing(seen) {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+// retire turns the items of stubs that have left the folder into spares. A full disk gets none.
+func (f *Folder) retire(ctx context.Context, keys []string) error {
+	r := f.repo.Until(ctx)
+	for keys := range slices.Chunk(keys, itemsPerCommit) {
+		err := r.Commit(func(commit *journal.Record) (err error) {
+			commit.Removed = removals(keys)
+			commit.Items, err = trash.Spares(r.Indexed, keys)
+			return err
+		})
+		if disk.IsFull(err) {
+			err = history.Remove(r, removals(keys))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func removals(keys []string) (items []journal.Item) {
+	for _, key := range keys {
+		items = append(items, journal.Item{Kind: stub.FileKind, Key: key})
+	}
+	return items
 }
 
 // updateItems returns the keys of the items whose stubs live on only as copies, as after a restore.
 func (f *Folder) updateItems(ctx context.Context, s *scan) (superseded []string, err error) {
+	if len(s.outdated) == 0 {
+		return nil, nil
+	}
+	unlock, err := f.repo.Until(ctx).LockToWrite()
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
 	for stubs := range slices.Chunk(s.outdated, itemsPerCommit) {
 		needed := false
 		err := f.repo.Until(ctx).Commit(func(commit *journal.Record) error {
@@ -187,7 +239,7 @@ func (f *Folder) updateItems(ctx context.Context, s *scan) (superseded []string,
 				}
 				needed = needed || s.items[a.key()] == nil
 				a.Folder, a.Path = s.settings.Path, []byte(e.Path)
-				if err := f.setItem(commit, a); err != nil {
+				if err := f.setItem(commit, a, true); err != nil {
 					return err
 				}
 			}
@@ -198,39 +250,4 @@ func (f *Folder) updateItems(ctx context.Context, s *scan) (superseded []string,
 		}
 	}
 	return superseded, nil
-}
-
-func dropItems(r *repo.Repo, keys []string) error {
-	for keys := range slices.Chunk(keys, itemsPerCommit) {
-		if err := r.Commit(func(commit *journal.Record) error {
-			for _, key := range keys {
-				commit.Removed = append(commit.Removed, journal.Item{Kind: stub.FileKind, Key: key})
-			}
-			return nil
-		}); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// reclaim gives back the space of the absorbed files that have been removed or rewritten.
-func (f *Folder) reclaim(ctx context.Context) error {
-	s, err := f.sweep(ctx)
-	if err != nil {
-		return err
-	}
-	if s.hasPending {
-		time.AfterFunc(time.Second, func() { signal(f.removed) })
-	}
-	if len(s.removed) == 0 {
-		return nil
-	}
-	if _, err := gc.Reclaim(ctx, f.repo, gc.ReclaimOptions{}); err != nil {
-		return fmt.Errorf("cannot free the space of removed files: %w", err)
-	}
-	for _, e := range s.removed {
-		err = errors.Join(err, f.dir.Remove(e.Path))
-	}
-	return err
 }

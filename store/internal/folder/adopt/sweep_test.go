@@ -3,6 +3,7 @@
 package adopt
 
 import (
+	"context"
 	"errors"
 	"os"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"tensorfs/store"
+	"tensorfs/store/internal/folder/capture"
 	"tensorfs/store/internal/maintain/gc"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/storage/tables"
@@ -40,9 +42,26 @@ func (x fixture) repo() *repo.Repo {
 // freeAll frees whatever can be, in both ways.
 func (x fixture) freeAll(f *Folder) {
 	x.T.Helper()
-	storetest.Check(x.T, f.reclaim(x.T.Context()))
+	storetest.Check(x.T, onFullDisk(f))
 	x.GC(gc.Options{})
 }
+
+// onFullDisk commits what has changed, and then frees as if no old version had room.
+func onFullDisk(f *Folder) error {
+	ctx := context.Background()
+	f.trash.Free = func() int64 { return 0 }
+	if _, err := f.commit(ctx, capture.Removals, nil); err != nil {
+		return err
+	}
+	_, err := f.retireRemoved(ctx)
+	if err == nil {
+		_, err = f.tendTrash(ctx)
+	}
+	return err
+}
+
+// holdsWeights reports whether the packs are larger than a version of small files makes them.
+func (x fixture) holdsWeights() bool { return x.packBytes() > 8<<10 }
 
 func (x fixture) copyStub(name, to string) error {
 	return os.Symlink(storetest.Must(os.Readlink(x.path(name))), x.path(to))
@@ -70,8 +89,8 @@ func TestContentLivesWhileAnyStubNamesIt(t *testing.T) {
 				})
 				x.with(func(f *Folder) {
 					x.wantContent(f, "copy", originals[tuned])
-					storetest.Check(t, errors.Join(remove(f, "copy"), f.reclaim(t.Context())))
-					if x.packBytes() > 0 {
+					storetest.Check(t, errors.Join(remove(f, "copy"), onFullDisk(f)))
+					if x.holdsWeights() {
 						t.Errorf("the last removal leaves %d bytes: %+v", x.packBytes(), x.status(f))
 					}
 				})
@@ -96,7 +115,7 @@ func TestAFileThatVanishedUnseenIsKept(t *testing.T) {
 	for name, settle := range map[string]func(x fixture, missing []Missing){
 		"until it is dropped": func(x fixture, missing []Missing) {
 			held := x.packBytes()
-			storetest.Check(t, drop(t.Context(), x.repo(), []string{missing[0].Record}))
+			storetest.Check(t, drop(t.Context(), x.repo(), storetest.Must(Find(x.repo(), x.dir)).ID, []string{missing[0].Record}))
 			if x.packBytes() >= held {
 				t.Error("nothing was freed")
 			}
@@ -195,7 +214,7 @@ func TestAnOpenFileOutlivesItsRemoval(t *testing.T) {
 			}
 			return err
 		}))
-		if storetest.Check(t, f.reclaim(t.Context())); x.packBytes() > 0 {
+		if storetest.Check(t, onFullDisk(f)); x.holdsWeights() {
 			t.Errorf("closing it leaves %d bytes", x.packBytes())
 		}
 	})
@@ -208,7 +227,7 @@ func TestSpaceComesBackButNotThatOfARemovedVersion(t *testing.T) {
 	x.Run("rm m")
 	held := x.packBytes()
 	x.with(func(f *Folder) {
-		storetest.Check(t, errors.Join(remove(f, base), remove(f, tuned), f.reclaim(t.Context())))
+		storetest.Check(t, errors.Join(remove(f, base), remove(f, tuned), onFullDisk(f)))
 	})
 	if x.packBytes() >= held {
 		t.Error("nothing was freed")

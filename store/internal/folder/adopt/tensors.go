@@ -3,15 +3,12 @@
 package adopt
 
 import (
-	"errors"
 	"io"
 	"io/fs"
 	"os"
 	"path"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"tensorfs/store/internal/folder/backing"
 	"tensorfs/store/internal/folder/stub"
@@ -27,6 +24,8 @@ import (
 type finder struct {
 	dir    *backing.Dir
 	reader *read.Reader
+	// noManifests has it go by a file's content alone.
+	noManifests bool
 	// parts are those that the manifests near the directory examined describe.
 	examined string
 	parts    map[string]format.Part
@@ -35,7 +34,7 @@ type finder struct {
 // part is empty for a file that is damaged or unknown, which is plain bytes.
 func (f *finder) part(name string, file format.File) format.Part {
 	base := path.Base(name)
-	if part, found := partsOf(oneFile{base, file, file.Size()})[base]; found {
+	if part, found := partsOf(oneFile{base, file, file.Size()})[base]; found || f.noManifests {
 		return part
 	}
 	if dir := path.Dir(name); f.examined != dir {
@@ -58,7 +57,7 @@ func (f *finder) holdsTensors(name string) (bool, error) {
 	return len(part.Tensors)+len(part.Regions) > 0, nil
 }
 
-func (f *finder) input(name string, file *os.File, size int64) add.Input {
+func (f *finder) input(name string, file io.ReaderAt, size int64) add.Input {
 	content := oneFile{stub.Content, file, size}
 	part := f.part(name, content)
 	part.Path, part.MD5 = stub.Content, ""
@@ -171,24 +170,11 @@ func (m *model) Open(name string) (format.File, error) {
 		}
 		return tree.Dir().Open(stub.Content)
 	}
-	file, err := openUnnoticed(ref)
+	file, err := ref.OpenUnnoticed()
 	if err != nil {
 		return nil, err
 	}
 	return ownFile{file, e.Size}, nil
-}
-
-// openUnnoticed leaves the atime alone, by which people choose what to delete from a cache.
-func openUnnoticed(ref backing.Ref) (*os.File, error) {
-	return openWithoutAtime(ref, os.O_RDONLY|unix.O_NONBLOCK)
-}
-
-func openWithoutAtime(ref backing.Ref, flags int) (*os.File, error) {
-	file, err := ref.Open(flags | unix.O_NOATIME)
-	if errors.Is(err, unix.EPERM) { // only its owner may
-		return ref.Open(flags)
-	}
-	return file, err
 }
 
 // ownFile is a format.File that has a descriptor of its own.

@@ -91,7 +91,7 @@ func (j job) commit(ctx context.Context, r *repo.Repo, dir *backing.Dir, lease *
 		advance(size)
 		if !lease.Intact() {
 			stop(errChanged)
-		} else if spaceAt(r.Dir()).free < j.Floor {
+		} else if volume.Free(r.Dir()) < j.Floor {
 			stop(errNoRoom)
 		}
 	}

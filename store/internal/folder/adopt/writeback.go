@@ -3,12 +3,15 @@
 package adopt
 
 import (
+	"cmp"
+	"errors"
 	"os"
 	"syscall"
 	"time"
 
 	"tensorfs/store/internal/folder/backing"
 	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/storage/journal"
 )
 
 // A copy of the folder that was made while it was not mounted holds stubs. rsync, tar
@@ -28,41 +31,84 @@ func (n *Node) Symlink(name, target string, user uint32, create func(dir int, te
 	if !isStub {
 		return n.Make(name, func(dir int) error { return create(dir, stub.Escape(target)) })
 	}
-	// A sweep that has not seen the link must not drop the item behind it.
-	n.f.scanning.Lock()
-	defer n.f.scanning.Unlock()
-	known, found, err := n.f.stubFor(s, user)
+	f := n.f
+	// Neither a sweep that has not seen the link nor gc must take the content behind it.
+	f.scanning.Lock()
+	defer f.scanning.Unlock()
+	unlock, err := f.repo.LockToWrite()
 	if err != nil {
-		return nil, Attr{}, n.f.fail("looking up a stub", err)
-	} else if !found { // its writer must not report that it has restored a file
-		n.f.log.Warn("refused a stub whose content the store does not have for its writer", "name", name)
+		return nil, Attr{}, f.fail("looking up a stub", err)
+	}
+	defer unlock()
+	known, isSpare, err := f.stubFor(s, user)
+	if err != nil {
+		return nil, Attr{}, f.fail("looking up a stub", err)
+	} else if known == nil { // its writer must not report that it has restored a file
+		f.log.Warn("refused a stub whose content the store does not have for its writer", "name", name)
 		return nil, Attr{}, syscall.ENODATA
 	}
-	defer signal(n.f.written)
-	return n.writeBack(name, func(dir int) error { return create(dir, known.Target()) })
+	link, attr, err := n.writeBack(name, func(dir int) error { return create(dir, known.Target()) })
+	if err != nil {
+		return nil, attr, err
+	}
+	if isSpare {
+		if err := f.revive(link); err != nil {
+			link.Forget(1)
+			return nil, attr, f.fail("bringing back a removed file", errors.Join(err, n.Remove(name, false)))
+		}
+	}
+	f.rescan() // a missing file may be back
+	link.noteChange()
+	return link, attr, nil
 }
 
-// stubFor returns the stub of a file of user's that has the content of s. That is s, unless the file has been absorbed anew.
-func (f *Folder) stubFor(s stub.Stub, user uint32) (known stub.Stub, found bool, err error) {
+// stubFor returns the stub of a file of user's that has the content of s, or nil. That is s, unless the file has been absorbed anew.
+// isSpare is set if no item of that stub keeps the content.
+func (f *Folder) stubFor(s stub.Stub, user uint32) (known *stub.Stub, isSpare bool, err error) {
+	kept := map[stub.Stub]bool{}
 	for item, err := range f.repo.Latest.Items(stub.FileKind, s.Layout.String()+"-") {
 		if err != nil {
-			return s, false, err
+			return nil, false, err
 		}
 		meta, err := stub.Decode(item.Value)
 		if err != nil {
-			return s, false, err
+			return nil, false, err
 		}
 		other, isStub := stub.OfKey(item.Key)
 		if !isStub || user != meta.UID && int(user) != os.Geteuid() {
 			continue
 		}
-		if other == s {
-			return s, true, nil
-		} else if meta.Owner() == f.id {
-			known, found = other, true
+		kept[other] = kept[other] || !meta.Spare
+		if other == s || meta.Owner() == f.id && (known == nil || *known != s) {
+			known = &other
 		}
 	}
-	return known, found, nil
+	if known == nil || !kept[*known] && !f.isStoredWhole(s.Layout) {
+		return nil, false, nil
+	}
+	return known, !kept[*known], nil
+}
+
+// revive gives a stub that has been written back its item now, and not with the next round.
+func (f *Folder) revive(link *Node) error {
+	name, err := link.onlyPath()
+	if err != nil {
+		return err
+	}
+	return link.with(func(ref backing.Ref, _ backing.Info, _ *absorbed) error {
+		e, err := f.dir.Look(ref, "")
+		if e.Path = name; err != nil {
+			return err
+		}
+		return f.repo.Commit(func(commit *journal.Record) error {
+			a, _, err := f.describe(f.repo.Indexed, e)
+			if a == nil {
+				return cmp.Or(err, error(syscall.ENODATA))
+			}
+			a.Path = []byte(name)
+			return f.setItem(commit, a, true)
+		})
+	})
 }
 
 // writeBack has create make a stub, and returns a node that shows it as a link.

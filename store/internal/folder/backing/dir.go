@@ -5,10 +5,10 @@ package backing
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -70,8 +70,8 @@ func (d *Dir) Close() {
 	}
 }
 
-// do runs one step, unless the hook fails it.
-func (d *Dir) do(verb disk.Verb, name string, step func() error) (err error) {
+// Do runs one step, unless the hook fails it.
+func (d *Dir) Do(verb disk.Verb, name string, step func() error) (err error) {
 	if d.Hook != nil {
 		err = d.Hook(disk.Op{Verb: verb, Path: name})
 	}
@@ -133,7 +133,29 @@ func (d *Dir) Look(dir Ref, name string) (e Entry, err error) {
 	return e, err
 }
 
-// Walk visits all under the directory at top but the staging directory. It
+// LookAt describes the entry at a path from the root.
+func (d *Dir) LookAt(name string) (Entry, error) {
+	ref, err := d.Resolve(name)
+	if err != nil {
+		return Entry{}, err
+	}
+	defer ref.Close()
+	e, err := d.Look(ref, "")
+	e.Path = name
+	return e, err
+}
+
+// OpenUnnoticed is Ref.OpenUnnoticed for a path from the root.
+func (d *Dir) OpenUnnoticed(name string) (*os.File, error) {
+	ref, err := d.Resolve(name)
+	if err != nil {
+		return nil, err
+	}
+	defer ref.Close()
+	return ref.OpenUnnoticed()
+}
+
+// Walk visits, in the order of names, all under the directory at top but the staging directory. It
 // reports a directory that it may not read with fs.ErrPermission, and goes on.
 // visit is also told of each directory, and may return fs.SkipDir for it.
 func (d *Dir) Walk(top string, visit func(Entry, error) error) error {
@@ -154,22 +176,22 @@ func (d *Dir) walk(ref Ref, dirPath string, visit func(Entry, error) error) erro
 		return err
 	}
 	defer dir.Close()
-	for {
-		names, err := dir.Readdirnames(1024)
-		if errors.Is(err, io.EOF) || IsGone(err) {
-			return nil
-		} else if err != nil {
+	names, err := dir.Readdirnames(-1)
+	if IsGone(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	slices.Sort(names)
+	for _, name := range names {
+		if dirPath == "." && name == StagingName {
+			continue
+		}
+		if err := d.walkEntry(ref, path.Join(dirPath, name), visit); err != nil {
 			return err
 		}
-		for _, name := range names {
-			if dirPath == "." && name == StagingName {
-				continue
-			}
-			if err := d.walkEntry(ref, path.Join(dirPath, name), visit); err != nil {
-				return err
-			}
-		}
 	}
+	return nil
 }
 
 func (d *Dir) walkEntry(parent Ref, entryPath string, visit func(Entry, error) error) error {
@@ -204,5 +226,5 @@ func IsGone(err error) bool {
 
 // SyncAll makes every change to the folder's file system last.
 func (d *Dir) SyncAll() error {
-	return d.do(disk.Sync, ".", func() error { return unix.Syncfs(int(d.Root.Fd())) })
+	return d.Do(disk.Sync, ".", func() error { return unix.Syncfs(int(d.Root.Fd())) })
 }

@@ -73,7 +73,7 @@ func (d *Dir) Mark(m Marker) error {
 	}
 	if err == nil {
 		staging := int(d.Staging.Fd())
-		err = d.do(disk.Rename, staged, func() error { return unix.Renameat(staging, staged, staging, markerName) })
+		err = d.Do(disk.Rename, staged, func() error { return unix.Renameat(staging, staged, staging, markerName) })
 	}
 	if err != nil {
 		_ = d.Remove(staged) // or the next mount will

@@ -3,6 +3,7 @@
 package backing
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -45,6 +46,20 @@ func (r Ref) Child(name string) (Ref, error) {
 
 // Open opens the inode.
 func (r Ref) Open(flags int) (*os.File, error) { return OpenAt(unix.AT_FDCWD, r.Path(), flags, 0) }
+
+// OpenUnnoticed opens a file to read it. It leaves the atime alone, by which people choose what to delete from a cache.
+func (r Ref) OpenUnnoticed() (*os.File, error) {
+	return r.OpenWithoutAtime(os.O_RDONLY | unix.O_NONBLOCK)
+}
+
+// OpenWithoutAtime is Open with O_NOATIME, if this user may.
+func (r Ref) OpenWithoutAtime(flags int) (*os.File, error) {
+	file, err := r.Open(flags | unix.O_NOATIME)
+	if errors.Is(err, unix.EPERM) { // only its owner may
+		return r.Open(flags)
+	}
+	return file, err
+}
 
 // OpenAt is openat(2).
 func OpenAt(dir Ref, name string, flags int, mode uint32) (*os.File, error) {

@@ -3,6 +3,7 @@
 package backing
 
 import (
+	"bytes"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -128,7 +129,7 @@ func (d *Dir) Unclaim() error {
 	if err := errors.Join(d.Remove(markerName), d.Remove(intentName)); err != nil {
 		return err
 	}
-	return d.do(disk.Remove, StagingName, func() error {
+	return d.Do(disk.Remove, StagingName, func() error {
 		return d.changeRoot(func() error { return unix.Unlinkat(int(d.Root.Fd()), StagingName, unix.AT_REMOVEDIR) })
 	})
 }
@@ -168,7 +169,7 @@ func (d *Dir) Staged() (entries []Entry, err error) {
 
 // Create stages an empty file.
 func (d *Dir) Create(name string) (file *os.File, err error) {
-	err = d.do(disk.Create, name, func() error {
+	err = d.Do(disk.Create, name, func() error {
 		file, err = OpenAt(RefOf(d.Staging), name, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL, 0o600)
 		return err
 	})
@@ -177,18 +178,35 @@ func (d *Dir) Create(name string) (file *os.File, err error) {
 
 // WriteAt writes to a staged file.
 func (d *Dir) WriteAt(file *os.File, data []byte, offset int64) error {
-	return d.do(disk.Write, file.Name(), func() error {
+	return d.Do(disk.Write, file.Name(), func() error {
 		_, err := file.WriteAt(data, offset)
 		return err
 	})
 }
 
+// WriteOut is WriteAt, but for a sparse file leaves a hole wherever a block is all zeros.
+func (d *Dir) WriteOut(file *os.File, data []byte, offset int64, sparse bool) error {
+	const block = 4096
+	start := 0
+	for at := 0; sparse && at < len(data); at += block {
+		end := min(at+block, len(data))
+		if bytes.Count(data[at:end], []byte{0}) < end-at {
+			continue
+		}
+		if err := d.WriteAt(file, data[start:at], offset+int64(start)); err != nil {
+			return err
+		}
+		start = end
+	}
+	return d.WriteAt(file, data[start:], offset+int64(start))
+}
+
 // Sync makes a staged file last.
-func (d *Dir) Sync(file *os.File) error { return d.do(disk.Sync, file.Name(), file.Sync) }
+func (d *Dir) Sync(file *os.File) error { return d.Do(disk.Sync, file.Name(), file.Sync) }
 
 // Link stages a symbolic link that has the owner and the mtime of like, and makes it last.
 func (d *Dir) Link(name, target string, like stub.Attr) (Info, error) {
-	if err := d.do(disk.Create, name, func() error { return unix.Symlinkat(target, int(d.Staging.Fd()), name) }); err != nil {
+	if err := d.Do(disk.Create, name, func() error { return unix.Symlinkat(target, int(d.Staging.Fd()), name) }); err != nil {
 		return Info{}, err
 	}
 	link, err := RefOf(d.Staging).Child(name)
@@ -210,7 +228,7 @@ func (d *Dir) Link(name, target string, like stub.Attr) (Info, error) {
 
 // Remove deletes a staged name, if it exists.
 func (d *Dir) Remove(name string) error {
-	err := d.do(disk.Remove, name, func() error { return unix.Unlinkat(int(d.Staging.Fd()), name, 0) })
+	err := d.Do(disk.Remove, name, func() error { return unix.Unlinkat(int(d.Staging.Fd()), name, 0) })
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -224,7 +242,7 @@ func (d *Dir) Rescue(name string) (string, error) {
 		return "", err
 	}
 	rescued := "tensorfs-recovered-" + strings.TrimPrefix(name, Old)
-	return rescued, d.do(disk.Rename, name, func() error {
+	return rescued, d.Do(disk.Rename, name, func() error {
 		return unix.Renameat2(int(d.Staging.Fd()), name, int(d.Root.Fd()), rescued, unix.RENAME_NOREPLACE)
 	})
 }
@@ -237,7 +255,7 @@ func (d *Dir) Place(staged, name string, owner stub.Attr) error {
 		return err
 	}
 	defer parent.Close()
-	return d.do(disk.Rename, staged, func() error {
+	return d.Do(disk.Rename, staged, func() error {
 		return unix.Renameat2(int(d.Staging.Fd()), staged, int(parent), path.Base(name), unix.RENAME_NOREPLACE)
 	})
 }

@@ -147,7 +147,7 @@ func (d *Dir) exchange(parent Ref, s Swap) error {
 	if isReadOnly(s.Mode) {
 		_ = unix.Chmod(parent.Path(), s.Mode&0o7777|0o200) // the exchange says if this was needed
 	}
-	return d.do(disk.Rename, s.Staged, func() error {
+	return d.Do(disk.Rename, s.Staged, func() error {
 		return unix.Renameat2(int(d.Staging.Fd()), s.Staged, int(parent), path.Base(string(s.Path)), unix.RENAME_EXCHANGE)
 	})
 }
@@ -155,7 +155,7 @@ func (d *Dir) exchange(parent Ref, s Swap) error {
 func isReadOnly(mode uint32) bool { return mode&0o200 == 0 && os.Geteuid() != 0 }
 
 func (d *Dir) restoreParent(parent Ref, s Swap) error {
-	err := d.do(disk.Write, path.Dir(string(s.Path)), func() error {
+	err := d.Do(disk.Write, path.Dir(string(s.Path)), func() error {
 		if isReadOnly(s.Mode) {
 			if err := unix.Chmod(parent.Path(), s.Mode&0o7777); err != nil {
 				return err

@@ -38,11 +38,12 @@ func (r Ref) XattrsDespite(mode uint32) ([]stub.Xattr, error) {
 }
 
 func (r Ref) readXattrs(get func(path, name string, dest []byte) (int, error)) (xattrs []stub.Xattr, err error) {
+	if size, err := unix.Listxattr(r.Path(), nil); errors.Is(err, unix.ENOTSUP) || err == nil && size == 0 {
+		return nil, nil
+	}
 	buffer := make([]byte, 64<<10) // the most that Linux returns
 	size, err := unix.Listxattr(r.Path(), buffer)
-	if errors.Is(err, unix.ENOTSUP) {
-		return nil, nil
-	} else if err != nil {
+	if err != nil {
 		return nil, err
 	}
 	for name := range strings.FieldsFuncSeq(string(buffer[:size]), func(r rune) bool { return r == 0 }) {

@@ -114,7 +114,7 @@ func (d *Draft) count(before, after *Entry) {
 	case counts(after):
 		d.Added++
 	}
-	if before != nil && before.HasContent() && (after == nil || !slices.Equal(before.keeps(), after.keeps())) {
+	if before != nil && before.HasContent() && (after == nil || !slices.Equal(before.Keeps(), after.Keeps())) {
 		d.Replaced += before.Size + before.Size/32
 	}
 }
@@ -152,7 +152,7 @@ func (d *Draft) Finish(folderID, path string) (v Version, err error) {
 	}
 	v = d.Version
 	v.Folder, v.Path, v.ID, v.Layout = folderID, path, object.ID{}, object.ID{}
-	v.Replaced += pageCost
+	v.Replaced, v.Inherited = v.Replaced+pageCost, false
 	// A version must be the newest, even if the clock has been set back.
 	if v.Time = time.Now().Round(0).UTC(); !v.Time.After(d.Time) {
 		v.Time = d.Time.Add(time.Nanosecond)

@@ -37,7 +37,7 @@ type Entry struct {
 
 // Content is a file's bytes. A file that is large or has tensors is a one-file Tree, as an absorbed one is. Others are Spans.
 type Content struct {
-	// ID is the file's BLAKE3. It is zero if the version has no state of the file.
+	// ID is the file's BLAKE3. It is zero if the version has no state of the file, and knows only its Size.
 	ID    object.ID      `json:"id,omitzero"`
 	Size  int64          `json:"size,omitempty"`
 	Tree  object.ID      `json:"tree,omitzero"`
@@ -73,8 +73,8 @@ func (e *Entry) Equal(other *Entry) bool {
 		e.Sparse == other.Sparse && e.Lacks == other.Lacks && e.Stamp == other.Stamp && e.Appends == other.Appends
 }
 
-// keeps lists the objects that have the entry's bytes.
-func (e *Entry) keeps() (keys []object.Key) {
+// Keeps lists the objects that have the entry's bytes.
+func (e *Entry) Keeps() (keys []object.Key) {
 	if !e.Tree.IsZero() {
 		keys = append(keys, object.LayoutKey(e.Tree))
 	}

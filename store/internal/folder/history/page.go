@@ -50,7 +50,7 @@ func (p *page) put(b *batch.Batch) (snapshotID, layoutID object.ID, err error) {
 	for i := range p.Entries {
 		e := &p.Entries[i]
 		e.RawPath, e.RawTarget = []byte(e.Path), []byte(e.Target)
-		layout.Keeps = append(layout.Keeps, e.keeps()...)
+		layout.Keeps = append(layout.Keeps, e.Keeps()...)
 	}
 	text, err := json.Marshal(p)
 	if err != nil {

@@ -166,6 +166,19 @@ func Changes(before, after *Tree, top string) (changes []Change, err error) {
 	return changes, nil
 }
 
+// Between is Changes for two versions that have not been opened.
+func (p Pages) Between(load chunks.Loader, before, after Version, top string) ([]Change, error) {
+	old, err := p.Open(load, before)
+	if err != nil {
+		return nil, err
+	}
+	now, err := p.Open(load, after)
+	if err != nil {
+		return nil, err
+	}
+	return Changes(old, now, top)
+}
+
 // entriesNotIn returns the entries of the leaves that other does not have.
 func (t *Tree) entriesNotIn(other *Tree, top string) (entries []*Entry, err error) {
 	shared := map[object.ID]bool{}

@@ -5,17 +5,23 @@ import (
 	"fmt"
 	"iter"
 	"math"
+	"slices"
 	"time"
 
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/storage/tables"
+	"tensorfs/store/internal/sys/disk"
 )
 
 // Keep is how long a version stays once it is no longer the current one, if there is room.
 const Keep = 7 * 24 * time.Hour
+
+// Room is how much old versions may hold on a disk that has so much free.
+func Room(free int64) int64 { return free / 10 }
 
 // Version is one state of a folder.
 type Version struct {
@@ -36,6 +42,8 @@ type Version struct {
 	Removed int `json:"removed"`
 	// Replaced is the most bytes that the version before needs and this one does not.
 	Replaced int64 `json:"replaced_bytes"`
+	// Inherited is set if the folder has taken it over from an earlier one.
+	Inherited bool `json:"inherited,omitempty"`
 }
 
 // Key is that of the version's item. A folder's newest version sorts first.
@@ -125,4 +133,55 @@ func OldVersions(index tables.Reader) (old []Old, err error) {
 		next = v
 	}
 	return old, nil
+}
+
+// Forget drops all versions of a folder, and its models. It works on a full disk.
+func Forget(r *repo.Repo, folderID string) error {
+	var removals []journal.Item
+	for _, kind := range []string{stub.ModelKind, stub.VersionKind} {
+		for item, err := range r.Latest.Items(kind, folderID+"/") {
+			if err != nil {
+				return err
+			}
+			removals = append(removals, journal.Item{Kind: kind, Key: item.Key})
+		}
+	}
+	slices.Reverse(removals) // so that no old version is left as the current one
+	return Remove(r, removals)
+}
+
+// Remove removes items in order, in several records if they are many.
+func Remove(r *repo.Repo, items []journal.Item) error {
+	for atOnce := 512; len(items) > 0; {
+		some := items[:min(atOnce, len(items))]
+		err := r.Commit(func(record *journal.Record) error {
+			record.Removed = some
+			return nil
+		})
+		if disk.IsFull(err) && len(some) > 16 {
+			atOnce = 16
+			continue
+		} else if err != nil {
+			return err
+		}
+		items = items[len(some):]
+	}
+	return nil
+}
+
+// Inherit adds to a record what gives the versions of one folder to another. Their models are left to its next version.
+func Inherit(index tables.Reader, record *journal.Record, from, to string) error {
+	for item, err := range index.Items(stub.ModelKind, from+"/") {
+		if err != nil {
+			return err
+		}
+		record.Removed = append(record.Removed, journal.Item{Kind: item.Kind, Key: item.Key})
+	}
+	all, err := Versions(index, from)
+	for _, v := range all {
+		record.Removed = append(record.Removed, v.Removal())
+		v.Folder, v.Inherited = to, true
+		record.Items = append(record.Items, v.Item())
+	}
+	return err
 }

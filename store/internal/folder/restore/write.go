@@ -1,0 +1,280 @@
+//go:build linux
+
+package restore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/history"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/sys/disk"
+	"tensorfs/store/internal/sys/progress"
+)
+
+// Restored is the result of a restore.
+type Restored struct {
+	// Path is where it has written, from the Version of that Time.
+	Path    string    `json:"path"`
+	Version object.ID `json:"version"`
+	Time    time.Time `json:"time"`
+	// Files and Bytes count the files and links that it has written, and Unchanged those that were there already.
+	Files     int   `json:"files"`
+	Bytes     int64 `json:"bytes"`
+	Unchanged int   `json:"unchanged"`
+	// Differing are the paths that hold something else, which it has left.
+	Differing []string `json:"differing"`
+	// Notices name the files of which the version had only an earlier state.
+	Notices []string `json:"notices"`
+	// Problems say what it could not bring back.
+	Problems []string `json:"problems"`
+}
+
+// writer is a plan that is being carried out.
+type writer struct {
+	*Plan
+	ctx     context.Context
+	dir     *backing.Dir
+	advance func(bytes int64)
+	result  Restored
+	// base is the entry that Dir stands for.
+	base string
+	// open are the directories above the entry at hand, the outermost first.
+	open []openDir
+	// skipped is a directory in which nothing can be restored.
+	skipped string
+}
+
+// openDir is a directory whose attributes are yet to be set.
+type openDir struct {
+	*history.Entry
+	isNew, isWritten bool
+	// children counts the entries that it has in the version.
+	children int
+}
+
+// Run writes what the target lacks. After a failure it can be run again. hook may be nil.
+func (p *Plan) Run(ctx context.Context, hook disk.Hook) (Restored, error) {
+	w := &writer{Plan: p, ctx: ctx, base: history.Top}
+	w.result = Restored{Version: p.tree.ID, Time: p.tree.Time.Local(), Differing: []string{}, Notices: []string{}, Problems: []string{}}
+	top, err := p.tree.Entry(p.top)
+	if err != nil {
+		return w.result, err
+	}
+	if p.IsElsewhere {
+		if w.base = p.top; !top.IsDir() {
+			w.base = path.Dir(p.top)
+		}
+	}
+	w.result.Path = w.pathOf(top)
+	isNew, err := w.openTarget(top.IsDir() || !p.IsElsewhere)
+	if err != nil {
+		return w.result, err
+	}
+	defer w.dir.Close()
+	w.dir.Hook = hook
+	if err := w.writeAll(isNew); err != nil {
+		return w.result, err
+	}
+	return w.result, w.dir.SyncAll()
+}
+
+// openTarget reports whether the directory has had nothing in it. isPrivate keeps others out until it has its mode.
+func (w *writer) openTarget(isPrivate bool) (isNew bool, err error) {
+	if err := os.MkdirAll(filepath.Dir(w.Dir), 0o777); err != nil {
+		return false, err
+	}
+	mode := fs.FileMode(0o777)
+	if isPrivate {
+		mode = 0o700
+	}
+	if err := os.Mkdir(w.Dir, mode); err != nil && !errors.Is(err, fs.ErrExist) {
+		return false, err
+	}
+	if w.dir, err = backing.Open(w.Dir); err != nil {
+		return false, err
+	}
+	names, _ := w.dir.Root.Readdirnames(1) // an empty one gives an error
+	return len(names) == 0, nil
+}
+
+// nameOf returns the path of an entry from the target.
+func (w *writer) nameOf(e *history.Entry) string {
+	switch {
+	case w.base == history.Top:
+		return e.Path
+	case e.Path == w.base:
+		return "."
+	}
+	return strings.TrimPrefix(e.Path, w.base+"/")
+}
+
+func (w *writer) pathOf(e *history.Entry) string { return filepath.Join(w.Dir, w.nameOf(e)) }
+
+func (w *writer) writeAll(isNew bool) error {
+	var total int64
+	for e, err := range w.tree.Entries(w.top) {
+		if err == nil && e.HasContent() {
+			total += e.Size
+		}
+	}
+	w.advance = progress.Counter(w.options.Progress, total)
+	if !w.IsElsewhere && w.top != history.Top {
+		for _, name := range append([]string{history.Top}, parents(w.top)...) {
+			e, err := w.tree.Entry(name)
+			if err == nil && e != nil {
+				err = w.write(e, isNew)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	for e, err := range w.tree.Entries(w.top) {
+		if err != nil {
+			w.result.Problems = append(w.result.Problems, "some entries are lost, as their list cannot be read: "+err.Error())
+		} else if err := w.write(e, isNew); err != nil {
+			return err
+		}
+	}
+	return w.closeDirs("")
+}
+
+// write fails only if there is no point in going on.
+func (w *writer) write(e *history.Entry, isTargetNew bool) error {
+	if err := errors.Join(w.ctx.Err(), w.closeDirs(e.Path)); err != nil {
+		return err
+	}
+	if w.skipped != "" && history.Within(w.skipped, e.Path) {
+		return nil
+	}
+	if len(w.open) > 0 {
+		w.open[len(w.open)-1].children++
+	}
+	var err error
+	switch {
+	case e.Path == w.base:
+		w.open = append(w.open, openDir{Entry: e, isNew: isTargetNew && (!w.TakesStubs || w.top == history.Top)})
+	case e.IsDir():
+		if err = w.makeDir(e); err != nil {
+			w.skipped = e.Path
+		}
+	case e.IsFile() && !e.HasContent():
+		if _, absent := os.Lstat(w.pathOf(e)); absent != nil {
+			err = errors.New("the version does not have it: " + e.Lacks)
+		}
+	default:
+		err = w.place(e)
+	}
+	return w.note(e, err)
+}
+
+var errDiffers = errors.New("differs")
+
+func (w *writer) note(e *history.Entry, err error) error {
+	switch {
+	case err == nil:
+	case errors.Is(err, errDiffers):
+		w.result.Differing = append(w.result.Differing, w.pathOf(e))
+	case disk.IsFull(err) || w.ctx.Err() != nil || errors.Is(err, unix.ENOTCONN):
+		return fmt.Errorf("cannot restore %s: %w", w.pathOf(e), err)
+	default:
+		w.result.Problems = append(w.result.Problems, w.pathOf(e)+": "+err.Error())
+	}
+	return nil
+}
+
+func (w *writer) makeDir(e *history.Entry) error {
+	parent, err := w.dir.Resolve(path.Dir(w.nameOf(e)))
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+	name := path.Base(e.Path)
+	if there, err := w.dir.Stat(parent, name); err == nil && there.IsDir() {
+		w.open = append(w.open, openDir{Entry: e})
+		return nil
+	} else if err == nil && !w.options.Force {
+		return errDiffers
+	} else if err == nil {
+		if err := w.dir.Do(disk.Remove, name, func() error { return unix.Unlinkat(int(parent), name, 0) }); err != nil {
+			return err
+		}
+	}
+	if err := w.dir.Do(disk.Create, name, func() error { return unix.Mkdirat(int(parent), name, 0o700) }); err != nil {
+		return err
+	}
+	w.noteWritten()
+	w.open = append(w.open, openDir{Entry: e, isNew: true})
+	if e.Lacks != "" {
+		w.result.Problems = append(w.result.Problems, w.pathOf(e)+": the version does not have what was in it: "+e.Lacks)
+	}
+	// It gets its attributes now too, as a second try could not tell that they are still wanted.
+	writable := *e
+	writable.Mode |= 0o700
+	return w.setAttrs(parent, name, &writable)
+}
+
+func (w *writer) noteWritten() {
+	if len(w.open) > 0 {
+		w.open[len(w.open)-1].isWritten = true
+	}
+}
+
+// closeDirs finishes the open directories that next does not lie in, or with "" all.
+func (w *writer) closeDirs(next string) error {
+	for _, dir := range slices.Backward(w.open) {
+		if next != "" && history.Within(dir.Path, next) {
+			break
+		}
+		w.open = w.open[:len(w.open)-1]
+		if err := w.note(dir.Entry, w.finishDir(dir)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *writer) finishDir(dir openDir) error {
+	isRestored := history.Within(w.top, dir.Path)
+	if !dir.isNew && !dir.isWritten && (!isRestored || !w.IsElsewhere && !w.options.Force) {
+		return nil
+	}
+	ref, err := w.dir.Resolve(w.nameOf(dir.Entry))
+	if err != nil {
+		return err
+	}
+	defer ref.Close()
+	file, err := ref.Open(os.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	names, err := file.Readdirnames(-1)
+	if err != nil {
+		return err
+	}
+	// Programs go by the time of a checkpoint's directory, so one that has its old entries again gets that too.
+	isAsItWas := isRestored && len(names) == dir.children
+	switch {
+	case dir.isNew || isAsItWas && (w.options.Force || w.IsElsewhere):
+		err = applyAttrs(ref, dir.Entry)
+	case isAsItWas:
+		_ = ref.SetTimes(nil, &dir.Mtime) // only its owner may
+	}
+	if err != nil || !w.TakesStubs {
+		return err
+	}
+	return w.dir.Sync(file) // syncing the whole disk does not pass through a mount
+}
