@@ -35,6 +35,9 @@ type Options struct {
 	// AllowOther lets in every user, not only the mounting one. They may
 	// all write to the writable directory.
 	AllowOther bool
+	// Folders are the adopted folders whose models Mount shows with AllowOther. Every user can then
+	// read all files of those models, whatever their modes. Without AllowOther it shows all folders.
+	Folders []string
 	// VerifyOnOpen reads each file whole each time it is opened, so that a
 	// loader which ignores read errors still meets any damage.
 	VerifyOnOpen bool
@@ -80,6 +83,11 @@ func newServer(dir string, server *fuse.Server, done func()) *Server {
 // Mount shows tree at dir, and returns once it answers. It creates dir if need
 // be, and clears away a mount whose process has died.
 func Mount(tree *view.FS, dir string, options Options) (*Server, error) {
+	if options.AllowOther {
+		tree = tree.WithFolders(options.Folders...)
+	} else {
+		tree = tree.WithAllFolders()
+	}
 	if _, err := tree.Root(); err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"fmt"
 
 	"tensorfs/store/internal/model/diff"
 	"tensorfs/store/internal/model/prove"
@@ -49,6 +50,9 @@ func (s *Store) Diff(ctx context.Context, refA, refB string) (Difference, error)
 // is a file that has extended attributes or may have a writer, nor anything by a
 // store in memory. It fails if path changes meanwhile, or overlaps the store.
 func (s *Store) DiffPath(ctx context.Context, ref, path string, options DiffOptions) (proof Proof, err error) {
+	if version, err := s.Resolve(ref); err == nil && version.Folder != "" {
+		return proof, fmt.Errorf("%q goes with its files in %s, so it cannot prove that a path may be deleted: `tensorfs tag` gives it a name that stays", ref, version.Folder)
+	}
 	return prove.Path(ctx, s.repo.Until(ctx), ref, path, options)
 }
 

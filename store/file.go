@@ -13,8 +13,8 @@ func newFile(file *read.File, err error) (*File, error) {
 	return &File{file}, nil
 }
 
-// OpenObject opens the file or tensor that has the given ID. It does not find
-// what only an adopted folder holds.
+// OpenObject opens the file or tensor that has the given ID. Of what only
+// adopted folders hold, it finds no more than their models that the store shows.
 func (s *Store) OpenObject(id ID) (*File, error) { return newFile(s.shown.OpenObject(id)) }
 
 // Size returns the file's length.

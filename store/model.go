@@ -8,8 +8,8 @@ import (
 	"tensorfs/store/internal/storage/tables"
 )
 
-// Version is one state of a name: its Snapshot and Layout, its size and where
-// it came from. Its Ref method returns NAME@ID.
+// Version is one state of a name: its Snapshot and Layout, its size, where it
+// came from, and any adopted Folder that it lies in. Its Ref method returns NAME@ID.
 type Version = names.Version
 
 // Model is a name with its history.
@@ -25,6 +25,11 @@ type Model struct {
 
 func newModel(h tables.History) Model {
 	return Model{h.Name, names.Versions(h), time.Unix(h.Times.Changed, 0), h}
+}
+
+// described is newModel for a history that may be of a model in a folder.
+func (s *Store) described(h tables.History) Model {
+	return Model{h.Name, s.shown.Versions(h), time.Unix(h.Times.Changed, 0), h}
 }
 
 // Current returns the version that the name shows.
@@ -44,7 +49,7 @@ func (s *Store) Model(name string) (Model, error) {
 	if err != nil {
 		return Model{}, err
 	}
-	return newModel(h), nil
+	return s.described(h), nil
 }
 
 // Models yields the models whose names start with prefix, in order. If the index
@@ -56,7 +61,7 @@ func (s *Store) Models(prefix string) iter.Seq2[Model, error] {
 	}
 	return func(yield func(Model, error) bool) {
 		for h, err := range histories {
-			if !yield(newModel(h), err) {
+			if !yield(s.described(h), err) {
 				return
 			}
 		}

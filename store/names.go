@@ -6,7 +6,7 @@ import "tensorfs/store/internal/model/names"
 func CheckName(name string) error { return names.CheckValid(name) }
 
 // Tag makes name, independently of any other, show the version that ref means.
-// If name exists, that is its new version.
+// If name exists, that is its new version. A model in a folder so outlasts its files.
 func (s *Store) Tag(ref, name string) (tagged Version, err error) {
 	return names.Tag(s.repo, ref, name)
 }
@@ -26,7 +26,7 @@ type RemoveOptions struct {
 }
 
 // Remove removes every version of NAME, or one with NAME@ID, and returns them.
-// Until GC, Tag brings one back by its ID.
+// Until GC, Tag brings one back by its ID. A model in a folder goes only with its files.
 func (s *Store) Remove(ref string, options RemoveOptions) ([]Version, error) {
 	return names.Remove(s.repo, ref, options.DryRun)
 }

@@ -5,6 +5,9 @@
 // and processes may use one store at once, and what a method has reported as
 // done survives a crash.
 //
+// The models in adopted folders are found like added ones, and have a Folder. They
+// come and go with their files.
+//
 // Package view shows a store as a file system. This package is only the front
 // of the store: docs/design.md maps the internal packages that do the work.
 package store
@@ -54,7 +57,7 @@ func Open(dir string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{r, names.Local(r), nil}, nil
+	return &Store{r, names.Shown(r), nil}, nil
 }
 
 // WithContext returns the same store, except that methods without a context of

@@ -32,14 +32,14 @@ type (
 // Like Models, it outlasts damage to the index or the journal.
 func (s *Store) Measure(ctx context.Context) (*Measurement, error) {
 	r := s.repo.Until(ctx)
-	measured, err := usage.Measure(ctx, r)
+	measured, err := usage.Measure(ctx, r, s.shown.Scope())
 	if !repo.NeedsReindex(err) {
 		return measured, err
 	}
 	if r, err = r.Salvage(err); err != nil {
 		return nil, err
 	}
-	return usage.Measure(ctx, r)
+	return usage.Measure(ctx, r, s.shown.Scope())
 }
 
 // Usage is Measure for a caller that needs only the figures.
@@ -54,5 +54,5 @@ func (s *Store) Usage(ctx context.Context) (Usage, error) {
 // Related lists the models and adopted folders that have tensors in common with
 // ref, the closest first. A NAME stands for all of its versions. It takes as long as Measure.
 func (s *Store) Related(ctx context.Context, ref string) ([]Relation, error) {
-	return usage.Related(ctx, s.repo.Until(ctx), ref)
+	return usage.Related(ctx, s.repo.Until(ctx), s.shown.Scope(), ref)
 }

@@ -20,7 +20,8 @@ func (a *app) diff() *cobra.Command {
 		Long: `Compare two models, or prove that an original can be deleted.
 
 With a PATH it reads both sides, and exits 0 only if deleting PATH would lose
-nothing. A path wins over a name: write NAME@ID for the other.
+nothing. A path wins over a name: write NAME@ID for the other. A model in an
+adopted folder proves nothing, so after one a name wins.
 
 With only a Hugging Face cache, it does the same for every model in that.`,
 		Args:              cobra.RangeArgs(1, 2),
@@ -29,7 +30,7 @@ With only a Hugging Face cache, it does the same for every model in that.`,
 			if len(args) == 1 {
 				return a.proveCache(ctx, s, args[0], options)
 			}
-			if mayBePath(args[1]) {
+			if mayBePath(args[1]) && !comparesFolderModel(s, args[0], args[1]) {
 				return a.prove(ctx, s, args[0], args[1], options)
 			}
 			difference, err := s.Diff(ctx, args[0], args[1])
@@ -44,6 +45,15 @@ With only a Hugging Face cache, it does the same for every model in that.`,
 	command.Flags().BoolVar(&options.DropXattrs, "drop-xattrs", false, "give up extended attributes, which no store keeps")
 	command.Flags().BoolVar(&options.AssumeNoWriters, "assume-no-writers", false, "vouch that nothing writes to PATH where writers do not show, as on NFS or overlayfs")
 	return a.withJSON(command)
+}
+
+// comparesFolderModel reports whether first lies in a folder and second is a model too, whose name is often its path.
+func comparesFolderModel(s *store.Store, first, second string) bool {
+	version, err := s.Resolve(first)
+	if err == nil && version.Folder != "" {
+		_, err = s.Resolve(second)
+	}
+	return err == nil && version.Folder != ""
 }
 
 // mayBePath reports whether an argument exists as a path, or cannot be a REF.

@@ -18,6 +18,18 @@ type measured struct {
 	Total *store.PrefixUsage `json:"total,omitempty"`
 }
 
+// narrow keeps the models whose names start with prefix, and the folders whose paths do or that have such models.
+func (m *measured) narrow(prefix string) {
+	isOther := func(model store.ModelUsage) bool { return !strings.HasPrefix(model.Name, prefix) }
+	m.Models = slices.DeleteFunc(m.Models, isOther)
+	for i, folder := range m.Folders {
+		if !strings.HasPrefix(folder.Path, prefix) {
+			m.Folders[i].Models = slices.DeleteFunc(folder.Models, isOther)
+		}
+	}
+	m.Folders = slices.DeleteFunc(m.Folders, func(f store.FolderUsage) bool { return !strings.HasPrefix(f.Path, prefix) && len(f.Models) == 0 })
+}
+
 func (a *app) du() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "du [PREFIX]",
@@ -29,7 +41,10 @@ func (a *app) du() *cobra.Command {
   RM FREES   what rm and gc would give back
   TAKES      its part of the store: what several models have is split evenly
 
-With a PREFIX it totals those names, and says what removing all of them would free.`,
+With a PREFIX it totals those names, and says what removing all of them would free.
+
+An adopted folder's row includes its models, which follow it. For them RM FREES is
+what deleting their files would give back. Old versions count apart.`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: a.complete(nameArg),
 	}
@@ -54,10 +69,12 @@ With a PREFIX it totals those names, and says what removing all of them would fr
 		result := measured{Usage: measurement.Usage}
 		if len(args) == 1 {
 			result.Total = new(measurement.Under(args[0]))
-			result.Models = slices.DeleteFunc(result.Models, func(m store.ModelUsage) bool { return !strings.HasPrefix(m.Name, args[0]) })
-			result.Folders = slices.DeleteFunc(result.Folders, func(f store.FolderUsage) bool { return !strings.HasPrefix(f.Path, args[0]) })
+			result.narrow(args[0])
 		}
 		order.sort(result.Models)
+		for _, folder := range result.Folders {
+			order.sort(folder.Models)
+		}
 		if err := a.report(result, func() { printUsage(result) }); err != nil || len(measurement.Damage) == 0 {
 			return err
 		}
@@ -88,11 +105,15 @@ func printUsage(usage measured) {
 		largest = max(largest, folder.Shared+folder.Exclusive)
 	}
 	t := newTable("NAME", "SIZE", "VERSIONS", "SHARED", "RM FREES", "TAKES")
-	for _, m := range usage.Models {
-		t.row(m.Name, size(m.Size), m.Versions, size(m.Shared), size(m.Exclusive), size(m.Portion), bar(m.Exclusive, m.Shared, largest))
+	printModels := func(indent string, models []store.ModelUsage) {
+		for _, m := range models {
+			t.row(indent+m.Name, size(m.Size), m.Versions, size(m.Shared), size(m.Exclusive), size(m.Portion), bar(m.Exclusive, m.Shared, largest))
+		}
 	}
+	printModels("", usage.Models)
 	for _, f := range usage.Folders {
 		t.row(f.Path, size(f.Size), "adopted", size(f.Shared), size(f.Exclusive), size(f.Portion), bar(f.Exclusive, f.Shared, largest))
+		printModels("  ", f.Models)
 	}
 	if all := usage.Total; all != nil && all.Names > 1 {
 		t.row("all "+count(all.Names, "name"), size(all.Size), "", size(all.Shared), size(all.Exclusive), size(all.Portion))
@@ -123,8 +144,11 @@ func printSavings(usage store.Usage) {
 	if usage.Warm > 0 {
 		share("warm copies", usage.Warm)
 	}
-	if usage.Dead*1000 > usage.Stored {
-		share("removed, until gc", usage.Dead)
+	if usage.OldVersions > 0 {
+		share("old versions of folders", usage.OldVersions)
+	}
+	if removed := usage.Dead - usage.OldVersions; removed*1000 > usage.Stored {
+		share("removed, until gc", removed)
 	}
 	share("on disk", usage.OnDisk)
 	t.flush()

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -23,7 +25,7 @@ func (a *app) ls() *cobra.Command {
 	var at remoteFlag
 	command := &cobra.Command{
 		Use:               "ls [PREFIX]",
-		Short:             "List the models",
+		Short:             "List the models, added or in adopted folders",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: a.complete(nameArg),
 	}
@@ -59,9 +61,14 @@ func (a *app) reportModels(models []listedModel, prefix, ifEmpty string) error {
 			warn(ifEmpty)
 			return
 		}
-		t := newTable("NAME", "ID", "SIZE", "FILES", "TENSORS", "VERSIONS", "ADDED")
+		headings := []any{"NAME", "ID", "SIZE", "FILES", "TENSORS", "VERSIONS", "ADDED"}
+		if slices.ContainsFunc(models, func(m listedModel) bool { return m.Folder != "" }) {
+			headings = append(headings, "FOLDER")
+		}
+		t := newTable(headings...)
 		for _, m := range models {
-			t.row(m.Name, m.Snapshot.Short(), size(m.Size), m.Files, m.Tensors, m.Versions, when(m.Time))
+			cells := []any{m.Name, m.Snapshot.Short(), size(m.Size), m.Files, m.Tensors, m.Versions, when(m.Time), cmp.Or(m.Folder, "-")}
+			t.row(cells[:len(headings)]...)
 		}
 		t.flush()
 	})

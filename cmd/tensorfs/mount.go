@@ -37,14 +37,16 @@ func (a *app) mount() *cobra.Command {
 		Short: "Show the store as plain directories",
 		Long: `Show the store as plain directories, until Ctrl-C or unmount.
 
-  DIR/models/NAME/       what was added under NAME
+  DIR/models/NAME/       a model that was added, or lies in an adopted folder
   DIR/snapshots/ID/      any version
   DIR/tvm/NAME/          the model as TVM shards with their manifest
   DIR/safetensors/NAME/  the model as safetensors
   DIR/hf/                every model, for HF_HUB_CACHE
   DIR/objects/ID         any file or tensor
   DIR/neuron/            the AWS Neuron registry and compile cache
-  DIR/workloads/         the operator catalogue`,
+  DIR/workloads/         the operator catalogue
+
+With --allow-other it shows the models of only those folders that --folder names.`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(pathArg),
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
@@ -52,6 +54,9 @@ func (a *app) mount() *cobra.Command {
 				return usagef("--cache-size takes a size such as 20GiB, not %q", options.cacheSize)
 			} else if options.push && options.remote == "" {
 				return usagef("--push needs --remote")
+			}
+			if err := checkAdopted(s, options.Folders); err != nil {
+				return err
 			}
 			if isDaemon() {
 				return serveMount(ctx, s, args[0], options, reportToParent)
@@ -79,6 +84,7 @@ func (a *app) mount() *cobra.Command {
 	flags.StringArrayVar(&paths, "add", nil, "add `PATH` first; may be repeated")
 	flags.BoolVar(&daemon, "daemon", false, "serve in the background, and return once the mount answers")
 	flags.BoolVar(&options.AllowOther, "allow-other", false, "let every user read the mount, and write to its Neuron cache")
+	addFolderFlag(flags, &options.Folders)
 	flags.BoolVar(&options.VerifyOnOpen, "verify-on-open", false, "check a whole file at each open, for loaders that ignore read errors")
 	flags.StringVar(&options.remote, "remote", "", "also show the models at `URL`, and fetch them as they are read")
 	flags.StringVar(&options.cacheSize, "cache-size", "20GiB", "keep at most `SIZE` of what is fetched")

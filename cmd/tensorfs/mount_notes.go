@@ -8,11 +8,13 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 
 	"tensorfs/store"
+	"tensorfs/store/folder"
 	"tensorfs/store/realpath"
 )
 
@@ -47,6 +49,10 @@ func rememberMount(s *store.Store, dir string, flags *pflag.FlagSet) error {
 		case !flag.Changed || flag.Name == "add" || flag.Name == "daemon":
 		case flag.Name == "remote":
 			words = append(words, "--remote="+absoluteRemote(flag.Value.String()))
+		case flag.Name == folderFlag:
+			for _, dir := range flag.Value.(pflag.SliceValue).GetSlice() {
+				words = append(words, "--"+folderFlag+"="+realpath.Key(dir))
+			}
 		default:
 			words = append(words, "--"+flag.Name+"="+flag.Value.String())
 		}
@@ -86,6 +92,12 @@ func rememberedMounts(s *store.Store) (mounts []mountCommand, err error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
+	folders, listErr := folder.List(s)
+	// A folder that has been released since must not keep the mount from coming back.
+	isReleased := func(word string) bool {
+		dir, isFolder := strings.CutPrefix(word, "--"+folderFlag+"=")
+		return isFolder && listErr == nil && !isAdopted(folders, dir)
+	}
 	for _, entry := range entries {
 		text, _ := os.ReadFile(filepath.Join(notes, entry.Name())) // it may just have been forgotten
 		words := strings.Split(string(text), "\x00")
@@ -93,6 +105,7 @@ func rememberedMounts(s *store.Store) (mounts []mountCommand, err error) {
 			continue
 		}
 		if _, err := os.Lstat(words[1]); !errors.Is(err, fs.ErrNotExist) {
+			words = slices.DeleteFunc(words, isReleased)
 			mounts = append(mounts, mountCommand{words[1], append([]string{"mount", "--daemon"}, words[1:]...)})
 		}
 	}

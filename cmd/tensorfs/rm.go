@@ -21,7 +21,8 @@ func (a *app) rm() *cobra.Command {
 
 Only gc frees the space. Until then, "tensorfs tag ID NAME" brings a version back.
 --keep-last orders names that differ only in their numbers by those, and any
-others by when they were last added to.
+others by when they were last added to. A model in an adopted folder goes when
+you delete its files.
 
 With --remote, the store stays as it is. "tensorfs push URL" does not undo the
 removal, and "tensorfs push URL NAME" does. There NAME may also be @neuron,

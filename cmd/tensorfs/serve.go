@@ -40,7 +40,8 @@ func (a *app) serve() *cobra.Command {
 
 It answers only the store's owner, its group if it is shared, and root. Other
 users and other machines need a bearer token, from $` + tokenVariable + ` or
---token-file, or else --allow-anyone. A browser asks for it as a password.`,
+--token-file, or else --allow-anyone. A browser asks for it as a password.
+Such a server shows the models of only those adopted folders that --folder names.`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
@@ -56,6 +57,9 @@ users and other machines need a bearer token, from $` + tokenVariable + ` or
 			return usagef("--allow-anyone contradicts the token from $%s or --token-file: leave one out", tokenVariable)
 		case options.Token == "" && !options.AnyHost && !address.IP.IsLoopback():
 			return usagef("%q is not loopback, so other machines could read every model: set $%s, or give --token-file or --allow-anyone", listen, tokenVariable)
+		}
+		if err := checkAdopted(s, options.Folders); err != nil {
+			return err
 		}
 		options.Log = startLog()
 		handler, err := hub.NewHandler(view.New(s), options)
@@ -74,6 +78,7 @@ users and other machines need a bearer token, from $` + tokenVariable + ` or
 	command.Flags().StringVar(&tokenFile, "token-file", "", "demand the bearer token in `FILE` (default $"+tokenVariable+")")
 	command.Flags().BoolVar(&options.AnyHost, "allow-anyone", false, "answer everyone without a token, on any address and under any host name")
 	command.Flags().StringArrayVar(&options.Origins, "allow-origin", nil, "let web pages from `ORIGIN` read; may be repeated")
+	addFolderFlag(command.Flags(), &options.Folders)
 	return command
 }
 

@@ -35,6 +35,10 @@ type Options struct {
 	// AnyHost answers requests that have no token, whoever sends them and whatever
 	// their Host header. Otherwise that must name loopback, which defeats DNS rebinding.
 	AnyHost bool
+	// Folders are the adopted folders whose models are served where others can read: with
+	// a Token, with AnyHost, or from a shared store. They get every file of those models,
+	// whatever its mode. A server that answers only the owner and root shows all folders.
+	Folders []string
 	// Origins are those whose pages may read, such as https://example.com, or "*" for all.
 	Origins []string
 	// Log gets the requests that failed through no fault of theirs. The default is slog's.
@@ -56,6 +60,11 @@ func NewHandler(tree *view.FS, options Options) (http.Handler, error) {
 	access, err := newAccess(options, tree.Store().Dir())
 	if err != nil {
 		return nil, err
+	}
+	if _, isShared := sharedGroup(access.store); options.Token != "" || options.AnyHost || isShared {
+		tree = tree.WithFolders(options.Folders...)
+	} else {
+		tree = tree.WithAllFolders()
 	}
 	viewCommits, _ := lru.New[viewKey, string](256) // it fails only for a size below 1
 	return &handler{tree, access, cmp.Or(options.Log, slog.Default()), newMetrics(), viewCommits, newChecksums(), page.New(tree)}, nil

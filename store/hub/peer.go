@@ -42,13 +42,21 @@ func mayRead(uid uint32, dir string) bool {
 	if uid == 0 || int(uid) == os.Geteuid() {
 		return true
 	}
-	info, err := os.Stat(dir)
-	if err != nil {
-		return false
+	if group, isShared := sharedGroup(dir); isShared && isMember(uid, group) {
+		return true
 	}
+	info, err := os.Stat(dir)
+	return err == nil && uid == info.Sys().(*syscall.Stat_t).Uid
+}
+
+// sharedGroup returns the group that may read the store in dir, if there is one.
+func sharedGroup(dir string) (gid uint32, isShared bool) {
 	const shared = fs.ModeSetgid | 0o050
-	stat := info.Sys().(*syscall.Stat_t)
-	return uid == stat.Uid || info.Mode()&shared == shared && isMember(uid, stat.Gid)
+	info, err := os.Stat(dir)
+	if err != nil || info.Mode()&shared != shared {
+		return 0, false
+	}
+	return info.Sys().(*syscall.Stat_t).Gid, true
 }
 
 func isMember(uid, gid uint32) bool {

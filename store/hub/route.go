@@ -103,12 +103,19 @@ func (h *handler) repository(w *response, r *http.Request, container view.Contai
 	return answer(at)
 }
 
-// model finds the name that path starts with. There is one at most, as no name lies inside another.
+// model finds the longest name that path starts with. Only the models of a folder can lie inside one another.
 func (h *handler) model(path segments) (model store.Model, rest segments, err error) {
 	for depth := 1; depth <= len(path) && store.CheckName(path[:depth].String()) == nil; depth++ {
-		if model, err = h.tree.Store().Model(path[:depth].String()); !errors.Is(err, store.ErrNotFound) {
-			return model, path[depth:], err
+		found, err := h.tree.Store().Model(path[:depth].String())
+		if errors.Is(err, store.ErrNotFound) {
+			continue
+		}
+		if model, rest = found, path[depth:]; err != nil || model.Current().Folder == "" {
+			return model, rest, err
 		}
 	}
-	return model, nil, notFound(noRepository, "%+q does not start with a model's name: `tensorfs ls` lists the names", path)
+	if model.Name == "" {
+		return model, nil, notFound(noRepository, "%+q does not start with a model's name: `tensorfs ls` lists the names", path)
+	}
+	return model, rest, nil
 }

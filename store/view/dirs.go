@@ -1,6 +1,7 @@
 package view
 
 import (
+	"errors"
 	"io/fs"
 	"maps"
 	"slices"
@@ -48,6 +49,25 @@ func deferredDir(name string, modTime time.Time, load func() (*Node, error)) *No
 		return dir.List()
 	}
 	return newDir(name, modTime, lookup, list)
+}
+
+// mergedDir shows the children of two directories. One of the first hides one of the second.
+func mergedDir(first, second *Node) *Node {
+	lookup := func(child string) (*Node, error) {
+		node, err := first.Lookup(child)
+		if errors.Is(err, fs.ErrNotExist) {
+			return second.Lookup(child)
+		}
+		return node, err
+	}
+	list := func() ([]*Node, error) {
+		children, err := first.List()
+		more, moreErr := second.List()
+		children = append(children, more...)
+		slices.SortStableFunc(children, func(a, b *Node) int { return strings.Compare(a.name, b.name) })
+		return slices.CompactFunc(children, func(a, b *Node) bool { return a.name == b.name }), errors.Join(err, moreErr)
+	}
+	return newDir(first.name, time.Unix(max(first.modTime.Unix(), second.modTime.Unix()), 0), lookup, list)
 }
 
 // textDir shows contents that are keyed by slash-separated paths. A file hides a directory of its name.

@@ -17,6 +17,7 @@ type nameKey struct {
 }
 
 // nameState says whether a path is a model, a directory of names, or neither.
+// In a folder it may be both, as a run that has its final weights beside its checkpoints.
 type nameState struct {
 	model    *store.Model
 	isPrefix bool
@@ -32,7 +33,8 @@ func (m moment) resolve(name string) (state nameState, err error) {
 		state.model = &model
 	} else if !errors.Is(err, store.ErrNotFound) {
 		return state, err
-	} else {
+	}
+	if state.model == nil || state.model.Current().Folder != "" {
 		for _, err := range m.store.Models(name + "/") {
 			if err != nil {
 				return state, err
@@ -51,6 +53,15 @@ func (m moment) namespace(name, prefix string, present presenter) *Node {
 		switch state, err := m.resolve(prefix + child); {
 		case err != nil:
 			return nil, err
+		case state.model != nil && state.isPrefix:
+			nested := m.namespace(child, prefix+child+"/", present)
+			own, err := present(child, *state.model)
+			if errors.Is(err, fs.ErrNotExist) {
+				return nested, nil
+			} else if err != nil {
+				return nil, err
+			}
+			return mergedDir(own, nested), nil
 		case state.model != nil:
 			return present(child, *state.model)
 		case state.isPrefix:
@@ -59,24 +70,30 @@ func (m moment) namespace(name, prefix string, present presenter) *Node {
 		return nil, fs.ErrNotExist
 	}
 	list := func() (children []*Node, err error) {
-		seen := map[string]bool{}
+		seen, isPrefix := map[string]bool{}, map[string]bool{}
 		for model, err := range m.store.Models(prefix) {
 			if err != nil {
 				return nil, err
 			}
 			child, _, nested := strings.Cut(model.Name[len(prefix):], "/")
-			if seen[child] {
-				continue
-			}
-			seen[child] = true
 			if nested {
-				children = append(children, m.namespace(child, prefix+child+"/", present))
+				isPrefix[child] = true
 			} else if node, err := present(child, model); err == nil {
-				children = append(children, node)
+				children, seen[child] = append(children, node), true
 			} else if errors.Is(err, store.ErrDamaged) { // it is listed, so that using it gives the error
-				children = append(children, listedDir(child, model.Changed, func() ([]*Node, error) { return nil, err }))
+				children, seen[child] = append(children, listedDir(child, model.Changed, func() ([]*Node, error) { return nil, err })), true
 			} else if !errors.Is(err, fs.ErrNotExist) {
 				return nil, err
+			}
+		}
+		for i, child := range children {
+			if isPrefix[child.name] {
+				children[i] = mergedDir(child, m.namespace(child.name, prefix+child.name+"/", present))
+			}
+		}
+		for child := range isPrefix {
+			if !seen[child] {
+				children = append(children, m.namespace(child, prefix+child+"/", present))
 			}
 		}
 		return children, nil

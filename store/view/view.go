@@ -1,6 +1,6 @@
 // Package view shows a store as a read-only file system:
 //
-//	models/NAME/       what was added under NAME
+//	models/NAME/       what was added under NAME, or has that name in a folder
 //	snapshots/ID/      any version
 //	tvm/NAME/          the model as TVM shards with their manifest
 //	safetensors/NAME/  the model as safetensors
@@ -39,8 +39,17 @@ type FS struct {
 	workloadCache workloadCache
 }
 
-// New returns the virtual tree of s.
-func New(s *store.Store) *FS {
+// New returns the virtual tree of s. It shows nothing of adopted folders, as a tree is often served to others.
+func New(s *store.Store) *FS { return newFS(s.WithFolders()) }
+
+// WithFolders returns a tree that shows the models of the adopted folders at paths, and
+// of no others. Whoever can read the tree gets all their files, whatever the modes of those.
+func (f *FS) WithFolders(paths ...string) *FS { return newFS(f.store.WithFolders(paths...)) }
+
+// WithAllFolders returns a tree for the store's owner alone, with the models of all adopted folders.
+func (f *FS) WithAllFolders() *FS { return newFS(f.store.WithAllFolders()) }
+
+func newFS(s *store.Store) *FS {
 	// These fail only for a size below 1.
 	names, _ := lru.New[nameKey, nameState](1024)
 	conversions, _ := lru.New[conversionKey, *convert.Conversion](8)
@@ -48,7 +57,7 @@ func New(s *store.Store) *FS {
 	return &FS{store: s, names: names, conversions: conversions, convertible: convertible}
 }
 
-// Store returns the store that the tree shows.
+// Store returns the store, with the folders that the tree shows.
 func (f *FS) Store() *store.Store { return f.store }
 
 // epoch is the time of what has none of its own. Some tools take 0 for "unset".

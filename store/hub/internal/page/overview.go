@@ -39,8 +39,7 @@ type modelRow struct {
 
 type folderRow struct {
 	Label string
-	Size  int64
-	store.Space
+	store.FolderUsage
 }
 
 const longestName = 1024
@@ -95,7 +94,7 @@ func (s *Site) overview(r *http.Request) (o overview, err error) {
 // modelRows lists the names as they are now, with such figures as there are.
 func (s *Site) modelRows(figures reading, prefix string, matches func(string) bool) (rows []modelRow, err error) {
 	if figures.Measurement != nil && !figures.Outdated { // it has them all, and is quicker than the index
-		for _, usage := range figures.Models {
+		for _, usage := range figures.Names {
 			if strings.HasPrefix(usage.Name, prefix) && matches(usage.Name) {
 				rows = append(rows, modelRow{usage, true})
 			}
@@ -124,7 +123,7 @@ func rowOf(figures reading, model store.Model) (row modelRow) {
 
 func folderRows(figures reading) (rows []folderRow) {
 	for i, folder := range figures.Folders {
-		rows = append(rows, folderRow{figures.folders[i], folder.Size, folder.Space})
+		rows = append(rows, folderRow{figures.folders[i], folder})
 	}
 	return rows
 }
@@ -150,7 +149,11 @@ func partsOf(rows []modelRow, prefix string) (parts []part) {
 
 func otherParts(folders []folderRow, catalogues store.Space) (parts []part) {
 	for _, folder := range folders {
-		parts = append(parts, part{Label: folder.Label, Bytes: folder.Portion, Kind: "folder"})
+		rest := folder.Portion
+		for _, model := range folder.Models { // they have parts of their own
+			rest -= model.Portion
+		}
+		parts = append(parts, part{Label: folder.Label, Bytes: rest, Kind: "folder"})
 	}
 	if catalogues.Portion > 0 {
 		parts = append(parts, part{Label: "Neuron and workloads", Bytes: catalogues.Portion, Kind: "rest"})

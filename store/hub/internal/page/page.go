@@ -117,7 +117,7 @@ func sendAsset(w http.ResponseWriter, name string) error {
 // resolve finds the version that a visitor has named.
 func (s *Site) resolve(ref string) (store.Version, error) {
 	version, err := s.store.Resolve(ref)
-	// What no name holds is not served, and may be a file of an adopted folder.
+	// What no name holds is not served, and may belong to an adopted folder that is not shown.
 	if errors.Is(err, store.ErrNotFound) || err == nil && version.Name == "" {
 		return store.Version{}, Mistake{http.StatusNotFound, fmt.Sprintf("The store has no model “%s”.", ref)}
 	}

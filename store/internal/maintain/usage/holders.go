@@ -32,13 +32,13 @@ func (sets *holderSets) with(id setID, holder int32) setID {
 	return (*sets)[id].grown
 }
 
-// match tells of each set whether some, and whether all, of its holders are from first up to end.
-func (sets holderSets) match(first, end int) (some, all []bool) {
+// match tells of each set whether some, and whether all, of its holders are chosen.
+func (sets holderSets) match(isChosen func(holder int) bool) (some, all []bool) {
 	some, all = make([]bool, len(sets)), make([]bool, len(sets))
 	all[noHolders] = true
 	for id := 1; id < len(sets); id++ {
 		set := sets[id]
-		inside := first <= int(set.last) && int(set.last) < end
+		inside := isChosen(int(set.last))
 		some[id] = inside || some[set.rest]
 		all[id] = inside && all[set.rest]
 	}

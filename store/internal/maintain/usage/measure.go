@@ -1,12 +1,12 @@
 package usage
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/format/tensor"
@@ -22,7 +22,8 @@ import (
 
 // meter notes of each live object who needs it, and who has it in a file.
 type meter struct {
-	repo *repo.Repo
+	repo  *repo.Repo
+	scope names.Scope
 	// only, if set, is measured in the place of all versions of its name.
 	only *names.Version
 
@@ -30,6 +31,15 @@ type meter struct {
 	objects []metered
 	at      map[shortID]int32
 	bases   map[int32]deltasOnBase
+	// inFolder has the versions of folders' models that have been measured.
+	inFolder map[modelKey]bool
+	// hidesFolders is set if some folder is not in scope.
+	hidesFolders bool
+}
+
+type modelKey struct {
+	folder string
+	layout object.ID
 }
 
 // shortID is the start of an object's ID. It tells objects apart well enough for figures, in far less memory.
@@ -53,14 +63,17 @@ type deltasOnBase struct {
 	wider, narrower bool
 }
 
-// Measure reads no chunk. After an error the result has no figures.
-func Measure(ctx context.Context, r *repo.Repo) (*Measurement, error) {
-	return newMeter(r).measure(ctx)
+// Measure reads no file's bytes, and leaves out the folders that are not in scope. After an error the result has no figures.
+func Measure(ctx context.Context, r *repo.Repo, scope names.Scope) (*Measurement, error) {
+	return newMeter(r, scope).measure(ctx)
 }
 
-func newMeter(r *repo.Repo) *meter {
+func newMeter(r *repo.Repo, scope names.Scope) *meter {
 	usage := Usage{Models: []ModelUsage{}, Folders: []FolderUsage{}, Damage: []string{}}
-	return &meter{repo: r, result: &Measurement{Usage: usage, sets: newHolderSets()}, at: map[shortID]int32{}, bases: map[int32]deltasOnBase{}}
+	return &meter{
+		repo: r, scope: scope, result: &Measurement{Usage: usage, sets: newHolderSets()},
+		at: map[shortID]int32{}, bases: map[int32]deltasOnBase{}, inFolder: map[modelKey]bool{},
+	}
 }
 
 func (m *meter) measure(ctx context.Context) (*Measurement, error) {
@@ -68,14 +81,26 @@ func (m *meter) measure(ctx context.Context) (*Measurement, error) {
 		if err := m.measureModels(ctx); err != nil {
 			return err
 		}
-		if err := m.measureFolders(ctx); err != nil {
+		folders, err := m.listFolders()
+		if err != nil {
 			return err
+		}
+		for _, f := range folders {
+			if err := m.measureFolder(ctx, f); err != nil {
+				return err
+			}
 		}
 		if err := m.measureCatalogues(); err != nil {
 			return err
 		}
+		counted := map[shortID]bool{}
+		for i, f := range folders {
+			if err := m.measureOld(ctx, f, &m.result.Folders[i], counted); err != nil {
+				return err
+			}
+		}
 		m.sumObjects()
-		m.noteSpaces()
+		m.noteSpaces(folders)
 		return m.measureFiles()
 	})
 }
@@ -94,10 +119,25 @@ func (m *meter) indexOf(key object.Key) int32 {
 
 // newWalk returns a walk for the next holder.
 func (m *meter) newWalk() *chunks.Walk {
-	holder, sets := int32(len(m.result.Models)+len(m.result.Folders)), &m.result.sets
-	tensorSpans, inTensor := map[object.ID]bool{}, false
 	w := m.repo.NewWalk()
-	w.OnLayout = func(layout *object.Layout) { noteTensorSpans(layout, tensorSpans) }
+	m.follow(w, func(object.ID) bool { return false })
+	return w
+}
+
+// follow gives the next holder what w finds from now on. A layout that isPage has the store's own lists, and no user's file.
+func (m *meter) follow(w *chunks.Walk, isPage func(layout object.ID) bool) {
+	holder, sets := int32(len(m.result.Names)+len(m.result.Folders)), &m.result.sets
+	tensorSpans, pageSpans := map[object.ID]bool{}, map[object.ID]bool{}
+	// last is the layout or span whose content comes next.
+	var last object.ID
+	w.OnLayout = func(layout *object.Layout) {
+		noteTensorSpans(layout, tensorSpans)
+		if isPage(last) && len(layout.Files) == 1 {
+			for _, span := range layout.Files[0].Spans {
+				pageSpans[span.ID] = true
+			}
+		}
+	}
 	w.OnObject = func(entry pack.Entry) {
 		i := m.indexOf(entry.Key)
 		if m.objects[i].stored == 0 {
@@ -106,17 +146,21 @@ func (m *meter) newWalk() *chunks.Walk {
 		known := &m.objects[i]
 		if known.needers = sets.with(known.needers, holder); !known.isChunk {
 			known.users = known.needers
-			inTensor = tensorSpans[entry.Key.ID] // the chunks of a span come next
+			last = entry.Key.ID
 		}
 	}
 	w.OnChunk = func(chunk object.Piece) {
 		i := m.indexOf(object.ChunkKey(chunk.ID))
 		known := &m.objects[i]
-		known.size = uint32(chunk.Size)
+		if !pageSpans[last] {
+			known.size = uint32(chunk.Size)
+		}
+		if known.stored > 0 { // the walk may have found it before it was followed
+			known.needers = sets.with(known.needers, holder)
+		}
 		known.users = sets.with(known.users, holder)
-		known.inTensor = known.inTensor || inTensor
+		known.inTensor = known.inTensor || tensorSpans[last]
 	}
-	return w
 }
 
 // noteTensorSpans tells weights from headers, tokenizers and licences, which unrelated models share too.
@@ -179,14 +223,15 @@ func (m *meter) measureModels(ctx context.Context) error {
 			return err
 		}
 	}
-	for h, err := range m.repo.Latest.Histories("") {
+	shown := names.Local(m.repo).WithFolders(m.repo, m.scope)
+	for h, err := range shown.Histories("") {
 		if err != nil {
 			return err
 		}
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		versions := names.Versions(h)
+		versions := shown.Versions(h)
 		if m.only != nil && m.only.Name == h.Name {
 			versions = []names.Version{*m.only}
 		}
@@ -203,10 +248,14 @@ func (m *meter) measureModel(versions []names.Version) error {
 		if err := m.tolerate(version.Ref(), w.Visit(object.LayoutKey(version.Layout))); err != nil {
 			return err
 		}
-		m.result.Logical += version.Size
+		if version.Folder == "" {
+			m.result.Logical += version.Size
+		} else { // it counts with its folder
+			m.inFolder[modelKey{version.Folder, version.Layout}] = true
+		}
 	}
 	current := versions[len(versions)-1]
-	m.result.Models = append(m.result.Models, ModelUsage{Name: current.Name, Versions: len(versions), Size: current.Size, Time: current.Time})
+	m.result.Names = append(m.result.Names, ModelUsage{Name: current.Name, Folder: current.Folder, Versions: len(versions), Size: current.Size, Time: current.Time})
 	return nil
 }
 
@@ -216,7 +265,7 @@ func (m *meter) measureCatalogues() error {
 		if err != nil {
 			return err
 		}
-		if kind, _ := hold.Item(); kind == "" || kind == stub.FileKind {
+		if kind, _ := hold.Item(); kind == "" || strings.HasPrefix(kind, stub.Kinds) {
 			continue
 		}
 		listing, err := read.LoadListing(m.repo.Reader().Load, hold.Layout)
@@ -266,14 +315,36 @@ func (m *meter) sumObjects() {
 	c.Saved.Coding = c.Unique - c.Stored - c.Saved.Deltas
 }
 
-func (m *meter) noteSpaces() {
+func (m *meter) noteSpaces(folders []*folder) {
 	c := m.result
 	spaces := c.spaces()
-	for i, space := range spaces[:len(c.Models)] {
-		c.Models[i].Portion, c.Models[i].Shared, c.Models[i].Exclusive = space.Portion, space.Shared, space.Exclusive
+	// A released folder may have the path of one that is adopted, but it has no models.
+	folderAt := map[string]int{}
+	for i, f := range folders {
+		if len(f.models) > 0 {
+			folderAt[f.path] = i
+		}
+	}
+	partOf := slices.Repeat([]int{-1}, len(spaces))
+	for i := range c.Folders {
+		c.Folders[i].Models, partOf[len(c.Names)+i] = []ModelUsage{}, i
+	}
+	for i := range c.Names {
+		model := &c.Names[i]
+		model.Portion, model.Shared, model.Exclusive = spaces[i].Portion, spaces[i].Shared, spaces[i].Exclusive
+		if at, found := folderAt[model.Folder]; found {
+			c.Folders[at].Models, partOf[i] = append(c.Folders[at].Models, *model), at
+		} else if model.Folder == "" {
+			c.Models = append(c.Models, *model)
+		}
 	}
 	for i := range c.Folders {
-		c.Folders[i].Space = spaces[len(c.Models)+i]
+		c.Folders[i].Space = c.together(func(holder int) bool { return partOf[holder] == i })
+	}
+	for holder, at := range partOf {
+		if at >= 0 {
+			c.Folders[at].Portion += spaces[holder].Portion
+		}
 	}
 	c.Catalogues = spaces[len(spaces)-1]
 }
@@ -292,50 +363,14 @@ func (m *meter) measureFiles() error {
 		}
 	}
 	c := m.result
+	if m.hidesFolders { // the store's files would tell of them
+		c.OnDisk = c.Stored
+		return nil
+	}
 	c.Warm = sizes[repo.WarmDir]
 	c.Parity = sizes[pack.ParityDir]
 	c.Index = sizes["."] + sizes[journal.Dir]
 	c.Dead = max(0, sizes[pack.Dir]-c.Stored)
 	c.OnDisk = c.Stored + c.Dead + c.Warm + c.Index + c.Parity
-	return nil
-}
-
-func (m *meter) measureFolders(ctx context.Context) error {
-	type file struct {
-		path   string
-		layout object.ID
-		size   int64
-	}
-	folders, paths := map[string][]file{}, map[string]string{}
-	for item, err := range m.repo.Indexed.Items(stub.FileKind, "") {
-		if err != nil {
-			return err
-		}
-		metadata, err := stub.Decode(item.Value)
-		if err != nil {
-			return err
-		}
-		id := metadata.Owner()
-		paths[id] = metadata.Folder
-		for _, layout := range item.Layouts {
-			folders[id] = append(folders[id], file{metadata.FullPath(), layout, metadata.Size})
-		}
-	}
-	byPath := func(a, b string) int { return cmp.Or(cmp.Compare(paths[a], paths[b]), cmp.Compare(a, b)) }
-	for _, id := range slices.SortedFunc(maps.Keys(folders), byPath) {
-		usage := FolderUsage{Path: paths[id], Files: len(folders[id])}
-		w := m.newWalk()
-		for _, file := range folders[id] {
-			if err := ctx.Err(); err != nil {
-				return err
-			}
-			if err := m.tolerate(file.path, w.Visit(object.LayoutKey(file.layout))); err != nil {
-				return err
-			}
-			usage.Size += file.size
-		}
-		m.result.Logical += usage.Size
-		m.result.Folders = append(m.result.Folders, usage)
-	}
 	return nil
 }

@@ -11,7 +11,7 @@ import (
 	"tensorfs/store/internal/storage/repo"
 )
 
-// Relation is what a model has to do with another model, or with an adopted folder.
+// Relation is what a model has to do with another model, or with the files of an adopted folder that are in no model.
 type Relation struct {
 	// Name is the other's name, or its path if it is a Folder.
 	Name   string `json:"name"`
@@ -36,7 +36,7 @@ func (c *Measurement) Related(name string) []Relation {
 	if !found {
 		return relations
 	}
-	has, _ := c.sets.match(holder, holder+1)
+	has, _ := c.sets.match(func(other int) bool { return other == holder })
 	shares, leansOn, baseFor, common := c.sets.tally(), c.sets.tally(), c.sets.tally(), c.sets.tally()
 	for _, g := range c.groups {
 		if has[g.users] {
@@ -57,15 +57,15 @@ func (c *Measurement) Related(name string) []Relation {
 	n := c.holders()
 	sharesOf, leansOnOf := c.sets.spread(shares, n), c.sets.spread(leansOn, n)
 	baseForOf, commonOf := c.sets.spread(baseFor, n), c.sets.spread(common, n)
-	for other := range len(c.Models) + len(c.Folders) {
+	for other := range len(c.Names) + len(c.Folders) {
 		r := Relation{Shares: sharesOf[other], LeansOn: leansOnOf[other], BaseFor: baseForOf[other], Common: commonOf[other]}
 		if other == holder || r.Closeness() == 0 {
 			continue
 		}
-		if r.Folder = other >= len(c.Models); r.Folder {
-			r.Name = c.Folders[other-len(c.Models)].Path
+		if r.Folder = other >= len(c.Names); r.Folder {
+			r.Name = c.Folders[other-len(c.Names)].Path
 		} else {
-			r.Name = c.Models[other].Name
+			r.Name = c.Names[other].Name
 		}
 		relations = append(relations, r)
 	}
@@ -74,12 +74,12 @@ func (c *Measurement) Related(name string) []Relation {
 }
 
 // Related returns the relations of all versions of NAME, or of the one that NAME@ID or ID means.
-func Related(ctx context.Context, r *repo.Repo, ref string) ([]Relation, error) {
-	version, err := names.Local(r).Resolve(ref)
+func Related(ctx context.Context, r *repo.Repo, scope names.Scope, ref string) ([]Relation, error) {
+	version, err := names.Local(r).WithFolders(r, scope).Resolve(ref)
 	if err != nil {
 		return nil, err
 	}
-	m := newMeter(r)
+	m := newMeter(r, scope)
 	if version.Name != ref {
 		m.only = &version
 	}

@@ -9,19 +9,22 @@ import (
 
 // Usage says where a store's space goes. All figures are in bytes.
 type Usage struct {
+	// Models are those that were added. The others are listed in their Folders.
 	Models []ModelUsage `json:"models"`
 	// Folders are the adopted ones, and Catalogues all other items together.
 	Folders    []FolderUsage `json:"folders"`
 	Catalogues Space         `json:"catalogues"`
-	// Logical is the size of every version, absorbed file and catalogue tree as
+	// Logical is the size of every version, adopted folder and catalogue tree as
 	// plain files, Unique what is left after deduplication, and Stored what that
 	// takes on disk after compression and deltas.
 	Logical int64 `json:"logical"`
 	Unique  int64 `json:"unique"`
 	Stored  int64 `json:"stored"`
 	Saved   Saved `json:"saved"`
-	// Dead is what nothing holds any more.
-	Dead int64 `json:"dead"`
+	// Dead is what no name, folder or catalogue needs any more. OldVersions is the
+	// part of it that old versions of folders hold, until they expire or gc drops them.
+	Dead        int64 `json:"dead"`
+	OldVersions int64 `json:"old_versions"`
 	// Warm is the size of plain copies, and Index that of the index and the journal.
 	Warm  int64 `json:"warm"`
 	Index int64 `json:"index"`
@@ -55,7 +58,9 @@ type Space struct {
 
 // ModelUsage is one name's part of a Usage.
 type ModelUsage struct {
-	Name     string `json:"name"`
+	Name string `json:"name"`
+	// Folder is the adopted one in which the model lies, if any.
+	Folder   string `json:"folder,omitempty"`
 	Versions int    `json:"versions"`
 	// Size is that of the current version as plain files, and Time when that was added.
 	Size int64     `json:"bytes"`
@@ -66,13 +71,17 @@ type ModelUsage struct {
 	Exclusive int64 `json:"exclusive"`
 }
 
-// FolderUsage is the part of a Usage that the absorbed files of one adopted folder have.
+// FolderUsage is the part of a Usage that one adopted folder has: its current version and its absorbed files.
 type FolderUsage struct {
 	Path  string `json:"path"`
 	Files int    `json:"files"`
 	// Size is theirs as plain files.
 	Size int64 `json:"bytes"`
 	Space
+	// Models are a part of the folder, and of its figures.
+	Models []ModelUsage `json:"models"`
+	// OldVersions is its part of Usage.OldVersions.
+	OldVersions int64 `json:"old_versions"`
 }
 
 // PrefixUsage is the part of a Usage that all names with one prefix have together.
@@ -88,6 +97,9 @@ type PrefixUsage struct {
 // follow the store, and its size depends on the names and not on the chunks.
 type Measurement struct {
 	Usage
+	// Names has all models in the order of their names, whether added or in a folder.
+	Names []ModelUsage `json:"-"`
+
 	sets         holderSets
 	groups       []group
 	dependencies []dependency
@@ -108,8 +120,8 @@ type dependency struct {
 	size          int64
 }
 
-// A holder is a model, a folder or the catalogues, numbered in that order.
-func (c *Measurement) holders() int { return len(c.Models) + len(c.Folders) + 1 }
+// A holder is a model, the rest of a folder or the catalogues, numbered in that order.
+func (c *Measurement) holders() int { return len(c.Names) + len(c.Folders) + 1 }
 
 // Model returns the usage of one name.
 func (c *Measurement) Model(name string) (_ ModelUsage, found bool) {
@@ -117,11 +129,11 @@ func (c *Measurement) Model(name string) (_ ModelUsage, found bool) {
 	if !found {
 		return ModelUsage{}, false
 	}
-	return c.Models[i], true
+	return c.Names[i], true
 }
 
 func (c *Measurement) find(name string) (holder int, found bool) {
-	return slices.BinarySearchFunc(c.Models, name, func(m ModelUsage, name string) int { return strings.Compare(m.Name, name) })
+	return slices.BinarySearchFunc(c.Names, name, func(m ModelUsage, name string) int { return strings.Compare(m.Name, name) })
 }
 
 // Under totals the names that start with prefix. Removing all of them frees
@@ -129,7 +141,7 @@ func (c *Measurement) find(name string) (holder int, found bool) {
 func (c *Measurement) Under(prefix string) PrefixUsage {
 	total := PrefixUsage{Prefix: prefix}
 	first, _ := c.find(prefix)
-	for _, m := range c.Models[first:] {
+	for _, m := range c.Names[first:] {
 		if !strings.HasPrefix(m.Name, prefix) {
 			break
 		}
@@ -137,7 +149,14 @@ func (c *Measurement) Under(prefix string) PrefixUsage {
 		total.Size += m.Size
 		total.Portion += m.Portion
 	}
-	some, all := c.sets.match(first, first+total.Names)
+	space := c.together(func(holder int) bool { return first <= holder && holder < first+total.Names })
+	total.Shared, total.Exclusive = space.Shared, space.Exclusive
+	return total
+}
+
+// together returns the Space, less the Portion, that some holders have as one.
+func (c *Measurement) together(isChosen func(holder int) bool) (total Space) {
+	some, all := c.sets.match(isChosen)
 	for _, g := range c.groups {
 		switch {
 		case all[g.needers]:

@@ -19,12 +19,12 @@ func giveNames(index tables.Reader, folders []*adoptedFolder) (named []*namedMod
 	if !slices.ContainsFunc(folders, hasModels) {
 		return nil, nil
 	}
-	taken := takenNames{added: map[string]bool{}, aboveAdded: map[string]bool{}, given: map[string]bool{}}
+	taken := takenNames{map[string]*adoptedFolder{}, map[string]*adoptedFolder{}}
 	for h, err := range index.Histories("") {
 		if err != nil {
 			return nil, err
 		}
-		taken.noteAdded(h.Name)
+		taken.note(h.Name, nil)
 	}
 	type loser struct {
 		*namedModel
@@ -40,7 +40,7 @@ func giveNames(index tables.Reader, folders []*adoptedFolder) (named []*namedMod
 			} else {
 				m.Name, l.above = escape(m.inCache), path.Dir(path.Join(f.path, m.home))
 			}
-			if !taken.take(m.Name) {
+			if !taken.take(m.Name, m) {
 				losers = append(losers, l)
 			}
 			named = append(named, m)
@@ -77,41 +77,53 @@ func topsOf(folders []*adoptedFolder) iter.Seq2[*adoptedFolder, string] {
 	}
 }
 
-// takenNames lets the models of folders lie inside one another, as their directories do, but not in or around an added one.
-type takenNames struct{ added, aboveAdded, given map[string]bool }
+// takenNames lets one name lie inside another only if their directories do, in one folder.
+// It maps names, and the prefixes above them, to that folder, or to nil.
+type takenNames struct{ names, prefixes map[string]*adoptedFolder }
 
-func (t takenNames) noteAdded(name string) {
-	t.added[name] = true
-	for dir := path.Dir(name); dir != "." && dir != "/"; dir = path.Dir(dir) {
-		t.aboveAdded[dir] = true
+func (t takenNames) note(name string, f *adoptedFolder) {
+	t.names[name] = f
+	for dir := path.Dir(name); dir != path.Dir(dir); dir = path.Dir(dir) {
+		if other, isTaken := t.prefixes[dir]; isTaken && other != f {
+			f = nil
+		}
+		t.prefixes[dir] = f
 	}
 }
 
-func (t takenNames) take(name string) bool {
-	if CheckValid(name) != nil || t.given[name] || t.aboveAdded[name] {
+func (t takenNames) take(name string, m *namedModel) bool {
+	var f *adoptedFolder
+	if m.inCache == "" {
+		f = m.folder
+	}
+	clashes := func(taken map[string]*adoptedFolder, name string) bool {
+		other, isTaken := taken[name]
+		return isTaken && (f == nil || other != f)
+	}
+	if _, isTaken := t.names[name]; isTaken || CheckValid(name) != nil || clashes(t.prefixes, name) {
 		return false
 	}
-	for dir := name; dir != "."; dir = path.Dir(dir) {
-		if t.added[dir] {
+	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
+		if clashes(t.names, dir) {
 			return false
 		}
 	}
-	t.given[name] = true
+	t.note(name, f)
 	return true
 }
 
 // takeLonger always finds a name: where the path gives none, it makes one of a hash.
 func (t takenNames) takeLonger(m *namedModel, above string) string {
 	for name := m.Name; above != path.Dir(above); above = path.Dir(above) {
-		if name = escape(path.Base(above)) + "/" + name; t.take(name) {
+		if name = escape(path.Base(above)) + "/" + name; t.take(name, m) {
 			return name
 		}
 	}
 	for try := 0; ; try++ {
 		name := fmt.Sprintf("folder-%.4x", blake3.Sum256(fmt.Append(nil, m.folder.id, m.path, try)))
-		if t.take(name + "/" + m.Name) {
+		if t.take(name+"/"+m.Name, m) {
 			return name + "/" + m.Name
-		} else if t.take(name) {
+		} else if t.take(name, m) {
 			return name
 		}
 	}

@@ -1,0 +1,29 @@
+package store
+
+import (
+	"slices"
+
+	"tensorfs/store/internal/model/names"
+	"tensorfs/store/realpath"
+)
+
+// WithFolders returns the same store, except that of its adopted folders it shows only those
+// at paths, which may be none: their models, the objects in those, and their figures. It is for
+// showing a store to others, who then get every file of those models, whatever its mode.
+// Closing one closes both.
+func (s *Store) WithFolders(paths ...string) *Store {
+	var shown []string
+	for _, path := range paths {
+		shown = append(shown, realpath.Key(path))
+	}
+	return s.within(func(folder string) bool { return slices.Contains(shown, folder) })
+}
+
+// WithAllFolders returns the same store with all of its adopted folders, as Open does.
+func (s *Store) WithAllFolders() *Store { return s.within(names.AllFolders) }
+
+func (s *Store) within(scope names.Scope) *Store {
+	same := *s
+	same.shown = s.shown.WithFolders(s.repo, scope)
+	return &same
+}
