@@ -50,12 +50,17 @@ func (c composite) models() []*found {
 	}
 	model := c.newModel(c.dir, c.dir, c.dir)
 	for _, e := range entries {
-		if !isRun || !isLog(e.Path) {
+		if !isRun || isForLoaders(e) {
 			// A component that is linked from elsewhere would be missing.
 			model.add(e, path.Dir(e.Path) == c.dir && e.IsLink() && !isLog(e.Path) && c.hasAny(c.dir, pipelineMarks))
 		}
 	}
 	return []*found{model}
+}
+
+// isForLoaders chooses the files of a model that shares its directory with a run or a project.
+func isForLoaders(e *history.Entry) bool {
+	return e.IsDir() || !isLog(e.Path) && path.Base(e.Path)[0] != '.'
 }
 
 func isOrbaxMark(e *history.Entry) bool { return slices.Contains(orbaxMarks, path.Base(e.Path)) }
@@ -122,8 +127,7 @@ func (p plain) models() (models []*found) {
 	}
 	model := p.newModel(p.dir, p.dir, p.dir)
 	for _, e := range slices.Concat(files, entries) {
-		// Of a run or a project, the model is only what a loader may ask for.
-		if isAlone || !steps[e] && !isLog(e.Path) && path.Base(e.Path)[0] != '.' && !p.leadsToDir(model, e) {
+		if isAlone || !steps[e] && isForLoaders(e) && !p.leadsToDir(model, e) {
 			model.add(e, false)
 		}
 	}

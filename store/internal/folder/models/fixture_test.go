@@ -96,7 +96,7 @@ func (f *folder) put(b *batch.Batch, name string, what any) {
 	if was := f.entries[name]; was != nil && was.IsDir() {
 		maps.DeleteFunc(f.entries, func(other string, _ *history.Entry) bool { return history.Within(name, other) })
 	}
-	e := &history.Entry{Path: name, Mode: syscall.S_IFREG | 0o644}
+	e := &history.Entry{Path: name, Mode: syscall.S_IFREG | 0o644, Mtime: stub.Time{Sec: int64(len(f.contents))}}
 	switch what := what.(type) {
 	case nil:
 		delete(f.entries, name)

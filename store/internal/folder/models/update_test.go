@@ -114,7 +114,7 @@ func TestAHubCacheShowsTheRevisionOfMain(t *testing.T) {
 		t.Error("a revision has other bytes")
 	}
 
-	f.commit(cached("org/m", commitOf("c"), modeltest.Files{"tokenizer.json": []byte("{}")}))
+	f.commit(cached("org/m", commitOf("c"), modeltest.Files{"tokenizer.json": []byte("[]")}))
 	f.commit(tree{repository + "trees/" + commitOf("c") + ".json": `{"files": {"` + st + `": {}}}`})
 	f.want(map[string]string{"org/m": st})
 	hub := view.New(f.store).WithAllFolders()
