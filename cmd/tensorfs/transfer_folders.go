@@ -6,7 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -63,40 +63,77 @@ func isName(s *store.Store, name string) bool {
 	return false
 }
 
-// prepareFolders turns the folders among names into @folder:ID, and has each commit what it holds now.
-// Its problems say which could not, and so go as they last were.
+// prepareFolders has the folders that names need commit what they hold now, and turns those
+// among names into @folder:ID. Its problems say which could not, and so go as they last were.
 func prepareFolders(ctx context.Context, s *store.Store, names []string) (problems []string, err error) {
-	for i, name := range names {
-		if !isPath(name) && isName(s, name) {
-			continue
-		}
-		adopted, err := folder.Find(s, name)
-		if err == nil {
-			names[i] = "@folder:" + adopted.ID
-		} else if !errors.Is(err, folder.ErrNotAdopted) {
-			return nil, err
-		} else if isPath(name) {
-			return nil, noFolder(name, err)
-		}
-	}
-	if !slices.ContainsFunc(names, isFolderRef) {
+	if len(names) == 0 {
 		return nil, nil
 	}
 	folders, err := folder.List(s)
-	for _, f := range folders {
-		isChosen := func(name string) bool {
-			return slices.Contains([]string{"@folder", "@folder" + f.Path, "@folder:" + f.ID}, filepath.Clean(name))
+	if err != nil {
+		return nil, err
+	}
+	dirs := map[int]string{}
+	var needed []folder.Adopted
+	for i, name := range names {
+		adopted, isFolder, err := folderNamed(s, name)
+		if err != nil {
+			return nil, err
 		}
-		if !slices.ContainsFunc(names, isChosen) {
+		if isFolder {
+			dirs[i], needed = adopted.Path, append(needed, adopted)
+		} else {
+			needed = append(needed, foldersBehind(s, name, folders)...)
+		}
+	}
+	committed := map[string]bool{}
+	for _, f := range needed {
+		if committed[f.ID] {
 			continue
 		}
+		committed[f.ID] = true
 		if err := commitFolder(ctx, s, f); ctx.Err() != nil {
 			return nil, ctx.Err()
 		} else if err != nil {
-			problems = append(problems, fmt.Sprintf("the backup of %s may lack its latest changes: %v", f.Path, err))
+			problems = append(problems, fmt.Sprintf("what was pushed of %s may lack its latest changes: %v", f.Path, err))
 		}
 	}
-	return problems, err
+	for i, dir := range dirs {
+		adopted, err := folder.Find(s, dir) // a folder of format 2 has only now got its ID
+		if err != nil {
+			return nil, err
+		}
+		names[i] = "@folder:" + adopted.ID
+	}
+	return problems, nil
+}
+
+// folderNamed returns the folder that name is written as, or is unless it is a model's too.
+func folderNamed(s *store.Store, name string) (adopted folder.Adopted, isFolder bool, err error) {
+	if !isPath(name) && isName(s, name) {
+		return adopted, false, nil
+	}
+	adopted, err = folder.Find(s, name)
+	if !errors.Is(err, folder.ErrNotAdopted) {
+		return adopted, err == nil, err
+	} else if isPath(name) {
+		return adopted, false, noFolder(name, err)
+	}
+	return adopted, false, nil
+}
+
+// foldersBehind returns those of all that a name stands for, or that its model lies in or may just have come to.
+func foldersBehind(s *store.Store, name string, all []folder.Adopted) []folder.Adopted {
+	isBehind := func(f folder.Adopted) bool {
+		return slices.Contains([]string{"@folder", "@folder" + f.Path, "@folder:" + f.ID}, filepath.Clean(name))
+	}
+	if !strings.HasPrefix(name, "@") && !strings.HasSuffix(name, "/") {
+		model, err := s.Model(name)
+		isBehind = func(f folder.Adopted) bool {
+			return errors.Is(err, store.ErrNotFound) || err == nil && model.Current().Folder == f.Path
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(f folder.Adopted) bool { return !isBehind(f) })
 }
 
 func noFolder(name string, notAdopted error) error {
@@ -106,8 +143,17 @@ func noFolder(name string, notAdopted error) error {
 	return fmt.Errorf("%w: `tensorfs adopt` or `tensorfs add` it first", notAdopted)
 }
 
+// commitFolder leaves alone a directory that another store serves, as the original of a copied store does.
 func commitFolder(ctx context.Context, s *store.Store, f folder.Adopted) error {
-	_, err := os.Stat(f.Path)
-	_, _, _ = err, ctx, s
-	return nil
+	now, err := folder.Find(s, f.Path)
+	dir, hasStore := folder.StoreOf(f.Path)
+	isThere := err == nil && now.ID == f.ID && !f.Released && (!hasStore || realpath.Key(dir) == realpath.Key(s.Dir()))
+	if isThere {
+		_, err = folder.Commit(ctx, s, f.Path, folder.Everything)
+	}
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, folder.ErrNotAdopted) || err == nil && !isThere {
+		warn("the folder " + f.Path + " is not there, or is another store's: going by its last version")
+		return nil
+	}
+	return err
 }

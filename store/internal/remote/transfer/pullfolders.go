@@ -53,7 +53,7 @@ func (p *puller) pullFolder(ctx context.Context, f *holdings.Folder) error {
 		}
 		return p.pullManyItems(ctx, slices.Concat(root, older, files))
 	}
-	p.result.Folders = append(p.result.Folders, f.Versions[0].Version)
+	p.result.addFolder(f.Versions[0])
 	if p.allVersions {
 		return p.pullManyItems(ctx, slices.Concat(files, older))
 	}

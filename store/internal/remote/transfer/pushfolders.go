@@ -47,7 +47,7 @@ func (p *pusher) finishFolders(ctx context.Context) error {
 			continue
 		}
 		current := f.Versions[0]
-		p.result.Folders = append(p.result.Folders, current.Version)
+		p.result.addFolder(current)
 		if there := holdings.WithID(theirs, f.ID); there != nil && len(there.Versions) > 0 && there.Versions[0].Time.After(current.Time) {
 			slog.Warn("the remote has a newer version of " + f.Path + ", from a copy of this store or the one that it was pulled from: a pull fetches that")
 		}

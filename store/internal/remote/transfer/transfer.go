@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
-	"tensorfs/store/internal/folder/history"
 	"tensorfs/store/internal/folder/holdings"
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/remote/admin"
@@ -52,7 +52,7 @@ type Transferred struct {
 	// Bytes is what moved.
 	Bytes int64 `json:"bytes"`
 	// Folders lists the newest version of each adopted folder that is now on both sides.
-	Folders []history.Version `json:"folders,omitempty"`
+	Folders []FolderVersion `json:"folders,omitempty"`
 	// Changed lists the names whose current version a Pull has changed.
 	Changed []Superseded `json:"changed"`
 	// Behind lists the names of which, after a Push, the remote has a newer version.
@@ -61,6 +61,21 @@ type Transferred struct {
 	Removed []string `json:"removed,omitempty"`
 	// Problems say what is damaged or could not move. The rest did.
 	Problems []string `json:"problems"`
+}
+
+// FolderVersion is a version of an adopted folder.
+type FolderVersion struct {
+	ID object.ID `json:"id"`
+	// Folder is the ID of the folder, and Path where that then was.
+	Folder string    `json:"folder_id"`
+	Path   string    `json:"folder"`
+	Time   time.Time `json:"time"`
+	Files  int       `json:"files"`
+	Size   int64     `json:"bytes"`
+}
+
+func (t *Transferred) addFolder(v holdings.Version) {
+	t.Folders = append(t.Folders, FolderVersion{v.ID, v.Folder, v.Path, v.Time.Local(), v.Files, v.Size})
 }
 
 // Superseded gives two snapshots of a name. From is nil for a new name.
