@@ -59,7 +59,8 @@ type Damage struct {
 }
 
 const (
-	cureByAdding  = "add a good copy again, or run `tensorfs verify --repair --remote URL`"
+	orByFetching  = ", or run `tensorfs verify --repair --remote URL`"
+	cureByAdding  = "add a good copy again" + orByFetching
 	cureByRepair  = "run `tensorfs verify --repair`"
 	cureByReindex = "run `tensorfs reindex`"
 )
@@ -68,17 +69,6 @@ const (
 type badWarmCopy struct{ error }
 
 func (b badWarmCopy) Unwrap() error { return b.error }
-
-func cureFor(found Finding) string {
-	cure := cureByAdding
-	if errors.Is(found.Cause, chunks.ErrAbsent) { // it may be the index that has lost it
-		cure = cureByReindex + ", and failing that " + cure
-	}
-	if found.Newer > 0 {
-		cure = "`tensorfs gc` drops old versions; to keep this one, " + cure
-	}
-	return cure
-}
 
 type verifier struct {
 	repo     *repo.Repo
@@ -112,7 +102,7 @@ func verify(ctx context.Context, r *repo.Repo, options VerifyOptions) (*verifier
 		if options.Ref == "" {
 			return v.checkStore(ctx, options.Progress)
 		}
-		version, err := names.Local(r).Resolve(options.Ref)
+		version, err := names.Shown(r).Resolve(options.Ref)
 		if err != nil {
 			return err
 		}
@@ -185,14 +175,18 @@ func (v *verifier) note(err error, model, file string, layout object.ID) error {
 	if !errors.Is(err, chunks.ErrDamaged) {
 		return err
 	}
-	v.add(model, Finding{Path: file, Cause: err, Layout: layout})
+	v.add(model, Finding{Path: file, Cause: err, Layout: layout}, cureByAdding)
 	return nil
 }
 
-func (v *verifier) add(model string, found Finding) {
-	cure := cureByRepair
-	if _, isWarm := errors.AsType[badWarmCopy](found.Cause); !isWarm {
-		cure = cureFor(found)
+// add notes damage. cure is for bytes that the store has lost.
+func (v *verifier) add(model string, found Finding, cure string) {
+	if errors.Is(found.Cause, chunks.ErrAbsent) { // it may be the index that has lost them
+		cure = cureByReindex + ", and failing that " + cure
+	}
+	if _, isWarm := errors.AsType[badWarmCopy](found.Cause); isWarm {
+		cure = cureByRepair
+	} else {
 		v.lostTrees[found.Layout] = true
 	}
 	v.result.Damage = append(v.result.Damage, Damage{Model: model, File: found.Path, Cause: found.Cause.Error(), Cure: cure})

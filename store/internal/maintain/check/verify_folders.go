@@ -2,11 +2,15 @@ package check
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"tensorfs/store/internal/folder/history"
 	"tensorfs/store/internal/folder/holdings"
 	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/model/names"
 	"tensorfs/store/internal/model/read"
+	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/object"
 )
 
@@ -19,8 +23,21 @@ func (v *verifier) checkFolders(ctx context.Context) error {
 		if err := v.checkFolder(ctx, f); err != nil {
 			return err
 		}
+		if err := v.checkModelsOf(f); err != nil {
+			return err
+		}
 	}
-	return v.checkFolderModels()
+	return nil
+}
+
+func cureInFolder(found Finding) string {
+	switch {
+	case found.Newer > 0:
+		return "run `tensorfs gc`, which drops old versions" + orByFetching
+	case found.Path == "":
+		return "run `tensorfs adopt` on the folder, which makes a new version, and then `tensorfs gc`" + orByFetching
+	}
+	return "`tensorfs add` a good copy, such as the folder's own if that can be read" + orByFetching
 }
 
 // checkFolder comes to old versions last, so that they are named only for what nothing else needs.
@@ -30,7 +47,7 @@ func (v *verifier) checkFolder(ctx context.Context, f *holdings.Folder) error {
 	s := Survey{
 		Load:  func(key object.Key) ([]byte, error) { return reader.LoadChecked(nil, key) },
 		Check: func(content history.Content) error { return v.checkContent(ctx, content) },
-		Found: func(found Finding) { v.add(f.Path, found) },
+		Found: func(found Finding) { v.add(f.Path, found, cureInFolder(found)) },
 	}
 	if err := s.Versions(f, 0, 1); err != nil {
 		return err
@@ -59,15 +76,18 @@ func (v *verifier) checkContent(ctx context.Context, content history.Content) er
 	return err
 }
 
-// checkFolderModels reads only their listings, as their files are those of a version.
-func (v *verifier) checkFolderModels() error {
-	for item, err := range v.repo.Indexed.Items(stub.ModelKind, "") {
+// checkModelsOf reads only their listings, as their files are those of a version.
+func (v *verifier) checkModelsOf(f *holdings.Folder) error {
+	for item, err := range v.repo.Indexed.Items(stub.ModelKind, f.ID+"/") {
 		if err != nil {
 			return err
 		}
 		for _, layout := range item.Layouts {
-			_, err := v.checker.Listing(layout)
-			if err := v.note(err, item.Kind+" "+item.Key, "", layout); err != nil {
+			if _, err := v.checker.Listing(layout); errors.Is(err, chunks.ErrDamaged) {
+				model, _ := names.FolderModelOf(item) // it is asked only for a better message
+				found := Finding{Path: string(model.Path), Cause: fmt.Errorf("the list of the model's files cannot be read: %w", err), Layout: layout}
+				v.add(f.Path, found, "`touch` one of its files while the folder is mounted")
+			} else if err != nil {
 				return err
 			}
 		}
