@@ -295,23 +295,22 @@ def test_an_empty_store_that_fills(browser, empty, tmp_path):
         expect(page.locator("#total")).to_contain_text("1 tensor changed")
 
 
-def test_an_adopted_folder_shows_only_its_size(browser, empty, tmp_path):
+def test_only_the_owner_sees_an_adopted_folder(browser, empty, tmp_path):
     folder = tmp_path / "closed/secret-project"
     empty.add(save(small_weights(1), folder / "secret-model"), "m")
     folder.parent.chmod(0o700)
     empty.run("adopt", folder, "--settle", "0s", "--no-service")
     try:
-        (du,), (status,) = empty.json("du")["folders"], empty.json("status")["folders"]
-        assert [r["name"] for r in empty.json("related", "m")] == [str(folder)]
+        (du,) = empty.json("du")["folders"]
+        assert [r["name"] for r in empty.json("related", "m")] == ["secret-project/secret-model"]
         with serve(empty.store) as url, visit(browser, url) as page:
             open_measured(page)
             photograph(page, "folder")
-            shown = figures(page.locator("#folders"))
-            assert_among(shown, du, 4)
-            left_plain = status["plain"] - status["absorbed_bytes"]
-            assert shown["bytes"] == status["absorbed_bytes"] > 0
-            assert shown["shared"] + shown["exclusive"] == status["stored"] - left_plain
-            expect(page.locator(".treemap .folder")).to_have_count(1)
+            assert_among(figures(page.locator("#folders")), du, 4)
+            assert sorted(names(page)) == ["m", "secret-project/secret-model"]
+        with serve(empty.store, "--allow-anyone") as url, visit(browser, url) as page:
+            open_measured(page)
+            expect(page.locator("#folders")).to_have_count(0)
             assert "secret" not in page.content()
             open_measured(page, "?model=m")
             assert "secret" not in page.content()
