@@ -14,6 +14,7 @@ import (
 	"tensorfs/store"
 	"tensorfs/store/hub"
 	"tensorfs/store/internal/folder/history"
+	"tensorfs/store/internal/model/names"
 	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/testutil/modeltest"
 	"tensorfs/store/internal/testutil/storetest"
@@ -32,18 +33,31 @@ func TestEveryModelKeepsANameInAClash(t *testing.T) {
 	storetest.Add(t, s, "runs", modeltest.Files{"x": nil})
 	storetest.Add(t, s, "org/m/inner", modeltest.Files{"x": nil})
 	storetest.Add(t, s, "b/runs/f", modeltest.Files{"x": nil})
-	names := listed(s)
-	if len(names) != 7 || names["b/runs/f"] != "x" || names["a/runs/e"] != st || names["hub/org/m"] != st {
-		t.Errorf("the models are %q", names)
+	all := listed(s)
+	if len(all) != 7 || all["b/runs/f"] != "x" || all["a/runs/e"] != st || all["hub/org/m"] != st {
+		t.Errorf("the models are %q", all)
 	}
 	if version := must(s.Resolve("b/runs/f")); version.Folder != "" {
 		t.Errorf("an added model lies in %s", version.Folder)
 	}
-	if files := viewtest.FilesUnder(t, view.New(s).WithAllFolders(), "models"); len(files) != len(names) {
-		t.Errorf("the tree has %d files of %d models", len(files), len(names))
+	if files := viewtest.FilesUnder(t, view.New(s).WithAllFolders(), "models"); len(files) != len(all) {
+		t.Errorf("the tree has %d files of %d models", len(files), len(all))
 	}
 	must(s.Remove("runs", store.RemoveOptions{}))
 	must(s.Resolve("runs/e"))
+}
+
+func TestAVersionThatChangesNoModelKeepsTheNamesLoaded(t *testing.T) {
+	f := newFolder(t, "/runs").commit(tree{"m/" + st: weights(1)})
+	shown := names.Shown(f.repo)
+	loaded := func() *journal.Version { return &must(shown.Model("runs/m")).Versions[0] }
+	first := loaded()
+	if f.commit(tree{"train.log": "x"}); loaded() != first {
+		t.Error("the models were loaded again")
+	}
+	if f.commit(tree{"m/config.json": "{}"}); loaded().Files != 2 {
+		t.Error("a change of the model does not show")
+	}
 }
 
 func get(handler http.Handler, path string) *httptest.ResponseRecorder {

@@ -102,7 +102,7 @@ type tableAt struct {
 	applied uint64
 }
 
-// current costs one stat while the store does not change.
+// current costs no more than State while the store does not change.
 func (f *folders) current() (*folderTable, tables.State, error) {
 	state, err := f.Names.State()
 	if err != nil {
@@ -138,7 +138,7 @@ func (f *folders) mayHaveChanged(after, upTo uint64) bool {
 			return true
 		}
 		r, err := journal.Decode(number, encoded)
-		if err != nil || r.Reindexed || len(r.Names) > 0 || slices.ContainsFunc(r.Items, matters) || slices.ContainsFunc(r.Removed, matters) {
+		if err != nil || r.Reindexed || r.Checkpoint != nil || len(r.Names) > 0 || slices.ContainsFunc(r.Items, matters) || slices.ContainsFunc(r.Removed, matters) {
 			return true
 		}
 	}
