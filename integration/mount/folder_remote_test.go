@@ -103,7 +103,7 @@ func TestAModelInAFolderIsPushedAsItIsNow(t *testing.T) {
 	}
 	equal(t, "folders", remoteFolders(other, remote), "[]")
 	must(t, os.RemoveAll(d.path("m")))
-	d.unmount()
+	d.run("restore", "--list", d.dir) // which commits the removal
 	d.run("gc")
 	if size := d.storedBytes(); size > 16<<10 {
 		t.Errorf("the store keeps %d bytes of a model that has gone", size)

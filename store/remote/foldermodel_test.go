@@ -34,10 +34,11 @@ func (f *adopted) holdModel(revision uint64, files Files) {
 func TestAModelInAFolderArrivesAsAnOrdinaryName(t *testing.T) {
 	a, at := newMachine(t), newBucket(t)
 	f := a.adopt("f", "/hf", Files{"other.npy": deadTensor.Data})
-	a.add("org/added", note("text"))
 	first, second := model(sharedTensor), model(freshTensor)
 	f.holdModel(1, first)
 	must(a.GC(t.Context(), store.GCOptions{}))
+	wantText(t, textOf(a.tryPush(at, "org/")), "such as org/m: push each by its name")
+	a.add("org/added", note("text"))
 	a.push(at, "org/")
 	a.complete(a.Push(t.Context(), at, store.TransferOptions{NoFolders: true}))
 	want(t, "names that nobody has spelled out", a.namesAt(at), "org/added")

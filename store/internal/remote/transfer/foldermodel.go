@@ -2,6 +2,8 @@ package transfer
 
 import (
 	"errors"
+	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 
@@ -20,6 +22,11 @@ import (
 func (p *pusher) splitFolderModels(all []string) (models []tables.History, others []string, err error) {
 	shown := names.Shown(p.local)
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(all))) {
+		if strings.HasSuffix(name, "/") && !strings.HasPrefix(name, "@") {
+			if err := checkPrefix(shown, name); err != nil {
+				return nil, nil, err
+			}
+		}
 		if strings.HasPrefix(name, "@") || strings.HasSuffix(name, "/") || name == "" {
 			others = append(others, name)
 			continue
@@ -35,6 +42,27 @@ func (p *pusher) splitFolderModels(all []string) (models []tables.History, other
 		}
 	}
 	return models, others, nil
+}
+
+// checkPrefix tells the user of the models that a prefix leaves out, and fails if it has no others.
+func checkPrefix(shown names.Source, prefix string) error {
+	var leftOut error
+	hasAdded := false
+	for h, err := range shown.Histories(prefix) {
+		if err != nil {
+			return err
+		}
+		if folder := shown.Versions(h)[0].Folder; folder == "" {
+			hasAdded = true
+		} else if leftOut == nil {
+			leftOut = fmt.Errorf("%s leaves out the models in adopted folders, such as %s: push each by its name, or back up %s", prefix, h.Name, folder)
+		}
+	}
+	if leftOut == nil || !hasAdded {
+		return leftOut
+	}
+	slog.Info(leftOut.Error())
+	return nil
 }
 
 // addFolderModel chooses a model, with the versions that it will have at the remote.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"tensorfs/store/internal/folder/holdings"
 	"tensorfs/store/internal/folder/stub"
@@ -67,15 +66,14 @@ type Transferred struct {
 type FolderVersion struct {
 	ID object.ID `json:"id"`
 	// Folder is the ID of the folder, and Path where that then was.
-	Folder string    `json:"folder_id"`
-	Path   string    `json:"folder"`
-	Time   time.Time `json:"time"`
-	Files  int       `json:"files"`
-	Size   int64     `json:"bytes"`
+	Folder string `json:"folder_id"`
+	Path   string `json:"folder"`
+	Files  int    `json:"files"`
+	Size   int64  `json:"bytes"`
 }
 
 func (t *Transferred) addFolder(v holdings.Version) {
-	t.Folders = append(t.Folders, FolderVersion{v.ID, v.Folder, v.Path, v.Time.Local(), v.Files, v.Size})
+	t.Folders = append(t.Folders, FolderVersion{v.ID, v.Folder, v.Path, v.Files, v.Size})
 }
 
 // Superseded gives two snapshots of a name. From is nil for a new name.
