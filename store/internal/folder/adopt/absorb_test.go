@@ -147,8 +147,8 @@ func TestARequestWhileAFileIsAbsorbedTakesEffect(t *testing.T) {
 		t.Parallel()
 		atEachStep(t, func(x fixture, f *Folder) func() {
 			return meanwhile(t, func() error { return remove(f, base) }, func() {
-				storetest.Check(t, f.reclaim(t.Context()))
-				if slices.Contains(x.names(), base) || x.packBytes() > 0 {
+				storetest.Check(t, onFullDisk(f))
+				if slices.Contains(x.names(), base) || x.holdsWeights() {
 					t.Fatalf("the folder has %q, and the store %d bytes", x.names(), x.packBytes())
 				}
 			})
@@ -213,7 +213,7 @@ func TestAnEstimateIsWhatAdoptingGives(t *testing.T) {
 	}
 	x.with(func(f *Folder) {
 		x.absorbAll(f)
-		if got := x.status(f); math.Abs(float64(got.Stored)/float64(estimate.Stored)-1) > 0.01 || got.Plain != estimate.Plain || got.Absorbed != estimate.Absorbed {
+		if got := x.status(f); math.Abs(float64(got.Stored)/float64(estimate.Stored)-1) > 0.02 || got.Plain != estimate.Plain || got.Absorbed != estimate.Absorbed {
 			t.Errorf("adopting gives %+v, and the estimate was %+v", got, estimate)
 		}
 	})

@@ -58,13 +58,20 @@ var scenarios = []scenario{
 		run: changing(func(f *Folder) error { return f.withNode(tuned, func(n *Node) error { return n.Truncate(5000) }) })},
 	{name: "remove", absorbed: true, changes: map[string]string{tuned: ""}, ignored: []string{"new"},
 		run: changing(func(f *Folder) error { return errors.Join(remove(f, tuned), f.dir.SyncAll()) })},
+	{name: "write to a small file", absorbed: true, changes: map[string]string{"old/config": digest([]byte("[}"))}, ignored: []string{"old/config"},
+		run: changing(func(f *Folder) error {
+			return useOpen(f, "old/config", os.O_WRONLY, func(h *Handle) error {
+				_, err := h.File().WriteAt([]byte("["), 0)
+				return errors.Join(err, h.File().Sync())
+			})
+		})},
 	{name: "release", absorbed: true, run: func(x fixture, h hooks, _ func()) error {
 		_, err := x.release(h, ReleaseOptions{})
 		return err
 	}},
 }
 
-// changing makes a change, and then has the space of the old content come back.
+// changing makes a change, commits a version, and has the one before expire.
 func changing(change func(*Folder) error) func(fixture, hooks, func()) error {
 	return func(x fixture, h hooks, synced func()) error {
 		return x.try(h, func(f *Folder) error {
@@ -130,7 +137,11 @@ func (s scenario) expect(x fixture, before looks, synced, mountFirst bool, when 
 		must("mounting", x.try(hooks{}, func(f *Folder) error {
 			x.absorbAll(f)
 			shown, err := x.shownLooks(f)
-			return errors.Join(err, s.judge(shown, before, synced))
+			restored, restoreErr := x.restored()
+			if restoreErr == nil && !maps.Equal(restored, shown) {
+				restoreErr = fmt.Errorf("the current version has%v", restored)
+			}
+			return errors.Join(err, restoreErr, s.judge(shown, before, synced))
 		}))
 	}
 	result, err := x.release(hooks{}, ReleaseOptions{})

@@ -61,6 +61,7 @@ func TestOnlyAbsorbingInTheBackgroundHasALowerPriority(t *testing.T) {
 		wantAbsorbed(base, priorityOf(ownNiceness(), "0"))
 
 		storetest.Check(t, os.WriteFile(x.path(tuned), originals[tuned], 0o600))
+		f.rescan()
 		storetest.Must(f.round(t.Context(), false, nil))
 		wantAbsorbed(tuned, priorityOf(min(ownNiceness()+10, 19), "10"))
 	})
