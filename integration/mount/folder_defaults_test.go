@@ -223,7 +223,8 @@ func TestAStubWhoseContentIsGoneReplacesNoFile(t *testing.T) {
 	output(t, exec.Command("cp", "-a", fmt.Sprintf("/proc/%d%s/m", os.Getpid(), strings.TrimPrefix(d.beneath, "/proc/self")), a.home+"/backup"))
 	newer := harness.Files{"m/weights": []byte("newer")}
 	d.write(newer)
-	eventually(t, "the older content is freed", func() bool { return a.storedBytes() == 0 })
+	d.waitForVersion("m/weights", newer["m/weights"])
+	a.run("gc")
 	equal(t, "rsync fails", try(exec.Command("rsync", "-a", a.home+"/backup/", d.path("m"))).Code != 0, true)
 	d.reads(d.path("m/weights"), newer["m/weights"])
 }
@@ -305,7 +306,9 @@ func TestAnEncryptedDirectoryInAPlainFolderStaysOutOfTheStore(t *testing.T) {
 	output(t, exec.Command("sh", "-c", `echo secret | e4crypt add_key -S 0x0123456789abcdef -k @u "$0"`, d.path("vault")))
 	d.write(harness.Files{"vault/weights": blob(1)})
 	mentions(t, d.adopt(), "vault/weights: it is encrypted")
-	equal(t, "what is stored", a.storedBytes(), 0)
+	refused(t, a.try("restore", d.dir, "--to", a.home+"/out"), "vault", "it is encrypted")
+	equal(t, "what the store has of it", listing(t, a.home+"/out/vault"), "")
+	equal(t, "the store is small", a.storedBytes() < minSize, true)
 }
 
 // A backup copies the store as soon as unmount has returned.

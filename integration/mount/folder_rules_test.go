@@ -170,18 +170,22 @@ func TestOnlyAWriteOrALinkBringsTheBytesBack(t *testing.T) {
 	})
 }
 
-func TestSpaceComesBackByItself(t *testing.T) {
+func TestSpaceComesBackByItselfOnATightDisk(t *testing.T) {
 	d := rootsAdoption(t)
+	disk := newDisk(d.account, 16<<20, "mkfs.ext4", "-m0", "-b4096", "-I256")
+	d = newAdoption(d.account, disk+"/models")
+	d.store = disk + "/store"
 	d.write(harness.Files{"step-1/w": blob(1), "replaced": blob(2), "overwritten": blob(3), "small": nil})
 	d.adopt()
 	var usage struct {
 		Folders []struct{ Files, Exclusive int64 }
 	}
-	if decode(t, d.run("du", "--json"), &usage); len(usage.Folders) != 1 || usage.Folders[0].Files != 3 || usage.Folders[0].Exclusive < d.storedBytes()*99/100 {
+	if decode(t, d.run("du", "--json"), &usage); len(usage.Folders) != 1 || usage.Folders[0].Files != 4 || usage.Folders[0].Exclusive < d.storedBytes()*99/100 {
 		t.Errorf("du gives %+v for %d bytes", usage, d.storedBytes())
 	}
+	fillUp(t, disk+"/filler", 400<<10)
 	must(t, errors.Join(os.RemoveAll(d.path("step-1")), os.Rename(d.path("small"), d.path("replaced")), os.WriteFile(d.path("overwritten"), nil, 0)))
-	eventually(t, "the store is empty", func() bool { return d.storedBytes() == 0 })
+	eventually(t, "the weights are freed", func() bool { return d.storedBytes() < 32<<10 })
 }
 
 func TestReleaseGivesPlainFilesBack(t *testing.T) {

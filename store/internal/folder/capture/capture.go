@@ -220,7 +220,7 @@ func (c *copier) take(d *difference) (history.Change, error) {
 	var err error
 	if d.plain != nil {
 		err = c.copy(d)
-	} else if d.After != nil && !d.After.Tree.IsZero() && (d.Before == nil || d.Before.Tree != d.After.Tree) {
+	} else if d.After != nil && d.After.Stamp == "" && !d.After.Tree.IsZero() && (d.Before == nil || d.Before.Tree != d.After.Tree) {
 		err = c.checkHeld(d.After.Tree)
 	}
 	why, lacks := errors.AsType[lacking](err)

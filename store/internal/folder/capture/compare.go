@@ -60,6 +60,7 @@ func (c *comparison) run() error {
 			done = name
 		}
 	}
+	c.followMoves()
 	c.holdSiblings()
 	return nil
 }

@@ -7,8 +7,10 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strings"
 
 	"tensorfs/store/internal/folder/backing"
+	"tensorfs/store/internal/folder/history"
 	"tensorfs/store/internal/userfiles/walk"
 )
 
@@ -33,6 +35,8 @@ func Omission(dir *backing.Dir, exclude walk.Patterns, e backing.Entry) string {
 	switch name := path.Base(e.Path); {
 	case e.Path != "." && exclude.Match(e.Path):
 		return Excluded
+	case strings.HasPrefix(name, history.Restoring):
+		return "it is part of a restore that has not finished"
 	case !e.IsFile() && !e.IsDir() && !e.IsLink():
 		return "it is a pipe, a socket or a device"
 	case !e.IsFile() && !isStub:

@@ -13,6 +13,9 @@ import (
 // Top is the path of the folder itself.
 const Top = "."
 
+// Restoring starts the name under which a restore writes a file until that is whole. No version has one.
+const Restoring = ".tensorfs-restoring-"
+
 // Entry is a file, directory or link in a version.
 type Entry struct {
 	// Path is relative to the folder. Like a link's Target, it need not be text.

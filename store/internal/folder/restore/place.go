@@ -51,7 +51,7 @@ func (w *writer) place(e *history.Entry) error {
 		return errors.New("a directory has its name: move that away")
 	}
 	// A second try finds what a kill has left, as the name is always the same.
-	temp := fmt.Sprintf(".tensorfs-restoring-%.8x", blake3.Sum256([]byte(name)))
+	temp := fmt.Sprintf("%s%.8x", history.Restoring, blake3.Sum256([]byte(name)))
 	_ = unix.Unlinkat(int(parent), temp, 0)
 	w.noteWritten()
 	if err = w.writeTemp(parent, temp, e, exists); err == nil {

@@ -54,6 +54,8 @@ type writer struct {
 	open []openDir
 	// skipped is a directory in which nothing can be restored.
 	skipped string
+	// lacks is set once a file has been met that the version only names.
+	lacks bool
 }
 
 // openDir is a directory whose attributes are yet to be set.
@@ -86,6 +88,12 @@ func (p *Plan) Run(ctx context.Context, hook disk.Hook) (Restored, error) {
 	w.dir.Hook = hook
 	if err := w.writeAll(isNew); err != nil {
 		return w.result, err
+	}
+	// A backup may have caught a run between removing one checkpoint and the next one settling.
+	isWhole := func(v history.Version) bool { return v.Lacking == 0 && v.Time.Before(p.tree.Time) }
+	if i := slices.IndexFunc(p.versions, isWhole); w.lacks && i >= 0 {
+		v := p.versions[i]
+		w.result.Notices = append(w.result.Notices, fmt.Sprintf("the last version that lacks nothing is %s, of %s", v.ID.Short(), v.Time.Local().Format(time.DateTime)))
 	}
 	return w.result, w.dir.SyncAll()
 }
@@ -172,7 +180,7 @@ func (w *writer) write(e *history.Entry, isTargetNew bool) error {
 		}
 	case e.IsFile() && !e.HasContent():
 		if _, absent := os.Lstat(w.pathOf(e)); absent != nil {
-			err = errors.New("the version does not have it: " + e.Lacks)
+			err, w.lacks = errors.New("the version does not have it: "+e.Lacks), true
 		}
 	default:
 		err = w.place(e)
