@@ -2,7 +2,6 @@
 package gc
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -73,7 +72,7 @@ type collector struct {
 	unimprovable map[object.ID]bool
 	// unmovable has the packs that it could not rewrite, each with its damage.
 	unmovable map[pack.Name]error
-	// dropping has the keys of the old versions that a dry run takes for gone.
+	// dropping has the keys of the old versions that a walk takes for gone.
 	dropping map[string]bool
 
 	result Collected
@@ -191,22 +190,6 @@ func (c *collector) checkJournal() error {
 	return err
 }
 
-// collectAll takes turns on a full disk, where only a few versions can be dropped before their room is needed.
-func (c *collector) collectAll(ctx context.Context) error {
-	for {
-		before := c.result
-		dropErr := c.dropOldVersions()
-		if dropErr != nil && !disk.IsFull(dropErr) {
-			return dropErr
-		}
-		err := c.collect(ctx)
-		isStuck := c.result.OldVersions == before.OldVersions && c.result.Freed <= before.Freed
-		if dropErr == nil || isStuck || err != nil && !disk.IsFull(err) {
-			return cmp.Or(err, dropErr)
-		}
-	}
-}
-
 func (c *collector) collect(ctx context.Context) error {
 	before := c.result
 	err := c.freeInRounds(ctx)
@@ -228,9 +211,10 @@ func (c *collector) collect(ctx context.Context) error {
 }
 
 func (c *collector) predict(ctx context.Context) error {
-	if err := c.predictDropping(); err != nil {
+	if err := c.assumeDropped(); err != nil {
 		return err
 	}
+	c.result.OldVersions = len(c.dropping)
 	if err := c.walk(ctx); err != nil {
 		return err
 	}

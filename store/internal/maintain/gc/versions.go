@@ -1,16 +1,42 @@
 package gc
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
 	"tensorfs/store/internal/folder/history"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/journal"
+	"tensorfs/store/internal/sys/disk"
 )
 
 // The removals in one record start with what fits a block, which a full disk has in reserve, and then double.
 const fewestRemovals, mostRemovals = 32, 4096
+
+// removalCost is generous for what a removal takes in the journal and the index.
+const removalCost = 512
+
+// collectAll takes turns on a full disk, where only a few versions can be dropped before their room is needed.
+func (c *collector) collectAll(ctx context.Context) error {
+	for {
+		before := c.result
+		dropErr := c.dropOldVersions()
+		if dropErr != nil && !disk.IsFull(dropErr) {
+			return dropErr
+		}
+		err := c.collect(ctx)
+		if dropErr == nil || err != nil && !disk.IsFull(err) {
+			return err
+		}
+		if c.result.OldVersions > before.OldVersions || c.result.Freed > before.Freed {
+			continue
+		}
+		if err := c.freeAndDrop(ctx, dropErr); err != nil {
+			return err
+		}
+	}
+}
 
 // versionsToDrop lists the old versions. It spares a folder's newest whole one, which is old in a copy of the store that has missed a pack.
 func (c *collector) versionsToDrop() (drop []history.Old, err error) {
@@ -59,12 +85,35 @@ func (c *collector) dropOldVersions() error {
 	return nil
 }
 
-func (c *collector) predictDropping() error {
+func (c *collector) assumeDropped() error {
 	old, err := c.versionsToDrop()
 	c.dropping = map[string]bool{}
 	for _, version := range old {
 		c.dropping[version.Key()] = true
 	}
-	c.result.OldVersions = len(old)
 	return err
+}
+
+// freeAndDrop is the last resort on a full disk: it deletes what only the old versions
+// need, to have room to drop them. A crash in between leaves them damaged until the next gc.
+func (c *collector) freeAndDrop(ctx context.Context, noRoom error) error {
+	defer func() { c.dropping = nil }()
+	if err := c.assumeDropped(); err != nil {
+		return err
+	}
+	if err := c.walk(ctx); err != nil {
+		return err
+	}
+	dead, _, err := c.sortPacks()
+	if err != nil {
+		return err
+	}
+	var room int64
+	for _, use := range dead {
+		room += use.size + use.parity
+	}
+	if room < removalCost*int64(len(c.dropping)) {
+		return noRoom
+	}
+	return c.retire(dead, c.dropOldVersions)
 }
