@@ -28,6 +28,8 @@ func (a *app) folderCommands() (commands []*cobra.Command) {
 
 func awaitFolderDaemon(string) {}
 
+func commitRemovals(context.Context, *store.Store) error { return nil }
+
 func (a *app) withStoreAround(body func(context.Context, *store.Store, []string) error) func(*cobra.Command, []string) error {
 	return a.withStore(body)
 }

@@ -34,6 +34,9 @@ them. Other machines may push, pull and mount meanwhile.`,
 			if at.command.Flags().Changed("grace") {
 				return usagef("--grace needs --remote")
 			}
+			if err := commitRemovals(ctx, s); err != nil {
+				return err
+			}
 			var finish func()
 			options.Progress, finish = progress("repacking")
 			result, err := s.GC(ctx, options)

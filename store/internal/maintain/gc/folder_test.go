@@ -97,23 +97,25 @@ func TestGCDropsOldVersions(t *testing.T) {
 
 func TestGCDropsOldVersionsOnAFullDisk(t *testing.T) {
 	f := newFolder(t)
-	f.edit(110)
-	// There is room for one record, and then for another whenever packs have gone.
+	f.edit(40)
+	// There is room for a record at the second try, and then for another whenever packs have gone.
 	var isFull atomic.Bool
-	refusals := 0
+	var refusals int
 	NoError(t, f.Try(func(op disk.Op) error {
 		switch {
 		case op.Verb == disk.Rename && op.Path == "journal/next":
 			isFull.Store(true)
 		case op.Verb == disk.Remove && strings.HasPrefix(op.Path, "packs/"):
 			isFull.Store(false)
-		case op.Verb == disk.Write && op.Path == "journal/next" && isFull.Load():
+		case op.Verb == disk.Shrink: // the reserve is used up
+			return syscall.ENOSPC
+		case op.Verb == disk.Write && op.Path == "journal/next" && (isFull.Load() || refusals == 0):
 			refusals++
 			return syscall.ENOSPC
 		}
 		return nil
 	}, "gc"))
-	if f.Expect("after gc", "/folder=log"); refusals == 0 || f.oldVersions() > 0 || len(f.Packs()) != 1 {
+	if f.Expect("after gc", "/folder=log"); refusals < 2 || f.oldVersions() > 0 || len(f.Packs()) != 1 {
 		t.Errorf("after %d refusals, %d old versions and %d packs are left", refusals, f.oldVersions(), len(f.Packs()))
 	}
 }

@@ -200,11 +200,7 @@ func (c *collector) collect(ctx context.Context) error {
 	if sweepErr == nil && (!c.isReclaim || c.result != before) {
 		sweepErr = forgetGonePacks(c.repo)
 	}
-	// A program that copies the store needs the old records too, so Reclaim leaves them to expire.
-	if sweepErr == nil && !c.isReclaim {
-		sweepErr = c.repo.CompactJournal()
-	}
-	if disk.IsFull(sweepErr) { // rows and records that stay for want of room do no harm
+	if disk.IsFull(sweepErr) { // rows that stay for want of room do no harm
 		return err
 	}
 	return errors.Join(err, sweepErr)

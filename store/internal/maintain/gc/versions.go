@@ -11,9 +11,6 @@ import (
 	"tensorfs/store/internal/sys/disk"
 )
 
-// The removals in one record start with what fits a block, which a full disk has in reserve, and then double.
-const fewestRemovals, mostRemovals = 32, 4096
-
 // removalCost is generous for what a removal takes in the journal and the index.
 const removalCost = 512
 
@@ -26,13 +23,17 @@ func (c *collector) collectAll(ctx context.Context) error {
 			return dropErr
 		}
 		err := c.collect(ctx)
-		if dropErr == nil || err != nil && !disk.IsFull(err) {
+		if dropErr == nil && err == nil {
+			// Reclaim leaves the old records to expire, as a program that copies the store needs them too.
+			return c.repo.CompactJournal()
+		} else if dropErr == nil || err != nil && !disk.IsFull(err) {
 			return err
 		}
-		if c.result.OldVersions > before.OldVersions || c.result.Freed > before.Freed {
+		isStuck := func() bool { return c.result.OldVersions == before.OldVersions && c.result.Freed <= before.Freed }
+		if !isStuck() {
 			continue
 		}
-		if err := c.freeAndDrop(ctx, dropErr); err != nil {
+		if err := c.freeAndDrop(ctx, dropErr); err != nil && (!disk.IsFull(err) || isStuck()) {
 			return err
 		}
 	}
@@ -69,20 +70,18 @@ func (c *collector) dropOldVersions() error {
 		return err
 	}
 	slices.SortFunc(old, func(a, b history.Old) int { return a.Time.Compare(b.Time) })
-	for count := fewestRemovals; len(old) > 0; count = min(2*count, mostRemovals) {
-		some := old[:min(count, len(old))]
-		if err := c.repo.Commit(func(record *journal.Record) error {
-			for _, version := range some {
-				record.Removed = append(record.Removed, version.Removal())
-			}
-			return nil
-		}); err != nil {
-			return fmt.Errorf("cannot drop the old versions of adopted folders: %w", err)
-		}
-		c.result.OldVersions += len(some)
-		old = old[len(some):]
+	var removals []journal.Item
+	for _, version := range old {
+		removals = append(removals, version.Removal())
 	}
-	return nil
+	if err = history.Remove(c.repo, removals); err == nil {
+		c.result.OldVersions += len(old)
+		return nil
+	}
+	if left, err := c.versionsToDrop(); err == nil {
+		c.result.OldVersions += max(len(old)-len(left), 0)
+	}
+	return fmt.Errorf("cannot drop the old versions of adopted folders: %w", err)
 }
 
 func (c *collector) assumeDropped() error {
