@@ -115,7 +115,7 @@ func TestWalksDoNotOpenAPackForEachTensor(t *testing.T) {
 		}
 		return nil
 	}, func(r *repo.Repo) error {
-		_, measureErr := usage.Measure(t.Context(), r)
+		_, measureErr := usage.Measure(t.Context(), r, names.AllFolders)
 		_, err := gc.Run(t.Context(), r, gc.Options{})
 		return errors.Join(measureErr, err)
 	}))

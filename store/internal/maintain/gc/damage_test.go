@@ -78,7 +78,7 @@ func TestALostLayoutOrSpanStopsOnlyItsOwnModel(t *testing.T) {
 		at := w.Find(key)
 		undo := Injury{File: at.Pack.Path(), Offset: int(at.Offset + at.Length - 1), Mask: 1}.Inflict(w)
 		NoError(t, w.With(nil, func(r *repo.Repo) error {
-			usage, err := usage.Measure(t.Context(), r)
+			usage, err := usage.Measure(t.Context(), r, names.AllFolders)
 			if len(usage.Models) != 2 || usage.Models[1].Exclusive == 0 || len(usage.Damage) != 1 {
 				t.Errorf("without %v, du gives %+v", key, usage)
 			}
