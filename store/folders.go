@@ -3,6 +3,7 @@ package store
 import (
 	"slices"
 
+	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/model/names"
 	"tensorfs/store/realpath"
 )
@@ -21,6 +22,17 @@ func (s *Store) WithFolders(paths ...string) *Store {
 
 // WithAllFolders returns the same store with all of its adopted folders, as Open does.
 func (s *Store) WithAllFolders() *Store { return s.within(names.AllFolders) }
+
+// HasFolder reports whether the store knows an adopted folder at path, as WithFolders needs.
+func (s *Store) HasFolder(path string) (bool, error) {
+	path = realpath.Key(path)
+	for item, err := range s.repo.Latest.Items(stub.FolderKind, "") {
+		if err != nil || stub.FolderPath(item.Key, item.Value) == path {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}
 
 func (s *Store) within(scope names.Scope) *Store {
 	same := *s

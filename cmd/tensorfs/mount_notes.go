@@ -14,7 +14,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"tensorfs/store"
-	"tensorfs/store/folder"
 	"tensorfs/store/realpath"
 )
 
@@ -92,11 +91,14 @@ func rememberedMounts(s *store.Store) (mounts []mountCommand, err error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	folders, listErr := folder.List(s)
 	// A folder that has been released since must not keep the mount from coming back.
 	isReleased := func(word string) bool {
 		dir, isFolder := strings.CutPrefix(word, "--"+folderFlag+"=")
-		return isFolder && listErr == nil && !isAdopted(folders, dir)
+		if !isFolder {
+			return false
+		}
+		isAdopted, err := s.HasFolder(dir)
+		return err == nil && !isAdopted
 	}
 	for _, entry := range entries {
 		text, _ := os.ReadFile(filepath.Join(notes, entry.Name())) // it may just have been forgotten
