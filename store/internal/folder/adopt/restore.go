@@ -20,23 +20,39 @@ import (
 // Restore brings back path, which is or lies in a folder. hook, which may be nil, sees each step that writes.
 func Restore(ctx context.Context, r *repo.Repo, path string, options restore.Options, hook disk.Hook) (restore.Restored, error) {
 	plan, err := planRestore(ctx, r, path, options)
+	defer func() { plan.Close() }()
 	// A copy of a store may have an index that is torn, or that does not fit its packs.
-	if repo.NeedsReindex(err) || errors.Is(err, chunks.ErrDamaged) || errors.Is(err, ErrNotAdopted) && options.To != "" {
-		if rebuilt, rebuildErr := r.Rebuilt(); rebuildErr == nil {
-			defer rebuilt.Close()
-			if other, otherErr := planRestore(ctx, rebuilt, path, options); otherErr == nil || plan == nil {
-				plan.Close()
-				plan, err = other, otherErr
-			} else {
-				other.Close()
-			}
+	var passedOver error
+	if repo.NeedsReindex(err) || errors.Is(err, chunks.ErrDamaged) && (plan == nil || !hasOwnFolderAt(r, path)) {
+		rebuilt, rebuildErr := r.Rebuilt()
+		if rebuildErr != nil {
+			return restore.Restored{}, errors.Join(err, rebuildErr)
+		}
+		defer rebuilt.Close()
+		if errors.Is(err, chunks.ErrDamaged) && hasOwnFolderAt(r, path) {
+			passedOver = err
+		}
+		if other, otherErr := planRestore(ctx, rebuilt, path, options); plan == nil || otherErr == nil {
+			plan.Close()
+			plan, err = other, otherErr
+		} else {
+			other.Close()
 		}
 	}
 	if plan == nil {
 		return restore.Restored{}, err
 	}
-	defer plan.Close()
-	return plan.Run(ctx, hook) // it names what is damaged, and restores the rest
+	result, err := plan.Run(ctx, hook) // it names what is damaged, and restores the rest
+	if passedOver != nil {
+		result.Problems = append(result.Problems, fmt.Sprintf("a later version could not be read: %v: run `tensorfs verify`", passedOver))
+	}
+	return result, err
+}
+
+// hasOwnFolderAt is false for a copy of the store, in which a version that is incomplete was only caught on its way in.
+func hasOwnFolderAt(r *repo.Repo, path string) bool {
+	folders, _, err := findPlace(r, path, false)
+	return err == nil && folders[0].Store == storeID(r)
 }
 
 // planRestore returns a plan together with an ErrDamaged if only some of its files are whole.
