@@ -236,6 +236,20 @@ func TestGCDropsWhatHasJustBeenRemoved(t *testing.T) {
 	}
 }
 
+func TestUnmountingCommitsWhatHasNotSettled(t *testing.T) {
+	d := rootsAdoption(t)
+	d.write(harness.Files{"weights": blob(1)})
+	d.adopt("--settle=1h")
+	files := harness.Files{"notes": []byte("new")}
+	d.write(files)
+	must(t, os.Remove(d.path("weights")))
+	d.unmount()
+	d.run("gc")
+	d.run("restore", d.dir, "--to", d.home+"/out")
+	files.Check(t, d.home+"/out")
+	equal(t, "the weights are freed", d.storedBytes() < 32<<10, true)
+}
+
 func TestACopyOfStubsWorksWhileAnOldVersionHasTheirContent(t *testing.T) {
 	eachAdopter(t, func(t *testing.T, d *adoption) {
 		files := harness.Files{"weights": blob(1)}

@@ -34,6 +34,24 @@ func (f *Folder) Run(ctx context.Context) {
 		f.repeat(ctx, f.trashed, func() (time.Time, error) { return f.tendTrash(ctx) })
 	})
 	tasks.Wait()
+	f.wrapUp(context.WithoutCancel(ctx))
+}
+
+// wrapUp leaves the store with the folder as it is, as a backup may be made before the next mount.
+func (f *Folder) wrapUp(ctx context.Context) {
+	const patience = 10 * time.Second // the next mount does what is left
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	f.mu.Lock()
+	f.grace = 0
+	f.mu.Unlock()
+	_, err := f.commit(ctx, capture.Noted, nil)
+	if err == nil && f.hasStaged() {
+		_, err = f.sweep(ctx)
+	}
+	if err != nil {
+		f.log.Warn("the last changes are in no version yet", "error", err)
+	}
 }
 
 // keepAtimes lets reads gather for a moment before it commits their times.

@@ -61,7 +61,9 @@ const (
 	Settled Haste = iota
 	// Removals does not wait after a removal.
 	Removals
-	// Everything compares the whole folder, and takes every file that it can.
+	// Noted does not wait for any change that has been noted.
+	Noted
+	// Everything is Noted, and first compares the whole folder.
 	Everything
 )
 
@@ -136,13 +138,13 @@ func (c *Capturer) commit(ctx context.Context, rules Rules, haste Haste, marks m
 	}
 	found := &comparison{
 		Capturer: c, Rules: rules, ctx: ctx, version: version, marks: marks,
-		now: time.Now(), hurried: haste == Everything || isFirst, room: history.Room(volume.Free(c.repo.Dir())),
+		now: time.Now(), hurried: haste >= Noted || isFirst, room: history.Room(volume.Free(c.repo.Dir())),
 	}
 	if err := found.run(); err != nil {
 		return err
 	}
 	isDue := func(d *difference) bool {
-		return !d.due.After(found.now) || haste == Everything || haste == Removals && d.After == nil
+		return !d.due.After(found.now) || haste >= Noted || haste == Removals && d.After == nil
 	}
 	if !current.Inherited && !slices.ContainsFunc(found.found, isDue) {
 		for _, d := range found.found {
