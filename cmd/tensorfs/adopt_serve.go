@@ -142,7 +142,7 @@ func mountFolder(ctx context.Context, s *store.Store, dir string, options folder
 // awaitFolderDaemon waits while the daemon of an unmounted folder makes its last commit.
 // It gives up soon, as a container may keep the mount alive.
 func awaitFolderDaemon(dir string) {
-	const patience, pause = 5 * time.Second, 5 * time.Millisecond
+	const patience, pause = 15 * time.Second, 5 * time.Millisecond
 	claim, err := os.OpenFile(filepath.Join(dir, folder.Reserved), syscall.O_DIRECTORY, 0)
 	if err != nil {
 		return

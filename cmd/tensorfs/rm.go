@@ -26,8 +26,9 @@ you delete its files.
 
 With --remote, the store stays as it is. "tensorfs push URL" does not undo the
 removal, and "tensorfs push URL NAME" does. There NAME may also be @neuron,
-@workload, @folder, @folder/PATH for one adopted folder, or @unnamed for the
-trees that verify finds without a name.`,
+@workload, @folder, @folder/PATH or @folder:ID for one adopted folder, or @unnamed
+for the trees that verify finds without a name. For a folder, --keep-last keeps its
+last N backups.`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(nameArg),
 	}
@@ -36,7 +37,7 @@ trees that verify finds without a name.`,
 		switch pruning := command.Flags().Changed("keep-last"); {
 		case at.isSet() && !pruning && strings.HasPrefix(args[0], "@"):
 			return at.use(ctx, func(bucket *remote.Bucket) error { return a.rmRemoteItems(ctx, s, bucket, args[0], options) })
-		case pruning != strings.HasSuffix(args[0], "/") || keep < 0:
+		case keep < 0 || pruning != strings.HasSuffix(args[0], "/") && !(at.isSet() && isFolderRef(args[0])):
 			return usagef("a PREFIX/ that ends in a slash goes with --keep-last N, where N is 0 or more")
 		case at.isSet():
 			return at.use(ctx, func(bucket *remote.Bucket) error { return a.rmRemote(ctx, s, bucket, args[0], keep, options) })

@@ -90,11 +90,11 @@ func (o overview) isHealthy() bool {
 }
 
 func overviewOf(ctx context.Context, s *store.Store) (o overview, err error) {
-	usage, err := s.Usage(ctx)
+	usage, err := s.Measure(ctx)
 	if err != nil {
 		return o, err
 	}
-	o.Store = storeOverview{s.Dir(), len(usage.Models), usage.Logical, usage.Stored, append([]string{}, usage.Damage...)}
+	o.Store = storeOverview{s.Dir(), len(usage.Names), usage.Logical, usage.Stored, append([]string{}, usage.Damage...)}
 	if o.Mounts, err = fusefs.Mounts(); err != nil {
 		return o, err
 	}

@@ -150,7 +150,7 @@ func planGC(w *world) *step {
 	return &step{args: []string{"gc"}, after: w.now.without(unused...), piecemeal: true}
 }
 
-// planCompaction makes the journal long enough for gc to replace it with a checkpoint.
+// planCompaction makes the journal long enough for gc to replace it with a rollup.
 func planCompaction(w *world, name string, _ int) *step {
 	s, err := store.Open(w.store.Dir)
 	must(w.t, err)

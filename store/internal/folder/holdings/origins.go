@@ -45,8 +45,8 @@ func (o *Origins) catchUp(index tables.Reader) error {
 	if err != nil {
 		return err
 	}
-	// A checkpoint says what the records before it did, and those are gone.
-	for o.read = max(o.read+1, state.Checkpoint) - 1; o.read < state.Applied; o.read++ {
+	// A rollup says what the records before it did, and those are gone.
+	for o.read = max(o.read+1, state.Rollup) - 1; o.read < state.Applied; o.read++ {
 		encoded, err := index.RecordCopy(o.read + 1)
 		if err != nil {
 			return err
@@ -60,7 +60,7 @@ func (o *Origins) catchUp(index tables.Reader) error {
 			o.pulled[[2]string{item.Kind, item.Key}] = isPulled
 		}
 	}
-	if now, err := index.State(); now.Checkpoint == state.Checkpoint || err != nil {
+	if now, err := index.State(); now.Rollup == state.Rollup || err != nil {
 		return err
 	}
 	return o.catchUp(index) // some have gone meanwhile

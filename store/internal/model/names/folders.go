@@ -138,7 +138,7 @@ func (f *folders) mayHaveChanged(after, upTo uint64) bool {
 			return true
 		}
 		r, err := journal.Decode(number, encoded)
-		if err != nil || r.Reindexed || r.Checkpoint != nil || len(r.Names) > 0 || slices.ContainsFunc(r.Items, matters) || slices.ContainsFunc(r.Removed, matters) {
+		if err != nil || r.Reindexed || r.Rollup != nil || len(r.Names) > 0 || slices.ContainsFunc(r.Items, matters) || slices.ContainsFunc(r.Removed, matters) {
 			return true
 		}
 	}

@@ -15,10 +15,10 @@ import (
 
 const copySuffix = ".copy"
 
-// CopyPath is the place of a checkpoint's second copy. No other record has one.
+// CopyPath is the place of a rollup's second copy. No other record has one.
 func CopyPath(number uint64) string { return Path(number) + copySuffix }
 
-// Read returns a record of a store, and its encoding. Either copy of a checkpoint will do.
+// Read returns a record of a store, and its encoding. Either copy of a rollup will do.
 func Read(d *disk.Disk, number uint64) (*Record, []byte, error) {
 	record, data, err := ReadFile(d, Path(number), number)
 	if NeedsMending(err) {
@@ -56,7 +56,7 @@ func writeFile(d *disk.Disk, path string, data []byte) error {
 	return d.WriteFile(path, temp, data)
 }
 
-// KeepTwice makes both copies of a checkpoint sound and durable. It returns the files that it had to write.
+// KeepTwice makes both copies of a rollup sound and durable. It returns the files that it had to write.
 func KeepTwice(d *disk.Disk, number uint64) (written []string, err error) {
 	_, data, err := Read(d, number)
 	if err != nil {
@@ -83,7 +83,7 @@ func KeepTwice(d *disk.Disk, number uint64) (written []string, err error) {
 
 // Listing has numbers in ascending order.
 type Listing struct {
-	// Records have a file. Copied, which are checkpoints, have that of a second copy.
+	// Records have a file. Copied, which are rollups, have that of a second copy.
 	Records, Copied []uint64
 }
 
@@ -112,7 +112,7 @@ func (l Listing) Last() uint64 {
 	return l.Records[len(l.Records)-1]
 }
 
-// Start returns the number of the newest copied checkpoint that is sound, or else 1.
+// Start returns the number of the newest copied rollup that is sound, or else 1.
 func (l Listing) Start(d *disk.Disk) (uint64, error) {
 	for _, number := range slices.Backward(l.Copied) {
 		if _, _, err := Read(d, number); !IsLost(err) {
@@ -123,7 +123,7 @@ func (l Listing) Start(d *disk.Disk) (uint64, error) {
 }
 
 // Between yields the numbers from first to last. Of a run without files, which
-// after the loss of a checkpoint may be millions long, it yields only the first.
+// after the loss of a rollup may be millions long, it yields only the first.
 func (l Listing) Between(first, last uint64) iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
 		for number := first; number <= last && yield(number); {
@@ -139,11 +139,11 @@ func (l Listing) Between(first, last uint64) iter.Seq[uint64] {
 	}
 }
 
-// RemoveBefore deletes the records before a checkpoint. It goes upwards, so
+// RemoveBefore deletes the records before a rollup. It goes upwards, so
 // while a record is still there, the lack of the next one means that it is the last.
-func (l Listing) RemoveBefore(d *disk.Disk, checkpoint uint64) error {
+func (l Listing) RemoveBefore(d *disk.Disk, rollup uint64) error {
 	for _, number := range l.Records {
-		if number >= checkpoint {
+		if number >= rollup {
 			break
 		}
 		if slices.Contains(l.Copied, number) {

@@ -36,8 +36,8 @@ type Record struct {
 	Items    []Item       `json:"items,omitempty"`
 	// Reindexed marks a rebuild of the index, after which any lookup may differ.
 	Reindexed bool `json:"reindexed,omitempty"`
-	// Checkpoint comes without any of the changes above.
-	Checkpoint *Checkpoint `json:"checkpoint,omitempty"`
+	// Rollup comes without any of the changes above.
+	Rollup *Rollup `json:"rollup,omitempty"`
 }
 
 // NameChange edits the history of one name.
@@ -94,7 +94,7 @@ type Item struct {
 
 // IsEmpty reports whether the record would change nothing.
 func (r *Record) IsEmpty() bool {
-	return len(r.Packs)+len(r.Replaced)+len(r.Names)+len(r.Removed)+len(r.Items) == 0 && !r.Reindexed && r.Checkpoint == nil
+	return len(r.Packs)+len(r.Replaced)+len(r.Names)+len(r.Removed)+len(r.Items) == 0 && !r.Reindexed && r.Rollup == nil
 }
 
 // Layouts lists the layouts that the record comes to hold.
@@ -110,7 +110,7 @@ func (r *Record) Layouts() (layouts []object.ID) {
 	return layouts
 }
 
-// Origins yields the items that the record sets or, as a checkpoint, has, and whether a pull has last set each.
+// Origins yields the items that the record sets or, as a rollup, has, and whether a pull has last set each.
 func (r *Record) Origins() iter.Seq2[Item, bool] {
 	return func(yield func(Item, bool) bool) {
 		for _, item := range r.Items {
@@ -118,10 +118,10 @@ func (r *Record) Origins() iter.Seq2[Item, bool] {
 				return
 			}
 		}
-		if r.Checkpoint == nil {
+		if r.Rollup == nil {
 			return
 		}
-		for _, item := range r.Checkpoint.Items {
+		for _, item := range r.Rollup.Items {
 			if !yield(item.Item, item.LastPulled) {
 				return
 			}

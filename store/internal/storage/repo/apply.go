@@ -30,7 +30,7 @@ func applyRecord(d *disk.Disk, x *tables.Index, record *journal.Record, encoded 
 	if err := a.writer.ApplyRecord(record, encoded); err != nil {
 		return err
 	}
-	if err := a.writer.Flush(); err != nil || record.Checkpoint == nil {
+	if err := a.writer.Flush(); err != nil || record.Rollup == nil {
 		return err
 	}
 	return x.DropRecordsBefore(record.Number)

@@ -79,7 +79,7 @@ func (b *builder) countRecords() (err error) {
 	return nil
 }
 
-// readJournal folds the records from the last sound checkpoint on, and gives the index its copies of them.
+// readJournal folds the records from the last sound rollup on, and gives the index its copies of them.
 func (b *builder) readJournal() error {
 	first, err := b.files.Start(b.disk)
 	if err != nil {

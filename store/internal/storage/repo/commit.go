@@ -93,7 +93,7 @@ func (r *Repo) write(record *journal.Record) error {
 
 // makesRoom reports whether record is a step of rm or gc.
 func makesRoom(record *journal.Record) bool {
-	if record.Checkpoint != nil {
+	if record.Rollup != nil {
 		return false
 	}
 	return len(record.Replaced) > 0 || len(record.Packs)+len(record.Items)+len(record.Layouts()) == 0

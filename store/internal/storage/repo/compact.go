@@ -16,25 +16,25 @@ import (
 )
 
 const (
-	// fewRecords are not worth a checkpoint, even when one is asked for.
+	// fewRecords are not worth a rollup, even when one is asked for.
 	fewRecords = 24
-	// A checkpoint comes by itself after manyRecords, and one more for each bytesPerRecord of the last one.
+	// A rollup comes by itself after manyRecords, and one more for each bytesPerRecord of the last one.
 	// Its two copies then cost no more than the disk blocks of the records between.
 	manyRecords    = 256
 	bytesPerRecord = blockSize / 2
-	// copyTime is how long records outlast their checkpoint, for a backup that is copying the store file by file.
+	// copyTime is how long records outlast their rollup, for a backup that is copying the store file by file.
 	copyTime = 6 * time.Hour
 )
 
-// CompactJournal writes a checkpoint, and at once deletes the records before it. On a full
+// CompactJournal writes a rollup, and at once deletes the records before it. On a full
 // disk it does what it can. The caller has called LockToCollect, since a gc needs the newest records.
 func (r *Repo) CompactJournal() error {
 	err := r.exclusively(func() error {
 		if err := r.catchUp(true); err != nil {
 			return err
 		}
-		if at := r.current.Load(); at.Applied-at.Checkpoint > fewRecords && !at.index.IsInMemory() {
-			if err := r.writeCheckpoint(nil); err != nil {
+		if at := r.current.Load(); at.Applied-at.Rollup > fewRecords && !at.index.IsInMemory() {
+			if err := r.writeRollup(nil); err != nil {
 				return err
 			}
 		}
@@ -49,10 +49,10 @@ func (r *Repo) CompactJournal() error {
 // compactIfLong follows a commit, which has succeeded whatever happens here. After a failure the next try is as far off as this one was.
 func (r *Repo) compactIfLong() {
 	at := r.current.Load()
-	if (at.Applied-at.Checkpoint)%(manyRecords+at.CheckpointSize/bytesPerRecord) != 0 || at.index.IsInMemory() {
+	if (at.Applied-at.Rollup)%(manyRecords+at.RollupSize/bytesPerRecord) != 0 || at.index.IsInMemory() {
 		return
 	}
-	err := r.writeCheckpoint(nil)
+	err := r.writeRollup(nil)
 	if err == nil {
 		err = r.deleteOldRecords()
 	}
@@ -71,7 +71,7 @@ func (r *Repo) deleteOldRecords() error {
 	return r.deleteRecords(copyTime)
 }
 
-// CloseGaps writes a checkpoint that does without lost records, and keeps their remains.
+// CloseGaps writes a rollup that does without lost records, and keeps their remains.
 func (r *Repo) CloseGaps(lost []uint64) error {
 	if len(lost) == 0 {
 		return nil
@@ -84,13 +84,13 @@ func (r *Repo) CloseGaps(lost []uint64) error {
 				}
 			}
 		}
-		return r.writeCheckpoint(lost)
+		return r.writeRollup(lost)
 	})
 }
 
-// writeCheckpoint sums up the records, not the index, which may have skipped versions. It fails
+// writeRollup sums up the records, not the index, which may have skipped versions. It fails
 // if any is lost that is not in a gap that has been given up. The caller holds the commit lock.
-func (r *Repo) writeCheckpoint(givenUp []uint64) error {
+func (r *Repo) writeRollup(givenUp []uint64) error {
 	record, err := r.nextRecord()
 	if err != nil {
 		return err
@@ -108,8 +108,8 @@ func (r *Repo) writeCheckpoint(givenUp []uint64) error {
 	if err != nil {
 		return err
 	}
-	record.Checkpoint = fold.Checkpoint(setOf(packs))
-	if record.Checkpoint.Earlier, err = r.standIns(); err != nil {
+	record.Rollup = fold.Rollup(setOf(packs))
+	if record.Rollup.Earlier, err = r.standIns(); err != nil {
 		return err
 	}
 	number := record.Number
@@ -149,18 +149,18 @@ func (r *Repo) standIns() (items []journal.Item, err error) {
 	return items, nil
 }
 
-// deleteRecords deletes those before the newest checkpoint that has been there for wait, and that the index on disk has.
+// deleteRecords deletes those before the newest rollup that has been there for wait, and that the index on disk has.
 func (r *Repo) deleteRecords(wait time.Duration) error {
 	at := r.current.Load()
-	if at.Checkpoint == 0 || at.index.IsInMemory() {
+	if at.Rollup == 0 || at.index.IsInMemory() {
 		return nil
 	}
 	files, err := journal.List(r.Disk)
 	if err != nil {
 		return err
 	}
-	// The writer of the last checkpoint may have died before it made the copy.
-	for _, number := range slices.Backward(append(slices.Clone(files.Copied), at.Checkpoint)) {
+	// The writer of the last rollup may have died before it made the copy.
+	for _, number := range slices.Backward(append(slices.Clone(files.Copied), at.Rollup)) {
 		info, err := r.Disk.Stat(journal.Path(number))
 		if errors.Is(err, fs.ErrNotExist) || err == nil && wait > 0 && time.Since(info.ModTime()) < wait {
 			continue

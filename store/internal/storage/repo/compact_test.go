@@ -39,7 +39,7 @@ func TestCompactionLeavesOneRecordTwice(t *testing.T) {
 func TestJournalCompactsItself(t *testing.T) {
 	w := NewWorld(t, "add half a", "churn 520")
 	if files := w.JournalFiles(); files[0] != journal.Path(1) || !slices.Contains(files, journal.CopyPath(257)) {
-		t.Fatalf("new checkpoints must leave the records for a backup, but the journal has %q", files)
+		t.Fatalf("new rollups must leave the records for a backup, but the journal has %q", files)
 	}
 	w.Run("age")
 	done := storetest.Must(open(w).LockToCollect())
@@ -50,21 +50,21 @@ func TestJournalCompactsItself(t *testing.T) {
 	done()
 	w.Run("churn 256")
 	if first := w.JournalFiles()[0]; first != journal.Path(514) {
-		t.Fatalf("the journal starts at %s, not at its newest old checkpoint", first)
+		t.Fatalf("the journal starts at %s, not at its newest old rollup", first)
 	}
 	w.Remove(tables.File)
 	w.Expect("without the index", "a=half")
 }
 
-func TestCheckpointsOfALargeStateAreFarApart(t *testing.T) {
+func TestRollupsOfALargeStateAreFarApart(t *testing.T) {
 	w := NewWorld(t, "churn 1")
 	NoError(t, open(w).Commit(func(record *journal.Record) error {
 		record.Items = []journal.Item{{Kind: "large", Value: make([]byte, 1<<20)}}
 		return nil
 	}))
 	w.Run("churn 25", "compact", "churn 300")
-	if state := storetest.Must(open(w).Refresh()); state.Checkpoint != 28 {
-		t.Errorf("a state of 1 MiB was written again after %d records", state.Checkpoint-28)
+	if state := storetest.Must(open(w).Refresh()); state.Rollup != 28 {
+		t.Errorf("a state of 1 MiB was written again after %d records", state.Rollup-28)
 	}
 }
 
@@ -104,13 +104,13 @@ func TestIndexFromBeforeACompaction(t *testing.T) {
 
 	w := restore(tables.File, journal.Path(1))
 	if err := w.Try(nil, "tag a c"); err == nil || !strings.Contains(err.Error(), "tensorfs reindex") {
-		t.Errorf("a change that would fall before the checkpoint gives %v", err)
+		t.Errorf("a change that would fall before the rollup gives %v", err)
 	}
 	w.Run("reindex")
 	w.Expect("with the old index and its last record", "a=half b=other")
 }
 
-func TestLostCheckpoint(t *testing.T) {
+func TestLostRollup(t *testing.T) {
 	start := NewWorld(t, append(Mixed, "churn 30", "compact", "tag a b")...)
 	const contents = "a=half,tuned b=tuned @k=cache"
 	first, second := journal.Path(38), journal.CopyPath(38)
@@ -202,7 +202,7 @@ func TestCompactionKeepsWhereThingsCameFrom(t *testing.T) {
 	if got := facts(); got != want {
 		t.Errorf("the store says %s, and said %s", got, want)
 	}
-	record, _, err := journal.Read(r.Disk, storetest.Must(r.Refresh()).Checkpoint)
+	record, _, err := journal.Read(r.Disk, storetest.Must(r.Refresh()).Rollup)
 	NoError(t, err)
 	for item, isPulled := range record.Origins() {
 		if isPulled != (item.Key == "pulled last") {

@@ -115,7 +115,7 @@ func (b *builder) incompleteFolders() (map[string]bool, error) {
 }
 
 // readPast returns the states, oldest first, that the skipped items have had since they were last removed,
-// and those of the folders' versions, removed or not. It also reads the records that a checkpoint has replaced.
+// and those of the folders' versions, removed or not. It also reads the records that a rollup has replaced.
 func (b *builder) readPast(skipped map[itemID]uint64, folders map[string]bool) (map[itemID][]journal.StoredItem, error) {
 	past := map[itemID][]journal.StoredItem{}
 	add := func(item journal.StoredItem) {
@@ -134,7 +134,7 @@ func (b *builder) readPast(skipped map[itemID]uint64, folders map[string]bool) (
 		for i := range record.Items {
 			add(tables.FirstState(record, i))
 		}
-		if c := record.Checkpoint; c != nil {
+		if c := record.Rollup; c != nil {
 			for _, item := range c.Earlier {
 				add(journal.StoredItem{Item: item})
 			}

@@ -25,7 +25,7 @@ func (r *Repo) RebuildIndex() (result Rebuilt, err error) {
 		if err := r.catchUp(true); err != nil {
 			return err
 		}
-		if number := r.current.Load().Checkpoint; number > 0 {
+		if number := r.current.Load().Rollup; number > 0 {
 			mended, err = journal.KeepTwice(r.Disk, number)
 			for _, path := range mended {
 				result.Problems = append(result.Problems, path+" was damaged or missing, and is restored from its other copy")
@@ -110,7 +110,7 @@ func (r *Repo) mendJournal() (mended []string, err error) {
 	if err != nil && !journal.NeedsMending(err) {
 		return nil, err
 	}
-	for number := max(first, state.Checkpoint); number <= state.Applied; number++ {
+	for number := max(first, state.Rollup); number <= state.Applied; number++ {
 		if _, _, err := journal.Read(r.Disk, number); err == nil {
 			continue
 		} else if !journal.NeedsMending(err) {

@@ -11,7 +11,7 @@ import (
 )
 
 // readRecords passes the sound records from first to last to use. It returns
-// those that are lost, and that no later checkpoint makes up for.
+// those that are lost, and that no later rollup makes up for.
 func readRecords(d *disk.Disk, files journal.Listing, first, last uint64, use func(*journal.Record, []byte) error) (lost []uint64, err error) {
 	for number := range files.Between(first, last) {
 		record, encoded, err := journal.Read(d, number)
@@ -21,7 +21,7 @@ func readRecords(d *disk.Disk, files journal.Listing, first, last uint64, use fu
 		} else if err != nil {
 			return nil, err
 		}
-		if record.Checkpoint != nil {
+		if record.Rollup != nil {
 			lost = nil
 		}
 		if err := use(record, encoded); err != nil {
@@ -38,15 +38,15 @@ func (r *Repo) foldJournal(state tables.State) (fold *tables.Fold, lost []uint64
 		return nil, nil, err
 	}
 	fold = tables.NewFold()
-	lost, err = readRecords(r.Disk, files, max(1, state.Checkpoint), state.Applied, func(record *journal.Record, _ []byte) error {
+	lost, err = readRecords(r.Disk, files, max(1, state.Rollup), state.Applied, func(record *journal.Record, _ []byte) error {
 		fold.Apply(record)
 		return nil
 	})
 	return fold, lost, err
 }
 
-// betweenCheckpoints runs read on the latest state, and again if a compaction may have deleted records under it.
-func (r *Repo) betweenCheckpoints(read func(tables.State) error) error {
+// betweenRollups runs read on the latest state, and again if a compaction may have deleted records under it.
+func (r *Repo) betweenRollups(read func(tables.State) error) error {
 	for {
 		before, err := r.Refresh()
 		if err == nil {
@@ -55,15 +55,15 @@ func (r *Repo) betweenCheckpoints(read func(tables.State) error) error {
 		if err != nil {
 			return err
 		}
-		if after, err := r.Refresh(); after.Checkpoint == before.Checkpoint || err != nil {
+		if after, err := r.Refresh(); after.Rollup == before.Rollup || err != nil {
 			return err
 		}
 	}
 }
 
-// LostRecords reads the journal from its last checkpoint on, and lists the files that are damaged or missing.
+// LostRecords reads the journal from its last rollup on, and lists the files that are damaged or missing.
 func (r *Repo) LostRecords() (lost []string, err error) {
-	err = r.betweenCheckpoints(func(state tables.State) error {
+	err = r.betweenRollups(func(state tables.State) error {
 		files, err := journal.List(r.Disk)
 		if err != nil {
 			return err
@@ -76,13 +76,13 @@ func (r *Repo) LostRecords() (lost []string, err error) {
 			}
 			return err
 		}
-		for number := range files.Between(max(1, state.Checkpoint), max(files.Last(), state.Applied)) {
+		for number := range files.Between(max(1, state.Rollup), max(files.Last(), state.Applied)) {
 			if err := check(journal.Path(number), number); err != nil {
 				return err
 			}
 		}
-		// A checkpoint may lack its copy for as long as the records before it are there.
-		if n := state.Checkpoint; n > 0 && (slices.Contains(files.Copied, n) || !slices.Contains(files.Records, n-1)) {
+		// A rollup may lack its copy for as long as the records before it are there.
+		if n := state.Rollup; n > 0 && (slices.Contains(files.Copied, n) || !slices.Contains(files.Records, n-1)) {
 			return check(journal.CopyPath(n), n)
 		}
 		return nil
@@ -95,7 +95,7 @@ func (r *Repo) LostRecords() (lost []string, err error) {
 func (r *Repo) NewPacksSince(layouts []object.ID) (map[pack.Name]bool, error) {
 	var sources journal.Provenance
 	var lost []uint64
-	err := r.betweenCheckpoints(func(state tables.State) error {
+	err := r.betweenRollups(func(state tables.State) error {
 		fold, missed, err := r.foldJournal(state)
 		if err == nil {
 			sources, lost = fold.Provenance(), missed

@@ -12,28 +12,28 @@ import (
 	"tensorfs/store/internal/storage/pack"
 )
 
-// Fold works out in memory the state to which records lead, for a checkpoint or
+// Fold works out in memory the state to which records lead, for a rollup or
 // an empty index. A name's row has its whole history, so to write it for each
 // record would take time in the square of its versions.
 type Fold struct {
 	// state has its Items in items, by itemKey.
-	state journal.Checkpoint
+	state journal.Rollup
 	items map[string]journal.StoredItem
 }
 
 // NewFold returns the state before the first record.
 func NewFold() *Fold {
 	f := new(Fold)
-	f.startFrom(journal.Checkpoint{})
+	f.startFrom(journal.Rollup{})
 	return f
 }
 
-func (f *Fold) startFrom(c journal.Checkpoint) {
+func (f *Fold) startFrom(c journal.Rollup) {
 	f.items = make(map[string]journal.StoredItem, len(c.Items))
 	for _, item := range c.Items {
 		f.items[string(itemKey(item.Kind, item.Key))] = item
 	}
-	f.state = journal.Checkpoint{
+	f.state = journal.Rollup{
 		Names: orEmpty(c.Names), NamesChanged: c.NamesChanged, LostCounters: orEmpty(c.LostCounters), Retired: orEmpty(c.Retired),
 		Catalogues: orEmpty(c.Catalogues), Provenance: journal.Provenance{Packs: orEmpty(c.Packs), Layouts: orEmpty(c.Layouts)},
 	}
@@ -46,10 +46,10 @@ func orEmpty[K comparable, V any](m map[K]V) map[K]V {
 	return m
 }
 
-// Apply does what [Writer.ApplyRecord] does, except that a checkpoint replaces the state.
+// Apply does what [Writer.ApplyRecord] does, except that a rollup replaces the state.
 func (f *Fold) Apply(record *journal.Record) {
-	if record.Checkpoint != nil {
-		f.startFrom(*record.Checkpoint)
+	if record.Rollup != nil {
+		f.startFrom(*record.Rollup)
 		return
 	}
 	f.state.Note(record)
@@ -114,9 +114,9 @@ func itemOf(s journal.StoredItem) Item {
 // Provenance returns what the records so far say of packs and layouts.
 func (f *Fold) Provenance() journal.Provenance { return f.state.Provenance }
 
-// Checkpoint ends the fold. It forgets the layouts that nothing holds, and the
+// Rollup ends the fold. It forgets the layouts that nothing holds, and the
 // packs that are not present, unless a held layout still needs them.
-func (f *Fold) Checkpoint(present map[pack.Name]bool) *journal.Checkpoint {
+func (f *Fold) Rollup(present map[pack.Name]bool) *journal.Rollup {
 	c := &f.state
 	c.Items = slices.SortedFunc(maps.Values(f.items), func(a, b journal.StoredItem) int { return cmp.Compare(a.Order, b.Order) })
 	held, arrivals := map[object.ID]journal.LayoutSource{}, map[uint64]bool{}

@@ -28,12 +28,12 @@ func oneByOne(records []*journal.Record) *Index {
 	return x
 }
 
-// folded goes through an encoded checkpoint after the record numbered cut, if there is one.
+// folded goes through an encoded rollup after the record numbered cut, if there is one.
 func folded(records []*journal.Record, cut uint64) *Index {
 	f := NewFold()
 	for _, record := range records {
 		if f.Apply(record); record.Number == cut {
-			encoded := must((&journal.Record{Checkpoint: f.Checkpoint(nil)}).Encode())
+			encoded := must((&journal.Record{Rollup: f.Rollup(nil)}).Encode())
 			f = NewFold()
 			f.Apply(must(journal.Decode(0, encoded)))
 		}
@@ -71,7 +71,7 @@ func randomItems(random *rand.Rand) (items []journal.Item) {
 	return items
 }
 
-func TestFoldAndCheckpointGiveTheRowsOfSingleRecords(t *testing.T) {
+func TestFoldAndRollupGiveTheRowsOfSingleRecords(t *testing.T) {
 	for seed := range uint64(60) {
 		random := rand.New(rand.NewPCG(seed, 1))
 		records := make([]*journal.Record, 1+random.IntN(60))

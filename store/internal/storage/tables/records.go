@@ -20,7 +20,7 @@ func (w *Writer) KeepRecord(record *journal.Record, encoded []byte) error {
 		return err
 	}
 	number, seconds, size := record.Number, record.Time, uint64(len(encoded))
-	changesNames, isCheckpoint := len(record.Names) > 0, record.Checkpoint != nil
+	changesNames, isRollup := len(record.Names) > 0, record.Rollup != nil
 	return w.queue(2, func(tx *index.Tx) error {
 		if err := tx.Put(recordTable, numberKey(number), compressed); err != nil {
 			return err
@@ -29,21 +29,21 @@ func (w *Writer) KeepRecord(record *journal.Record, encoded []byte) error {
 			if state.Applied = number; changesNames {
 				state.NamesChanged = seconds
 			}
-			if isCheckpoint {
-				state.Checkpoint, state.CheckpointSize = number, size
+			if isRollup {
+				state.Rollup, state.RollupSize = number, size
 			}
 		})
 	})
 }
 
-// DropRecordsBefore drops the copies of the records that a checkpoint has made needless.
-func (x *Index) DropRecordsBefore(checkpoint uint64) error {
+// DropRecordsBefore drops the copies of the records that a rollup has made needless.
+func (x *Index) DropRecordsBefore(rollup uint64) error {
 	w := x.Writer()
 	for row, err := range x.rows(recordTable, nil) {
 		if err != nil {
 			return err
 		}
-		if bytes.Compare(row.Key, numberKey(checkpoint)) >= 0 {
+		if bytes.Compare(row.Key, numberKey(rollup)) >= 0 {
 			break
 		}
 		if err := w.queue(1, func(tx *index.Tx) error { return tx.Delete(recordTable, row.Key) }); err != nil {
@@ -53,7 +53,7 @@ func (x *Index) DropRecordsBefore(checkpoint uint64) error {
 	return w.Flush()
 }
 
-// RecordCopy returns the encoding of a record that has been applied, or nil. Those before State.Checkpoint are gone.
+// RecordCopy returns the encoding of a record that has been applied, or nil. Those before State.Rollup are gone.
 func (r Reader) RecordCopy(number uint64) ([]byte, error) {
 	return lookUp(r, func(tx *index.Tx) ([]byte, error) { return readRecordCopy(tx, number) })
 }
@@ -78,7 +78,7 @@ func (r Reader) WasFirstPulled(kind, key string) (bool, error) {
 		if err != nil {
 			return false, err
 		}
-		number := max(item.firstRecord(), state.Checkpoint)
+		number := max(item.firstRecord(), state.Rollup)
 		encoded, err := readRecordCopy(tx, number)
 		if err != nil {
 			return false, err
@@ -87,8 +87,8 @@ func (r Reader) WasFirstPulled(kind, key string) (bool, error) {
 		if err != nil {
 			return false, err
 		}
-		if record.Checkpoint != nil {
-			return slices.ContainsFunc(record.Checkpoint.Items, func(i journal.StoredItem) bool { return i.Kind == kind && i.Key == key && i.FirstPulled }), nil
+		if record.Rollup != nil {
+			return slices.ContainsFunc(record.Rollup.Items, func(i journal.StoredItem) bool { return i.Kind == kind && i.Key == key && i.FirstPulled }), nil
 		}
 		return slices.ContainsFunc(record.Items, func(i journal.Item) bool { return i.Kind == kind && i.Key == key && i.Time != 0 }), nil
 	})

@@ -27,7 +27,7 @@ var (
 	holdTable = index.Bucket{Name: "holds", Mirrored: true}
 	// itemTable maps a kind and key to a catalogue item.
 	itemTable = index.Bucket{Name: "items", Mirrored: true}
-	// recordTable keeps a compressed copy of each journal record from the last checkpoint on, from which reindex mends it.
+	// recordTable keeps a compressed copy of each journal record from the last rollup on, from which reindex mends it.
 	recordTable = index.Bucket{Name: "records"}
 )
 

@@ -15,9 +15,9 @@ type State struct {
 	Applied uint64 `json:"applied"`
 	// NamesChanged is the time of the last record that changed a name.
 	NamesChanged int64 `json:"names_changed"`
-	// Checkpoint is the number of the last checkpoint among those records, or 0, and CheckpointSize its length.
-	Checkpoint     uint64 `json:"checkpoint,omitempty"`
-	CheckpointSize uint64 `json:"checkpoint_size,omitempty"`
+	// Rollup is the number of the last rollup among those records, or 0, and RollupSize its length.
+	Rollup     uint64 `json:"rollup,omitempty"`
+	RollupSize uint64 `json:"rollup_size,omitempty"`
 }
 
 var stateKey = []byte("progress")

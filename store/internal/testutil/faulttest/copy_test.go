@@ -40,7 +40,7 @@ func (w World) expectRebuilt(when, text, label string) {
 	}))
 }
 
-// Each part of the copy is from another moment. Between two, a version expires, an item changes and a checkpoint comes.
+// Each part of the copy is from another moment. Between two, a version expires, an item changes and a rollup comes.
 func TestCopyOfABusyStoreIsWhole(t *testing.T) {
 	t.Parallel()
 	w, labels := NewWorld(t), []string{"half", "other", "cache"}

@@ -9,8 +9,8 @@ import (
 	"tensorfs/store/internal/storage/pack"
 )
 
-// Checkpoint is the state to which all earlier records have led. It changes nothing, and makes them needless.
-type Checkpoint struct {
+// Rollup is the state to which all earlier records have led. It changes nothing, and makes them needless.
+type Rollup struct {
 	Names map[string]History `json:"names,omitempty"`
 	// NamesChanged is the time of the last record that changed a name.
 	NamesChanged int64 `json:"names_changed,omitempty"`
