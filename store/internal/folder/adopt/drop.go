@@ -88,7 +88,7 @@ func drop(ctx context.Context, r *repo.Repo, folderID string, keys []string) err
 	if err := trash.DropHolders(r, folderID, layouts); err != nil {
 		return err
 	}
-	if err := history.Remove(r, removals(keys)); err != nil {
+	if err := trash.Remove(r, removals(keys)); err != nil {
 		return err
 	}
 	return despiteDamage(slog.Default(), trash.Free(ctx, r, 0))
@@ -167,7 +167,7 @@ func releaseGone(ctx context.Context, r *repo.Repo, e entry, options ReleaseOpti
 		}
 		return nil
 	}
-	if err := history.Remove(r, removals(copied)); err != nil {
+	if err := trash.Remove(r, removals(copied)); err != nil {
 		return err
 	}
 	return forget(ctx, r, e.ID, &scan{items: items}, options, result)
@@ -231,7 +231,7 @@ func forget(ctx context.Context, r *repo.Repo, id string, s *scan, options Relea
 	if err := despiteDamage(slog.Default(), trash.Free(ctx, r, 0)); err != nil {
 		return err
 	}
-	return history.Remove(r, []journal.Item{{Kind: stub.FolderKind, Key: id}})
+	return trash.Remove(r, []journal.Item{{Kind: stub.FolderKind, Key: id}})
 }
 
 func forgetVersions(r *repo.Repo, id string, result *Released) error {

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"tensorfs/store/internal/folder/backing"
-	"tensorfs/store/internal/folder/history"
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/folder/trash"
 	"tensorfs/store/internal/storage/journal"
@@ -197,7 +196,7 @@ func (f *Folder) retire(ctx context.Context, keys []string) error {
 			return err
 		})
 		if disk.IsFull(err) {
-			err = history.Remove(r, removals(keys))
+			err = trash.Remove(r, removals(keys))
 		}
 		if err != nil {
 			return err

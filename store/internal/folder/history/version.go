@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"math"
-	"slices"
+	"strings"
 	"time"
 
 	"tensorfs/store/internal/folder/stub"
@@ -14,7 +14,6 @@ import (
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/storage/tables"
-	"tensorfs/store/internal/sys/disk"
 )
 
 // Keep is how long a version stays once it is no longer the current one, if there is room.
@@ -137,36 +136,47 @@ func OldVersions(index tables.Reader) (old []Old, err error) {
 
 // Forget drops all versions of a folder, and its models. It works on a full disk.
 func Forget(r *repo.Repo, folderID string) error {
-	var removals []journal.Item
-	for _, kind := range []string{stub.ModelKind, stub.VersionKind} {
-		for item, err := range r.Latest.Items(kind, folderID+"/") {
+	return r.Commit(func(record *journal.Record) error {
+		for _, kind := range []string{stub.ModelKind, stub.VersionKind} {
+			runs, err := runsOf(r.Indexed, kind, func(key string) bool { return strings.HasPrefix(key, folderID+"/") })
 			if err != nil {
 				return err
 			}
-			removals = append(removals, journal.Item{Kind: kind, Key: item.Key})
+			record.Removed = append(record.Removed, runs...)
 		}
-	}
-	slices.Reverse(removals) // so that no old version is left as the current one
-	return Remove(r, removals)
+		return nil
+	})
 }
 
-// Remove removes items in order, in several records if they are many.
-func Remove(r *repo.Repo, items []journal.Item) error {
-	for atOnce := 512; len(items) > 0; {
-		some := items[:min(atOnce, len(items))]
-		err := r.Commit(func(record *journal.Record) error {
-			record.Removed = some
-			return nil
-		})
-		if disk.IsFull(err) && len(some) > 16 {
-			atOnce = 16
-			continue
-		} else if err != nil {
-			return err
-		}
-		items = items[len(some):]
+// Drop drops versions in one step. It works on a full disk.
+func Drop(r *repo.Repo, versions []Version) error {
+	if len(versions) == 0 {
+		return nil
 	}
-	return nil
+	goes := map[string]bool{}
+	for _, v := range versions {
+		goes[v.Key()] = true
+	}
+	return r.Commit(func(record *journal.Record) (err error) {
+		record.Removed, err = runsOf(r.Indexed, stub.VersionKind, func(key string) bool { return goes[key] })
+		return err
+	})
+}
+
+// runsOf returns a removal for each run of items that goes picks.
+func runsOf(index tables.Reader, kind string, goes func(key string) bool) (runs []journal.Item, err error) {
+	inRun := false
+	for item, err := range index.Items(kind, "") {
+		if err != nil {
+			return nil, err
+		}
+		if goes(item.Key) && inRun {
+			runs[len(runs)-1].Through = item.Key
+		} else if inRun = goes(item.Key); inRun {
+			runs = append(runs, journal.Item{Kind: kind, Key: item.Key})
+		}
+	}
+	return runs, nil
 }
 
 // Inherit adds to a record what gives the versions of one folder to another. Their models are left to its next version.

@@ -7,7 +7,6 @@ import (
 
 	"tensorfs/store/internal/folder/history"
 	"tensorfs/store/internal/storage/chunks"
-	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/repo"
 )
@@ -27,11 +26,7 @@ func DropHolders(r *repo.Repo, folderID string, trees []object.ID) error {
 		if !slices.ContainsFunc(changes, func(c history.Change) bool { return c.Before != nil && slices.Contains(trees, c.Before.Tree) }) {
 			continue
 		}
-		var removals []journal.Item
-		for _, v := range slices.Backward(versions[i:]) {
-			removals = append(removals, v.Removal())
-		}
-		return history.Remove(r, removals)
+		return history.Drop(r, versions[i:])
 	}
 	return nil
 }

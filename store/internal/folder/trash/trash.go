@@ -15,7 +15,6 @@ import (
 	"tensorfs/store/internal/folder/history"
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/maintain/gc"
-	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/storage/tables"
@@ -178,18 +177,18 @@ func (t *Trash) expire(r *repo.Repo, room int64, retired map[object.ID]int64) (h
 	if err != nil {
 		return false, err
 	}
-	var removals []journal.Item
-	for _, o := range slices.Backward(t.old[kept:]) {
-		removals = append(removals, o.Removal())
+	var dropped []history.Version
+	for _, o := range t.old[kept:] {
+		dropped = append(dropped, o.Version)
 	}
-	if err := history.Remove(r, removals); err != nil {
+	if err := history.Drop(r, dropped); err != nil {
 		return false, err
 	}
 	t.old, t.held, t.measured = t.old[:kept], held, map[object.ID]bool{}
 	for _, o := range t.old {
 		t.measured[o.Layout] = true
 	}
-	return hasGarbage || len(removals) > 0, nil
+	return hasGarbage || len(dropped) > 0, nil
 }
 
 // Free gives back the space of what folders no longer hold. The packs that this replaces may wait in room.

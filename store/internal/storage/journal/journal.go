@@ -90,6 +90,8 @@ type Item struct {
 	Layouts []object.ID `json:"layouts,omitempty"`
 	// Time is when an item that comes from another store was set there.
 	Time int64 `json:"time,omitempty"`
+	// Through has a removal take every key from Key up to this one, so that thousands fit on a full disk.
+	Through string `json:"through,omitempty"`
 }
 
 // IsEmpty reports whether the record would change nothing.

@@ -59,6 +59,11 @@ func (f *Fold) Apply(record *journal.Record) {
 	}
 	for _, item := range record.Removed {
 		delete(f.items, string(itemKey(item.Kind, item.Key)))
+		if item.Through != "" {
+			maps.DeleteFunc(f.items, func(_ string, held journal.StoredItem) bool {
+				return held.Kind == item.Kind && item.Key <= held.Key && held.Key <= item.Through
+			})
+		}
 		f.state.Catalogues[item.Kind] = changeAfter(f.state.Catalogues[item.Kind], record.Number, 0)
 	}
 	for i, item := range record.Items {

@@ -77,6 +77,9 @@ func TestFoldAndRollupGiveTheRowsOfSingleRecords(t *testing.T) {
 		records := make([]*journal.Record, 1+random.IntN(60))
 		for i := range records {
 			records[i] = &journal.Record{Number: uint64(i + 1), Time: random.Int64N(100), Removed: randomItems(random), Items: randomItems(random)}
+			for j := range records[i].Removed {
+				records[i].Removed[j].Through = []string{"", "x", "y"}[random.IntN(3)]
+			}
 			if random.IntN(4) > 0 {
 				records[i].Names = append(records[i].Names, randomNameChange(random))
 			}

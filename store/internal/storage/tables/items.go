@@ -144,7 +144,32 @@ func removeItem(tx *index.Tx, item journal.Item, record uint64) error {
 	if err := deleteItem(tx, itemKey(item.Kind, item.Key)); err != nil {
 		return err
 	}
+	if item.Through != "" {
+		if err := deleteRange(tx, item); err != nil {
+			return err
+		}
+	}
 	return markChanged(tx, item.Kind, record, 0)
+}
+
+func deleteRange(tx *index.Tx, item journal.Item) error {
+	const atOnce = 256
+	last := itemKey(item.Kind, item.Through)
+	for from := itemKey(item.Kind, item.Key); ; {
+		rows, err := tx.Scan(itemTable, itemKey(item.Kind, ""), from, atOnce)
+		if len(rows) == 0 || err != nil {
+			return err
+		}
+		for _, row := range rows {
+			if bytes.Compare(row.Key, last) > 0 {
+				return nil
+			}
+			if err := deleteItem(tx, row.Key); err != nil {
+				return err
+			}
+		}
+		from = join(rows[len(rows)-1].Key, "\x00")
+	}
 }
 
 // setItem applies the item at the given position of record.
