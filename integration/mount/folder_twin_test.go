@@ -33,6 +33,9 @@ type twins struct {
 	// onStubs counts, by operation, those that met an absorbed file.
 	onStubs map[string]int
 	history []string
+	// growths counts how often a name's file has grown, and forced has the folder as of each version that was forced.
+	growths map[string]int
+	forced  map[string]state
 }
 
 // side is one of the twins, with the files that a program has open in it.
@@ -52,21 +55,31 @@ func TestOtherUsersCanDoExactlyWhatTheModesAllow(t *testing.T) {
 	runTwins(d, 2, d.account, newAccount(t, nobody, team), newAccount(t, stranger), newAccount(t, stranger, team))
 }
 
-func runTwins(d *adoption, seed uint64, actors ...*account) {
-	w := &twins{adoption: d, random: rand.New(rand.NewPCG(seed, 0)), actors: actors, clock: 1e9, onStubs: map[string]int{}}
+func newTwins(d *adoption, seed uint64, actors ...*account) *twins {
+	w := &twins{
+		adoption: d, random: rand.New(rand.NewPCG(seed, 0)), actors: actors, clock: 1e9,
+		onStubs: map[string]int{}, growths: map[string]int{}, forced: map[string]state{},
+	}
 	w.sides = [2]*side{{dir: d.home + "/plain"}, {dir: d.dir}}
 	d.do(func() { must(d.t, os.Mkdir(w.sides[0].dir, 0o700)) })
 	must(d.t, os.Chmod(w.sides[0].dir, fs.FileMode(stat(d.t, d.dir).Mode).Perm()))
-	defer w.closeFiles()
 	d.adopt()
 	w.compare()
+	w.age()
+	return w
+}
+
+func runTwins(d *adoption, seed uint64, actors ...*account) {
+	w := newTwins(d, seed, actors...)
+	defer w.closeFiles()
 	// A short sample goes on until it has met an absorbed file.
 	for round := 0; round < harness.Rounds(12) || len(w.onStubs) == 0 && round < 12; round++ {
-		for range 25 {
-			w.operate()
-		}
+		w.operate(25)
 		disturbances[round%len(disturbances)](w)
+		w.unnoticed("a forced version", func(*traits) {}, func() { w.wantRestored(w.forceVersion()) })
 	}
+	w.wantForcedVersions()
+	w.wantBackup()
 	w.closeFiles()
 	d.run("verify")
 	d.run("release", d.dir)
@@ -77,10 +90,16 @@ func runTwins(d *adoption, seed uint64, actors ...*account) {
 	}
 }
 
-// operate does one thing to both twins, as one user.
-func (w *twins) operate() {
-	o, actor := operations[w.random.IntN(len(operations))], w.actors[w.random.IntN(len(w.actors))]
-	a := w.drawArguments()
+func (w *twins) operate(times int) {
+	for range times {
+		w.apply(operations[w.random.IntN(len(operations))])
+		w.age()
+	}
+}
+
+// apply does one thing to both twins, as one user, and compares them.
+func (w *twins) apply(o operation) {
+	actor, a := w.actors[w.random.IntN(len(w.actors))], w.drawArguments()
 	if w.isStub(a.name) {
 		w.onStubs[o.name]++
 	}
@@ -96,7 +115,13 @@ func (w *twins) operate() {
 	if results[0] != results[1] {
 		w.fail("the adopted folder gives %s", results[1])
 	}
+	before := w.now
 	w.compare()
+	for name, f := range w.now {
+		if f.Size > before[name].Size {
+			w.growths[name]++
+		}
+	}
 }
 
 func (w *twins) fail(format string, args ...any) {
@@ -104,10 +129,11 @@ func (w *twins) fail(format string, args ...any) {
 	w.t.Fatalf("after\n%s\n%s", strings.Join(w.history[max(0, len(w.history)-12):], "\n"), fmt.Sprintf(format, args...))
 }
 
-// compare also replaces each mtime that the clock has set with an old one that both twins share.
+// An mtime after recent has been set by the clock, and so differs between the twins.
+const recent = 1_500_000_000
+
 func (w *twins) compare() {
 	w.t.Helper()
-	const recent = 1_500_000_000
 	portable := func(f *traits) {
 		identity(f)
 		if f.Blocks = 0; f.Mtime.Sec > recent {
@@ -115,11 +141,14 @@ func (w *twins) compare() {
 		}
 	}
 	w.now = traitsOf(w.t, w.dir)
-	want := without(traitsOf(w.t, w.sides[0].dir), portable)
-	w.wantSame(without(w.now, portable), want)
+	w.wantSame(without(w.now, portable), without(traitsOf(w.t, w.sides[0].dir), portable))
+}
+
+// age replaces each recent mtime with an old one that both twins share.
+func (w *twins) age() {
 	aged := false
-	for _, name := range slices.Sorted(maps.Keys(want)) {
-		if want[name].Mtime.Sec == recent {
+	for _, name := range slices.Sorted(maps.Keys(w.now)) {
+		if w.now[name].Mtime.Sec > recent {
 			w.clock, aged = w.clock+1, true
 			for _, s := range w.sides {
 				must(w.t, s.setTime(name, w.clock))
@@ -133,11 +162,18 @@ func (w *twins) compare() {
 
 func (w *twins) wantSame(got, want map[string]traits) {
 	w.t.Helper()
+	if difference := firstDifference(got, want); difference != "" {
+		w.fail("%s", difference)
+	}
+}
+
+func firstDifference(got, want map[string]traits) string {
 	for _, name := range slices.Concat(slices.Sorted(maps.Keys(want)), slices.Sorted(maps.Keys(got))) {
 		if got[name] != want[name] {
-			w.fail("%s is\n%+v, want\n%+v", name, got[name], want[name])
+			return fmt.Sprintf("%s is\n%+v, want\n%+v", name, got[name], want[name])
 		}
 	}
+	return ""
 }
 
 func (w *twins) closeFiles() {
@@ -152,18 +188,25 @@ func (w *twins) closeFiles() {
 // disturbances must not show in the adopted folder.
 var disturbances = []func(*twins){
 	func(w *twins) { w.unnoticed("absorbing", func(*traits) {}, w.absorbAll) },
-	func(w *twins) { w.unnoticed("gc", func(*traits) {}, func() { w.run("gc"); w.absorbAll() }) },
+	func(w *twins) { w.unnoticed("catching up", func(*traits) {}, w.waitForVersion) },
+	func(w *twins) {
+		w.wantForcedVersions()
+		clear(w.forced) // gc drops them
+		w.unnoticed("gc", func(*traits) {}, func() { w.run("gc"); w.absorbAll() })
+	},
 	func(w *twins) {
 		w.closeFiles()
 		// A file that has been brought back, and is still plain, gets another inode number.
 		w.unnoticed("a remount", func(f *traits) { f.Ino = 0 }, func() { w.remount(); w.absorbAll() })
 	},
-	func(w *twins) {
-		w.closeFiles()
-		time.Sleep(time.Duration(w.random.IntN(200)) * time.Millisecond) // a round of absorbing starts within 100 ms
-		// A swap that is undone sets a ctime.
-		w.unnoticed("kill -9", identity, func() { w.kill(); w.adopt(); w.absorbAll() })
-	},
+	(*twins).killDaemon,
+}
+
+func (w *twins) killDaemon() {
+	w.closeFiles()
+	time.Sleep(time.Duration(w.random.IntN(200)) * time.Millisecond) // a round of absorbing, or a version, starts within 100 ms
+	// A swap that is undone sets a ctime.
+	w.unnoticed("kill -9", identity, func() { w.kill(); w.adopt(); w.absorbAll() })
 }
 
 func (w *twins) unnoticed(what string, mayChange func(*traits), disturb func()) {
@@ -184,12 +227,21 @@ func (w *twins) unnoticed(what string, mayChange func(*traits), disturb func()) 
 // absorbAll waits for each file that nothing keeps from being absorbed.
 func (w *twins) absorbAll() {
 	for name, f := range w.now {
-		isOpen := slices.ContainsFunc(w.sides[0].files[:], func(file *os.File) bool {
-			info, err := file.Stat()
-			return err == nil && info.Sys().(*syscall.Stat_t).Ino == stat(w.t, w.sides[0].path(name)).Ino
-		})
-		if f.Mode&(unix.S_IFMT|0o6400) == unix.S_IFREG|0o400 && f.Size >= minSize && f.Links == 1 && !isOpen {
+		if f.Mode&(unix.S_IFMT|0o6400) == unix.S_IFREG|0o400 && f.Size >= minSize && f.Links == 1 && !w.isOpen(name, os.O_RDONLY, os.O_WRONLY, os.O_RDWR) {
 			w.waitUntilAbsorbed(name)
 		}
 	}
+}
+
+// isOpen reports whether a program has a file open in one of the access modes.
+func (w *twins) isOpen(name string, modes ...int) bool {
+	return slices.ContainsFunc(w.sides[0].files[:], func(file *os.File) bool {
+		info, err := file.Stat()
+		if err != nil || info.Sys().(*syscall.Stat_t).Ino != stat(w.t, w.sides[0].path(name)).Ino {
+			return false
+		}
+		flags, err := unix.FcntlInt(file.Fd(), unix.F_GETFL, 0)
+		must(w.t, err)
+		return slices.Contains(modes, flags&unix.O_ACCMODE)
+	})
 }
