@@ -3,8 +3,10 @@
 import gc
 import json
 import os
+import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,11 +58,41 @@ class Adopted:
                 with path.open("rb") as file:
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    def wait_for_space(self, at_most: float) -> None:
-        def is_small() -> bool:
-            try:
-                return disk_usage(self.store / "packs") <= at_most
-            except FileNotFoundError:  # a pack has just been freed
-                return False
+    def wait_for_version(self) -> None:
+        """Returns once the daemon, unasked, has a version with as many files and bytes as the folder."""
 
-        wait_until("the space has come back", is_small)
+        def has_caught_up() -> bool:
+            status = self.status()
+            version = status["version"]
+            return (version["files"], version["bytes"], version["lacking"]) == (status["files"], status["plain"], 0)
+
+        self.settle()
+        wait_until("the version has caught up", has_caught_up)
+
+    def space_after_gc(self) -> int:
+        """What has been removed stays in an old version until then."""
+        self.run("gc")
+        return disk_usage(self.store / "packs")
+
+
+@contextmanager
+def adopt(home: Path) -> Iterator[Adopted]:
+    """Mounts a new folder, which lies in home with its store. In the end the store and the log must be clean."""
+    path = home / "folder"
+    path.mkdir(parents=True)
+    beneath = os.open(path, os.O_RDONLY)
+    adopted = Adopted(path, home / "store", home / "state", Path(f"/proc/self/fd/{beneath}"))
+    adopted.mount()
+    try:
+        yield adopted
+    finally:
+        os.close(beneath)
+        try:
+            adopted.unmount()
+        except AssertionError:
+            subprocess.run(["fusermount3", "-uz", adopted.path])
+            raise
+    adopted.run("verify")
+    log = (adopted.state / "tensorfs/mount.log").read_text()
+    # restore offers the mount a stub first, which that refuses for a file that it has never absorbed.
+    assert all("level=INFO" in line or "name=.tensorfs-restoring-" in line for line in log.splitlines()), log

@@ -1,9 +1,7 @@
 """Real programs write to an adopted folder while it absorbs, and read back from the store."""
 
 import json
-import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
@@ -18,9 +16,9 @@ from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainerCallback
 
 import logits
 import ollama_server
-from adopted import Adopted, disk_usage
-from compare import assert_same_tensors, digest
-from harness import SMOLLM, run, tree_size
+from adopted import adopt, disk_usage
+from compare import assert_same_tensors, digest, file_digests
+from harness import BINARY, SMOLLM, run, tree_size
 from llama_gguf import write_gguf
 from test_onnx import WIDTH, infer, perceptron
 from test_orbax import by_name, training_state
@@ -30,21 +28,8 @@ SMOLLM_BASE = "HuggingFaceTB/SmolLM2-135M"
 
 @pytest.fixture
 def folder(tmp_path):
-    path = tmp_path / "folder"
-    path.mkdir()
-    beneath = os.open(path, os.O_RDONLY)
-    adopted = Adopted(path, tmp_path / "store", tmp_path / "state", Path(f"/proc/self/fd/{beneath}"))
-    adopted.mount()
-    yield adopted
-    os.close(beneath)
-    try:
-        adopted.unmount()
-    except AssertionError:
-        subprocess.run(["fusermount3", "-uz", adopted.path])
-        raise
-    adopted.run("verify")
-    log = (adopted.state / "tensorfs/mount.log").read_text()
-    assert [line for line in log.splitlines() if "level=INFO" not in line] == []
+    with adopt(tmp_path) as adopted:
+        yield adopted
 
 
 def test_hugging_face_cache(folder, smollm):
@@ -58,13 +43,13 @@ def test_hugging_face_cache(folder, smollm):
         return sorted(entry["id"] for entry in json.loads(hf("cache", "ls", "--format", "json")))
 
     download(SMOLLM)
-    folder.settle()
+    folder.wait_for_version()
     offline = run(sys.executable, logits.__file__, SMOLLM, "main", HF_HOME=str(folder.path), HF_HUB_OFFLINE="1")
     assert offline.split() == [logits.logits_digest(smollm)]
     one_model = disk_usage(folder.store / "packs")
 
     download(SMOLLM_BASE)
-    folder.settle()
+    folder.wait_for_version()
     plain = disk_usage(folder.path)
     taken = disk_usage(folder.beneath) + disk_usage(folder.store)
     print(f"the two models take {taken:,} bytes for {plain:,}, or {taken / plain:.1%}")
@@ -76,23 +61,21 @@ def test_hugging_face_cache(folder, smollm):
         hf("cache", "verify", name, "--fail-on-extra-files")
     hf("cache", "rm", f"model/{SMOLLM_BASE}", "--yes")
     assert listed() == [f"model/{SMOLLM}"]
-    folder.wait_for_space(1.05 * one_model)
+    assert folder.space_after_gc() <= 1.05 * one_model
 
 
-def tiny_llama(vocabulary):
+def tiny_llama(vocabulary, **settings):
     set_seed(1)
-    config = LlamaConfig(
-        vocab_size=vocabulary, hidden_size=64, intermediate_size=128, num_hidden_layers=2, num_attention_heads=2
-    )
-    return LlamaForCausalLM(config)
+    settings |= {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
+    return LlamaForCausalLM(LlamaConfig(vocab_size=vocabulary, **settings))
 
 
 def checkpoints(output):
     return sorted(path.name for path in output.glob("checkpoint-*"))
 
 
-def train(output, last_step, after_save=lambda: None):
-    """Goes on from the newest checkpoint, if there is one, and returns the loss of every step so far."""
+def train(output, last_step, resume=None, after_save=lambda: None):
+    """Returns the loss of every step so far. Dropout makes them depend on the state of the random generator."""
 
     class Watcher(TrainerCallback):
         def on_save(self, args, state, control, **kwargs):
@@ -103,27 +86,78 @@ def train(output, last_step, after_save=lambda: None):
     saving: dict[str, Any] = {"max_steps": 16, "save_steps": 2, "save_total_limit": 2, "logging_steps": 1}
     arguments = TrainingArguments(output, per_device_train_batch_size=4, use_cpu=True, disable_tqdm=True, **saving)
     examples = [{"input_ids": row, "labels": row} for row in tokens]
-    trainer = Trainer(tiny_llama(512), arguments, train_dataset=examples, callbacks=[Watcher()])
-    trainer.train(resume_from_checkpoint=bool(checkpoints(output)))
+    trainer = Trainer(tiny_llama(512, attention_dropout=0.1), arguments, train_dataset=examples, callbacks=[Watcher()])
+    trainer.train(resume_from_checkpoint=resume)
     return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
 
 
-def test_trainer_rotates_and_resumes(folder, tmp_path):
-    plain, adopted = tmp_path / "plain", folder.path / "run"
-    train(plain, 8)
-    expected = train(plain, 16)
-    assert len(set(expected)) == 16
+@pytest.fixture(scope="module")
+def assert_resumes(tmp_path_factory):
+    """Checks that a run ends as one in a plain folder does that was never stopped."""
+    plain = tmp_path_factory.mktemp("plain")
+    losses = train(plain, 16)
+    assert len(set(losses)) == 16
 
+    def check(output, resume, after_training=lambda: None):
+        assert train(output, 16, resume) == losses
+        after_training()
+        assert checkpoints(output) == checkpoints(plain) == ["checkpoint-14", "checkpoint-16"]
+        got, want = output / "checkpoint-16", plain / "checkpoint-16"
+        assert digest(got / "model.safetensors") == digest(want / "model.safetensors")
+        assert_same_tensors(optimizer_state(got), optimizer_state(want))
+
+    return check
+
+
+def optimizer_state(checkpoint):
+    state = torch.load(checkpoint / "optimizer.pt")["state"]
+    return {f"{index}.{name}": tensor for index, moments in state.items() for name, tensor in moments.items()}
+
+
+def describe(root):
+    """Maps root and every path under it to its mode, its time and the hash of its content."""
+    stats = {name: (root / name).stat() for name in [".", *file_digests(root)]}
+    return file_digests(root), {name: (stat.st_mode, stat.st_mtime_ns) for name, stat in stats.items()}
+
+
+def test_trainer_rotates_and_resumes(folder, assert_resumes):
+    output = folder.path / "run"
     # Rotation goes by the times of the directories, whose files have been absorbed by then.
-    train(adopted, 8, after_save=folder.settle)
-    assert checkpoints(adopted) == ["checkpoint-6", "checkpoint-8"]
+    train(output, 8, after_save=folder.settle)
+    assert checkpoints(output) == ["checkpoint-6", "checkpoint-8"]
     folder.settle()
-    assert train(adopted, 16) == expected
+    assert_resumes(output, True, folder.settle)
 
+
+def test_trainer_resumes_from_a_checkpoint_that_was_rotated_away(folder, assert_resumes):
+    output = folder.path / "run"
+    checkpoint = output / "checkpoint-4"
+    train(output, 4, after_save=folder.wait_for_version)
+    saved = describe(checkpoint)
+    assert {"model.safetensors", "optimizer.pt", "rng_state.pth", "scheduler.pt", "trainer_state.json"} < {*saved[0]}
+    train(output, 8, resume=True)
+    assert checkpoints(output) == ["checkpoint-6", "checkpoint-8"]
+
+    assert str(checkpoint) in [loss["path"] for loss in json.loads(folder.run("restore", "--list", output, "--json"))]
+    folder.run("restore", checkpoint)
     folder.settle()
-    assert checkpoints(adopted) == checkpoints(plain) == ["checkpoint-14", "checkpoint-16"]
-    for name in ("model.safetensors", "optimizer.pt"):
-        assert digest(adopted / "checkpoint-16" / name) == digest(plain / "checkpoint-16" / name)
+    assert describe(checkpoint) == saved
+    assert_resumes(output, str(checkpoint), folder.settle)
+
+
+def test_trainer_resumes_on_an_empty_machine(tmp_path, assert_resumes):
+    remote, output = (tmp_path / "remote").as_uri(), tmp_path / "new/run"
+    with adopt(tmp_path / "lost") as folder:
+        train(folder.path / "run", 8)
+        folder.run("push", remote, folder.path)  # which does not wait for anything to settle
+        saved = describe(folder.path / "run")
+    shutil.rmtree(tmp_path / "lost")
+
+    tensorfs = BINARY, "--store", tmp_path / "new/store"
+    run(*tensorfs, "pull", remote, "@folder")
+    run(*tensorfs, "restore", folder.path / "run", "--to", output)
+    assert describe(output) == saved
+    assert_resumes(output, True)
 
 
 @pytest.mark.parametrize(
@@ -205,4 +239,4 @@ def test_ollama(smollm, folder, source, tmp_path, request):
         ollama.run("rm", "tiny", "twin")
         assert ollama.names() == []
     assert tree_size(folder.path / "blobs") == 0
-    folder.wait_for_space(0.05 * (tmp_path / "tiny.gguf").stat().st_size)
+    assert folder.space_after_gc() <= 0.05 * (tmp_path / "tiny.gguf").stat().st_size

@@ -19,6 +19,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save
 
+from compare import assert_same_tree
 from harness import BINARY, REPOSITORY, tree_size
 
 
@@ -134,7 +135,7 @@ def test_shrink_a_hugging_face_cache(shell):
 
 
 def test_keep_a_training_run(shell):
-    adopt, prune, push = blocks("Keep a training run")
+    adopt, prune, undo, back_up = blocks("Keep a training run")
     run = shell.home / "run1"
     for step in 500, 1000:
         write_model(run / f"checkpoint-{step}", step)
@@ -146,8 +147,11 @@ def test_keep_a_training_run(shell):
     shell.run(prune)
     assert [path.name for path in run.iterdir()] == ["checkpoint-1500"]
     assert (shell.home / "best/model.safetensors").read_bytes() == weights(1000)
-    shell.run(push)
-    shell.run("tensorfs --store other pull file://$HOME/nas/models best; tensorfs --store other diff best ./best")
+    assert "run1/checkpoint-1000" in shell.run(undo)
+    assert (run / "checkpoint-500/model.safetensors").read_bytes() == weights(500)
+    assert sorted(path.name for path in run.iterdir()) == ["checkpoint-1500", "checkpoint-500"]
+    shell.run(back_up + "tensorfs --store new-store diff best ./best")
+    assert_same_tree(shell.home / "run1-again", run)
     shell.run("tensorfs release run1")
     assert (run / "checkpoint-1500/model.safetensors").read_bytes() == weights(1500)
 
