@@ -40,6 +40,7 @@ var sections = []section{
 	{"memory", measureMemory},
 	{"folder", measureFolder},
 	{"files", measureManyFiles},
+	{"history", measureHistory},
 	{"remote", measureRemote},
 	{"growth", measureGrowth},
 	{"serve", measureServe},
@@ -56,6 +57,8 @@ type bench struct {
 	// ctx ends with Ctrl-C.
 	ctx  context.Context
 	runs int
+	// files is the number of small files in the larger folders of the history section.
+	files int
 	// docs is the directory of the manual, or empty.
 	docs string
 	// comparing puts the last release in the place of the peers.
@@ -102,6 +105,7 @@ func main() {
 	b := &bench{cache: filepath.Join(must(os.UserCacheDir()), "tensorfs", "bench")}
 	only := flag.String("only", "", "measure only these `sections` of "+strings.Join(available, ","))
 	flag.IntVar(&b.runs, "runs", 5, "how many timings each median is taken from")
+	flag.IntVar(&b.files, "files", 100_000, "how many small files the larger folders of the history section have")
 	flag.StringVar(&b.docs, "docs", "docs", "the `directory` of the page and chart to rewrite; with none, tables are only printed")
 	flag.BoolVar(&b.comparing, "compare", false, "print "+strings.Join(comparedSections, ",")+" beside release "+lastRelease+", without the peers, and rewrite nothing")
 	flag.Parse()
@@ -112,7 +116,7 @@ func main() {
 	if *only != "" {
 		chosen = strings.Split(*only, ",")
 	}
-	if flag.NArg() > 0 || b.runs < 1 || slices.ContainsFunc(chosen, func(name string) bool { return !slices.Contains(available, name) }) {
+	if flag.NArg() > 0 || b.runs < 1 || b.files < 10*b.runs || slices.ContainsFunc(chosen, func(name string) bool { return !slices.Contains(available, name) }) {
 		flag.Usage()
 		check(errors.New("wrong usage"))
 	}

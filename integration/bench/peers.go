@@ -59,19 +59,20 @@ func (b *bench) plainFiles() keeper {
 	}
 }
 
+func (b *bench) resticOn(repository string, args ...string) *exec.Cmd {
+	command := b.command("restic", append([]string{"--repo", repository, "--cache-dir", repository + ".cache", "--quiet"}, args...)...)
+	command.Env = append(os.Environ(), "RESTIC_PASSWORD=bench")
+	return command
+}
+
 func (b *bench) restic() keeper {
-	restic := func(repository string, args ...string) *exec.Cmd {
-		command := b.command("restic", append([]string{"--repo", repository, "--cache-dir", repository + ".cache", "--quiet"}, args...)...)
-		command.Env = append(os.Environ(), "RESTIC_PASSWORD=bench")
-		return command
-	}
 	return keeper{
 		name:   "restic",
-		create: func(repository string) *exec.Cmd { return restic(repository, "init") },
+		create: func(repository string) *exec.Cmd { return b.resticOn(repository, "init") },
 		add: func(repository, model, _ string) *exec.Cmd {
-			return within(model, restic(repository, "backup", "--force", "."))
+			return within(model, b.resticOn(repository, "backup", "--force", "."))
 		},
-		serve: func(repository, _, dir string) *exec.Cmd { return restic(repository, "mount", "--no-lock", dir) },
+		serve: func(repository, _, dir string) *exec.Cmd { return b.resticOn(repository, "mount", "--no-lock", dir) },
 		path:  func(string) string { return "snapshots/latest" },
 	}
 }
