@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/zeebo/blake3"
 
@@ -36,7 +37,7 @@ type Record struct {
 	Items    []Item       `json:"items,omitempty"`
 	// Reindexed marks a rebuild of the index, after which any lookup may differ.
 	Reindexed bool `json:"reindexed,omitempty"`
-	// Rollup comes without any of the changes above.
+	// Rollup comes without any of the changes above. It is the last field, for Encode.
 	Rollup *Rollup `json:"rollup,omitempty"`
 }
 
@@ -136,8 +137,31 @@ func Path(number uint64) string { return fmt.Sprintf("%s/%012d", Dir, number) }
 
 // Encode returns a line of JSON and a line with its BLAKE3.
 func (r *Record) Encode() ([]byte, error) {
-	text, err := json.Marshal(r)
+	text, err := r.marshal()
 	return fmt.Appendf(text, "\n%x\n", blake3.Sum256(text)), err
+}
+
+// marshal appends a rollup's items one by one. They may take 70 MB, which json.Marshal would hold four times.
+func (r *Record) marshal() ([]byte, error) {
+	if r.Rollup == nil {
+		return json.Marshal(r)
+	}
+	const end, perItem = "]}}", 200
+	head, rollup, size := *r, *r.Rollup, 0
+	head.Rollup, rollup.Items = &rollup, []StoredItem{}
+	text, err := json.Marshal(head)
+	for _, item := range r.Rollup.Items {
+		size += len(item.Key) + len(item.Value)*4/3 + perItem
+	}
+	text = slices.Grow(bytes.TrimSuffix(text, []byte(end)), size+perItem)
+	for i, item := range r.Rollup.Items {
+		if i > 0 {
+			text = append(text, ',')
+		}
+		one, itemErr := json.Marshal(item)
+		text, err = append(text, one...), errors.Join(err, itemErr)
+	}
+	return append(text, end...), err
 }
 
 // Decode reverses Encode for the record with the given number.

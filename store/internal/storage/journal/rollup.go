@@ -19,13 +19,14 @@ type Rollup struct {
 	// Retired has, for the first segment of removed names, the latest time that they showed.
 	Retired map[string]int64 `json:"retired,omitempty"`
 
-	Items []StoredItem `json:"items,omitempty"`
 	// Catalogues has the last change to each kind of item.
 	Catalogues map[string]Change `json:"catalogues,omitempty"`
 	// Earlier has the states that stand in for those of Items whose packs are missing.
 	Earlier []Item `json:"earlier,omitempty"`
 
 	Provenance
+	// Items come last, for Record.Encode.
+	Items []StoredItem `json:"items"`
 }
 
 // History is the state of a name.

@@ -95,6 +95,7 @@ func (r *Repo) writeRollup(givenUp []uint64) error {
 	if err != nil {
 		return err
 	}
+	number := record.Number
 	fold, lost, err := r.foldJournal(r.current.Load().State)
 	if err != nil {
 		return err
@@ -112,7 +113,6 @@ func (r *Repo) writeRollup(givenUp []uint64) error {
 	if record.Rollup.Earlier, err = r.standIns(); err != nil {
 		return err
 	}
-	number := record.Number
 	if err := r.write(record); err != nil {
 		return err
 	}
