@@ -61,7 +61,7 @@ func NewHandler(tree *view.FS, options Options) (http.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, isShared := sharedGroup(access.store); options.Token != "" || options.AnyHost || isShared {
+	if _, isShared := sharedGroup(access.store); options.Token != "" || options.AnyHost || len(options.Origins) > 0 || isShared {
 		tree = tree.WithFolders(options.Folders...)
 	} else {
 		tree = tree.WithAllFolders()
