@@ -65,7 +65,8 @@ func printWhatChanges(s *store.Store, dir string, settings folder.Settings) {
 		sizes += " (" + size(settings.MinSizeWithoutTensors) + " without tensors)"
 	}
 	say("  New files of %s are absorbed once they have not changed for %v.", sizes, settings.Settle)
-	say("  The store keeps its versions, small files included: for a week, `tensorfs restore` undoes a removal.")
+	say("  The store keeps its versions, small files included: `tensorfs restore` undoes a removal")
+	say("  for a week, or for as long as what was removed fits in a tenth of the disk's free space.")
 	say("  It is a mount point: renames and hard links cannot cross its edge (mv copies), and it cannot itself be removed.")
 	if repository := repositoryAbove(dir); repository != "" {
 		say("  git, run inside it, does not find %s above it unless GIT_DISCOVERY_ACROSS_FILESYSTEM=1 is set.", repository)

@@ -9,6 +9,7 @@ import (
 	"tensorfs/fusefs"
 	"tensorfs/store"
 	"tensorfs/store/folder"
+	"tensorfs/store/realpath"
 )
 
 // commitRemovals takes what has just been removed out of the current versions of the store's
@@ -23,7 +24,9 @@ func commitRemovals(ctx context.Context, s *store.Store) error {
 		return err
 	}
 	for _, adopted := range folders {
-		serves := func(m fusefs.Mounted) bool { return m.Dir == adopted.Path && m.Folder && !m.Dead && !m.Stopped }
+		serves := func(m fusefs.Mounted) bool {
+			return m.Dir == adopted.Path && m.Store == realpath.Key(s.Dir()) && m.Folder && !m.Dead && !m.Stopped
+		}
 		if adopted.Released || !slices.ContainsFunc(mounts, serves) {
 			continue
 		}

@@ -91,11 +91,20 @@ func run() int {
 	case errors.Is(err, context.Canceled):
 		warn("interrupted")
 	case isFull(err):
-		warn(err.Error() + ": make room, in a store with `tensorfs rm` and `tensorfs gc`")
+		warn(err.Error() + ": " + cureForFullDisk(command))
 	case !errors.Is(err, errReported):
 		warnError(err)
 	}
 	return failed
+}
+
+// cureForFullDisk does not offer gc to one who is copying out of the store, as it drops what they may be after.
+func cureForFullDisk(command *cobra.Command) string {
+	switch command.Name() {
+	case "restore", "export", "push":
+		return "make room there, or write to another disk"
+	}
+	return "make room, in a store with `tensorfs rm` and `tensorfs gc`"
 }
 
 func isFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }

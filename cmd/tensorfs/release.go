@@ -145,7 +145,7 @@ func (a *app) tellOfRelease(dir string, options folder.ReleaseOptions, released 
 		printRelease(dir, released, options.DryRun)
 	}
 	if released.Missing > 0 {
-		warn(fmt.Sprintf("the store keeps %s whose stubs are missing: `tensorfs status` lists them, and --drop-missing frees them", count(released.Missing, "file")))
+		warn(fmt.Sprintf("the store keeps %s: `tensorfs status` says how to get them back, and --drop-missing frees them", count(released.Missing, "missing file")))
 	}
 	remains := " is still a stub: "
 	if options.DryRun {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -33,7 +34,8 @@ PATH is the folder or anything in it, and need not exist any more. It comes from
 the newest version that has something to bring back, with its small files, links,
 modes and times. A file that is there and differs is left, unless --force is given.
 
-With --to it needs only the store, which may be a copy or have pulled the folder.`,
+With --to it needs only the store, which may be a copy or have pulled the folder.
+It then writes the last version that has PATH, unless --version or --at chooses.`,
 		Example: "  tensorfs restore --list ./runs\n" +
 			"  tensorfs restore runs/checkpoint-50\n" +
 			"  tensorfs restore runs/best --at 2h --to ./best-before",
@@ -83,31 +85,32 @@ func (a *app) withStoreAround(body func(context.Context, *store.Store, []string)
 	}
 }
 
-// parseTime returns the end of the day, minute or second that text names, so that a time which log prints finds its version.
+// parseTime returns the end of the second that text names, so that a time which log prints finds its version.
 func parseTime(text string, now time.Time) (time.Time, error) {
 	if ago, err := time.ParseDuration(text); err == nil && ago >= 0 {
 		return now.Add(-ago), nil
 	}
-	if t, err := time.Parse(time.RFC3339, text); err == nil && t.Nanosecond() != 0 {
+	if days, err := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); err == nil && strings.HasSuffix(text, "d") {
+		return now.AddDate(0, 0, -int(days)), nil
+	}
+	for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02T15:04:05", "2006-01-02 15:04", "2006-01-02T15:04", time.DateOnly, time.TimeOnly, "15:04"} {
+		t, err := time.ParseInLocation(layout, text, now.Location())
+		if err != nil {
+			continue
+		}
+		if t.Year() == 0 { // the last time that the clock showed this
+			if t = time.Date(now.Year(), now.Month(), now.Day(), t.Hour(), t.Minute(), t.Second(), 0, now.Location()); t.After(now) {
+				t = t.AddDate(0, 0, -1)
+			}
+		}
+		if t.After(now) {
+			return t, usagef("--at %s lies in the future", text)
+		} else if t.Nanosecond() == 0 {
+			t = t.Add(time.Second - time.Nanosecond)
+		}
 		return t, nil
 	}
-	today := now.Format(time.DateOnly) + " "
-	for _, form := range []struct {
-		layout, text string
-		length       time.Duration
-	}{
-		{time.RFC3339, text, time.Second},
-		{time.DateTime, strings.Replace(text, "T", " ", 1), time.Second},
-		{"2006-01-02 15:04", strings.Replace(text, "T", " ", 1), time.Minute},
-		{time.DateOnly, text, 24 * time.Hour},
-		{time.DateTime, today + text, time.Second},
-		{"2006-01-02 15:04", today + text, time.Minute},
-	} {
-		if t, err := time.ParseInLocation(form.layout, form.text, now.Location()); err == nil {
-			return t.Add(form.length - time.Nanosecond), nil
-		}
-	}
-	return time.Time{}, usagef("--at takes a time such as \"2027-01-31 14:00\" or 14:00, or how long ago, such as 48h, not %q", text)
+	return time.Time{}, usagef("--at takes a time such as \"2027-01-31 14:00\" or 14:00, or how long ago, such as 2h or 3d, not %q", text)
 }
 
 func (a *app) listLosses(ctx context.Context, s *store.Store, path string) error {
@@ -118,6 +121,7 @@ func (a *app) listLosses(ctx context.Context, s *store.Store, path string) error
 	return a.report(losses, func() {
 		if len(losses) == 0 {
 			say("the store keeps nothing that was removed or overwritten in %s", path)
+			say("old versions go with gc, after a week, or once they take more than a tenth of the disk's free space")
 			return
 		}
 		t := newTable("PATH", "WAS", "AT", "FILES", "SIZE", "VERSION", "KEPT UNTIL")
@@ -144,7 +148,7 @@ func (a *app) restorePath(ctx context.Context, s *store.Store, path string, opti
 	finish()
 	if err != nil {
 		if restored.Files > 0 {
-			warn(count(restored.Files, "file") + " restored so far: run this again for the rest")
+			warn(count(restored.Files, "file") + " restored so far: run this again with --version " + restored.Version.Short() + " for the rest")
 		}
 		return err
 	}

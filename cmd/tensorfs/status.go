@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -149,8 +150,11 @@ func printOverview(o overview) {
 
 func printSaving(s folder.Status, takes, absorbed string) {
 	saved := max(s.Plain-s.Stored, 0)
-	say("%s %s %s for %s (%s, %s saved); %d of %s %s", s.Path, takes, size(s.Stored), size(s.Plain),
-		percent(s.Stored, s.Plain), size(saved-s.Shared), s.Absorbed, count(s.Files, "file"), absorbed)
+	share := ""
+	if s.Plain > 0 {
+		share = fmt.Sprintf(" (%s, %s saved)", percent(s.Stored, s.Plain), size(saved-s.Shared))
+	}
+	say("%s %s %s for %s%s; %d of %s %s", s.Path, takes, size(s.Stored), size(s.Plain), share, s.Absorbed, count(s.Files, "file"), absorbed)
 	if s.Shared > 0 {
 		say("  %s of the originals were shared with a snapshot or a reflink: the disk gains that only once those are gone", size(s.Shared))
 	}
@@ -160,18 +164,28 @@ func printSaving(s folder.Status, takes, absorbed string) {
 }
 
 func printFolder(store string, s folder.Status, isStopped bool) {
-	printSaving(s, "takes", "absorbed")
+	if s.Absent {
+		say("%s takes %s in the store", s.Path, size(s.Stored))
+	} else {
+		printSaving(s, "takes", "absorbed")
+	}
 	command := func(verb string) string { return shellLine([]string{"tensorfs", verb, s.Path}) }
 	forget := shellLine([]string{"tensorfs", "--store", store, "release", s.ID, "--drop-missing"})
+	rebuild := command("restore")
+	if s.Absent && s.Version != nil && (isStopped || exists(s.Path)) { // another directory has its path
+		rebuild += " --version " + s.Version.ID.Short() + " --to DIR"
+	}
 	switch {
-	case s.Released && s.Absorbed == 0:
+	case s.Released && s.Absent && s.Version != nil:
+		say("  it is gone, and no longer adopted: `%s` rebuilds it, and `%s` frees it", rebuild, forget)
+	case s.Released && s.Absorbed == 0 && (s.Version == nil || len(s.Missing) > 0):
 		say("  it is no longer adopted")
 	case s.Foreign && s.Version != nil:
-		say("  it is another store's, which this one has pulled or is a copy of: `%s` rebuilds it", command("restore"))
+		say("  it is another store's, which this one has pulled or is a copy of: `%s` rebuilds it", rebuild)
 	case s.Foreign:
 		say("  it is another store's, which this one has pulled or is a copy of: put the directory back and adopt it, or make an empty one and run `%s --restore-missing`", command("adopt"))
 	case s.Absent:
-		say("  the directory is gone: mount its disk, or if it has moved, adopt it where it is now; if it was deleted, `%s` rebuilds it, and `%s` frees it", command("restore"), forget)
+		say("  the directory is gone: mount its disk, or if it has moved, adopt it where it is now; if it was deleted, `%s` rebuilds it, and `%s` frees it", rebuild, forget)
 	case s.Silent && isStopped:
 		say("  its mount does not answer: if its process is stopped, continue it with `kill -CONT`")
 	case s.Silent:
@@ -224,4 +238,9 @@ func printNotes(heading string, notes []folder.Note) {
 	if len(notes) > most {
 		fmt.Println("    and more, which --json lists")
 	}
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
 }

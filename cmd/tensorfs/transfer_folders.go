@@ -23,7 +23,7 @@ func (a *app) withStoreOfNames(body func(context.Context, *store.Store, []string
 	return func(command *cobra.Command, args []string) error {
 		var dirs []string
 		for _, name := range args[1:] {
-			if dir, found := adoptedAround(name); found && (isPath(name) || !a.hasName(name)) {
+			if dir, found := adoptedAround(name); found && isPath(name) {
 				dirs = append(dirs, dir)
 			}
 		}
@@ -31,36 +31,13 @@ func (a *app) withStoreOfNames(body func(context.Context, *store.Store, []string
 	}
 }
 
-// adoptedAround returns the adopted folder that is at name or, if that is written as a path, that it lies in.
+// adoptedAround returns the adopted folder that is at name, or that it lies in.
 func adoptedAround(name string) (dir string, found bool) {
 	for dir = realpath.Key(name); ; dir = filepath.Dir(dir) {
-		if _, found = folder.StoreOf(dir); found || !isPath(name) || dir == filepath.Dir(dir) {
+		if _, found = folder.StoreOf(dir); found || dir == filepath.Dir(dir) {
 			return dir, found
 		}
 	}
-}
-
-func (a *app) hasName(name string) bool {
-	s, err := a.open()
-	if err != nil {
-		return false // withStore meets it again
-	}
-	defer s.Close()
-	return isName(s, name)
-}
-
-// isName reports whether a push takes name for a model, a PREFIX/ or a catalogue.
-func isName(s *store.Store, name string) bool {
-	if !strings.HasSuffix(name, "/") {
-		_, err := s.Model(name)
-		return strings.HasPrefix(name, "@") || !errors.Is(err, store.ErrNotFound)
-	}
-	for model, err := range s.Models(name) {
-		if err != nil || model.Current().Folder == "" {
-			return true
-		}
-	}
-	return false
 }
 
 // prepareFolders has the folders that names need commit what they hold now, and turns those
@@ -108,18 +85,18 @@ func prepareFolders(ctx context.Context, s *store.Store, names []string) (proble
 	return problems, nil
 }
 
-// folderNamed returns the folder that name is written as, or is unless it is a model's too.
+// folderNamed takes only a path for a folder. A bare word would change its meaning once a model is saved in that directory.
 func folderNamed(s *store.Store, name string) (adopted folder.Adopted, isFolder bool, err error) {
-	if !isPath(name) && isName(s, name) {
+	if !isPath(name) {
+		if _, found := folder.StoreOf(name); found {
+			warn(fmt.Sprintf("%s is taken for the name of a model: to back up the folder, write ./%[1]s", name))
+		}
 		return adopted, false, nil
 	}
-	adopted, err = folder.Find(s, name)
-	if !errors.Is(err, folder.ErrNotAdopted) {
-		return adopted, err == nil, err
-	} else if isPath(name) {
-		return adopted, false, noFolder(name, err)
+	if adopted, err = folder.Find(s, name); errors.Is(err, folder.ErrNotAdopted) {
+		err = noFolder(name, err)
 	}
-	return adopted, false, nil
+	return adopted, err == nil, err
 }
 
 // foldersBehind returns those of all that a name stands for, or that its model lies in or may just have come to.

@@ -74,7 +74,9 @@ func readModels(t *testing.T, s *store.Store, originals []original) histories {
 	t.Helper()
 	found, known := histories{}, map[store.ID]int{}
 	for model, err := range s.Models("") {
-		must(t, err)
+		if must(t, err); model.Current().Folder != "" {
+			continue // it follows its folder's files, which are checked there
+		}
 		for _, version := range model.Versions {
 			if _, ok := known[version.Layout]; !ok {
 				files := readVersion(t, s, version)

@@ -123,7 +123,7 @@ func TestRestoreOverwritesOnlyWhenTold(t *testing.T) {
 		// What --force replaces had not settled, and can be brought back all the same.
 		d.run("restore", d.path("best"), "--force")
 		before.Check(t, d.dir)
-		d.run("restore", d.path("best"), "--force")
+		d.run("restore", d.path("best"), "--force", "--version", d.offered(d.path("best"))[1])
 		after.Check(t, d.dir)
 	})
 }
@@ -134,7 +134,7 @@ func TestAVersionHasNoCredentialsAndNothingExcluded(t *testing.T) {
 	d.write(kept)
 	secret := []byte("hf_" + strings.Repeat("s", minSize))
 	d.write(harness.Files{
-		"token": secret, "stored_tokens": secret, "ollama/id_ed25519": secret, "scratch/a": secret, "hub/a.tmp": secret,
+		"token": secret, "stored_tokens": secret, "ollama/id_ed25519": secret, "scratch/a": secret, ".env.local": secret, "hub/a.tmp": secret,
 		"clone/.git/config": []byte("url = https://me:hf_secret@example.com/a"),
 	})
 	d.adopt("--exclude=scratch", "--exclude=*.tmp")
@@ -145,7 +145,7 @@ func TestAVersionHasNoCredentialsAndNothingExcluded(t *testing.T) {
 	for _, note := range status.NotStored {
 		lacking = append(lacking, note.Path)
 	}
-	equal(t, "what status names", strings.Join(lacking, " "), "clone/.git/config hub/a.tmp ollama/id_ed25519 scratch stored_tokens token")
+	equal(t, "what status names", strings.Join(lacking, " "), ".env.local clone/.git/config hub/a.tmp ollama/id_ed25519 scratch stored_tokens token")
 	equal(t, "the files that are absorbed", status.Absorbed, 0)
 
 	d.adopt("--exclude=hub")
@@ -166,7 +166,7 @@ func TestAFileThatIsBeingWrittenKeepsItsSettledState(t *testing.T) {
 		}
 		refused(t, d.try("push", "file://"+d.home+"/remote", d.dir), "state", "being written")
 		result := d.try("restore", d.dir, "--to", d.home+"/out")
-		mentions(t, result.Stderr, "state is as it had last settled")
+		mentions(t, result.Stderr, "state has an earlier state")
 		harness.Files{"state": []byte("settled"), "log": []byte("1\nhalf")}.Check(t, d.home+"/out")
 	})
 }
@@ -212,11 +212,11 @@ func TestOldVersionsKeepToATenthOfTheFreeSpace(t *testing.T) {
 		must(t, os.Remove(d.path(fmt.Sprint(seed))))
 		d.losses() // each removal gets a version of its own
 	}
-	eventually(t, "the oldest have gone", func() bool { return d.status().OldBytes <= freeOn(t, disk)/10 })
 	if losses := d.losses(); len(losses) < 2 || len(losses) > 6 || losses[0] != "removed 6" {
 		t.Fatalf("the store keeps %q", losses)
 	}
-	refused(t, d.try("restore", d.path("0")), "no version has")
+	eventually(t, "the oldest have gone", func() bool { return d.status().OldBytes <= freeOn(t, disk)/10 })
+	refused(t, d.try("restore", d.path("0")), "no version has", "a tenth")
 
 	// Another program fills the disk.
 	fillUp(t, disk+"/filler", 0)
@@ -300,6 +300,9 @@ func TestACopyOfTheStoreRebuildsTheFolder(t *testing.T) {
 	must(t, os.RemoveAll(d.dir))
 	d.run("restore", d.dir)
 	sameSurvey(t, restorable(t, d.dir), want)
+	d.adopt()
+	mentions(t, d.run("status"), "1 adopted folder;")
+	equal(t, "the files that are missing", len(d.status().Missing), 0)
 }
 
 func TestStatusTellsTheTruth(t *testing.T) {

@@ -183,7 +183,7 @@ func TestADeletedFolderIsFreedOnlyWhenAsked(t *testing.T) {
 	d, _ := absorbedAt(a, disk.dir+"/models")
 	d.unmount()
 	must(t, os.RemoveAll(d.dir))
-	mentions(t, a.try("release", d.dir).Stderr, "the store keeps 1 file")
+	mentions(t, a.try("release", d.dir).Stderr, "the store keeps 1 missing file")
 	var released folder.Released
 	must(t, json.Unmarshal([]byte(a.run("release", d.dir, "--drop-missing", "--json")), &released))
 	equal(t, "what was dropped", released.Dropped, folder.Dropped{DroppedFiles: 1, DroppedBytes: int64(len(blob(1)))})

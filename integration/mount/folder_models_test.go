@@ -3,11 +3,16 @@
 package mount
 
 import (
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"strings"
 	"testing"
 
 	"tensorfs/integration/internal/harness"
+	"tensorfs/store"
+	"tensorfs/store/hub"
+	"tensorfs/store/view"
 )
 
 // modelNames returns each name, with a "*" if it lies in the folder.
@@ -98,4 +103,26 @@ func TestTheServiceRemembersWhichFoldersAMountShows(t *testing.T) {
 		_, err := os.Stat(mount + "/models/models/m/" + weightsFile)
 		return err == nil && !strings.Contains(d.try("status").Stdout, "dead")
 	})
+}
+
+func TestPagesOfOtherOriginsSeeNoFolderUnasked(t *testing.T) {
+	d := rootsAdoption(t)
+	model(1).Write(t, d.path("m"))
+	d.adopt()
+	s, err := store.Open(d.store)
+	must(t, err)
+	defer s.Close()
+	for want, options := range map[int]hub.Options{
+		http.StatusNotFound: {Origins: []string{"*"}},
+		http.StatusOK:       {Origins: []string{"*"}, Folders: []string{d.dir}},
+	} {
+		handler, err := hub.NewHandler(view.New(s), options)
+		must(t, err)
+		server := httptest.NewServer(handler)
+		defer server.Close()
+		response, err := http.Get(server.URL + "/models/m/resolve/main/config.json")
+		must(t, err)
+		must(t, response.Body.Close())
+		equal(t, "the status", response.StatusCode, want)
+	}
 }

@@ -51,10 +51,12 @@ func TestAPushHasWhatAMountedFolderHoldsNow(t *testing.T) {
 	d.unmount()
 	files["later"] = []byte("while it was not mounted")
 	d.write(harness.Files{"later": files["later"]})
-	for _, name := range []string{"models", "models/", "./models", "@folder"} {
+	for name, says := range map[string]string{"./models": "4 files", "@folder": "4 files", "models": "write ./models", "models/": "write ./models/"} {
 		push := d.command(harness.Binary, "push", remote, name)
 		push.Dir = d.home
-		mentions(t, output(t, push), "4 files")
+		text, err := push.CombinedOutput()
+		mentions(t, string(text), says)
+		equal(t, "whether the push of "+name+" succeeds", err == nil, says == "4 files")
 	}
 	equal(t, "folders", remoteFolders(d.account, remote), "[{2 true}]")
 	d.run("rm", "--remote", remote, "@folder"+d.dir+"/", "--keep-last", "1")
@@ -135,4 +137,29 @@ func TestAMigratedFolderSupersedesItsBackupOfFormat2(t *testing.T) {
 	files := model(1)
 	files["tokenizer.json"] = make([]byte, 2<<20)
 	files.Check(t, restoredFrom(t, remote, d.dir, d.dir))
+}
+
+func TestAPushLeavesOutWhatWasAbsorbedBeforeItWasExcluded(t *testing.T) {
+	d, remote, other := rootsAdoption(t), "file://"+t.TempDir(), newAccount(t, root)
+	d.write(harness.Files{"private/weights": model(1)[weightsFile], "notes": []byte("kept")})
+	d.adopt()
+	d.adopt("--exclude=private")
+	mentions(t, d.try("push", remote, d.dir).Stderr, "left out", "1 absorbed file")
+	other.run("pull", remote, "@folder", "--all-versions")
+	if size := other.storedBytes(); size > 16<<10 {
+		t.Errorf("the remote has given %d bytes", size)
+	}
+}
+
+func TestAFolderWhoseStoreWasLostGetsItsModelsBack(t *testing.T) {
+	d, remote := rootsAdoption(t), "file://"+t.TempDir()
+	model(1).Write(t, d.path("m"))
+	d.adopt()
+	d.run("push", remote, d.dir)
+	d.unmount()
+	must(t, os.RemoveAll(d.store))
+	d.run("pull", remote, "@folder")
+	d.adopt()
+	equal(t, "the models", d.modelNames(), "models/m*")
+	model(1).Check(t, d.path("m"))
 }

@@ -174,6 +174,9 @@ func (w *twins) lag(id string, now state) string {
 		if old, found := got[name]; found && w.growths[name] > freeGrowths && old.Size < f.Size {
 			got[name] = f
 		}
+		if w.isOpen(name, os.O_WRONLY, os.O_RDWR) {
+			got[name] = f
+		}
 	}
 	directoryTime := func(f *traits) {
 		if f.Mode&unix.S_IFMT == unix.S_IFDIR {

@@ -49,7 +49,9 @@ func TestTheFolderCommandsOfTheSecondReleaseStillWork(t *testing.T) {
 	harness.NeedTools(t, "rsync")
 	d, before := furnishedByTheSecondRelease(t)
 	remote, stubs := "file://"+t.TempDir(), t.TempDir()
-	rsync := func(from, to string) { output(t, exec.Command("rsync", "-aAHX", "--delete", from+"/", to)) }
+	rsync := func(from, to string) {
+		output(t, exec.Command("rsync", "-aAHX", "--modify-window=-1", "--delete", from+"/", to))
+	}
 	wantAsBefore := func(d *adoption) {
 		t.Helper()
 		sameSurvey(t, without(traitsOf(t, d.dir), ofACopy), without(before, ofACopy))

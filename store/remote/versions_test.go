@@ -150,6 +150,10 @@ func TestAPullTakesTheNewestVersionUnlessAsked(t *testing.T) {
 	want(t, "versions and files", fmt.Sprint(len(b.folder("f").Versions), len(b.folder("f").Files)), "1 1")
 	b.complete(b.Pull(t.Context(), at, store.TransferOptions{Names: []string{"@folder/runs"}, AllVersions: true}))
 	want(t, "all versions and files", fmt.Sprint(len(b.folder("f").Versions), len(b.folder("f").Files)), "2 2")
+	planned := must(b.GC(t.Context(), store.GCOptions{DryRun: true}))
+	want(t, "what gc frees", must(b.GC(t.Context(), store.GCOptions{})).Freed, planned.Freed)
+	want(t, "versions and files after gc", fmt.Sprint(len(b.folder("f").Versions), len(b.folder("f").Files)), "1 1")
+	want(t, "whether the folder is whole", sameFiles(b.filesOf("f"), f.files), true)
 
 	at.scratchAt(at.entriesOf(deadTensor)[0].Location.Pack.Path(), at.entriesOf(deadTensor)[0].Location.Offset+100)
 	f.wantRestored(at)
@@ -239,6 +243,19 @@ func TestSheddingOldVersionsLeavesABackupAtEveryMoment(t *testing.T) {
 		at.wantSound()
 		want(t, "items of the next push", a.push(at, "@folder").Items, 0)
 	})
+}
+
+func TestOldVersionsAreNotShedWhileTheNewestLacksAPack(t *testing.T) {
+	a, at := newMachine(t), newBucket(t)
+	f := a.adopt("f", "/runs", runFiles())
+	a.push(at, "@folder")
+	a.add("m", Files{"data": freshTensor.Data}) // so that the pack has nothing else of the version
+	a.push(at, "m")
+	f.commit(Files{"data": freshTensor.Data})
+	a.push(at, "@folder")
+	check(t, at.Delete(t.Context(), at.entriesOf(freshTensor)[0].Location.Pack.Path()))
+	wantText(t, textOf(a.PruneRemoteFolders(t.Context(), at, "@folder/", 1, store.RemoveOptions{})), "is not whole", "nothing was removed")
+	want(t, "folders", a.foldersAt(at), "f:2+2")
 }
 
 func TestALostRecordOfAFolderIsNoRemoval(t *testing.T) {

@@ -88,7 +88,7 @@ func drop(ctx context.Context, r *repo.Repo, folderID string, keys []string) err
 	if err := trash.DropHolders(r, folderID, layouts); err != nil {
 		return err
 	}
-	if err := trash.Remove(r, removals(keys)); err != nil {
+	if err := r.RemoveItems(removals(keys)); err != nil {
 		return err
 	}
 	return despiteDamage(slog.Default(), trash.Free(ctx, r, 0))
@@ -161,13 +161,22 @@ func releaseGone(ctx context.Context, r *repo.Repo, e entry, options ReleaseOpti
 		return fmt.Errorf("cannot release %s, of which the store holds %s (%s) that no other folder has: %s",
 			e.Path, english.Plural(only.DroppedFiles, "file", ""), humanize.IBytes(uint64(only.DroppedBytes)), doubt)
 	}
-	if options.DryRun {
-		if result.Missing = only.DroppedFiles; options.DropMissing {
-			result.Missing, result.Dropped = 0, only
-		}
+	// Its last version has all that is left of the files that stayed plain.
+	last, err := history.Current(r.Latest, e.ID)
+	if err != nil {
+		return err
+	}
+	if !options.DropMissing {
+		result.Missing += max(last.Files-len(items), 0)
+	}
+	if options.DryRun && options.DropMissing {
+		result.Dropped = only
+		return nil
+	} else if options.DryRun {
+		result.Missing += only.DroppedFiles
 		return nil
 	}
-	if err := trash.Remove(r, removals(copied)); err != nil {
+	if err := r.RemoveItems(removals(copied)); err != nil {
 		return err
 	}
 	return forget(ctx, r, e.ID, &scan{items: items}, options, result)
@@ -220,9 +229,7 @@ func forget(ctx context.Context, r *repo.Repo, id string, s *scan, options Relea
 	if err := result.drop(ctx, r, id, missing, options.Force); err != nil {
 		return err
 	}
-	// The last version of a folder that is gone has all that is left of its small files.
-	if kept := len(items) - len(missing); kept > 0 {
-		result.Missing += kept
+	if result.Missing += len(items) - len(missing); result.Missing > 0 {
 		return changeEntry(r, id, func(e *entry) { e.Released = true })
 	}
 	if err := forgetVersions(r, id, result); err != nil {
@@ -231,7 +238,7 @@ func forget(ctx context.Context, r *repo.Repo, id string, s *scan, options Relea
 	if err := despiteDamage(slog.Default(), trash.Free(ctx, r, 0)); err != nil {
 		return err
 	}
-	return trash.Remove(r, []journal.Item{{Kind: stub.FolderKind, Key: id}})
+	return r.RemoveItems([]journal.Item{{Kind: stub.FolderKind, Key: id}})
 }
 
 func forgetVersions(r *repo.Repo, id string, result *Released) error {

@@ -233,7 +233,7 @@ func historyAt(r *repo.Repo, path, id string) (e entry, h restore.History, err e
 	return e, h, fmt.Errorf("%s has no version yet: `tensorfs adopt` on it makes one, and `--restore-missing` puts absorbed files back", folders[0].Path)
 }
 
-// hurryRemovals makes sure that a list has what was removed a moment ago.
+// hurryRemovals makes sure that a list has what was removed a moment ago, unless there is no room to keep it.
 func hurryRemovals(ctx context.Context, r *repo.Repo, path string) {
 	if folders, _, err := findPlace(r, path, false); err == nil {
 		if point, _ := folders[0].mountPoint(r); point != "" {

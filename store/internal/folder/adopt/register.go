@@ -93,6 +93,7 @@ func (f *Folder) commitSuccession(s succession) error {
 		}
 		release()
 	}
+	s.isTakenOver = s.known && s.Store != storeID(f.repo)
 	s.location = locate(f.repo, f.dir, f.path)
 	return s.commit(f.repo)
 }

@@ -82,7 +82,11 @@ func planRestore(ctx context.Context, r *repo.Repo, path string, options restore
 	} else if !isMounted && err == nil {
 		return nil, fmt.Errorf("%s is not mounted: run `tensorfs adopt` on it first, or restore to another place with --to", e.Path)
 	}
-	target := restore.Target{Dir: realpath.Key(e.Path), TakesStubs: isMounted && m.serves(r, e)}
+	// Whoever has put a link there would choose where root writes.
+	if now := realpath.Key(e.Path); now != e.Path {
+		return nil, fmt.Errorf("a link now leads from %s to %s: choose the place with --to", e.Path, now)
+	}
+	target := restore.Target{Dir: e.Path, TakesStubs: isMounted && m.serves(r, e)}
 	plan, err := h.Plan(ctx, target, options)
 	// What is about to be overwritten gets a version first. The plan keeps its own from expiring meanwhile.
 	if plan != nil && options.Force && isMounted {

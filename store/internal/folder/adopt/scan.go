@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"path"
 	"slices"
 	"strings"
 	"unique"
@@ -261,10 +260,8 @@ func (s *scan) noteStub(e backing.Entry, seen *fileState) {
 }
 
 func exclusion(e backing.Entry, exclude walk.Patterns) string {
-	for name := e.Path; name != "."; name = path.Dir(name) {
-		if exclude.Match(name) {
-			return capture.Excluded
-		}
+	if exclude.Cover(e.Path) {
+		return capture.Excluded
 	}
 	return ""
 }

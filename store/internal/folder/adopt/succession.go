@@ -26,6 +26,8 @@ type succession struct {
 	// twin is the ID under which the directory was last adopted, when its disk was mounted elsewhere.
 	// That folder's items are the newer ones, and it keeps them.
 	twin string
+	// isTakenOver is set if another store has last served the folder, as one that has been pulled.
+	isTakenOver bool
 }
 
 // identify never replaces a folder that may still be somewhere else. With all,
@@ -47,6 +49,7 @@ func (f *Folder) identify(ctx context.Context, all bool) (s succession, err erro
 		}
 		// A backup may have been restored at another path.
 		isOrigin := !s.known && (old.seemsToBe(f.dir) || old.ID == f.origin && !old.Released && !old.isServed())
+		isOrigin = isOrigin || !s.known && old.Path == f.path && f.isRebuildOf(old)
 		if old.ID == s.ID || !isOrigin && (!all || old.Path != f.path) {
 			continue
 		}
@@ -60,6 +63,29 @@ func (f *Folder) identify(ctx context.Context, all bool) (s succession, err erro
 		}
 	}
 	return s, nil
+}
+
+// isRebuildOf reports whether the directory has all the files of a folder's last version, as after a restore.
+func (f *Folder) isRebuildOf(old entry) bool {
+	version, err := history.Current(f.repo.Latest, old.ID)
+	if err != nil || version.Files == 0 {
+		return false
+	}
+	tree, err := history.NewPages().Open(f.repo.NewCached().Load, version)
+	if err != nil {
+		return false // the folder then stays apart, which loses nothing
+	}
+	for e, err := range tree.Entries(history.Top) {
+		if err != nil {
+			return false
+		} else if !e.HasContent() {
+			continue
+		}
+		if here, err := f.dir.LookAt(e.Path); err != nil || here.Size != e.Size || here.Mtime != e.Mtime {
+			return false
+		}
+	}
+	return true
 }
 
 // isServed reports whether the folder is mounted, if perhaps for the store of which this is a copy.
@@ -105,11 +131,16 @@ func (f *Folder) hasTheLinksOf(old entry) (bool, error) {
 
 // commit records the folder, and in the same step gives it the items of the others.
 func (s succession) commit(r *repo.Repo) error {
-	if len(s.replaced) == 0 && s.twin == "" {
+	if len(s.replaced) == 0 && s.twin == "" && !s.isTakenOver {
 		return writeEntry(r, s.entry)
 	}
 	return commitCreating(r, func(commit *journal.Record) error {
 		commit.Items = []journal.Item{s.item()}
+		if s.isTakenOver { // its models are not those of its current version
+			if err := history.Inherit(r.Indexed, commit, s.ID, s.ID); err != nil {
+				return err
+			}
+		}
 		for _, old := range s.replaced {
 			commit.Removed = append(commit.Removed, journal.Item{Kind: stub.FolderKind, Key: old.ID})
 			if err := history.Inherit(r.Indexed, commit, old.ID, s.ID); err != nil {

@@ -196,7 +196,7 @@ func (f *Folder) retire(ctx context.Context, keys []string) error {
 			return err
 		})
 		if disk.IsFull(err) {
-			err = trash.Remove(r, removals(keys))
+			err = r.RemoveItems(removals(keys))
 		}
 		if err != nil {
 			return err

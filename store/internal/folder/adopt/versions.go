@@ -167,10 +167,12 @@ func (f *Folder) hurry(ctx context.Context, haste capture.Haste) error {
 	if _, err := f.commit(ctx, haste, nil); err != nil && !disk.IsFull(err) {
 		return err
 	}
-	for start := time.Now(); f.hasStaged(); time.Sleep(removalGrace / 10) {
-		if s, err := f.sweep(ctx); err != nil || !s.hasPending || time.Since(start) > removalGrace {
-			return err
+	// The folder's own rounds meet any error of the trash again.
+	for start := time.Now(); ; time.Sleep(removalGrace / 10) {
+		if again, _ := f.retireRemoved(ctx); again.IsZero() || time.Since(start) > removalGrace {
+			break
 		}
 	}
-	return nil
+	_, _ = f.tendTrash(ctx)
+	return ctx.Err()
 }

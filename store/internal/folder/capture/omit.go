@@ -6,19 +6,12 @@ import (
 	"io"
 	"path"
 	"regexp"
-	"slices"
 	"strings"
 
 	"tensorfs/store/internal/folder/backing"
 	"tensorfs/store/internal/folder/history"
 	"tensorfs/store/internal/userfiles/walk"
 )
-
-// credentials are the names under which tools keep them, often beside their models.
-var credentials = []string{
-	"token", "stored_tokens", "id_ed25519", "id_ecdsa", "id_rsa",
-	".env", ".netrc", ".git-credentials", ".pypirc", "kaggle.json",
-}
 
 // loginInURL finds the token with which a repository was cloned.
 var loginInURL = regexp.MustCompile(`https?://[^/\s]+@`)
@@ -41,7 +34,7 @@ func Omission(dir *backing.Dir, exclude walk.Patterns, e backing.Entry) string {
 		return "it is a pipe, a socket or a device"
 	case !e.IsFile() && !isStub:
 		return ""
-	case slices.Contains(credentials, name), name == "config" && isGitConfigWithLogin(dir, e.Path):
+	case history.IsCredential(e.Path), name == "config" && isGitConfigWithLogin(dir, e.Path):
 		return HasCredentials
 	}
 	return ""

@@ -3,6 +3,7 @@ package holdings
 
 import (
 	"cmp"
+	"encoding/json"
 	"maps"
 	"path"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"tensorfs/store/internal/folder/history"
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/storage/tables"
+	"tensorfs/store/internal/userfiles/walk"
 )
 
 // All is what users call all folders. All+PATH means those of one path, and All+":"+ID one folder.
@@ -102,6 +104,14 @@ func (f *Folder) add(file File) {
 	} else {
 		f.Spares = append(f.Spares, file)
 	}
+}
+
+// FilesToBackUp leaves out those that were absorbed before they were excluded, or were known for credentials.
+func (f *Folder) FilesToBackUp() []File {
+	var settings struct{ Exclude []string }
+	_ = json.Unmarshal(f.Root.Value, &settings)        // a folder whose Root is lost has none
+	exclude, _ := walk.ParsePatterns(settings.Exclude) // adopt has checked them
+	return slices.DeleteFunc(slices.Clone(f.Files), func(file File) bool { return exclude.Cover(file.Path) || history.IsCredential(file.Path) })
 }
 
 // Newest returns the newest version, if there is any.

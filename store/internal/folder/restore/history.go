@@ -153,8 +153,8 @@ func (h History) lossesOf(ctx context.Context, i int, current *history.Tree) (lo
 		}
 		losses[last].Files++
 		losses[last].Bytes += e.Size
-		isBack, hasMoved := now != nil && now.SameContent(e), c.After == nil && arrived[identityOf(e)]
-		isLost[last] = isLost[last] || !isBack && !hasMoved
+		isBack := now != nil && now.SameContent(e)
+		isLost[last] = isLost[last] || !isBack && !arrived.hasMoved(c)
 	}
 	kept := losses[:0]
 	for at, loss := range losses {
@@ -177,6 +177,11 @@ func loses(c history.Change) bool {
 	}
 }
 
+// writes reports whether a change gives a path new content.
+func writes(c history.Change) bool {
+	return c.After != nil && (c.Before == nil || !c.Before.SameContent(c.After))
+}
+
 // identity is what a rename leaves as it is.
 type identity struct {
 	id      object.ID
@@ -189,12 +194,16 @@ func identityOf(e *history.Entry) identity {
 	return identity{e.ID, e.Target, e.Mtime.Sec, e.Mtime.Nsec}
 }
 
-// arrivals returns the entries that version i has at new paths.
-func (h History) arrivals(ctx context.Context, i int) (map[identity]bool, error) {
+// arrivals are the files and links that a version has at new paths.
+type arrivals map[identity]bool
+
+func (a arrivals) hasMoved(c history.Change) bool { return c.After == nil && a[identityOf(c.Before)] }
+
+func (h History) arrivals(ctx context.Context, i int) (arrivals, error) {
 	changes, err := h.step(ctx, i, history.Top)
-	arrived := map[identity]bool{}
+	arrived := arrivals{}
 	for _, c := range changes {
-		if c.After != nil && (c.Before == nil || !c.Before.SameContent(c.After)) {
+		if writes(c) && !c.After.IsDir() {
 			arrived[identityOf(c.After)] = true
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -49,9 +50,12 @@ func (w *writer) place(e *history.Entry) error {
 		return errDiffers
 	case exists && there.IsDir():
 		return errors.New("a directory has its name: move that away")
+	case exists:
+		if err := w.checkReplaceable(e); err != nil {
+			return err
+		}
 	}
-	// A second try finds what a kill has left, as the name is always the same.
-	temp := fmt.Sprintf("%s%.8x", history.Restoring, blake3.Sum256([]byte(name)))
+	temp := tempName(name)
 	_ = unix.Unlinkat(int(parent), temp, 0)
 	w.noteWritten()
 	if err = w.writeTemp(parent, temp, e, exists); err == nil {
@@ -65,10 +69,15 @@ func (w *writer) place(e *history.Entry) error {
 	return err
 }
 
+// tempName is always the same for a name, so that a second try finds what a kill has left.
+func tempName(name string) string {
+	return fmt.Sprintf("%s%.8x", history.Restoring, blake3.Sum256([]byte(name)))
+}
+
 func (w *writer) count(e *history.Entry) {
 	w.result.Files++
 	if w.result.Bytes += e.Size; e.Lacks != "" {
-		w.result.Notices = append(w.result.Notices, w.pathOf(e)+" is as it had last settled, as "+e.Lacks)
+		w.result.Notices = append(w.result.Notices, w.pathOf(e)+" has an earlier state: when the version was made, "+e.Lacks)
 	}
 }
 
@@ -88,7 +97,7 @@ func (w *writer) writeTemp(parent backing.Ref, temp string, e *history.Entry, re
 	if e.IsLink() {
 		return w.dir.Do(disk.Create, temp, func() error { return unix.Symlinkat(e.Target, int(parent), temp) })
 	}
-	if w.TakesStubs && !e.Tree.IsZero() && w.writeStub(parent, temp, e) {
+	if w.TakesStubs && !e.Tree.IsZero() && w.writeStub(parent, temp, e, replaces) {
 		w.advance(e.Size)
 		return nil
 	}
@@ -108,12 +117,14 @@ func (w *writer) writeTemp(parent backing.Ref, temp string, e *history.Entry, re
 }
 
 // writeStub reports whether the mount has made a file of a stub. It does if the folder has ever absorbed that content.
-func (w *writer) writeStub(parent backing.Ref, temp string, e *history.Entry) bool {
+func (w *writer) writeStub(parent backing.Ref, temp string, e *history.Entry, replaces bool) bool {
 	if w.repo.CheckWhole(object.LayoutKey(e.Tree)) != nil || unix.Symlinkat(stub.Stub{Layout: e.Tree}.Target(), int(parent), temp) != nil {
 		return false
 	}
 	_, _ = parent.Readlink(temp) // it shows as a link until it is read as one
-	if now, err := w.dir.Stat(parent, temp); err == nil && now.IsFile() && now.Size == e.Size {
+	now, err := w.dir.Stat(parent, temp)
+	// A file that is damaged must not take the place of one that is not.
+	if err == nil && now.IsFile() && now.Size == e.Size && (!replaces || startsWith(filepath.Join(filepath.Dir(w.pathOf(e)), temp), e)) {
 		return true
 	}
 	_ = unix.Unlinkat(int(parent), temp, 0) // creating the file says if this fails

@@ -23,10 +23,15 @@ func isSame(path string, e *history.Entry, strict bool) bool {
 		return err == nil && info.Mode()&fs.ModeSymlink != 0 && target == e.Target
 	case !info.Mode().IsRegular() || info.Size() != e.Size:
 		return false
-	case !strict && info.ModTime().Equal(time.Unix(e.Mtime.Sec, int64(e.Mtime.Nsec))):
+	case !strict && hasTimeOf(path, e):
 		return true
 	}
 	return startsWith(path, e)
+}
+
+func hasTimeOf(path string, e *history.Entry) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.ModTime().Equal(time.Unix(e.Mtime.Sec, int64(e.Mtime.Nsec)))
 }
 
 // startsWith reports whether the file at path begins with all of an entry's bytes.

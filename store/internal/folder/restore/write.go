@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -54,6 +53,10 @@ type writer struct {
 	open []openDir
 	// skipped is a directory in which nothing can be restored.
 	skipped string
+	// current is the folder's version as the restore begins, if it may replace files in place.
+	current *history.Tree
+	// linked are the absent files, outside what is restored, to which its links lead.
+	linked []string
 	// lacks is set once a file has been met that the version only names.
 	lacks bool
 }
@@ -80,7 +83,14 @@ func (p *Plan) Run(ctx context.Context, hook disk.Hook) (Restored, error) {
 		}
 	}
 	w.result.Path = w.pathOf(top)
-	isNew, err := w.openTarget(top.IsDir() || !p.IsElsewhere)
+	if p.options.Force && !p.IsElsewhere {
+		unpin, err := w.openCurrent()
+		if err != nil {
+			return w.result, err
+		}
+		defer unpin()
+	}
+	isNew, err := w.openTarget(top)
 	if err != nil {
 		return w.result, err
 	}
@@ -96,25 +106,6 @@ func (p *Plan) Run(ctx context.Context, hook disk.Hook) (Restored, error) {
 		w.result.Notices = append(w.result.Notices, fmt.Sprintf("the last version that lacks nothing is %s, of %s", v.ID.Short(), v.Time.Local().Format(time.DateTime)))
 	}
 	return w.result, w.dir.SyncAll()
-}
-
-// openTarget reports whether the directory has had nothing in it. isPrivate keeps others out until it has its mode.
-func (w *writer) openTarget(isPrivate bool) (isNew bool, err error) {
-	if err := os.MkdirAll(filepath.Dir(w.Dir), 0o777); err != nil {
-		return false, err
-	}
-	mode := fs.FileMode(0o777)
-	if isPrivate {
-		mode = 0o700
-	}
-	if err := os.Mkdir(w.Dir, mode); err != nil && !errors.Is(err, fs.ErrExist) {
-		return false, err
-	}
-	if w.dir, err = backing.Open(w.Dir); err != nil {
-		return false, err
-	}
-	names, _ := w.dir.Root.Readdirnames(1) // an empty one gives an error
-	return len(names) == 0, nil
 }
 
 // nameOf returns the path of an entry from the target.
@@ -138,6 +129,20 @@ func (w *writer) writeAll(isNew bool) error {
 		}
 	}
 	w.advance = progress.Counter(w.options.Progress, total)
+	if err := w.writeTree(isNew); err != nil {
+		return err
+	}
+	// A snapshot in a Hugging Face cache is only links, and of no use without their files.
+	for _, w.top = range w.linked {
+		if err := w.writeTree(false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// writeTree writes w.top and all under it.
+func (w *writer) writeTree(isNew bool) error {
 	if !w.IsElsewhere && w.top != history.Top {
 		for _, name := range append([]string{history.Top}, parents(w.top)...) {
 			e, err := w.tree.Entry(name)
@@ -170,6 +175,9 @@ func (w *writer) write(e *history.Entry, isTargetNew bool) error {
 	if len(w.open) > 0 {
 		w.open[len(w.open)-1].children++
 	}
+	if e.IsDir() && e.Lacks != "" && w.isAskedFor(e) {
+		w.result.Problems = append(w.result.Problems, w.pathOf(e)+": the version does not have what was in it: "+e.Lacks)
+	}
 	var err error
 	switch {
 	case e.Path == w.base:
@@ -179,13 +187,48 @@ func (w *writer) write(e *history.Entry, isTargetNew bool) error {
 			w.skipped = e.Path
 		}
 	case e.IsFile() && !e.HasContent():
-		if _, absent := os.Lstat(w.pathOf(e)); absent != nil {
+		if w.isAskedFor(e) {
 			err, w.lacks = errors.New("the version does not have it: "+e.Lacks), true
 		}
+	case e.IsLink():
+		err = w.placeLink(e)
 	default:
 		err = w.place(e)
 	}
 	return w.note(e, err)
+}
+
+// placeLink sees to it that a link to a file outside what is restored works. Elsewhere it becomes that file.
+func (w *writer) placeLink(link *history.Entry) error {
+	name := path.Join(path.Dir(link.Path), link.Target)
+	if path.IsAbs(link.Target) || !filepath.IsLocal(name) || history.Within(w.top, name) {
+		return w.place(link)
+	}
+	file, err := w.tree.Entry(name)
+	if err != nil || file == nil || !file.HasContent() {
+		return errors.Join(err, w.place(link))
+	}
+	if w.IsElsewhere {
+		copied := *file
+		copied.Path = link.Path
+		return w.place(&copied)
+	}
+	if w.isAbsent(file) {
+		w.linked = append(w.linked, name)
+	}
+	return w.place(link)
+}
+
+// isAskedFor reports whether an entry that the version lacks is missed. It is not if the folder still has it as it then was.
+func (w *writer) isAskedFor(e *history.Entry) bool {
+	there, err := os.Lstat(w.pathOf(e))
+	switch {
+	case err != nil || w.IsElsewhere:
+		return true
+	case !w.options.Force && w.options.Version == "" && w.options.At.IsZero():
+		return false // only what is absent was to come back
+	}
+	return !hasTimeOf(w.pathOf(e), e) || e.IsFile() && there.Size() != e.Size
 }
 
 var errDiffers = errors.New("differs")
@@ -216,6 +259,9 @@ func (w *writer) makeDir(e *history.Entry) error {
 	} else if err == nil && !w.options.Force {
 		return errDiffers
 	} else if err == nil {
+		if err := w.checkReplaceable(e); err != nil {
+			return err
+		}
 		if err := w.dir.Do(disk.Remove, name, func() error { return unix.Unlinkat(int(parent), name, 0) }); err != nil {
 			return err
 		}
@@ -225,13 +271,8 @@ func (w *writer) makeDir(e *history.Entry) error {
 	}
 	w.noteWritten()
 	w.open = append(w.open, openDir{Entry: e, isNew: true})
-	if e.Lacks != "" {
-		w.result.Problems = append(w.result.Problems, w.pathOf(e)+": the version does not have what was in it: "+e.Lacks)
-	}
 	// It gets its attributes now too, as a second try could not tell that they are still wanted.
-	writable := *e
-	writable.Mode |= 0o700
-	return w.setAttrs(parent, name, &writable)
+	return w.setAttrs(parent, name, writable(e))
 }
 
 func (w *writer) noteWritten() {
@@ -276,6 +317,9 @@ func (w *writer) finishDir(dir openDir) error {
 	// Programs go by the time of a checkpoint's directory, so one that has its old entries again gets that too.
 	isAsItWas := isRestored && len(names) == dir.children
 	switch {
+	case isAsItWas && !dir.isNew && w.IsElsewhere && dir.Path == w.base:
+		narrow(ref, dir.Mode)
+		_ = ref.SetTimes(nil, &dir.Mtime) // only its owner may
 	case dir.isNew || isAsItWas && (w.options.Force || w.IsElsewhere):
 		err = applyAttrs(ref, dir.Entry)
 	case isAsItWas:

@@ -50,6 +50,12 @@ func FolderPath(key string, value []byte) string {
 	return cmp.Or(folder.Path, key)
 }
 
+// MadeUpFolder returns the value of such an item, for a folder whose own is lost.
+func MadeUpFolder(id, path string) []byte {
+	value, _ := json.Marshal(map[string]any{"id": id, "path": path, "exclude": []string{}}) // it has no field that can fail
+	return value
+}
+
 // Recovered stands for the folder of the files whose items have been lost.
 const Recovered = reserved + "recovered"
 

@@ -79,7 +79,7 @@ func dropSpares(r *repo.Repo, goes func(meta *stub.Metadata, isKnown bool) bool)
 	}); err != nil {
 		return err
 	}
-	return Remove(r, removals)
+	return r.RemoveItems(removals)
 }
 
 // dropDeadSpares removes those whose content has been freed. They do no harm if there is no room for that.
@@ -96,23 +96,4 @@ func Forget(r *repo.Repo, folderID string) error {
 		return err
 	}
 	return dropSpares(r, func(meta *stub.Metadata, _ bool) bool { return meta.Owner() == folderID })
-}
-
-// Remove removes items in order, in several records if they are many.
-func Remove(r *repo.Repo, items []journal.Item) error {
-	for atOnce := 512; len(items) > 0; {
-		some := items[:min(atOnce, len(items))]
-		err := r.Commit(func(record *journal.Record) error {
-			record.Removed = some
-			return nil
-		})
-		if disk.IsFull(err) && len(some) > 16 {
-			atOnce = 16
-			continue
-		} else if err != nil {
-			return err
-		}
-		items = items[len(some):]
-	}
-	return nil
 }

@@ -7,6 +7,7 @@ package trash
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -183,6 +184,9 @@ func (t *Trash) expire(r *repo.Repo, room int64, retired map[object.ID]int64) (h
 	}
 	if err := history.Drop(r, dropped); err != nil {
 		return false, err
+	}
+	if len(dropped) > 0 && t.old[kept].Expiry().After(t.Now()) {
+		slog.Info("old versions have gone early, as they held more than a tenth of the disk's free space", "versions", len(dropped))
 	}
 	t.old, t.held, t.measured = t.old[:kept], held, map[object.ID]bool{}
 	for _, o := range t.old {

@@ -2,7 +2,6 @@ package check
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -76,8 +75,7 @@ func (l *lostFolders) keep(r *repo.Repo, record *journal.Record, result *Reindex
 		if root, err := r.Indexed.Item(stub.FolderKind, folderID); err != nil {
 			return err
 		} else if root.Kind == "" {
-			value, _ := json.Marshal(map[string]any{"path": path, "exclude": []string{}}) // it has no field that can fail
-			record.Items = append(record.Items, journal.Item{Kind: stub.FolderKind, Key: folderID, Value: value})
+			record.Items = append(record.Items, journal.Item{Kind: stub.FolderKind, Key: folderID, Value: stub.MadeUpFolder(folderID, path)})
 		}
 		for _, v := range slices.Backward(versions) {
 			record.Items = append(record.Items, v.Item())

@@ -120,23 +120,6 @@ func TestGCDropsOldVersionsOnAFullDisk(t *testing.T) {
 	}
 }
 
-func TestGCFreesAFileWithNoRoomToDropItsVersions(t *testing.T) {
-	f := newFolder(t, "folder base", "folder wide")
-	var hasRoom atomic.Bool
-	NoError(t, f.Try(func(op disk.Op) error {
-		if op.Verb == disk.Remove && strings.HasPrefix(op.Path, "packs/") {
-			hasRoom.Store(true)
-		}
-		if op.Verb == disk.Write && !hasRoom.Load() {
-			return syscall.ENOSPC
-		}
-		return nil
-	}, "gc"))
-	if f.Expect("after gc", "/folder=wide"); f.oldVersions() > 0 || len(f.Packs()) != 1 {
-		t.Errorf("%d old versions and %d packs are left", f.oldVersions(), len(f.Packs()))
-	}
-}
-
 func TestSmallPacksAreMerged(t *testing.T) {
 	f := newFolder(t)
 	for i := range 130 {

@@ -72,8 +72,8 @@ type collector struct {
 	unimprovable map[object.ID]bool
 	// unmovable has the packs that it could not rewrite, each with its damage.
 	unmovable map[pack.Name]error
-	// dropping has the keys of the old versions that a walk takes for gone.
-	dropping map[string]bool
+	// dropping has the items that a dry run takes for gone.
+	dropping map[itemName]bool
 
 	result Collected
 }
@@ -210,7 +210,6 @@ func (c *collector) predict(ctx context.Context) error {
 	if err := c.assumeDropped(); err != nil {
 		return err
 	}
-	c.result.OldVersions = len(c.dropping)
 	if err := c.walk(ctx); err != nil {
 		return err
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
@@ -27,7 +26,7 @@ type liveSet struct {
 
 // findLive walks all that is held or pinned, except the versions of folders
 // with the given keys. Holds must be read before pins: see Repo.checkSafe.
-func findLive(ctx context.Context, r *repo.Repo, except map[string]bool) (*liveSet, error) {
+func findLive(ctx context.Context, r *repo.Repo, except map[itemName]bool) (*liveSet, error) {
 	state, err := r.Refresh()
 	if err != nil {
 		return nil, err
@@ -40,7 +39,7 @@ func findLive(ctx context.Context, r *repo.Repo, except map[string]bool) (*liveS
 		if err != nil {
 			return nil, err
 		}
-		if kind, key := hold.Item(); kind != stub.VersionKind || !except[key] {
+		if kind, key := hold.Item(); !except[itemName{kind, key}] {
 			holds, layouts = append(holds, hold), append(layouts, object.LayoutKey(hold.Layout))
 		}
 	}

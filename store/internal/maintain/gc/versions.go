@@ -60,14 +60,28 @@ func (c *collector) dropOldVersions() error {
 		return fmt.Errorf("cannot drop the old versions of adopted folders: %w", err)
 	}
 	c.result.OldVersions += len(old)
-	return nil
+	left, err := c.leftFiles()
+	if err != nil {
+		return err
+	}
+	return c.repo.RemoveItems(left)
 }
 
+// assumeDropped has a dry run do without what dropOldVersions would drop.
 func (c *collector) assumeDropped() error {
 	old, err := c.versionsToDrop()
-	c.dropping = map[string]bool{}
+	if err != nil {
+		return err
+	}
+	items, err := c.leftFiles()
 	for _, version := range old {
-		c.dropping[version.Key()] = true
+		items = append(items, version.Removal())
+	}
+	c.dropping, c.result.OldVersions = map[itemName]bool{}, len(old)
+	for _, item := range items {
+		c.dropping[itemName{item.Kind, item.Key}] = true
 	}
 	return err
 }
+
+type itemName struct{ kind, key string }

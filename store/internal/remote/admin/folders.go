@@ -10,6 +10,7 @@ import (
 
 	"tensorfs/store/internal/folder/holdings"
 	"tensorfs/store/internal/remote/state"
+	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/storage/tables"
@@ -144,11 +145,13 @@ func (o *outlines) allButLast(ctx context.Context, f *holdings.Folder, keep int)
 	if err != nil {
 		return nil, err
 	}
-	damage := o.damage()
-	for _, h := range staying {
-		if err := damage.inTree(h.layout); err != nil {
-			return nil, o.index.Failure(fmt.Errorf("%s is not whole: %w: run `tensorfs verify --remote URL`", h.name, err))
-		}
+	if err := o.load(ctx, staying); err != nil {
+		return nil, err
+	}
+	if _, err := o.account(ctx, staying, nil); errors.Is(err, chunks.ErrDamaged) {
+		return nil, fmt.Errorf("%w: nothing was removed: run `tensorfs verify --remote URL`", err)
+	} else if err != nil {
+		return nil, err
 	}
 	files := slices.DeleteFunc(holdings.FileItems(f.Files), func(item tables.Item) bool { return kept[object.LayoutKey(item.Layouts[0])] })
 	return append(files, holdings.VersionItems(f.Versions[keep:])...), nil

@@ -151,22 +151,28 @@ func (c *collector) lookOnce(ctx context.Context) (*plan, *state.SyncResult, err
 		return nil, nil, err
 	}
 	c.result.Unnamed = len(unnamed)
-	s, err := takeInventory(ctx, c.Index, c.outlines.objectsOf(slices.Concat(holders, holdersOfTrees(unnamed))...))
+	p, err := c.outlines.account(ctx, holders, holdersOfTrees(unnamed))
+	return p, found, err
+}
+
+// account finds the copies of all objects of trees that have been loaded. It fails unless those of whole have them all.
+func (o *outlines) account(ctx context.Context, whole, others []holder) (*plan, error) {
+	s, err := takeInventory(ctx, o.index, o.objectsOf(slices.Concat(whole, others)...))
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	p, err := makePlan(s)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	maps.Copy(c.outlines.broken, p.lost)
-	damage := c.outlines.damage()
-	for _, h := range holders {
+	maps.Copy(o.broken, p.lost)
+	damage := o.damage()
+	for _, h := range whole {
 		if err := damage.inTree(h.layout); err != nil {
-			return nil, nil, c.Failure(fmt.Errorf("%s is not whole: %w", h.name, err))
+			return nil, o.index.Failure(fmt.Errorf("%s is not whole: %w", h.name, err))
 		}
 	}
-	return p, found, nil
+	return p, nil
 }
 
 // syncWithAllTables fails if the remote may hold more than the index knows.

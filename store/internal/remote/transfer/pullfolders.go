@@ -2,7 +2,6 @@ package transfer
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -69,8 +68,7 @@ func rootFor(f *holdings.Folder) []tables.Item {
 	if root := f.RootItems(); len(root) > 0 || len(f.Versions) == 0 {
 		return root
 	}
-	value, _ := json.Marshal(map[string]any{"id": f.ID, "path": f.Path, "exclude": []string{}}) // it has no field that can fail
-	return []tables.Item{{Kind: stub.FolderKind, Key: f.ID, Value: value, Time: time.Unix(1, 0)}}
+	return []tables.Item{{Kind: stub.FolderKind, Key: f.ID, Value: stub.MadeUpFolder(f.ID, f.Path), Time: time.Unix(1, 0)}}
 }
 
 // mendOwnFolder replaces what is damaged of a folder that was adopted with this store, and

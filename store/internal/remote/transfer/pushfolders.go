@@ -24,7 +24,11 @@ const lackingNamed = 20
 // addItemsOfFolders puts a version after its folder's other items, so that it is published only once they are.
 func (p *pusher) addItemsOfFolders() {
 	for _, f := range p.chosen.folders {
-		p.chosen.items = slices.Concat(p.chosen.items, f.RootItems(), holdings.FileItems(f.Files), holdings.VersionItems(f.Newest()))
+		files := f.FilesToBackUp()
+		if left := len(f.Files) - len(files); left > 0 {
+			slog.Warn(fmt.Sprintf("left out of %s, as excluded or as credentials: %s, of which a copy of the stubs is no backup", f.Path, english.Plural(left, "absorbed file", "")))
+		}
+		p.chosen.items = slices.Concat(p.chosen.items, f.RootItems(), holdings.FileItems(files), holdings.VersionItems(f.Newest()))
 	}
 }
 

@@ -32,6 +32,25 @@ func (r *Repo) Commit(plan func(*journal.Record) error) error {
 	})
 }
 
+// RemoveItems removes items in order, in several records if they are many.
+func (r *Repo) RemoveItems(items []journal.Item) error {
+	for atOnce := 512; len(items) > 0; {
+		some := items[:min(atOnce, len(items))]
+		err := r.Commit(func(record *journal.Record) error {
+			record.Removed = some
+			return nil
+		})
+		if disk.IsFull(err) && len(some) > 16 {
+			atOnce = 16
+			continue
+		} else if err != nil {
+			return err
+		}
+		items = items[len(some):]
+	}
+	return nil
+}
+
 func (r *Repo) nextRecord() (*journal.Record, error) {
 	if err := r.catchUp(true); err != nil {
 		return nil, err

@@ -54,6 +54,16 @@ func (p Patterns) Match(name string) bool {
 	return slices.ContainsFunc(p, func(pattern string) bool { return doublestar.MatchUnvalidated(pattern, name) })
 }
 
+// Cover reports whether a relative path, or a directory above it, matches.
+func (p Patterns) Cover(name string) bool {
+	for ; name != path.Dir(name); name = path.Dir(name) {
+		if p.Match(name) {
+			return true
+		}
+	}
+	return false
+}
+
 // Options adjusts a walk.
 type Options struct {
 	// Exclude holds the patterns to leave out. One without a slash matches a name at any depth.
