@@ -98,10 +98,7 @@ func (h *folderHistory) measure(source string) {
 	}
 }
 
-func (h *folderHistory) note(row string, c cost) {
-	h.seconds.add(row, h.column, c.seconds)
-	h.sizes.add(row+", peak RSS, MiB", h.column, c.peakMiB)
-}
+func (h *folderHistory) note(row string, c cost) { h.seconds.add(row, h.column, c.seconds) }
 
 // timeToDisk includes the time until what a command has written is durable.
 func (h *folderHistory) timeToDisk(command *exec.Cmd) cost {

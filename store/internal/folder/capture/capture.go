@@ -152,8 +152,8 @@ func (c *Capturer) commit(ctx context.Context, rules Rules, haste Haste, marks m
 		}
 		return nil
 	}
-	err = found.write(report)
-	if disk.IsFull(err) && slices.ContainsFunc(found.found, freesContent) {
+	frees := slices.ContainsFunc(found.found, freesContent)
+	if err = found.write(report); disk.IsFull(err) && frees {
 		// The version that holds what was removed must not keep a full disk full.
 		return errors.Join(err, ErrForgotten, history.Forget(c.repo.Until(ctx), rules.ID))
 	}
@@ -206,6 +206,7 @@ func (c *comparison) write(report progress.Func) error {
 		if err := draft.Apply(changes); err != nil {
 			return err
 		}
+		clear(some) // the rest needs the memory, if a large directory has been renamed
 	}
 	if !draft.IsChanged && !c.version.Inherited {
 		return nil
