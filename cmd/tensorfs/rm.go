@@ -37,7 +37,7 @@ last N backups.`,
 		switch pruning := command.Flags().Changed("keep-last"); {
 		case at.isSet() && !pruning && strings.HasPrefix(args[0], "@"):
 			return at.use(ctx, func(bucket *remote.Bucket) error { return a.rmRemoteItems(ctx, s, bucket, args[0], options) })
-		case keep < 0 || pruning != strings.HasSuffix(args[0], "/") && !(at.isSet() && isFolderRef(args[0])):
+		case keep < 0 || pruning != strings.HasSuffix(args[0], "/") && (!at.isSet() || !isFolderRef(args[0])):
 			return usagef("a PREFIX/ that ends in a slash goes with --keep-last N, where N is 0 or more")
 		case at.isSet():
 			return at.use(ctx, func(bucket *remote.Bucket) error { return a.rmRemote(ctx, s, bucket, args[0], keep, options) })

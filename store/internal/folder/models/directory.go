@@ -100,7 +100,7 @@ func (plain) claims(string) bool { return false }
 func (p plain) models() (models []*found) {
 	hasConfig := p.hasAny(p.dir, configs)
 	files, subdirectories := p.list(hasConfig)
-	weights := slices.DeleteFunc(slices.Clone(files), func(e *history.Entry) bool { return !p.isWeights(e) && !(hasConfig && isArray(e)) })
+	weights := slices.DeleteFunc(slices.Clone(files), func(e *history.Entry) bool { return !p.isWeights(e) && (!hasConfig || !isArray(e)) })
 	steps := map[*history.Entry]bool{}
 	for _, e := range weights {
 		if name := path.Base(e.Path); stepFile.MatchString(name) && !pieceFile.MatchString(name) {

@@ -85,7 +85,7 @@ func (f *fetcher) fetchTrees(ctx context.Context, layouts map[object.ID]object.I
 }
 
 func (f *fetcher) isFatal(err error) bool {
-	return err != nil && !(f.skipLacking && errors.Is(err, chunks.ErrDamaged))
+	return err != nil && (!f.skipLacking || !errors.Is(err, chunks.ErrDamaged))
 }
 
 // fetchOutlines fetches all of layouts but their chunks, and returns their spans. It adds the layouts that they keep.
