@@ -3,10 +3,12 @@
 package mount
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"testing"
 	"time"
 
@@ -59,23 +61,15 @@ func TestForceKeepsAGoodFileFromADamagedOne(t *testing.T) {
 	d.write(model(1))
 	d.adopt("--settle=1h")
 	must(t, os.RemoveAll(d.store+"/parity"))
-	scratchPacks(t, d.store)
+	flipMiddleByte(t, largestPack(t, d.store))
 	d.write(harness.Files{weightsFile: blob(2)})
 	refused(t, d.try("restore", d.path(weightsFile), "--force"), "damaged")
 	d.reads(d.path(weightsFile), blob(2))
 }
 
-// scratchPacks damages the middle of each pack that is large enough for that to be data.
-func scratchPacks(t *testing.T, store string) {
-	packs, err := os.ReadDir(store + "/packs")
-	must(t, err)
-	for _, entry := range packs {
-		path := store + "/packs/" + entry.Name()
-		if data := read(t, path); len(data) > 1<<20 {
-			clear(data[len(data)/2:][:100])
-			must(t, os.WriteFile(path, data, 0o600))
-		}
-	}
+// largestPack passes over those that have only a folder's versions.
+func largestPack(t *testing.T, store string) string {
+	return slices.MaxFunc(packs(t, store), func(a, b string) int { return cmp.Compare(stat(t, a).Size, stat(t, b).Size) })
 }
 
 func TestForceUndoesOneWholeSave(t *testing.T) {

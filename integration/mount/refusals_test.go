@@ -105,7 +105,7 @@ func TestAPanicEndsTheMountsProcess(t *testing.T) {
 				d.unmount()
 			}
 			must(t, os.RemoveAll(d.store+"/parity"))
-			flipMiddleByte(t, packs(t, d.store)[0])
+			flipMiddleByte(t, largestPack(t, d.store))
 
 			var said strings.Builder
 			server := exec.Command(self, "panicking", kind, d.store, d.dir)

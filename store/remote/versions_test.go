@@ -254,8 +254,9 @@ func TestOldVersionsAreNotShedWhileTheNewestLacksAPack(t *testing.T) {
 	f.commit(Files{"data": freshTensor.Data})
 	a.push(at, "@folder")
 	check(t, at.Delete(t.Context(), at.entriesOf(freshTensor)[0].Location.Pack.Path()))
+	before := a.foldersAt(at)
 	wantText(t, textOf(a.PruneRemoteFolders(t.Context(), at, "@folder/", 1, store.RemoveOptions{})), "is not whole", "nothing was removed")
-	want(t, "folders", a.foldersAt(at), "f:2+2")
+	want(t, "folders", a.foldersAt(at), before)
 }
 
 func TestALostRecordOfAFolderIsNoRemoval(t *testing.T) {

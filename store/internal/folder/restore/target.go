@@ -36,7 +36,6 @@ func (w *writer) openTarget(top *history.Entry) (isNew bool, err error) {
 	return !w.IsElsewhere, nil
 }
 
-// makeTarget has the directory appear with its attributes, as a second try would take it for the user's own.
 func (w *writer) makeTarget(top *history.Entry) error {
 	if w.IsElsewhere && !top.IsDir() {
 		return os.Mkdir(w.Dir, 0o777)
@@ -50,19 +49,10 @@ func (w *writer) makeTarget(top *history.Entry) error {
 		return err
 	}
 	defer above.Close()
-	parent, name := backing.RefOf(above), filepath.Base(w.Dir)
-	temp := tempName(name)
-	if err := unix.Mkdirat(int(parent), temp, 0o700); err != nil && !errors.Is(err, unix.EEXIST) {
+	if err := w.createDir(backing.RefOf(above), filepath.Base(w.Dir), e); err != nil {
 		return &os.PathError{Op: "mkdir", Path: w.Dir, Err: err}
 	}
-	_ = w.setAttrs(parent, temp, writable(e)) // finishDir meets the error again
-	return rename(parent, temp, name, false)
-}
-
-func writable(dir *history.Entry) *history.Entry {
-	e := *dir
-	e.Mode |= 0o700
-	return &e
+	return nil
 }
 
 // narrow takes from a directory of the user's the rights that mode does not have, and gives it none.

@@ -266,13 +266,24 @@ func (w *writer) makeDir(e *history.Entry) error {
 			return err
 		}
 	}
-	if err := w.dir.Do(disk.Create, name, func() error { return unix.Mkdirat(int(parent), name, 0o700) }); err != nil {
+	if err := w.dir.Do(disk.Create, name, func() error { return w.createDir(parent, name, e) }); err != nil {
 		return err
 	}
 	w.noteWritten()
 	w.open = append(w.open, openDir{Entry: e, isNew: true})
-	// It gets its attributes now too, as a second try could not tell that they are still wanted.
-	return w.setAttrs(parent, name, writable(e))
+	return nil
+}
+
+// createDir has a directory appear with its attributes, as a second try could not tell that they are still wanted.
+func (w *writer) createDir(parent backing.Ref, name string, e *history.Entry) error {
+	temp := tempName(name)
+	if err := unix.Mkdirat(int(parent), temp, 0o700); err != nil && !errors.Is(err, unix.EEXIST) {
+		return err
+	}
+	writable := *e
+	writable.Mode |= 0o700
+	_ = w.setAttrs(parent, temp, &writable) // finishDir meets the error again
+	return rename(parent, temp, name, false)
 }
 
 func (w *writer) noteWritten() {

@@ -43,7 +43,7 @@ func TestReindexGivesAFolderBackItsVersions(t *testing.T) {
 		if got := storetest.Must(history.Versions(r.Latest, FolderID)); !slices.Equal(got, want) {
 			t.Errorf("the folder has the versions %v, want %v", got, want)
 		}
-		if root := storetest.Must(r.Latest.Item(stub.FolderKind, FolderID)); string(root.Value) != `{"exclude":[],"path":"/folder"}` {
+		if root := storetest.Must(r.Latest.Item(stub.FolderKind, FolderID)); string(root.Value) != `{"exclude":[],"id":"f","path":"/folder"}` {
 			t.Errorf("the folder's item is %q", root.Value)
 		}
 		if storetest.Must(r.Latest.IsHeld(model)) {
