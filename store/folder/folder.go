@@ -13,7 +13,7 @@ type (
 	// Settings say how a folder is kept: what to Exclude, the MinSize of a file to
 	// absorb, how long it must Settle, and whether to AllowOther users into the mount.
 	Settings = adopt.Settings
-	// Options adjusts Adopt. Beside the Settings it has RestoreMissing, a Log, and
+	// Options adjusts Adopt. Beside the Settings it has RestoreMissing, a Log, a State for Resume, and
 	// Worker: the command line of a program that calls [Work]. With one, each file
 	// is stored by a process of its own, which for Run has a low priority.
 	Options = adopt.Options
@@ -31,6 +31,20 @@ func Adopt(ctx context.Context, s *store.Store, path string, options Options) (*
 		return nil, err
 	}
 	inner, err := adopt.Adopt(ctx, r, path, options, nil)
+	if err != nil {
+		r.Close()
+		return nil, err
+	}
+	return &Folder{inner}, nil
+}
+
+// Resume goes on with the Folder that another process has had with options.State. It ignores the Settings.
+func Resume(s *store.Store, options Options) (*Folder, error) {
+	r, err := adopt.OpenStore(s.Dir())
+	if err != nil {
+		return nil, err
+	}
+	inner, err := adopt.Resume(r, options)
 	if err != nil {
 		r.Close()
 		return nil, err

@@ -43,3 +43,9 @@ func (f *Folder) Statfs() (syscall.Statfs_t, error) { return f.inner.Statfs() }
 func (f *Folder) Answer(flags int, cancel <-chan struct{}) ([]byte, error) {
 	return f.inner.Answer(flags, cancel)
 }
+
+// Recount is for package fusefs. It says how often the last worker has returned a node.
+func (f *Folder) Recount(number, lookups uint64) { f.inner.Recount(number, lookups) }
+
+// Resumed is for package fusefs. It follows the last Recount and Node.Reopen.
+func (f *Folder) Resumed() { f.inner.Resumed() }

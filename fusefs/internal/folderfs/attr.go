@@ -6,6 +6,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"tensorfs/fusefs/internal/nodefs"
 	"tensorfs/store/folder"
 )
 
@@ -14,38 +15,34 @@ const (
 	times  = fuse.FATTR_ATIME | fuse.FATTR_MTIME
 )
 
-func (o *FS) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
-	return o.on(in.NodeId, func(node *folder.Node) error {
-		// An empty request is how the kernel announces an unprivileged write to a setuid file.
-		if in.Valid&fuse.FATTR_KILL_SUIDGID != 0 || in.Valid&(owners|times|fuse.FATTR_MODE|fuse.FATTR_SIZE) == 0 {
-			if err := dropPrivileges(node); err != nil {
-				return err
-			}
+func (n node) SetAttr(_ *nodefs.Call, in *fuse.SetAttrIn, through nodefs.Handle) error {
+	// An empty request is how the kernel announces an unprivileged write to a setuid file.
+	if in.Valid&fuse.FATTR_KILL_SUIDGID != 0 || in.Valid&(owners|times|fuse.FATTR_MODE|fuse.FATTR_SIZE) == 0 {
+		if err := dropPrivileges(n.Node); err != nil {
+			return err
 		}
-		if in.Valid&fuse.FATTR_SIZE != 0 {
-			if err := o.truncate(node, in); err != nil {
-				return err
-			}
-			if in.Valid&fuse.FATTR_MTIME_NOW != 0 {
-				in.Valid &^= fuse.FATTR_MTIME // that is done
-			}
+	}
+	if in.Valid&fuse.FATTR_SIZE != 0 {
+		if err := n.truncate(in, through); err != nil {
+			return err
 		}
-		if in.Valid&(owners|times|fuse.FATTR_MODE) != 0 {
-			if err := changeFor(in.Caller, node, func(path string) error { return change(path, in) }); err != nil {
-				return err
-			}
+		if in.Valid&fuse.FATTR_MTIME_NOW != 0 {
+			in.Valid &^= fuse.FATTR_MTIME // that is done
 		}
-		return fillAttr(out, node)
-	})
+	}
+	if in.Valid&(owners|times|fuse.FATTR_MODE) == 0 {
+		return nil
+	}
+	return changeFor(in.Caller, n.Node, func(path string) error { return change(path, in) })
 }
 
-func (o *FS) truncate(node *folder.Node, in *fuse.SetAttrIn) error {
+func (n node) truncate(in *fuse.SetAttrIn, through nodefs.Handle) error {
 	size := int64(in.Size)
-	return plainFor(in.Caller, node, size, func() error {
-		if in.Valid&fuse.FATTR_FH != 0 {
-			return o.handle(in.Fh).Truncate(size) // the file's mode may no longer allow an open
+	return plainFor(in.Caller, n.Node, size, func() error {
+		if h, ok := through.(*handle); ok {
+			return h.Truncate(size) // the file's mode may no longer allow an open
 		}
-		return node.Truncate(size)
+		return n.Truncate(size)
 	})
 }
 
@@ -96,36 +93,14 @@ func dropPrivileges(node *folder.Node) error {
 	return node.Change(func(path string) error { return unix.Chmod(path, mode&0o7777) })
 }
 
-func (o *FS) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, name string, dest []byte) (uint32, fuse.Status) {
-	if name == "" || in.NodeId == statusNode {
-		return 0, fuse.ENOATTR
-	}
-	return o.getxattr(in.NodeId, name, dest)
-}
-
-func (o *FS) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, dest []byte) (uint32, fuse.Status) {
-	return o.getxattr(in.NodeId, "", dest)
-}
-
-func (o *FS) getxattr(id uint64, name string, dest []byte) (uint32, fuse.Status) {
-	var size int
-	status := o.on(id, func(node *folder.Node) (err error) {
-		size, err = node.Getxattr(name, dest)
-		return err
-	})
-	return uint32(size), status
-}
-
-func (o *FS) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, name string, value []byte) fuse.Status {
-	return o.on(in.NodeId, func(node *folder.Node) error {
-		return changeFor(in.Caller, node, func(path string) error {
-			if name == "system.posix_acl_access" {
-				if err := dropForeignSetgid(path, in.Caller); err != nil {
-					return err
-				}
+func (n node) Setxattr(c *nodefs.Call, name string, value []byte, flags int) error {
+	return changeFor(c.Caller(), n.Node, func(path string) error {
+		if name == "system.posix_acl_access" {
+			if err := dropForeignSetgid(path, c.Caller()); err != nil {
+				return err
 			}
-			return unix.Setxattr(path, name, value, int(in.Flags))
-		})
+		}
+		return unix.Setxattr(path, name, value, flags)
 	})
 }
 
@@ -139,8 +114,6 @@ func dropForeignSetgid(path string, caller fuse.Caller) error {
 	return unix.Chmod(path, stat.Mode&0o7777&^unix.S_ISGID)
 }
 
-func (o *FS) RemoveXAttr(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return o.on(in.NodeId, func(node *folder.Node) error {
-		return node.Change(func(path string) error { return unix.Removexattr(path, name) })
-	})
+func (n node) Removexattr(name string) error {
+	return n.Change(func(path string) error { return unix.Removexattr(path, name) })
 }

@@ -3,13 +3,14 @@
 package folderfs
 
 import (
+	"errors"
 	"os"
 	"strconv"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"tensorfs/store/folder"
+	"tensorfs/fusefs/internal/nodefs"
 )
 
 const setID = unix.S_ISUID | unix.S_ISGID
@@ -25,62 +26,49 @@ func modeFor(caller fuse.Caller, dir int, mode, umask uint32) uint32 {
 	return mode &^ umask
 }
 
-func (o *FS) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
-	return o.entry(in.NodeId, out, func(dir *folder.Node) (*folder.Node, folder.Attr, error) {
-		return dir.Make(name, func(fd int) error {
-			mode := modeFor(in.Caller, fd, in.Mode, in.Umask)
-			return asCaller(in.Caller, func() error { return unix.Mkdirat(fd, name, mode) })
-		})
-	})
+func (n node) Mkdir(c *nodefs.Call, name string, mode, umask uint32) (nodefs.Entry, error) {
+	return n.entry(n.Make(name, func(dir int) error {
+		mode := modeFor(c.Caller(), dir, mode, umask)
+		return asCaller(c.Caller(), func() error { return unix.Mkdirat(dir, name, mode) })
+	}))
 }
 
-func (o *FS) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, out *fuse.EntryOut) fuse.Status {
-	return o.entry(in.NodeId, out, func(dir *folder.Node) (*folder.Node, folder.Attr, error) {
-		return dir.Make(name, func(fd int) error {
-			mode := modeFor(in.Caller, fd, in.Mode, in.Umask)
-			return asCaller(in.Caller, func() error { return unix.Mknodat(fd, name, mode, int(in.Rdev)) })
-		})
-	})
+func (n node) Mknod(_ *nodefs.Call, name string, in *fuse.MknodIn) (nodefs.Entry, error) {
+	return n.entry(n.Make(name, func(dir int) error {
+		mode := modeFor(in.Caller, dir, in.Mode, in.Umask)
+		return asCaller(in.Caller, func() error { return unix.Mknodat(dir, name, mode, int(in.Rdev)) })
+	}))
 }
 
-func (o *FS) Symlink(_ <-chan struct{}, in *fuse.InHeader, target, name string, out *fuse.EntryOut) fuse.Status {
-	return o.entry(in.NodeId, out, func(dir *folder.Node) (*folder.Node, folder.Attr, error) {
-		return dir.Symlink(name, target, in.Uid, func(fd int, text string) error {
-			return asCaller(in.Caller, func() error { return unix.Symlinkat(text, fd, name) })
-		})
-	})
+func (n node) Symlink(c *nodefs.Call, name, target string) (nodefs.Entry, error) {
+	return n.entry(n.Node.Symlink(name, target, c.Caller().Uid, func(dir int, text string) error {
+		return asCaller(c.Caller(), func() error { return unix.Symlinkat(text, dir, name) })
+	}))
 }
 
 // Create never opens what is there already, since the kernel has not checked that the caller may.
-func (o *FS) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
-	status := o.create(in, name, name, unix.O_CREAT|unix.O_EXCL, out)
-	if status == fuse.Status(unix.EEXIST) && in.Flags&unix.O_EXCL == 0 {
-		return fuse.Status(unix.ESTALE) // it has just been made beneath the mount; the kernel looks again
+func (n node) Create(c *nodefs.Call, name string, in *fuse.CreateIn) (nodefs.Entry, nodefs.Opened, error) {
+	path, flags := name, unix.O_CREAT|unix.O_EXCL
+	if name == "" {
+		path, flags = ".", unix.O_TMPFILE
 	}
-	return status
-}
-
-func (o *FS) Tmpfile(_ <-chan struct{}, in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
-	return o.create(in, "", ".", unix.O_TMPFILE, out)
-}
-
-func (o *FS) create(in *fuse.CreateIn, name, path string, flags int, out *fuse.CreateOut) fuse.Status {
-	return o.on(in.NodeId, func(dir *folder.Node) error {
-		h, attr, err := dir.Create(name, func(dir int) (file *os.File, err error) {
-			mode := modeFor(in.Caller, dir, in.Mode, in.Umask)
-			err = asCaller(in.Caller, func() error {
-				fd, err := unix.Openat(dir, path, flags|unix.O_RDWR|unix.O_CLOEXEC, mode&0o7777)
-				if err == nil {
-					file = os.NewFile(uintptr(fd), path)
-				}
-				return err
-			})
-			return file, err
+	h, attr, err := n.Node.Create(name, func(dir int) (file *os.File, err error) {
+		mode := modeFor(in.Caller, dir, in.Mode, in.Umask)
+		err = asCaller(in.Caller, func() error {
+			fd, err := unix.Openat(dir, path, flags|unix.O_RDWR|unix.O_CLOEXEC, mode&0o7777)
+			if err == nil {
+				file = os.NewFile(uintptr(fd), path)
+			}
+			return err
 		})
-		if err == nil {
-			fillEntry(&out.EntryOut, h.Node, attr)
-			o.register(h, in.Caller, in.Flags, &out.OpenOut)
-		}
-		return err
+		return file, err
 	})
+	if errors.Is(err, unix.EEXIST) && in.Flags&unix.O_EXCL == 0 {
+		err = unix.ESTALE // it has just been made beneath the mount; the kernel looks again
+	}
+	if err != nil {
+		return nodefs.Entry{}, nodefs.Opened{}, err
+	}
+	e, err := n.entry(h.Node, attr, nil)
+	return e, answerOpen(c, h, in.Flags), err
 }

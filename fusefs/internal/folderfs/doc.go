@@ -1,4 +1,4 @@
-// Package folderfs answers the kernel's FUSE requests from an adopted folder.
+// Package folderfs is the nodefs.Tree of an adopted folder.
 //
 // The kernel checks every permission, against the modes and ACLs that the
 // folder shows. Where it may, it also reads and writes plain files by itself.

@@ -3,158 +3,74 @@
 package folderfs
 
 import (
+	"bytes"
 	"os"
+	"strconv"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"tensorfs/fusefs/internal/nodefs"
 	"tensorfs/store/folder"
+	"tensorfs/store/handover"
 )
 
-// handle is an open file or directory, or with only text the open status file.
+// handle is an open file or directory.
 type handle struct {
 	*folder.Handle
-	text   []byte
 	opener fuse.Caller
 }
 
-// opening is the time for which a file has handles. The kernel gives EIO unless
-// all of them pass through to one backing file, or none does. So the first decides.
-type opening struct {
-	handles int
-	backing int32 // 0 without passthrough
-	// user is the one on whose account the kernel writes to the backing file.
-	user uint32
-}
-
-func (o *FS) handle(number uint64) *handle {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.handles[number]
-}
-
-func (o *FS) addHandle(h *handle) uint64 {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.lastHandle++
-	o.handles[o.lastHandle] = h
-	return o.lastHandle
-}
-
-func (o *FS) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	if in.NodeId == statusNode {
-		return o.status(o.openStatus(cancel, in, out))
+func (n node) Open(c *nodefs.Call, in *fuse.OpenIn) (opened nodefs.Opened, err error) {
+	if in.Mode&fuse.OPEN_KILL_SUIDGID != 0 {
+		if err := dropPrivileges(n.Node); err != nil {
+			return opened, err
+		}
 	}
-	return o.on(in.NodeId, func(node *folder.Node) error {
-		if in.Mode&fuse.OPEN_KILL_SUIDGID != 0 {
-			if err := dropPrivileges(node); err != nil {
-				return err
-			}
+	open := func() error {
+		h, err := n.Node.Open(int(in.Flags))
+		if err == nil {
+			opened = answerOpen(c, h, in.Flags)
 		}
-		open := func() error {
-			h, err := node.Open(int(in.Flags))
-			if err == nil {
-				o.register(h, in.Caller, in.Flags, out)
-			}
-			return err
-		}
-		if in.Flags&(unix.O_ACCMODE|unix.O_TRUNC) == unix.O_RDWR {
-			return plainFor(in.Caller, node, folder.Whole, open)
-		}
-		return open()
-	})
+		return err
+	}
+	if in.Flags&(unix.O_ACCMODE|unix.O_TRUNC) == unix.O_RDWR {
+		err = plainFor(c.Caller(), n.Node, folder.Whole, open)
+	} else {
+		err = open()
+	}
+	return opened, err
 }
 
-// register answers the open of a file.
-func (o *FS) register(h *folder.Handle, caller fuse.Caller, flags uint32, out *fuse.OpenOut) {
-	out.Fh, out.OpenFlags = o.addHandle(&handle{Handle: h, opener: caller}), fuse.FOPEN_NOFLUSH
-	file := h.File()
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	open := o.opened[h.Node.Number]
-	if open == nil {
-		open = &opening{backing: o.backingOf(file, caller), user: caller.Uid}
-		o.opened[h.Node.Number] = open
+func answerOpen(c *nodefs.Call, h *folder.Handle, flags uint32) nodefs.Opened {
+	caller, file := c.Caller(), h.File()
+	opened := nodefs.Opened{File: &handle{h, caller}, Flags: fuse.FOPEN_NOFLUSH}
+	if file != nil {
+		opened.Backing, opened.AsCaller = file, func(step func() error) error { return asCaller(caller, step) }
 	}
-	open.handles++
 	switch {
-	case open.backing != 0:
-		out.BackingID = open.backing
-		out.OpenFlags |= fuse.FOPEN_PASSTHROUGH
-		if caller.Uid != open.user && flags&unix.O_ACCMODE != unix.O_RDONLY {
-			out.OpenFlags |= fuse.FOPEN_DIRECT_IO // its writes come here, and only mappings pass through
-		}
 	case flags&unix.O_ACCMODE == unix.O_WRONLY:
-		out.OpenFlags |= fuse.FOPEN_DIRECT_IO // it cannot be mapped, and the real file's cache is enough
+		opened.Flags |= fuse.FOPEN_DIRECT_IO // it cannot be mapped, and the real file's cache is enough
 	case file == nil:
-		out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
-	case flags&(unix.O_ACCMODE|unix.O_APPEND) == unix.O_RDWR|unix.O_APPEND && o.canMapDirect():
-		out.OpenFlags = fuse.FOPEN_DIRECT_IO // the cache would split an append, and keep it at the wrong offset
+		opened.Flags |= fuse.FOPEN_KEEP_CACHE
+	case flags&(unix.O_ACCMODE|unix.O_APPEND) == unix.O_RDWR|unix.O_APPEND && c.KernelCan(fuse.CAP_DIRECT_IO_ALLOW_MMAP):
+		opened.Flags = fuse.FOPEN_DIRECT_IO // the cache would split an append, and keep it at the wrong offset
 	default:
-		out.OpenFlags = 0 // closing writes out what a mapping has changed
+		opened.Flags = 0 // closing writes out what a mapping has changed
 	}
+	return opened
 }
 
-// canMapDirect is true from Linux 6.6.
-func (o *FS) canMapDirect() bool {
-	return o.server.KernelSettings().Flags64()&fuse.CAP_DIRECT_IO_ALLOW_MMAP != 0
+func (h *handle) Describe() (handover.Record, int) {
+	return handover.Record{}.Bool(h.Writes()).Uint(uint64(h.opener.Uid)).Uint(uint64(h.opener.Gid)), h.Descriptor()
 }
 
-// backingOf needs o.mu. The kernel writes to a backing file with the rights of whoever has registered it.
-func (o *FS) backingOf(file *os.File, caller fuse.Caller) (id int32) {
-	if file == nil || o.noPassthrough {
-		return 0
-	}
-	_ = asCaller(caller, func() error { // without passthrough the file is served here
-		registered, errno := o.server.RegisterBackingFd(&fuse.BackingMap{Fd: int32(file.Fd())})
-		if errno == 0 {
-			id = registered
-		}
-		o.noPassthrough = errno == unix.EPERM || errno == unix.ENOTTY || errno == unix.EOPNOTSUPP
-		return nil
-	})
-	return id
+func (h *handle) Read(_ *nodefs.Call, dest []byte, offset int64) ([][]byte, func(), error) {
+	return h.LendAt(dest, offset)
 }
 
-func (o *FS) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
-	o.mu.Lock()
-	if open := o.opened[in.NodeId]; open != nil {
-		if open.handles--; open.handles == 0 {
-			delete(o.opened, in.NodeId)
-			if open.backing != 0 {
-				_ = o.server.UnregisterBackingFd(open.backing) // it fails only once the mount has ended
-			}
-		}
-	}
-	o.mu.Unlock()
-	o.ReleaseDir(in)
-}
-
-func (o *FS) Read(_ <-chan struct{}, in *fuse.ReadIn, dest []byte) (fuse.ReadResult, fuse.Status) {
-	h, dest := o.handle(in.Fh), dest[:min(len(dest), int(in.Size))]
-	if h.Handle == nil {
-		rest := h.text[min(in.Offset, uint64(len(h.text))):]
-		return fuse.ReadResultData(dest[:copy(dest, rest)]), fuse.OK
-	}
-	parts, done, err := h.LendAt(dest, int64(in.Offset))
-	if err != nil {
-		return nil, o.status(err)
-	}
-	return &lent{fuse.ReadResultVector(parts), parts, done}, fuse.OK
-}
-
-// lent is a reply that go-fuse writes without gathering it first.
-type lent struct {
-	fuse.ReadResult
-	parts [][]byte
-	done  func()
-}
-
-func (l *lent) Slices() ([][]byte, fuse.Status) { return l.parts, fuse.OK }
-func (l *lent) Done()                           { l.done() }
-
-func (o *FS) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
-	h, caller, flags := o.handle(in.Fh), in.Caller, syncFlags(in.Flags)
+func (h *handle) Write(c *nodefs.Call, in *fuse.WriteIn, data []byte) (n int, err error) {
+	caller, flags := in.Caller, syncFlags(in.Flags)
 	if in.WriteFlags&fuse.WRITE_CACHE != 0 {
 		caller = h.opener // the kernel writes out a mapping in its own name
 	} else if in.Flags&unix.O_APPEND != 0 {
@@ -162,16 +78,52 @@ func (o *FS) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fu
 	}
 	if in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0 && os.Geteuid() == 0 {
 		if err := dropPrivileges(h.Node); err != nil {
-			return 0, o.status(err)
+			return 0, err
 		}
 	}
-	var n int
-	err := writeFor(caller, h, func(fd int) (err error) {
+	err = writeFor(caller, h, func(fd int) error {
+		if flags&unix.RWF_APPEND != 0 {
+			if n = appendedBefore(c, fd, data); n == len(data) {
+				return unix.Fdatasync(fd) // the first try may have owed that
+			}
+		}
 		// One call, since a short write has to be reported as such.
-		n, err = unix.Pwritev2(fd, [][]byte{data}, int64(in.Offset), flags)
+		more, err := unix.Pwritev2(fd, [][]byte{data[n:]}, int64(in.Offset), flags)
+		if n += max(more, 0); n > 0 {
+			return nil
+		}
 		return err
 	})
-	return uint32(max(n, 0)), o.status(err)
+	return n, err
+}
+
+// appendedBefore returns how much of data an earlier try has appended. Until
+// that is answered, the kernel lets nobody else write to the file through the mount.
+func appendedBefore(c *nodefs.Call, fd int, data []byte) int {
+	var stat unix.Stat_t
+	if unix.Fstat(fd, &stat) != nil {
+		return 0
+	}
+	if start, noted := c.Noted(); noted && stat.Size > int64(start) {
+		n := int(min(stat.Size-int64(start), int64(len(data))))
+		if !differs(fd, data[:n], int64(start)) {
+			return n
+		}
+	}
+	c.Note(uint64(stat.Size))
+	return 0
+}
+
+// differs tells what was appended beneath the mount from our own, unless the file cannot be read.
+func differs(fd int, data []byte, offset int64) bool {
+	file, err := os.Open("/proc/self/fd/" + strconv.Itoa(fd))
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	found := make([]byte, len(data))
+	_, err = file.ReadAt(found, offset)
+	return err == nil && !bytes.Equal(found, data)
 }
 
 // syncFlags carries out O_SYNC and O_DSYNC, which for direct I/O the kernel only passes on.
@@ -185,42 +137,33 @@ func syncFlags(openFlags uint32) int {
 	return 0
 }
 
-func (o *FS) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
-	return o.status(writeFor(in.Caller, o.handle(in.Fh), func(fd int) error {
+func (h *handle) Fallocate(_ *nodefs.Call, in *fuse.FallocateIn) error {
+	return writeFor(in.Caller, h, func(fd int) error {
 		return unix.Fallocate(fd, in.Mode, int64(in.Offset), int64(in.Length))
-	}))
+	})
 }
 
-func (o *FS) Flush(<-chan struct{}, *fuse.FlushIn) fuse.Status { return fuse.OK }
+func (h *handle) Flush() error { return nil }
 
-func (o *FS) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
-	h := o.handle(in.Fh)
-	if h.Handle == nil || h.File() == nil {
-		return fuse.OK // what is absorbed has been committed
+func (h *handle) Sync(onlyData bool) error {
+	switch file := h.File(); {
+	case file == nil:
+		return nil // what is absorbed has been committed
+	case onlyData:
+		return unix.Fdatasync(int(file.Fd()))
+	default:
+		return file.Sync()
 	}
-	if onlyData := in.FsyncFlags&1 != 0; onlyData {
-		return o.status(unix.Fdatasync(int(h.File().Fd())))
-	}
-	return o.status(h.File().Sync())
 }
 
-// Lseek is asked only for data and holes. An absorbed file shows no holes.
-func (o *FS) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
-	h := o.handle(in.Fh)
-	if h.Handle == nil {
-		return fuse.EINVAL
-	}
+// Seek shows no holes in an absorbed file.
+func (h *handle) Seek(offset int64, whence int) (int64, error) {
 	if file := h.File(); file != nil {
-		offset, err := unix.Seek(int(file.Fd()), int64(in.Offset), int(in.Whence))
-		out.Offset = uint64(offset)
-		return o.status(err)
+		return unix.Seek(int(file.Fd()), offset, whence)
 	}
 	attr, err := h.Node.Attr()
-	if err == nil && in.Offset >= uint64(attr.Size) {
-		err = unix.ENXIO
+	if err != nil {
+		return 0, err
 	}
-	if out.Offset = in.Offset; in.Whence == unix.SEEK_HOLE {
-		out.Offset = uint64(attr.Size)
-	}
-	return o.status(err)
+	return nodefs.SeekWithoutHoles(attr.Size, offset, whence)
 }

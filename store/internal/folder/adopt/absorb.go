@@ -358,7 +358,7 @@ func (f *Folder) displace(e backing.Entry, staged string, lease *inuse.Lease) er
 	err = f.swap(staged, e.ID, locate, confirm, func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		delete(f.keptInos, e.ID)
+		f.forgetIno(e.ID)
 		if n := f.byID[e.ID]; n != nil {
 			n.become(link.ID, a, backing.None)
 		}

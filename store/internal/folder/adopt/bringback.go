@@ -13,6 +13,7 @@ import (
 	"github.com/zeebo/blake3"
 	"golang.org/x/sys/unix"
 
+	"tensorfs/store/handover"
 	"tensorfs/store/internal/folder/backing"
 	"tensorfs/store/internal/folder/capture"
 	"tensorfs/store/internal/folder/stub"
@@ -90,6 +91,7 @@ func (n *Node) replaceStub(guest Guest, a *absorbed, size int64) error {
 	if err == nil {
 		held, err = backing.RefOf(file).Again()
 	}
+	f.announceReturn(n, file, info.ID, a.Ino)
 	swapped := false
 	finish := func() {
 		f.mu.Lock()
@@ -110,6 +112,8 @@ func (n *Node) replaceStub(guest Guest, a *absorbed, size int64) error {
 	if !swapped {
 		held.Close()
 		_ = file.Close()
+		f.state.Drop(handover.BroughtBack, n.Number)
+		f.state.Delete(handover.InodeNumber, freshNumber(info.ID))
 	}
 	return err
 }

@@ -56,6 +56,9 @@ func (n *Node) Create(name string, create func(dir int) (*os.File, error)) (h *H
 			return err
 		}
 		h.Node.countWriter()
+		if at == nil {
+			h.Node.saveNow()
+		}
 		return nil
 	})
 	return h, attr, err
@@ -139,13 +142,14 @@ func (o *dirEntry) moved(to *place) {
 	if to == nil {
 		f.stopAbsorbing(o.entry.ID)
 		if o.entry.Nlink == 1 && f.byID[o.entry.ID] == nil {
-			delete(f.keptInos, o.entry.ID)
+			f.forgetIno(o.entry.ID)
 		}
 	}
 	n := f.byID[o.entry.ID]
 	if n == nil {
 		return
 	}
+	defer n.save()
 	n.leave(o.place)
 	if to != nil {
 		n.places = append(n.places, *to)
@@ -165,6 +169,7 @@ func (n *Node) Remove(name string, isDir bool) error {
 	}
 	defer o.close() // freeing a large file takes a while, which others need not wait for
 	defer f.names.Unlock()
+	o.announce(nil)
 	if isDir {
 		err = unix.Unlinkat(int(o.dir), name, unix.AT_REMOVEDIR)
 	} else if !o.isStub || unix.Renameat(int(o.dir), name, int(f.dir.Staging.Fd()), backing.NewName(backing.New)) != nil {
@@ -172,6 +177,7 @@ func (n *Node) Remove(name string, isDir bool) error {
 		err = unix.Unlinkat(int(o.dir), name, 0)
 	}
 	if err != nil {
+		o.stayed()
 		return err
 	}
 	o.moved(nil)
@@ -210,17 +216,19 @@ func (f *Folder) rename(source, target *dirEntry, flags uint) error {
 		_ = unix.Linkat(int(target.dir), target.name, int(f.dir.Staging.Fd()), backing.NewName(backing.New), 0)
 		defer signal(f.removed)
 	}
-	if err := unix.Renameat2(int(source.dir), source.name, int(target.dir), target.name, flags); err != nil {
+	var targetTo *place
+	if flags&unix.RENAME_EXCHANGE != 0 {
+		targetTo = &source.place
+	}
+	source.announce(&target.place)
+	target.announce(targetTo)
+	err := unix.Renameat2(int(source.dir), source.name, int(target.dir), target.name, flags)
+	if err != nil || source.entry.ID == target.entry.ID { // two names of one file both stay
+		source.stayed()
+		target.stayed()
 		return err
 	}
-	if source.entry.ID == target.entry.ID {
-		return nil // two names of one file both stay
-	}
-	if flags&unix.RENAME_EXCHANGE != 0 {
-		target.moved(&source.place)
-	} else {
-		target.moved(nil)
-	}
+	target.moved(targetTo)
 	source.moved(&target.place)
 	return nil
 }

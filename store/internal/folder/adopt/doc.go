@@ -5,6 +5,7 @@
 //	adopting            refuse.go, identity.go, succession.go, register.go
 //	absorbing           run.go, absorb.go, worker.go, small.go, room.go
 //	the mount's calls   node.go, directory.go, handle.go, attrs.go, atime.go, bringback.go, writeback.go
+//	the next worker     save.go, resume.go
 //	freeing             scan.go, sweep.go, drop.go, gone.go, strays.go
 //	commands            estimate.go, status.go, missing.go, release.go
 //

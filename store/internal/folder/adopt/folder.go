@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"tensorfs/store/handover"
 	"tensorfs/store/internal/folder/backing"
 	"tensorfs/store/internal/folder/capture"
 	"tensorfs/store/internal/folder/stub"
@@ -39,6 +40,8 @@ type Options struct {
 	Worker []string
 	// Log defaults to slog.Default().
 	Log *slog.Logger
+	// State, if set, is given all that Resume needs.
+	State *handover.State
 }
 
 // Folder is an adopted directory, which only this process changes until Close.
@@ -52,6 +55,7 @@ type Folder struct {
 	dir        *backing.Dir
 	worker     []string
 	log        *slog.Logger
+	state      *handover.State
 	// root describes the directory as it was opened.
 	root backing.Info
 	// since is when the folder was adopted: see number.
@@ -60,6 +64,8 @@ type Folder struct {
 	sameDisk bool
 	// isUnmounted is set if it has been opened only to make a version.
 	isUnmounted bool
+	// isResumed is set until Run has cleared what the last worker has left.
+	isResumed bool
 	// noneBeneath is set once no process is left beneath the mount.
 	noneBeneath atomic.Bool
 
@@ -147,6 +153,7 @@ func Adopt(ctx context.Context, r *repo.Repo, path string, options Options, hook
 		f.Close()
 		return nil, err
 	}
+	f.leaveWith(options.State)
 	return f, nil
 }
 
@@ -166,8 +173,13 @@ func open(r *repo.Repo, path string, log *slog.Logger, hook disk.Hook) (*Folder,
 		return nil, err
 	}
 	dir.Hook = hook
-	f := &Folder{
-		path: path, repo: r, reader: read.Local(r), dir: dir, log: cmp.Or(log, slog.Default()),
+	// Now, as this process must not ask its own mount.
+	return newFolder(r, path, dir, volume.SameFileSystem(path, r.Dir()), log)
+}
+
+func newFolder(r *repo.Repo, path string, dir *backing.Dir, sameDisk bool, log *slog.Logger) (f *Folder, err error) {
+	f = &Folder{
+		path: path, repo: r, reader: read.Local(r), dir: dir, sameDisk: sameDisk, log: cmp.Or(log, slog.Default()),
 		byID: map[backing.ID]*Node{}, byNumber: map[uint64]*Node{}, keptInos: map[backing.ID]uint64{},
 		reading: map[backing.ID]int{}, preparing: map[string]bool{},
 		failures: map[backing.ID]failure{}, unreadable: map[string]string{},
@@ -176,7 +188,6 @@ func open(r *repo.Repo, path string, log *slog.Logger, hook disk.Hook) (*Folder,
 		written: make(chan struct{}, 1), removed: make(chan struct{}, 1), trashed: make(chan struct{}, 1), read: make(chan struct{}, 1),
 	}
 	f.closing, f.startClose = context.WithCancel(context.Background())
-	f.sameDisk = volume.SameFileSystem(path, r.Dir()) // now, as this process must not ask its own mount
 	if f.root, err = dir.Stat(backing.RefOf(dir.Root), ""); err != nil {
 		f.Close()
 		return nil, err
@@ -272,10 +283,12 @@ func (f *Folder) swap(staged string, leaving backing.ID, locate func() (string, 
 	if err != nil {
 		return errors.Join(err, f.dir.Retract())
 	}
+	settle := f.announceSwap(swap)
 	swapped, err := f.dir.Exchange(swap, confirm)
 	if swapped {
 		done()
 	}
+	settle()
 	if retractErr := f.dir.Retract(); err == nil {
 		err = retractErr
 	}

@@ -6,10 +6,10 @@ import (
 	"errors"
 	"io"
 	"os"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"tensorfs/store/handover"
 	"tensorfs/store/internal/folder/backing"
 	"tensorfs/store/internal/folder/capture"
 	"tensorfs/store/internal/folder/stub"
@@ -19,7 +19,9 @@ import (
 type Handle struct {
 	Node *Node
 	// file is nil if the node was absorbed when it was opened.
-	file   *os.File
+	file *os.File
+	// stub is set in its place.
+	stub   backing.Ref
 	writes bool
 }
 
@@ -31,16 +33,13 @@ func (n *Node) Open(flags int) (*Handle, error) {
 	flags &= unix.O_ACCMODE | unix.O_TRUNC
 	h := &Handle{Node: n, writes: flags != os.O_RDONLY}
 	var was *absorbed
-	var plain backing.Ref
+	var inode backing.Ref
 	err := n.with(func(ref backing.Ref, _ backing.Info, a *absorbed) (err error) {
-		if was = a; a == nil {
-			plain, err = ref.Again()
-		}
-		if err != nil {
+		if inode, err = ref.Again(); err != nil {
 			return err
 		}
-		if err = n.countOpen(ref); err != nil && a == nil {
-			plain.Close()
+		if was, err = a, n.countOpen(ref); err != nil {
+			inode.Close()
 		}
 		return err
 	})
@@ -52,11 +51,9 @@ func (n *Node) Open(flags int) (*Handle, error) {
 	}
 	switch {
 	case was == nil && unnoticed:
-		h.file, err = plain.OpenWithoutAtime(flags)
-		plain.Close()
+		h.file, err = inode.OpenWithoutAtime(flags)
 	case was == nil:
-		h.file, err = plain.Open(flags) // not under the lock, as it may wait for someone's lease
-		plain.Close()
+		h.file, err = inode.Open(flags) // not under the lock, as it may wait for someone's lease
 	case flags&unix.O_TRUNC != 0:
 		err = h.Truncate(0)
 	case flags == os.O_RDWR:
@@ -65,6 +62,11 @@ func (n *Node) Open(flags int) (*Handle, error) {
 		if err = n.openContent(); err == nil && !unnoticed {
 			n.noteAccess()
 		}
+	}
+	if err != nil || was == nil {
+		inode.Close()
+	} else {
+		h.stub = inode
 	}
 	if err != nil {
 		n.countClose()
@@ -100,9 +102,13 @@ func (n *Node) countOpen(ref backing.Ref) (err error) {
 func (n *Node) countClose() {
 	n.f.mu.Lock()
 	defer n.f.mu.Unlock()
-	if n.opens--; n.opens > 0 {
-		return
+	if n.opens--; n.opens == 0 {
+		n.rest()
 	}
+}
+
+// rest is for a node that is not open. It needs f.mu.
+func (n *Node) rest() {
 	n.closeContent()
 	if len(n.places) > 0 {
 		n.held.Close()
@@ -164,6 +170,7 @@ func (n *Node) closeContent() {
 	}
 	if n.restored != nil {
 		_ = n.restored.Close() // it has been synced, and later errors go to fsync
+		n.f.state.Drop(handover.BroughtBack, n.Number)
 		signal(n.f.removed)
 	}
 	n.content, n.restored = nil, nil
@@ -173,6 +180,8 @@ func (n *Node) closeContent() {
 func (h *Handle) Close() {
 	if h.file != nil {
 		_ = h.file.Close()
+	} else {
+		h.stub.Close()
 	}
 	if n := h.Node; h.writes {
 		n.f.mu.Lock()
@@ -225,8 +234,11 @@ func (h *Handle) LendAt(p []byte, offset int64) (parts [][]byte, done func(), er
 		}
 		return [][]byte{p[:size]}, func() {}, err
 	}
-	if content == nil {
-		return nil, nil, syscall.EBADF
+	if content == nil { // the last worker has opened it
+		if err := n.openContent(); err != nil {
+			return nil, nil, err
+		}
+		return h.LendAt(p, offset)
 	}
 	if offset >= content.Size() {
 		return nil, func() {}, nil

@@ -39,11 +39,15 @@ type Node struct {
 	// id is the real inode. It and absorbed change only while f.names is locked, or change.
 	id       backing.ID
 	absorbed *absorbed
+	// isUnread is set for a stub that the last worker has left, until absorbed has been read from the store.
+	isUnread bool
 	// places are the names that it has been found under.
 	places []place
 	// held leads to the inode while it is open, and once it has lost its last name.
 	held                    backing.Ref
 	lookups, opens, writers uint64
+	// isKept is set while the keeper has the inode too.
+	isKept bool
 
 	// While it is open: the content of the stub contentOf, and the file that has taken that stub's place.
 	content   *read.File
@@ -87,11 +91,14 @@ func (n *Node) endIfUnused() {
 	if n.lookups > 0 || n.opens > 0 || n.Number == RootNumber {
 		return
 	}
-	n.retire()
+	if n.f.byID[n.id] == n {
+		delete(n.f.byID, n.id)
+	}
 	delete(n.f.byNumber, n.Number)
 	n.held.Close()
 	n.held = backing.None
-	if (n.absorbed != nil || !n.writtenBack.IsZero()) && len(n.places) == 0 {
+	n.unsave()
+	if (n.absorbed != nil || n.isUnread || !n.writtenBack.IsZero()) && len(n.places) == 0 {
 		signal(n.f.removed)
 	}
 }
@@ -100,8 +107,9 @@ func (n *Node) endIfUnused() {
 func (n *Node) become(id backing.ID, a *absorbed, held backing.Ref) {
 	delete(n.f.byID, n.id)
 	n.held.Close()
-	n.id, n.absorbed, n.held = id, a, held
+	n.id, n.absorbed, n.isUnread, n.held = id, a, false, held
 	n.f.byID[id] = n
+	n.save()
 }
 
 // path returns "" if a directory above has been removed. It needs f.mu.
@@ -167,7 +175,11 @@ func (n *Node) with(use func(ref backing.Ref, info backing.Info, a *absorbed) er
 		return err
 	}
 	defer ref.Close()
-	return use(ref, info, n.current())
+	a, err := n.load(ref)
+	if err != nil {
+		return err
+	}
+	return use(ref, info, a)
 }
 
 func (n *Node) current() *absorbed {
@@ -221,7 +233,7 @@ func (f *Folder) enter(ref backing.Ref, at *place) (*Node, Attr, error) {
 		n.retire()
 	}
 	var a *absorbed
-	if _, isStub := e.Stub(); isStub && f.byID[e.ID] == nil {
+	if _, isStub := e.Stub(); isStub && (f.byID[e.ID] == nil || f.byID[e.ID].isUnread) {
 		f.mu.Unlock()
 		a, _, err = f.describe(f.repo.Latest, e)
 		f.mu.Lock()
@@ -232,14 +244,17 @@ func (f *Folder) enter(ref backing.Ref, at *place) (*Node, Attr, error) {
 	n := f.byID[e.ID]
 	if n == nil {
 		n = f.addNode(e.ID, a)
+	} else if n.isUnread {
+		n.absorbed, n.isUnread = a, false
 	}
 	n.lookups++
-	if at != nil {
+	if at != nil && (len(n.places) != 1 || n.places[0] != *at) {
 		if e.IsDir() || e.Nlink == 1 {
 			n.places = n.places[:0]
 		}
 		n.leave(*at)
 		n.places = append(n.places, *at)
+		n.save()
 	}
 	return n, n.shown(e), nil
 }

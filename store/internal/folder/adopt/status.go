@@ -28,6 +28,8 @@ import (
 type Status struct {
 	Adopted
 	Mounted bool `json:"mounted"`
+	// PID is the process that serves it, or 0.
+	PID int `json:"pid"`
 	// Silent is set if its mount has died or does not answer. The figures are then those of the store.
 	Silent bool `json:"silent"`
 	// Absent is set if the directory is not at Path, and Foreign if it then is
@@ -94,6 +96,7 @@ func (f *Folder) Status(ctx context.Context) (Status, error) {
 	if err != nil {
 		return status, err
 	}
+	status.PID = os.Getpid()
 	// New settings, a file made beneath the mount, and a process that has left have told nobody.
 	status.Beneath, err = f.processesBeneath()
 	if f.versions.Wake(); len(status.Waiting) > 0 {

@@ -49,7 +49,10 @@ func (f *Folder) clearStaging(ctx context.Context) error {
 		return err
 	}
 	for _, e := range staged {
-		if _, isStub := e.Stub(); isStub {
+		f.mu.Lock()
+		isInUse := f.preparing[e.Path]
+		f.mu.Unlock()
+		if _, isStub := e.Stub(); isStub || isInUse {
 			continue
 		}
 		if e.IsFile() && strings.HasPrefix(e.Path, backing.Old) {

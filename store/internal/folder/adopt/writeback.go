@@ -135,6 +135,7 @@ func (n *Node) writeBack(name string, create func(dir int) error) (link *Node, a
 	defer f.mu.Unlock()
 	link = f.addNode(e.ID, nil)
 	link.lookups, link.places, link.writtenBack = 1, []place{{n, name}}, time.Now()
+	link.save()
 	return link, link.shown(e), nil
 }
 
@@ -142,6 +143,7 @@ func (n *Node) writeBack(name string, create func(dir int) error) (link *Node, a
 func (n *Node) retire() {
 	if n.f.byID[n.id] == n {
 		delete(n.f.byID, n.id)
+		n.save()
 	}
 }
 

@@ -65,6 +65,9 @@ func (d *Dir) Claim() error {
 	return err
 }
 
+// InheritClaim is Claim for a Dir whose Staging has come from the process that had the claim.
+func (d *Dir) InheritClaim() error { return d.initStaging() }
+
 func (d *Dir) lock() error {
 	if d.Staging == nil {
 		return ErrClaimed // a release has just removed it

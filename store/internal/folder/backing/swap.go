@@ -177,19 +177,27 @@ func (d *Dir) Settle() error {
 	return d.Sync(d.intent)
 }
 
-// Recover deals with a swap that was cut short. An original that was displaced
-// goes back, because a writer may have been waiting for it.
-func (d *Dir) Recover() error {
+// UndoSwap deals with a swap that was cut short, if there is one. An original that was displaced
+// goes back, because a writer may have been waiting for it. Retract and Settle are to follow.
+func (d *Dir) UndoSwap() (found bool, err error) {
 	in, found, err := d.intended()
 	if !found {
-		return err
+		return false, err
 	}
 	parent, err := d.Resolve(path.Dir(string(in.Path)))
 	if err == nil {
 		defer parent.Close()
 		err = d.undo(parent, in)
 	}
-	if err != nil && !IsGone(err) {
+	if IsGone(err) {
+		return true, nil
+	}
+	return true, err
+}
+
+// Recover is UndoSwap for a folder that is not in use, and returns once the outcome lasts.
+func (d *Dir) Recover() error {
+	if found, err := d.UndoSwap(); !found || err != nil {
 		return err
 	}
 	if err := d.SyncAll(); err != nil {

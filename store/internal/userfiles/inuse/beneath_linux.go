@@ -21,7 +21,7 @@ type Process struct {
 
 // Beneath lists, in order of PID, the processes that would stay or have stayed
 // beneath a mount over root, which is the open real directory. It leaves out those
-// that only read files, those of this executable, and those that this user may not
+// that only read files, those of tensorfs, and those that this user may not
 // look into. For a mount namespace that the mount does not reach, it names one process.
 func Beneath(root *os.File) ([]Process, error) {
 	processes, err := otherProcesses()
@@ -83,7 +83,10 @@ func (p process) link(name string) string {
 // deleted is what the kernel appends to the path of a file that has lost its name.
 const deleted = " (deleted)"
 
-// otherProcesses lists those that do not run this executable, or one that an upgrade has put in its place.
+// ownNames are those of a command and of a keeper, whose executables may be other copies.
+var ownNames = []string{"tensorfs\n", "tensorfs-keeper\n"}
+
+// otherProcesses lists those that have none of these names and do not run this executable, or one that an upgrade has put in its place.
 func otherProcesses() ([]process, error) {
 	own, err := os.Readlink("/proc/self/exe")
 	if err != nil {
@@ -93,7 +96,10 @@ func otherProcesses() ([]process, error) {
 	var processes []process
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
-		if err == nil && strings.TrimSuffix(process(pid).link("exe"), deleted) != strings.TrimSuffix(own, deleted) {
+		if err != nil || slices.Contains(ownNames, process(pid).read("comm")) {
+			continue
+		}
+		if strings.TrimSuffix(process(pid).link("exe"), deleted) != strings.TrimSuffix(own, deleted) {
 			processes = append(processes, process(pid))
 		}
 	}
