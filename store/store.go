@@ -15,8 +15,10 @@ package store
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
+	"tensorfs/store/handover"
 	"tensorfs/store/internal/model/add"
 	"tensorfs/store/internal/model/names"
 	"tensorfs/store/internal/remote/transfer"
@@ -84,6 +86,16 @@ func (s *Store) Close() error {
 	s.upstream.Close()
 	s.repo.Close()
 	return nil
+}
+
+// KeepPins is for package fusefs. It has what open files keep from gc stay so between two workers.
+// Call reopened once the last worker's files are open again.
+func (s *Store) KeepPins(state *handover.State) (reopened func()) {
+	return s.repo.KeepPins(func(fd int) (drop func()) {
+		id := rand.Uint64() // the last worker's are still kept
+		state.Keep(handover.Pins, id, fd)
+		return func() { state.Drop(handover.Pins, id) }
+	})
 }
 
 // Revision identifies the state of a store.

@@ -20,7 +20,7 @@ const (
 	Order
 	// Resumes counts the workers that have died while they took up the mount.
 	Resumes
-	// MountPoint is the path that was mounted on.
+	// MountPoint is the path that was mounted on, and a lock on the directory that the mount covers.
 	MountPoint
 
 	// Device is the mount's /dev/fuse, and Slots the memory that its requests are read into.
@@ -61,3 +61,6 @@ type Key struct {
 	Kind Kind
 	ID   uint64
 }
+
+// NoFile stands in the place of a descriptor.
+const NoFile = -1

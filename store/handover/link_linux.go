@@ -27,7 +27,8 @@ const (
 	Stop
 	// Quit has the keeper end, and with it any mount.
 	Quit
-	// Restart comes with a program, for the keeper's next worker. The answer is Start, with that worker's process as ID.
+	// Restart comes with a program, from which the keeper starts the next one. The answer is Start, once that has the files.
+	// An ID other than 0 limits it to a keeper that runs the program whose path has that hash.
 	Restart
 	// Refuse is the answer to a Ready or a Restart that has changed nothing.
 	Refuse
@@ -38,9 +39,6 @@ type Name struct {
 	Mount uint64
 	Key
 }
-
-// NoFile stands in the place of a descriptor.
-const NoFile = -1
 
 // Message is what a Link carries. One with the Verb Keep or Restart has a File.
 type Message struct {

@@ -142,10 +142,10 @@ func (c *Cache) Open(name string) (fs.File, error) {
 	found, err := c.stored(name)
 	if err != nil {
 		return nil, err
-	} else if found.open == nil {
+	} else if found.origin == nil {
 		return nil, syscall.EINVAL
 	}
-	return found.open()
+	return c.openStored(found)
 }
 
 // walk describes dir and all that lies below it, by paths relative to dir.

@@ -1,7 +1,6 @@
 package neuron
 
 import (
-	"io"
 	"io/fs"
 	"syscall"
 	"time"
@@ -23,8 +22,8 @@ type info struct {
 	modTime time.Time
 	sys     any
 	target  string
-	// open is set for a stored file.
-	open func() (fs.File, error)
+	// origin is set for a stored file.
+	origin *origin
 }
 
 func (i *info) Name() string       { return i.name }
@@ -54,11 +53,3 @@ func scratchInfo(file fs.FileInfo) *info {
 	}
 	return i
 }
-
-type storedFile struct {
-	*io.SectionReader
-	io.Closer
-	info *info
-}
-
-func (f storedFile) Stat() (fs.FileInfo, error) { return f.info, nil }

@@ -42,6 +42,7 @@ func (f *scratchFile) SetModTime(t time.Time) error {
 func (f *scratchFile) Close() error {
 	if f.closed != nil {
 		defer f.closed()
+		_ = unix.Flock(int(f.Fd()), unix.LOCK_UN) // a keeper may have the file for a moment longer
 	}
 	return f.File.Close()
 }

@@ -1,8 +1,6 @@
 package neuron
 
 import (
-	"bytes"
-	"io"
 	"io/fs"
 	"path"
 	"strings"
@@ -84,9 +82,7 @@ func (c *Cache) stored(name string) (*info, error) {
 		found.mode, found.target, found.size = linkMode, entry.Target, int64(len(entry.Target))
 	case entry != impliedDir && entry.Layout.IsZero():
 		found.mode, found.size, found.sys = 0o644, int64(len(entry.Text)), store.ID(blake3.Sum256(entry.Text))
-		found.open = func() (fs.File, error) {
-			return storedFile{io.NewSectionReader(bytes.NewReader(entry.Text), 0, found.size), io.NopCloser(nil), found}, nil
-		}
+		found.origin = &origin{text: entry.Text}
 	}
 	return found, nil
 }
@@ -102,14 +98,7 @@ func (c *Cache) describe(found *info, layout store.ID, inside string) error {
 	}
 	found.mode, found.size, found.target = file.Mode, file.Size+int64(len(file.Target)), file.Target
 	if file.Mode.IsRegular() {
-		found.sys = file.ID
-		found.open = func() (fs.File, error) {
-			opened, err := tree.Open(inside)
-			if err != nil {
-				return nil, err
-			}
-			return storedFile{io.NewSectionReader(opened, 0, file.Size), opened, found}, nil
-		}
+		found.sys, found.origin = file.ID, &origin{layout: layout, path: inside}
 	}
 	return nil
 }

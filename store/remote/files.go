@@ -70,7 +70,7 @@ func makeSharedDir(path string, mode fs.FileMode) error {
 
 // replaceFile makes data appear at path whole, or not at all.
 func replaceFile(path string, data []byte) error {
-	return atomicfile.Write(atomicfile.OS{Mode: 0o666}, path, temporaryName(path), func(file *os.File) error {
+	return atomicfile.Write(atomicfile.OS{Mode: 0o644}, path, temporaryName(path), func(file *os.File) error {
 		if err := shareFile(file); err != nil {
 			return err
 		}

@@ -127,6 +127,11 @@ func (p parameters) loadConfig(ctx context.Context) (aws.Config, error) {
 }
 
 func (p parameters) override(o *config.LoadOptions) error {
+	// net/http reads the proxy variables once, and a daemon has others for each mount.
+	proxy := httpproxy.FromEnvironment().ProxyFunc()
+	o.HTTPClient = awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
+		t.Proxy = func(request *http.Request) (*url.URL, error) { return proxy(request.URL) }
+	})
 	o.Region = p.region
 	o.SharedConfigProfile = p.profile
 	o.RequestChecksumCalculation = p.uploadChecksums

@@ -2,6 +2,7 @@ package view
 
 import (
 	"io/fs"
+	"path"
 
 	"tensorfs/store"
 	"tensorfs/store/view/internal/convert"
@@ -39,10 +40,21 @@ func (f *FS) converted(container Container) presenter {
 		if !shown {
 			return nil, fs.ErrNotExist
 		}
-		view := f.tree(key.layout, model.ModTime)
-		view.convert = func() (*convert.Conversion, error) { return f.conversion(key) }
-		return view.root(name, model.Changed), nil
+		return treeView{f, key, model.ModTime}.root(name, model.Changed), nil
 	}
+}
+
+func (n *Node) openConverted() (File, error) {
+	c, err := n.tree.conversion(conversionKey{n.origin.layout, n.origin.container})
+	if err != nil {
+		return nil, err
+	}
+	// The node may come from a version of tensorfs that converts otherwise.
+	made := c.Made[path.Dir(n.origin.path)][path.Base(n.origin.path)]
+	if made == nil || made.Content() != n.content {
+		return nil, fs.ErrNotExist
+	}
+	return opened(made.Open())
 }
 
 func (f *FS) conversion(key conversionKey) (*convert.Conversion, error) {

@@ -148,8 +148,7 @@ func (f *FS) objects(name string) *Node {
 			return nil, err
 		}
 		defer file.Close()
-		open := func() (File, error) { return opened(f.store.OpenObject(id)) }
-		return &Node{name: child, mode: 0o644, size: file.Size(), modTime: epoch, id: id, content: id, open: open}, nil
+		return &Node{name: child, mode: 0o644, size: file.Size(), modTime: epoch, id: id, content: id, tree: f}, nil
 	}
 	return newDir(name, epoch, lookup, func() ([]*Node, error) { return nil, nil })
 }

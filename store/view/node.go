@@ -25,7 +25,9 @@ type Node struct {
 
 	lookup func(name string) (*Node, error)
 	list   func() ([]*Node, error)
-	open   func() (File, error)
+	// tree is nil for a synthesized file.
+	tree   *FS
+	origin origin
 }
 
 // File is an open file. It keeps its content until it is closed, and its
@@ -88,10 +90,22 @@ func (n *Node) List() ([]*Node, error) {
 
 // Open opens a file. It fails with store.ErrNotFound once gc has taken the file.
 func (n *Node) Open() (File, error) {
-	if n.open == nil {
+	switch from := n.origin; {
+	case !n.mode.IsRegular():
 		return nil, fs.ErrInvalid
+	case from.container != "":
+		return n.openConverted()
+	case !from.layout.IsZero():
+		tree, err := n.tree.store.Tree(from.layout)
+		if err != nil {
+			return nil, err
+		}
+		return opened(tree.Open(from.path))
+	case !n.id.IsZero():
+		return opened(n.tree.store.OpenObject(n.id))
+	default:
+		return memoryFile{bytes.NewReader(from.text)}, nil
 	}
-	return n.open()
 }
 
 // opened keeps a nil pointer from becoming a File that is not nil.
@@ -105,7 +119,7 @@ func opened[F File](file F, err error) (File, error) {
 func textFile(name string, modTime time.Time, text []byte) *Node {
 	return &Node{
 		name: name, mode: 0o644, size: int64(len(text)), modTime: modTime, content: blake3.Sum256(text),
-		open: func() (File, error) { return memoryFile{bytes.NewReader(text)}, nil },
+		origin: origin{text: text},
 	}
 }
 

@@ -17,26 +17,23 @@ func always(t time.Time) clock { return func(*store.Tree, string) time.Time { re
 // treeView shows a stored tree. It and its nodes keep no tree alive, but ask
 // the caches each time, as the kernel may remember the nodes of every model.
 type treeView struct {
-	load    func() (*store.Tree, error)
+	*FS
+	// conversionKey has no container for a tree as it was added.
+	conversionKey
 	modTime clock
-	// convert says which files to hide and which to add.
-	convert func() (*convert.Conversion, error)
 }
 
 func (f *FS) tree(layout store.ID, modTime clock) treeView {
-	return treeView{
-		load:    func() (*store.Tree, error) { return f.store.Tree(layout) },
-		modTime: modTime,
-		convert: func() (*convert.Conversion, error) { return &convert.Conversion{}, nil },
-	}
+	return treeView{f, conversionKey{layout: layout}, modTime}
 }
 
+// contents also says which files to hide and which to add.
 func (v treeView) contents() (*store.Tree, *convert.Conversion, error) {
-	tree, err := v.load()
-	if err != nil {
-		return nil, nil, err
+	tree, err := v.store.Tree(v.layout)
+	if err != nil || v.container == "" {
+		return tree, &convert.Conversion{}, err
 	}
-	c, err := v.convert()
+	c, err := v.conversion(v.conversionKey)
 	return tree, c, err
 }
 
@@ -75,13 +72,8 @@ func (v treeView) dir(name, dir string, modTime time.Time) *Node {
 }
 
 func (v treeView) madeNode(dir, name string, made *convert.File, modTime time.Time) *Node {
-	return &Node{name: name, mode: 0o644, size: made.Size(), modTime: modTime, content: made.Content(), open: func() (File, error) {
-		c, err := v.convert()
-		if err != nil {
-			return nil, err
-		}
-		return opened(c.Made[dir][name].Open())
-	}}
+	from := origin{layout: v.layout, path: path.Join(dir, name), container: v.container}
+	return &Node{name: name, mode: 0o644, size: made.Size(), modTime: modTime, content: made.Content(), tree: v.FS, origin: from}
 }
 
 func (v treeView) node(tree *store.Tree, entry store.Entry) *Node {
@@ -91,12 +83,6 @@ func (v treeView) node(tree *store.Tree, entry store.Entry) *Node {
 	} else if !entry.Mode.IsRegular() {
 		return link(name, modTime, entry.Target)
 	}
-	open := func() (File, error) {
-		tree, err := v.load()
-		if err != nil {
-			return nil, err
-		}
-		return opened(tree.Open(entry.Path))
-	}
-	return &Node{name: name, mode: entry.Mode, size: entry.Size, modTime: modTime, id: entry.ID, content: entry.ID, open: open}
+	from := origin{layout: v.layout, path: entry.Path}
+	return &Node{name: name, mode: entry.Mode, size: entry.Size, modTime: modTime, id: entry.ID, content: entry.ID, tree: v.FS, origin: from}
 }

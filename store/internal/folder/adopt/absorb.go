@@ -67,6 +67,7 @@ func (f *Folder) stopAbsorbing(file backing.ID) {
 
 // Absorb absorbs every file that can be, settled or not, and commits a version. Status tells of the other files.
 func (f *Folder) Absorb(ctx context.Context, report progress.Func) error {
+	f.clearAfterResume(ctx)
 	if _, err := f.round(ctx, true, report); err != nil {
 		return err
 	}

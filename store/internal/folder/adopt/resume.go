@@ -58,6 +58,9 @@ func (f *Folder) resumeSwapping() error {
 
 // clearAfterResume does what Resume has left.
 func (f *Folder) clearAfterResume(ctx context.Context) {
+	if !f.isResumed {
+		return
+	}
 	f.swapping.Lock()
 	err := f.dir.Settle()
 	f.swapping.Unlock()

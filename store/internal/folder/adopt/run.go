@@ -19,9 +19,7 @@ func (f *Folder) Run(ctx context.Context) {
 	f.mu.Lock()
 	f.grace = removalGrace
 	f.mu.Unlock()
-	if f.isResumed {
-		f.clearAfterResume(ctx)
-	}
+	f.clearAfterResume(ctx)
 	var tasks sync.WaitGroup
 	tasks.Go(func() { f.keepAtimes(ctx) })
 	tasks.Go(func() {

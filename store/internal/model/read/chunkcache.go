@@ -1,6 +1,7 @@
 package read
 
 import (
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -21,6 +22,13 @@ type chunkLoader func(dst []byte, chunk object.Piece) error
 // The kernel's page cache keeps what has been read, so a chunk leaves once all
 // its bytes have been served, and its buffer is used again.
 type chunkCache struct {
+	*chunkPool
+	// owner tells its entries from those of the pool's other caches.
+	owner uint64
+}
+
+// chunkPool has the buffers.
+type chunkPool struct {
 	capacity int
 	mu       sync.Mutex
 	entries  []*entry // oldest first
@@ -28,6 +36,7 @@ type chunkCache struct {
 }
 
 type entry struct {
+	owner  uint64
 	chunk  object.Piece
 	data   []byte
 	once   sync.Once
@@ -37,8 +46,16 @@ type entry struct {
 	unread int64
 }
 
-// newChunkCache returns a cache of at most capacity chunks.
-func newChunkCache(capacity int) *chunkCache { return &chunkCache{capacity: capacity} }
+// poolSize is in chunks.
+const poolSize = 48
+
+// localPool is shared, so that a daemon's memory does not grow with its mounts.
+var localPool = &chunkPool{capacity: poolSize}
+
+// newChunkCache returns a cache with a pool of its own.
+func newChunkCache(capacity int) *chunkCache { return (&chunkPool{capacity: capacity}).newCache() }
+
+func (p *chunkPool) newCache() *chunkCache { return &chunkCache{p, rand.Uint64()} }
 
 // chunkLoan is part of a cached chunk.
 type chunkLoan struct {
@@ -98,7 +115,7 @@ func (e *entry) fill(load chunkLoader) {
 }
 
 func (c *chunkCache) find(chunk object.Piece) *entry {
-	if i := slices.IndexFunc(c.entries, func(e *entry) bool { return e.chunk == chunk }); i >= 0 {
+	if i := slices.IndexFunc(c.entries, func(e *entry) bool { return e.owner == c.owner && e.chunk == chunk }); i >= 0 {
 		return c.entries[i]
 	}
 	return nil
@@ -120,7 +137,7 @@ func (c *chunkCache) insert(chunk object.Piece) *entry {
 	if len(c.free) == 0 {
 		c.free = append(c.free, make([]byte, object.ChunkSize))
 	}
-	e := &entry{chunk: chunk, data: c.free[len(c.free)-1][:chunk.Size], unread: chunk.Size}
+	e := &entry{owner: c.owner, chunk: chunk, data: c.free[len(c.free)-1][:chunk.Size], unread: chunk.Size}
 	c.free, c.entries = c.free[:len(c.free)-1], append(c.entries, e)
 	return e
 }

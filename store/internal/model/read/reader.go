@@ -42,7 +42,11 @@ type Reader struct {
 // NewReader reads from objects what index lists.
 func NewReader(index tables.Reader, objects Objects, readahead Readahead) *Reader {
 	spans, _ := lru.New[object.ID, *object.Pieces](8 * regionSpans) // it fails only for a size below 1
-	return &Reader{index: index, objects: objects, readahead: readahead, chunks: newChunkCache(48), spans: spans, trees: newTreeCache(treeBudget)}
+	cache := localPool.newCache()
+	if readahead.WholeChunks { // a remote that stalls must not hold everyone's buffers
+		cache = newChunkCache(poolSize)
+	}
+	return &Reader{index: index, objects: objects, readahead: readahead, chunks: cache, spans: spans, trees: newTreeCache(treeBudget)}
 }
 
 // Local returns a new Reader of a store's own content.

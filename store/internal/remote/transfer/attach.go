@@ -24,6 +24,8 @@ type AttachOptions struct {
 	CacheSize int64
 	// Push lists catalogues, as @KIND, whose new items are pushed as they come.
 	Push []string
+	// AsKnown has Attach return at once, with what is known of the remote. News follow within seconds.
+	AsKnown bool
 	// Log gets what goes wrong in the background. It defaults to slog.Default().
 	Log *slog.Logger
 }
@@ -54,29 +56,41 @@ func Attach(ctx context.Context, r *repo.Repo, remote state.Remote, options Atta
 		return nil, err
 	}
 	options.Log = cmp.Or(options.Log, slog.Default())
-	found, err := l.Sync(ctx)
-	state, _ := l.State()
-	isKnown := state.Applied > 1
-	if err != nil && (!isKnown || ctx.Err() != nil) {
-		return nil, err
-	}
-	if err == nil && !l.Exists() && len(options.Push) == 0 {
-		return nil, l.NoRemote()
-	}
-	if err == nil {
-		for _, flaw := range found.Flaws {
-			options.Log.Warn(l.Describe(flaw))
+	a := &Attachment{link: l, options: options}
+	a.ctx, a.stop = context.WithCancel(context.WithoutCancel(ctx))
+	if !options.AsKnown {
+		if err := a.syncFirst(ctx); err != nil {
+			a.stop()
+			return nil, err
 		}
 	}
 	l.StopWaiting()
-	a := &Attachment{link: l, options: options}
-	a.ctx, a.stop = context.WithCancel(context.WithoutCancel(ctx))
-	a.noteOutcome(err)
 	a.workers.Go(a.poll)
 	if len(options.Push) > 0 {
 		a.workers.Go(a.pushChanges)
 	}
 	return a, nil
+}
+
+func (a *Attachment) isKnown() bool {
+	state, _ := a.State()
+	return state.Applied > 1
+}
+
+func (a *Attachment) syncFirst(ctx context.Context) error {
+	found, err := a.Sync(ctx)
+	switch {
+	case err != nil && (!a.isKnown() || ctx.Err() != nil):
+		return err
+	case err == nil && !a.Exists() && len(a.options.Push) == 0:
+		return a.NoRemote()
+	case err == nil:
+		for _, flaw := range found.Flaws {
+			a.options.Log.Warn(a.Describe(flaw))
+		}
+	}
+	a.noteOutcome(err)
+	return nil
 }
 
 // Under returns the names and content of the store r, and the remote's wherever r has nothing of that name.

@@ -19,6 +19,29 @@ type pins struct {
 	slots  map[int64]*pin
 	// lastLayout is the layout in which checkSpanIsHeld last found a span.
 	lastLayout atomic.Pointer[object.ID]
+
+	// keeper, if set, has the holder's files as well.
+	keeper     PinKeeper
+	stopKeeper []func()
+	// isInheriting is set while the pins of a dead process are taken again.
+	isInheriting bool
+}
+
+// PinKeeper has another process hold a file, until drop is called.
+type PinKeeper func(fd int) (drop func())
+
+// KeepPins has the pins that follow outlast this process. Until inherited is called,
+// one that another process has counts as safe, since that may be the last one's keeper.
+func (r *Repo) KeepPins(keeper PinKeeper) (inherited func()) {
+	p := &r.pins
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.keeper, p.isInheriting = keeper, true
+	return func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.isInheriting = false
+	}
 }
 
 type pin struct {
@@ -36,19 +59,43 @@ func (p *pins) acquire(slots lock.Slots, slot int64) (_ *pin, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.holder == nil {
-		if p.holder, err = slots.Open(); err != nil {
+		if err := p.openHolder(slots); err != nil {
 			return nil, err
 		}
-		p.slots = map[int64]*pin{}
 	}
 	if p.slots[slot] == nil {
 		if err := p.holder.Share(slot); err != nil {
 			return nil, err
 		}
 		p.slots[slot] = &pin{}
+		if p.isInheriting {
+			others, _ := p.holder.Held(slot, slot+1) // or it is checked like any other
+			p.slots[slot].safe.Store(len(others) > 0)
+		}
 	}
 	p.slots[slot].count++
 	return p.slots[slot], nil
+}
+
+func (p *pins) openHolder(slots lock.Slots) (err error) {
+	if p.holder, err = slots.Open(); err != nil {
+		return err
+	}
+	p.slots = map[int64]*pin{}
+	if p.keeper != nil {
+		for _, fd := range p.holder.Descriptors() {
+			p.stopKeeper = append(p.stopKeeper, p.keeper(fd))
+		}
+	}
+	return nil
+}
+
+func (p *pins) closeHolder() {
+	p.holder.Close()
+	for _, drop := range p.stopKeeper {
+		drop()
+	}
+	p.holder, p.slots, p.stopKeeper = nil, nil, nil
 }
 
 func (p *pins) unpin(slot int64, held *pin) {
@@ -63,8 +110,7 @@ func (p *pins) unpin(slot int64, held *pin) {
 	delete(p.slots, slot)
 	_ = p.holder.Unshare(slot) // a pin that lingers only delays gc
 	if len(p.slots) == 0 && !p.holder.HasFile() {
-		p.holder.Close()
-		p.holder = nil
+		p.closeHolder()
 	}
 }
 
@@ -72,8 +118,7 @@ func (p *pins) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.holder != nil {
-		p.holder.Close()
-		p.holder, p.slots = nil, nil
+		p.closeHolder()
 	}
 }
 

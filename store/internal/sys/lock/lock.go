@@ -54,6 +54,8 @@ func Acquire(path string, slot int64, mode Mode) (unlock func(), err error) {
 
 // Lock waits for a slot.
 func (f *File) Lock(slot int64, mode Mode) error {
+	waits.Add(1)
+	defer waits.Add(-1)
 	return f.control(setAndWait, &unix.Flock_t{Type: int16(mode), Start: slot, Len: 1})
 }
 

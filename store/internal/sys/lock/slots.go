@@ -89,6 +89,14 @@ func (h *Holder) HasFile() bool {
 	return err == nil && os.SameFile(held, named)
 }
 
+// Descriptors returns the holder's open files. Its slots stay held as long as any process has those, or until Close.
+func (h *Holder) Descriptors() (fds []int) {
+	for _, f := range h.files() {
+		fds = append(fds, int(f.file.Fd()))
+	}
+	return fds
+}
+
 // Close gives up all slots.
 func (h *Holder) Close() {
 	for _, f := range h.files() {

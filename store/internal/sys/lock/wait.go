@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -36,9 +37,17 @@ func Briefly[T any](acquire func(context.Context) (T, error)) (T, error) {
 	return held, err
 }
 
+// waits counts those that are going on in this process.
+var waits atomic.Int64
+
+// IsWaiting reports whether any goroutine waits for a lock.
+func IsWaiting() bool { return waits.Load() > 0 }
+
 // wait calls try until it succeeds or ctx ends, and says for whom it waits.
 // It polls, because a thread that waits in the kernel cannot be called back.
 func wait(ctx context.Context, obstacles func() []region, try func() (bool, error)) error {
+	waits.Add(1)
+	defer waits.Add(-1)
 	pause, nextNotice, said := time.Millisecond, time.Now().Add(quietWait), ""
 	for {
 		if done, err := try(); done || err != nil {
