@@ -245,8 +245,12 @@ func (c *Cache) Rename(from, to string, replace bool) error {
 		if err := c.scratch.replace(c.scratch.path(from), to); err != nil {
 			return err
 		}
-		return errors.Join(c.setOwner(to, nobody), c.erase(from), c.eachEntry(to, c.markOwn))
+		return c.afterMove(from, to)
 	})
+}
+
+func (c *Cache) afterMove(from, to string) error {
+	return errors.Join(c.setOwner(to, nobody), c.erase(from), c.eachEntry(to, c.markOwn))
 }
 
 func (c *Cache) checkMovable(from, to string) error {

@@ -42,3 +42,9 @@ func (c *Cache) Reopen(name string, description handover.Record, fd int) (fs.Fil
 func (c *Cache) IsOthersLock(name string, thread int) bool {
 	return isRuntimeLock(name) && c.owner(name) != ownerOf(thread)
 }
+
+// FinishRename is for package fusefs. It does the rest of a Rename that was cut short after to had appeared.
+func (c *Cache) FinishRename(from, to string) error {
+	defer c.settler.note(from)
+	return c.change(to, func() error { return c.afterMove(from, to) })
+}

@@ -40,7 +40,7 @@ func (f *FS) converted(container Container) presenter {
 		if !shown {
 			return nil, fs.ErrNotExist
 		}
-		return treeView{f, key, model.ModTime}.root(name, model.Changed), nil
+		return treeView{FS: f, conversionKey: key, modTime: model.ModTime}.root(name, model.Changed), nil
 	}
 }
 

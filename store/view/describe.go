@@ -6,6 +6,7 @@ import (
 
 	"tensorfs/store"
 	"tensorfs/store/handover"
+	"tensorfs/store/view/internal/convert"
 )
 
 // origin is where a file's bytes come from. It stays good when the file's path leads elsewhere.
@@ -14,6 +15,8 @@ type origin struct {
 	layout    store.ID
 	path      string
 	container Container
+	// exported is set for a file that only an export makes. It cannot be described.
+	exported *convert.File
 	// text is the content of a synthesized file. Any other file is an object.
 	text []byte
 }

@@ -63,7 +63,7 @@ func (f *FS) Export(ctx context.Context, version store.Version, dir string, opti
 		} else if err := c.Refusal(); err != nil {
 			return Exported{}, fmt.Errorf("%s cannot be written as %s: %w", cmp.Or(version.Name, version.Ref()), options.As, err)
 		}
-		view.convert, notes = func() (*convert.Conversion, error) { return c, nil }, append(notes, c.Notes...)
+		view.exported, notes = c, append(notes, c.Notes...)
 		isPublic = publicAfter(c, tree, isPublic)
 	}
 	result, err := view.root(".", epoch).export(ctx, dir, options.Progress, isPublic)

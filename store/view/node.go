@@ -93,6 +93,8 @@ func (n *Node) Open() (File, error) {
 	switch from := n.origin; {
 	case !n.mode.IsRegular():
 		return nil, fs.ErrInvalid
+	case from.exported != nil:
+		return opened(from.exported.Open())
 	case from.container != "":
 		return n.openConverted()
 	case !from.layout.IsZero():

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"io/fs"
 	"path"
 	"time"
@@ -21,17 +22,19 @@ type treeView struct {
 	// conversionKey has no container for a tree as it was added.
 	conversionKey
 	modTime clock
+	// exported, if set, is shown in place of the conversion that the key names.
+	exported *convert.Conversion
 }
 
 func (f *FS) tree(layout store.ID, modTime clock) treeView {
-	return treeView{f, conversionKey{layout: layout}, modTime}
+	return treeView{FS: f, conversionKey: conversionKey{layout: layout}, modTime: modTime}
 }
 
 // contents also says which files to hide and which to add.
 func (v treeView) contents() (*store.Tree, *convert.Conversion, error) {
 	tree, err := v.store.Tree(v.layout)
 	if err != nil || v.container == "" {
-		return tree, &convert.Conversion{}, err
+		return tree, cmp.Or(v.exported, &convert.Conversion{}), err
 	}
 	c, err := v.conversion(v.conversionKey)
 	return tree, c, err
@@ -73,6 +76,9 @@ func (v treeView) dir(name, dir string, modTime time.Time) *Node {
 
 func (v treeView) madeNode(dir, name string, made *convert.File, modTime time.Time) *Node {
 	from := origin{layout: v.layout, path: path.Join(dir, name), container: v.container}
+	if v.exported != nil {
+		from.exported = made
+	}
 	return &Node{name: name, mode: 0o644, size: made.Size(), modTime: modTime, content: made.Content(), tree: v.FS, origin: from}
 }
 

@@ -30,13 +30,14 @@ type pins struct {
 // PinKeeper has another process hold a file, until drop is called.
 type PinKeeper func(fd int) (drop func())
 
-// KeepPins has the pins that follow outlast this process. Until inherited is called,
+// KeepPins has the pins outlast this process. Until inherited is called,
 // one that another process has counts as safe, since that may be the last one's keeper.
 func (r *Repo) KeepPins(keeper PinKeeper) (inherited func()) {
 	p := &r.pins
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.keeper, p.isInheriting = keeper, true
+	p.keepHolder()
 	return func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -82,12 +83,17 @@ func (p *pins) openHolder(slots lock.Slots) (err error) {
 		return err
 	}
 	p.slots = map[int64]*pin{}
-	if p.keeper != nil {
-		for _, fd := range p.holder.Descriptors() {
-			p.stopKeeper = append(p.stopKeeper, p.keeper(fd))
-		}
-	}
+	p.keepHolder()
 	return nil
+}
+
+func (p *pins) keepHolder() {
+	if p.keeper == nil || p.holder == nil {
+		return
+	}
+	for _, fd := range p.holder.Descriptors() {
+		p.stopKeeper = append(p.stopKeeper, p.keeper(fd))
+	}
 }
 
 func (p *pins) closeHolder() {
