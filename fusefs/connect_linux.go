@@ -6,35 +6,62 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"strconv"
+	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"tensorfs/fusefs/internal/device"
+	"tensorfs/fusefs/mounttable"
 )
 
-// connect mounts files on dir, and returns a server that has yet to Serve.
-// It needs no WaitMount, which would open a file in the mount: the kernel's first request has been answered.
-func connect(files fuse.RawFileSystem, dir string, options fuse.MountOptions) (*fuse.Server, error) {
-	// go-fuse would answer EIO and go on, and every later request would wait for the locks that the handler held.
-	// A mount whose process has ended fails at once, and the service mounts it again.
-	options.PanicHandler = func(cause any) fuse.Status { panic(cause) }
-	options.DirectMount = os.Geteuid() == 0
-	// go-fuse calls fusermount3 too, but does not return what that says.
-	if !options.DirectMount {
-		device, err := callFusermount(dir, options)
-		if err != nil {
-			return nil, err
-		}
-		dir = "/dev/fd/" + strconv.Itoa(device)
-	}
-	server, err := fuse.NewServer(files, dir, &options)
-	hideDeviceFromChildren()
-	return server, err
+// forFUSE returns what both kinds of mount have in the kernel's table.
+func (o Options) forFUSE(source string) fuse.MountOptions {
+	return fuse.MountOptions{FsName: source, AllowOther: o.AllowOther}
 }
 
-// callFusermount returns the descriptor of /dev/fuse that belongs to the new mount.
+// connect mounts on dir, and returns the descriptor of /dev/fuse that belongs to the new mount. It is closed on exec.
+func connect(dir string, options fuse.MountOptions) (int, error) {
+	if os.Geteuid() != 0 {
+		return callFusermount(dir, options)
+	}
+	fd, err := mountDirectly(dir, options)
+	if _, missing := exec.LookPath(fusermount); err == nil || missing != nil {
+		return fd, err
+	}
+	// A root without the right to mount may still get it from fusermount3.
+	if fd, again := callFusermount(dir, options); again == nil {
+		return fd, nil
+	}
+	return 0, err
+}
+
+func kernelOptions(options fuse.MountOptions) []string {
+	list := append([]string{fmt.Sprint("max_read=", device.MaxTransfer)}, options.Options...)
+	if options.AllowOther {
+		list = append(list, "allow_other")
+	}
+	return list
+}
+
+func mountDirectly(dir string, options fuse.MountOptions) (int, error) {
+	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0, err
+	}
+	flags, list := uintptr(unix.MS_NOSUID|unix.MS_NODEV), kernelOptions(options)
+	if at := slices.Index(list, "noexec"); at >= 0 {
+		flags, list = flags|unix.MS_NOEXEC, slices.Delete(list, at, at+1)
+	}
+	data := fmt.Sprintf("fd=%d,rootmode=%o,user_id=%d,group_id=%d,%s", fd, unix.S_IFDIR, os.Geteuid(), os.Getegid(), strings.Join(list, ","))
+	if err := unix.Mount(options.FsName, dir, mounttable.Type, flags, data); err != nil {
+		_ = unix.Close(fd)
+		return 0, err
+	}
+	return fd, nil
+}
+
 func callFusermount(dir string, options fuse.MountOptions) (int, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -43,10 +70,7 @@ func callFusermount(dir string, options fuse.MountOptions) (int, error) {
 	defer unix.Close(pair[0])
 	theirs := os.NewFile(uintptr(pair[1]), "socket")
 	source := strings.NewReplacer(`\`, `\\`, `,`, `\,`).Replace(options.FsName)
-	list := append([]string{"fsname=" + source, "subtype=" + options.Name, fmt.Sprint("max_read=", options.MaxWrite)}, options.Options...)
-	if options.AllowOther {
-		list = append(list, "allow_other")
-	}
+	list := append([]string{"fsname=" + source, "subtype=" + mounttable.Subtype}, kernelOptions(options)...)
 	command := exec.Command(fusermount, "-o", strings.Join(list, ","), "--", dir)
 	command.Env, command.ExtraFiles = []string{"_FUSE_COMMFD=3", "LC_ALL=C"}, []*os.File{theirs}
 	said, err := command.CombinedOutput()
@@ -71,16 +95,4 @@ func receiveDescriptor(socket int) (int, error) {
 		}
 	}
 	return 0, errors.New(fusermount + " has not handed over /dev/fuse")
-}
-
-// hideDeviceFromChildren does what go-fuse omits in a direct mount. A worker
-// that had the device open would keep a killed daemon's mount hanging.
-func hideDeviceFromChildren() {
-	entries, _ := os.ReadDir("/proc/self/fd") // mounting needs /proc too, so it can be read
-	for _, entry := range entries {
-		if target, _ := os.Readlink("/proc/self/fd/" + entry.Name()); target == "/dev/fuse" {
-			fd, _ := strconv.Atoi(entry.Name())
-			syscall.CloseOnExec(fd)
-		}
-	}
 }

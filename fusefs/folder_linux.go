@@ -14,14 +14,14 @@ import (
 )
 
 // MountFolder mounts an adopted folder over its own directory, and returns once
-// it answers. Of options it takes AllowOther and Log. The process's umask becomes 0,
+// it answers. Of options it takes AllowOther, Log and State. The process's umask becomes 0,
 // as new files get that of whoever makes them. f must stay open until Wait has returned.
 func MountFolder(f *folder.Folder, options Options) (*Server, error) {
 	if err := CheckFUSE(options); err != nil {
 		return nil, err
 	}
 	mounting := options.forFUSE(f.Source())
-	files, err := folderfs.New(f, options.log(), &mounting)
+	nodes, err := folderfs.New(f, &mounting)
 	if err != nil {
 		return nil, err
 	}
@@ -30,45 +30,56 @@ func MountFolder(f *folder.Folder, options Options) (*Server, error) {
 	if os.Geteuid() == 0 {
 		mount = mountOnAnchor
 	}
-	server, err := mount(f, files, mounting)
+	device, err := mount(f, mounting)
 	if err != nil {
 		return nil, err
 	}
-	raiseReadahead(f.Path(), false)
-	return newServer(f.Path(), server, func() {}), nil
+	server, err := serve(device, nodes, func() {}, f.Path(), mounting, options)
+	return finishMounting(server, err, f.Path(), false)
+}
+
+// ResumeFolder is for tensorfs's daemon. It is to MountFolder what Resume is to Mount.
+func ResumeFolder(f *folder.Folder, options Options) (*Server, error) {
+	var mounting fuse.MountOptions
+	nodes, err := folderfs.New(f, &mounting)
+	if err != nil {
+		return nil, err
+	}
+	device, err := options.inheritedDevice()
+	if err != nil {
+		return nil, err
+	}
+	syscall.Umask(0)
+	return serve(device, nodes, func() {}, f.Path(), mounting, options)
 }
 
 // mountOnAnchor is for root, and mounts on the open directory. With the path,
 // whoever could put a link there could have root mount anywhere.
-func mountOnAnchor(f *folder.Folder, files fuse.RawFileSystem, mounting fuse.MountOptions) (*fuse.Server, error) {
-	mounting.DirectMountStrict = true // to fusermount the anchor would mean something else
-	server, err := connect(files, f.Anchor(), mounting)
+func mountOnAnchor(f *folder.Folder, mounting fuse.MountOptions) (int, error) {
+	device, err := mountDirectly(f.Anchor(), mounting) // to fusermount the anchor would mean something else
 	if err != nil {
-		return nil, cannotMount(f.Path(), err)
+		return 0, cannotMount(f.Path(), err)
 	}
-	go server.Serve()
 	if err := checkInPlace(f); err != nil {
-		return nil, errors.Join(err, server.Unmount())
+		return 0, errors.Join(err, syscall.Close(device), syscall.Unmount(f.Anchor(), syscall.MNT_DETACH))
 	}
-	return server, nil
+	return device, nil
 }
 
 // mountOnPath goes through fusermount, which mounts only where this user may write.
-func mountOnPath(f *folder.Folder, files fuse.RawFileSystem, mounting fuse.MountOptions) (*fuse.Server, error) {
+func mountOnPath(f *folder.Folder, mounting fuse.MountOptions) (int, error) {
 	if err := checkInPlace(f); err != nil {
-		return nil, err
+		return 0, err
 	}
 	protect := unprotect(f.Anchor())
-	server, err := connect(files, f.Path(), mounting)
+	device, err := callFusermount(f.Path(), mounting)
 	protectErr := protect() // before any request is answered, so that the mount never shows another mode
 	if err != nil {
-		return nil, errors.Join(cannotMount(f.Path(), err), protectErr)
+		return 0, errors.Join(cannotMount(f.Path(), err), protectErr)
+	} else if protectErr != nil {
+		return 0, errors.Join(protectErr, syscall.Close(device), unmount(f.Path(), true))
 	}
-	go server.Serve()
-	if protectErr != nil {
-		return nil, errors.Join(protectErr, unmount(f.Path(), true))
-	}
-	return server, nil
+	return device, nil
 }
 
 // unprotect lets the owner write to a write-protected directory, until protect is called.

@@ -58,13 +58,16 @@ func clearDead(dir string) error {
 }
 
 // Unmount ends the mount on dir, whichever process serves it or has died serving it.
-func Unmount(dir string) error { return endMount(dir, isDead) }
-
-func endMount(dir string, isDead func(dir string) bool) error {
+func Unmount(dir string) error {
 	dir, err := realpath.Of(dir)
 	if err != nil {
 		return err
 	}
+	return endMount(dir, func() bool { return isDead(dir) })
+}
+
+// endMount takes a real path.
+func endMount(dir string, isDead func() bool) error {
 	if mounted, err := isMount(dir); err != nil {
 		return err
 	} else if !mounted {
@@ -72,7 +75,7 @@ func endMount(dir string, isDead func(dir string) bool) error {
 	}
 	// A program that has just ended, or one between fork and exec, keeps a mount busy for a moment.
 	for pause := 10 * time.Millisecond; ; pause *= 2 {
-		if err = unmount(dir, isDead(dir)); !errors.Is(err, ErrBusy) || pause > time.Second/2 {
+		if err := unmount(dir, isDead()); !errors.Is(err, ErrBusy) || pause > time.Second/2 {
 			return err
 		}
 		time.Sleep(pause)

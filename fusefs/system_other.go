@@ -5,7 +5,7 @@ package fusefs
 import (
 	"errors"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
+	"tensorfs/store/view"
 )
 
 var errUnsupported = errors.New("mounting needs Linux; `tensorfs export` works without FUSE")
@@ -13,16 +13,20 @@ var errUnsupported = errors.New("mounting needs Linux; `tensorfs export` works w
 // CheckFUSE says why this user cannot mount.
 func CheckFUSE(Options) error { return errUnsupported }
 
-func clearDead(string) error                   { return errUnsupported }
-func endMount(string, func(string) bool) error { return errUnsupported }
-func unmount(string, bool) error               { return errUnsupported }
-func raiseReadahead(string, bool)              {}
+// Server is a running mount. There is none here.
+type Server struct{}
 
-func cannotMount(_ string, cause error) error { return cause }
+// Mount shows tree at dir.
+func Mount(*view.FS, string, Options) (*Server, error) { return nil, errUnsupported }
 
-func connect(fuse.RawFileSystem, string, fuse.MountOptions) (*fuse.Server, error) {
-	return nil, errUnsupported
-}
+// Wait returns when the mount has ended.
+func (*Server) Wait() {}
+
+// Unmount ends the mount.
+func (*Server) Unmount() error { return errUnsupported }
+
+// Detach takes the mount out of the file system at once.
+func (*Server) Detach() error { return errUnsupported }
 
 // Unmount ends the mount on dir, whichever process serves it or has died serving it.
 func Unmount(string) error { return errUnsupported }

@@ -2,11 +2,14 @@ package fusefs
 
 import (
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/singleflight"
+	"golang.org/x/sys/unix"
 
+	"tensorfs/fusefs/internal/nodefs"
 	"tensorfs/fusefs/mounttable"
 )
 
@@ -21,6 +24,8 @@ type Mounted struct {
 	Dead bool `json:"dead"`
 	// Stopped is set if its process lives and does not answer.
 	Stopped bool `json:"stopped"`
+	// PID is the process that serves it, or 0 if it does not say.
+	PID int `json:"pid,omitempty"`
 	// Owner is the ID of the user who mounted it.
 	Owner int `json:"-"`
 }
@@ -51,9 +56,21 @@ var probes singleflight.Group
 func (m *Mounted) probe() {
 	dir := m.Dir
 	select {
-	case answer := <-probes.DoChan(dir, func() (any, error) { return isDead(dir), nil }):
-		m.Dead = answer.Val == true
+	case result := <-probes.DoChan(dir, func() (any, error) { return ask(dir), nil }):
+		answer := result.Val.(Mounted)
+		m.Dead, m.PID = answer.Dead, answer.PID
 	case <-time.After(2 * time.Second):
 		m.Stopped = true
 	}
+}
+
+// ask returns Dead and PID.
+func ask(dir string) Mounted {
+	if isDead(dir) {
+		return Mounted{Dead: true}
+	}
+	digits := make([]byte, 20)
+	size, _ := unix.Getxattr(dir, nodefs.PIDAttribute, digits)
+	pid, _ := strconv.Atoi(string(digits[:max(size, 0)]))
+	return Mounted{PID: pid}
 }

@@ -1,43 +1,53 @@
+//go:build linux
+
 package viewfs
 
 import (
 	"cmp"
-	"context"
 	"os"
 	"path"
 	"sync/atomic"
 	"syscall"
 
-	gofs "github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
 
+	"tensorfs/fusefs/internal/nodefs"
+	"tensorfs/store/handover"
 	"tensorfs/store/view"
 )
 
 // dirNode is a path, not a content: it shows whatever is there now, so a shell
 // that sits in a model sees its next version.
 type dirNode struct {
-	readOnly
-	*mount
+	counted
 	parent *dirNode // nil at the root
 	path   string
+	id     identity
 	cached atomic.Pointer[resolvedDir]
 }
+
+var _ nodefs.Lister = (*dirNode)(nil)
 
 type resolvedDir struct {
 	revision uint64
 	node     *view.Node
 }
 
-var _ interface {
-	gofs.NodeLookuper
-	gofs.NodeReaddirer
-	gofs.NodeGetattrer
-	gofs.NodeStatfser
-} = (*dirNode)(nil)
+func (t *Tree) newDir(parent *dirNode, path string) *dirNode {
+	d := &dirNode{counted: counted{tree: t}, parent: parent, path: path, id: identity{ino: nodefs.Root}}
+	if parent != nil {
+		d.id = hashOf([]byte(path))
+	}
+	return d
+}
+
+func (d *dirNode) record() handover.Record { return handover.Record{}.Uint(dirKind).Text(d.path) }
+func (d *dirNode) index()                  { d.tree.shown[d.id] = d }
+func (d *dirNode) unindex()                { delete(d.tree.shown, d.id) }
 
 func (d *dirNode) current() (*view.Node, error) {
-	revision, err := d.tree.Store().Revision()
+	revision, err := d.tree.view.Store().Revision()
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +59,7 @@ func (d *dirNode) at(revision uint64) (node *view.Node, err error) {
 		return cached.node, nil
 	}
 	if d.parent == nil {
-		node, err = d.tree.Root()
+		node, err = d.tree.view.Root()
 	} else if node, err = d.parent.at(revision); err == nil {
 		node, err = node.Lookup(path.Base(d.path))
 	}
@@ -62,12 +72,12 @@ func (d *dirNode) at(revision uint64) (node *view.Node, err error) {
 	return node, nil
 }
 
-func (d *dirNode) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*gofs.Inode, syscall.Errno) {
-	childPath := path.Join(d.path, name)
-	if childPath == d.layerPath {
-		return d.enterLayer(ctx, &d.Inode, out)
+func (d *dirNode) Lookup(c *nodefs.Call, name string) (nodefs.Entry, error) {
+	t, childPath := d.tree, path.Join(d.path, name)
+	if childPath == t.layerPath {
+		return t.lookUpInLayer(c, func() string { return "." })
 	}
-	node, err := interruptibly(ctx, d.mount, asksToEnd, func() (*view.Node, error) {
+	found, err := interruptibly(c, t, func() (*view.Node, error) {
 		dir, err := d.current()
 		if err != nil {
 			return nil, err
@@ -75,38 +85,49 @@ func (d *dirNode) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (
 		return dir.Lookup(name)
 	}, nil)
 	if err != nil {
-		return nil, d.errno("lookup", childPath, err)
+		return nodefs.Entry{}, t.errno("lookup", childPath, err)
 	}
-	d.fill(&out.Attr, node)
-	id, warm := identity(childPath, node), d.warmCopy(node)
-	// Each copy is a node of its own: the kernel cannot mix passthrough and cached
-	// opens of one node, and would go on serving a copy that has been replaced.
-	if info, err := os.Stat(warm); err == nil {
-		id.Gen += uint64(info.ModTime().UnixNano())
-	} else {
-		warm = ""
-	}
-	if !node.IsDir() {
-		out.SetAttrTimeout(forever)
-	} else if d.parent == nil {
-		out.SetEntryTimeout(forever)
-	}
-	if known := d.GetChild(name); known != nil && known.StableAttr() == id {
-		if file, ok := known.Operations().(*fileNode); ok {
-			file.node.Store(node) // the same bytes, in a version that gc will keep longer
+	id, warm := identityOf(childPath, found), ""
+	if stored, isStored := found.ID(); isStored {
+		// Each copy is a node of its own: the kernel cannot mix passthrough and cached
+		// opens of one node, and would go on serving a copy that has been replaced.
+		plain := t.view.Store().WarmCopy(stored, found.Size())
+		if info, err := os.Stat(plain); err == nil {
+			warm, id.rest = plain, id.rest+uint64(info.ModTime().UnixNano())
 		}
-		return known, 0
 	}
-	if node.IsDir() {
-		return d.NewInode(ctx, &dirNode{mount: d.mount, parent: d, path: childPath}, id), 0
+	e := nodefs.Entry{Node: d.enter(childPath, id, warm, found), Attr: t.viewAttr(id.ino, found)}
+	if found.IsDir() && d.parent == nil {
+		e.Timeout = forever
 	}
-	file := &fileNode{mount: d.mount, path: childPath, warm: warm}
-	file.node.Store(node)
-	return d.NewInode(ctx, file, id), 0
+	return e, nil
 }
 
-func (d *dirNode) Readdir(ctx context.Context) (gofs.DirStream, syscall.Errno) {
-	children, err := interruptibly(ctx, d.mount, asksToEnd, func() ([]*view.Node, error) {
+// enter counts a lookup of a child.
+func (d *dirNode) enter(path string, id identity, warm string, found *view.Node) node {
+	t := d.tree
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	child := t.shown[id]
+	if child == nil {
+		if found.IsDir() {
+			child = t.newDir(d, path)
+		} else {
+			child = t.newFile(path, id, warm, found)
+		}
+		t.add(child)
+		return child
+	}
+	child.core().lookups++
+	// The same bytes may now be in a version that gc will keep longer.
+	if file, isFile := child.(*fileNode); isFile && !file.node.Swap(found).HasOriginOf(found) {
+		t.save(file)
+	}
+	return child
+}
+
+func (d *dirNode) List(c *nodefs.Call) ([]fuse.DirEntry, error) {
+	children, err := interruptibly(c, d.tree, func() ([]*view.Node, error) {
 		dir, err := d.current()
 		if err != nil {
 			return nil, err
@@ -114,37 +135,31 @@ func (d *dirNode) Readdir(ctx context.Context) (gofs.DirStream, syscall.Errno) {
 		return dir.List()
 	}, nil)
 	if err != nil {
-		return nil, d.errno("list", d.path, err)
+		return nil, d.tree.errno("list", d.path, err)
 	}
-	entries := make([]fuse.DirEntry, 0, len(children)+2)
-	entries = append(entries, fuse.DirEntry{Name: ".", Mode: syscall.S_IFDIR, Ino: d.StableAttr().Ino})
-	entries = append(entries, fuse.DirEntry{Name: "..", Mode: syscall.S_IFDIR, Ino: cmp.Or(d.parent, d).StableAttr().Ino})
+	entries := dots(d.id.ino, cmp.Or(d.parent, d).id.ino)
 	for _, child := range children {
-		id := identity(path.Join(d.path, child.Name()), child)
-		entries = append(entries, fuse.DirEntry{Name: child.Name(), Mode: id.Mode, Ino: id.Ino})
+		id := identityOf(path.Join(d.path, child.Name()), child)
+		entries = append(entries, fuse.DirEntry{Name: child.Name(), Mode: typeBits(child.Mode()), Ino: id.ino})
 	}
-	return gofs.NewListDirStream(entries), 0
+	return entries, nil
 }
 
-func (d *dirNode) Getattr(ctx context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
-	node, err := interruptibly(ctx, d.mount, asksToEnd, d.current, nil)
+func dots(ino, above uint64) []fuse.DirEntry {
+	return []fuse.DirEntry{{Name: ".", Mode: syscall.S_IFDIR, Ino: ino}, {Name: "..", Mode: syscall.S_IFDIR, Ino: above}}
+}
+
+func (d *dirNode) Attr(c *nodefs.Call) (nodefs.Attr, error) {
+	node, err := interruptibly(c, d.tree, d.current, nil)
 	if err != nil {
-		return d.errno("stat", d.path, err)
+		return nodefs.Attr{}, d.tree.errno("stat", d.path, err)
 	}
-	d.fill(&out.Attr, node)
-	return 0
+	return d.tree.viewAttr(d.id.ino, node), nil
 }
 
-func (d *dirNode) Statfs(_ context.Context, out *fuse.StatfsOut) syscall.Errno { return d.statfs(out) }
-
-// statfs answers for the disk that holds the store, or will.
-func (m *mount) statfs(out *fuse.StatfsOut) syscall.Errno {
-	var stat syscall.Statfs_t
-	dir := m.tree.Store().Dir()
-	for syscall.Statfs(dir, &stat) != nil && dir != "/" {
-		dir = path.Dir(dir)
+func (d *dirNode) Access(mask uint32) error {
+	if mask&unix.W_OK != 0 {
+		return syscall.EROFS
 	}
-	out.FromStatfsT(&stat)
-	out.NameLen = 255
-	return 0
+	return nil
 }

@@ -1,99 +1,120 @@
+//go:build linux
+
 package viewfs
 
 import (
-	"context"
-	"encoding/binary"
-	"errors"
-	"io"
 	"io/fs"
+	"math/rand/v2"
 	"path"
-	"slices"
+	"strings"
 	"syscall"
-	"time"
 
-	gofs "github.com/hanwen/go-fuse/v2/fs"
-	"github.com/hanwen/go-fuse/v2/fuse"
-	"github.com/zeebo/blake3"
-
-	"tensorfs/store"
+	"tensorfs/fusefs/internal/nodefs"
+	"tensorfs/store/handover"
 )
 
-// layer is the writable directory of a mount. Other processes change it too,
-// so the kernel may keep nothing of it but the pages of open files.
-//
-// Its names are as for io/fs. The Sys of a file's FileInfo is its store.ID or,
-// until it is stored, a *syscall.Stat_t.
-type layer interface {
-	Lstat(name string) (fs.FileInfo, error)
-	// List gives each child's type.
-	List(name string) (map[string]fs.FileMode, error)
-	ReadLink(name string) (string, error)
-	// Open returns an io.ReaderAt.
-	Open(name string) (fs.File, error)
-	// OpenFile returns a writableFile. thread is the caller's ID, or 0.
-	OpenFile(name string, flag int, mode fs.FileMode, thread int) (fs.File, error)
-	Mkdir(name string) error
-	Symlink(target, name string) error
-	Remove(name string) error
-	Rename(from, to string, replace bool) error
-	Close()
+// The layer is the writable directory of a mount. Other processes change it too, so the kernel
+// may keep nothing of it but the pages of open files. This file says which node has which name.
+
+// lookUpInLayer asks for the name each time, as a directory above may be renamed meanwhile.
+func (t *Tree) lookUpInLayer(c *nodefs.Call, name func() string) (nodefs.Entry, error) {
+	info, err := interruptibly(c, t, func() (fs.FileInfo, error) { return t.layer.Lstat(name()) }, nil)
+	if err != nil {
+		return nodefs.Entry{}, t.layerErrno("lookup", name(), err)
+	}
+	// Lookups that race must get one node, on which the kernel keeps flocks.
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	known := t.known[name()]
+	if known == nil || !known.canShow(info) {
+		return t.addToLayer(name(), info), nil
+	}
+	known.core().lookups++
+	return nodefs.Entry{Node: known, Attr: t.layerAttr(known.base().ino, info)}, nil
 }
 
-type writableFile interface {
-	fs.File
-	io.WriterAt
-	Truncate(size int64) error
-	Chmod(fs.FileMode) error
-	SetModTime(time.Time) error
-	Sync() error
+// noteRemoval is for a name that has been removed.
+func (t *Tree) noteRemoval(name string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if changes := t.vacate(name, removed); changes != nil {
+		t.State.Write(changes...)
+	}
 }
+
+// noteRename takes along the node at from, and those below it.
+func (t *Tree) noteRename(from, to string, isRetry bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	source := t.known[from]
+	if source == nil && isRetry { // the first try has come this far
+		return
+	}
+	changes := t.vacate(to, removed)
+	if source != nil {
+		changes = append(changes, t.move(source, place{to, current}))
+	}
+	if _, isDir := source.(*layerDir); isDir {
+		for _, n := range t.nodes {
+			below, inLayer := n.(layerMember)
+			if !inLayer {
+				continue
+			}
+			at := *below.base().place.Load()
+			if rest, isBelow := strings.CutPrefix(at.name, from+"/"); isBelow {
+				if at.name = path.Join(to, rest); at.standing == current {
+					changes = append(changes, t.vacate(at.name, displaced)...)
+				}
+				changes = append(changes, t.move(below, at))
+			}
+		}
+	}
+	t.State.Write(changes...)
+}
+
+// The rest needs t.mu.
+
+// addToLayer returns a new node for name, in place of any other.
+func (t *Tree) addToLayer(name string, info fs.FileInfo) nodefs.Entry {
+	n := t.newLayerNode(place{name, current}, typeBits(info.Mode()), t.inoAt(name))
+	t.add(n, t.vacate(name, displaced)...)
+	return nodefs.Entry{Node: n, Attr: t.layerAttr(n.base().ino, info)}
+}
+
+// vacate takes a name from the node that has it, if any.
+func (t *Tree) vacate(name string, why standing) []handover.Change {
+	if known := t.known[name]; known != nil {
+		return []handover.Change{t.move(known, place{name, why})}
+	}
+	return nil
+}
+
+func (t *Tree) move(n layerMember, to place) handover.Change {
+	n.unindex()
+	n.base().place.Store(&to)
+	n.index()
+	return changeOf(n)
+}
+
+// inoAt gives a name the number that it has, or else one that follows from the
+// path alone, so that a file keeps it when it is stored.
+func (t *Tree) inoAt(name string) uint64 {
+	if known := t.known[name]; known != nil {
+		return known.base().ino
+	} else if ino := t.pathIno(name); t.renamed[ino] == 0 {
+		return ino
+	}
+	return max(2, rand.Uint64()>>1)
+}
+
+// pathIno is the number that the view gives a directory of that path.
+func (t *Tree) pathIno(name string) uint64 { return hashOf([]byte(path.Join(t.layerPath, name))).ino }
 
 // contentOf differs between two files that are open at once, unless they read alike.
+// It is the inode number of a scratch file, and the store.ID of a stored one.
 func contentOf(info fs.FileInfo) any {
 	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
 		return stat.Ino
 	}
 	return info.Sys()
-}
-
-// layerIno is the number that identity gives a directory of that path.
-func (m *mount) layerIno(name string) uint64 {
-	sum := blake3.Sum256([]byte(path.Join(m.layerPath, name)))
-	return max(2, binary.LittleEndian.Uint64(sum[:])>>1)
-}
-
-func (m *mount) fillFromLayer(attr *fuse.Attr, info fs.FileInfo) {
-	at := info.ModTime()
-	attr.SetTimes(&at, &at, &at)
-	attr.Mode, attr.Owner, attr.Nlink = typeBits(info.Mode())|uint32(info.Mode().Perm()), m.owner, 1
-	attr.Size, attr.Blocks, attr.Blksize = uint64(info.Size()), (uint64(info.Size())+511)/512, 128<<10
-}
-
-// passedOn are the errors that a writer should see as they are.
-var passedOn = []syscall.Errno{
-	syscall.ENOENT, syscall.EEXIST, syscall.ENOTEMPTY, syscall.EISDIR, syscall.ENOTDIR, syscall.EXDEV, syscall.EINVAL,
-	syscall.ENAMETOOLONG, syscall.ESTALE, syscall.EROFS, syscall.EPERM, syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG,
-}
-
-func (m *mount) layerErrno(op, name string, err error) syscall.Errno {
-	if err == nil {
-		return 0
-	}
-	if errno, ok := errors.AsType[syscall.Errno](err); ok && slices.Contains(passedOn, errno) && !errors.Is(err, store.ErrDamaged) {
-		return errno
-	}
-	return m.errno(op, path.Join(m.layerPath, name), err)
-}
-
-// enterLayer looks up the layer's top directory.
-func (m *mount) enterLayer(ctx context.Context, parent *gofs.Inode, out *fuse.EntryOut) (*gofs.Inode, syscall.Errno) {
-	info, err := m.layer.Lstat(".")
-	if err != nil {
-		return nil, m.layerErrno("lookup", ".", err)
-	}
-	m.fillFromLayer(&out.Attr, info)
-	top := &layerDir{layerNode: layerNode{mount: m}}
-	top.place.Store(&place{})
-	// go-fuse prefers a node that it has with the same identity.
-	return parent.NewInode(ctx, top, gofs.StableAttr{Mode: syscall.S_IFDIR, Ino: m.layerIno(".")}), 0
 }

@@ -1,206 +1,145 @@
+//go:build linux
+
 package viewfs
 
 import (
-	"context"
 	"io/fs"
 	"maps"
-	"math/rand/v2"
 	"os"
 	"path"
 	"slices"
-	"sync"
 	"syscall"
 
-	gofs "github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"tensorfs/fusefs/internal/nodefs"
 )
 
-type layerDir struct {
-	layerNode
-	// choosing gives lookups that race one node, on which the kernel keeps flocks.
-	choosing sync.Mutex
-}
+type layerDir struct{ layerNode }
 
 var _ interface {
-	gofs.NodeLookuper
-	gofs.NodeReaddirer
-	gofs.NodeGetattrer
-	gofs.NodeSetattrer
-	gofs.NodeFsyncer
-	gofs.NodeCreater
-	gofs.NodeMkdirer
-	gofs.NodeSymlinker
-	gofs.NodeLinker
-	gofs.NodeUnlinker
-	gofs.NodeRmdirer
-	gofs.NodeRenamer
+	nodefs.Lister
+	nodefs.Shared
 } = (*layerDir)(nil)
 
-func (d *layerDir) Lookup(ctx context.Context, child string, out *fuse.EntryOut) (*gofs.Inode, syscall.Errno) {
-	name := path.Join(d.name(), child)
-	info, err := interruptibly(ctx, d.mount, asksToEnd, func() (fs.FileInfo, error) { return d.layer.Lstat(name) }, nil)
+func (d *layerDir) nameOf(child string) string { return path.Join(d.name(), child) }
+
+func (d *layerDir) Lookup(c *nodefs.Call, child string) (nodefs.Entry, error) {
+	return d.tree.lookUpInLayer(c, func() string { return d.nameOf(child) })
+}
+
+func (d *layerDir) List(c *nodefs.Call) ([]fuse.DirEntry, error) {
+	t := d.tree
+	t.expectWait(c)
+	children, err := t.layer.List(d.name())
 	if err != nil {
-		return nil, d.layerErrno("lookup", name, err)
+		return nil, t.layerErrno("list", d.name(), err)
 	}
-	d.fillFromLayer(&out.Attr, info)
-	d.choosing.Lock()
-	defer d.choosing.Unlock()
-	if known := d.known(child); known != nil && known.Mode() == typeBits(info.Mode()) {
-		if file, isFile := known.Operations().(*layerFile); !isFile || file.canShow(info) {
-			return &known.Inode, 0
-		}
+	names := slices.Sorted(maps.Keys(children))
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	entries := dots(d.ino, t.inoAt(d.nameOf("..")))
+	for _, child := range names {
+		entries = append(entries, fuse.DirEntry{Name: child, Mode: typeBits(children[child]), Ino: t.inoAt(d.nameOf(child))})
 	}
-	node := d.newChild(ctx, child, info)
-	d.AddChild(child, node, true)
-	return node, 0
+	return entries, nil
 }
 
-// known returns the node that the kernel has for child, if any.
-func (d *layerDir) known(child string) *layerNode {
-	if inode := d.GetChild(child); inode != nil {
-		if node := inode.Operations().(layerEmbedder).base(); *node.place.Load() == (place{d, child}) {
-			return node
-		}
-	}
-	return nil
-}
-
-// ino gives a path the number that it has, or else one that follows from the
-// path alone, so that a file keeps it when it is stored.
-func (d *layerDir) ino(child string) uint64 {
-	if known := d.known(child); known != nil {
-		return known.StableAttr().Ino
-	}
-	ino := d.layerIno(path.Join(d.name(), child))
-	if _, taken := d.renamed.Load(ino); taken {
-		return max(2, rand.Uint64()>>1)
-	}
-	return ino
-}
-
-func (d *layerDir) newChild(ctx context.Context, child string, info fs.FileInfo) *gofs.Inode {
-	var node layerEmbedder = &layerFile{}
-	if info.IsDir() {
-		node = &layerDir{}
-	}
-	node.base().mount = d.mount
-	node.base().place.Store(&place{d, child})
-	if known := d.known(child); known != nil {
-		d.renamed.CompareAndSwap(known.StableAttr().Ino, known, node.base())
-	}
-	return d.NewInode(ctx, node, gofs.StableAttr{Mode: typeBits(info.Mode()), Ino: d.ino(child), Gen: rand.Uint64()})
-}
-
-func (d *layerDir) Readdir(context.Context) (gofs.DirStream, syscall.Errno) {
-	children, err := d.layer.List(d.name())
+func (d *layerDir) Attr(c *nodefs.Call) (nodefs.Attr, error) {
+	d.tree.expectWait(c)
+	info, err := d.tree.layer.Lstat(d.name())
 	if err != nil {
-		return nil, d.layerErrno("list", d.name(), err)
+		return nodefs.Attr{}, d.tree.layerErrno("stat", d.name(), err)
 	}
-	above := d.layerIno("..")
-	if parent := d.place.Load().parent; parent != nil {
-		above = parent.StableAttr().Ino
-	}
-	entries := []fuse.DirEntry{{Name: ".", Mode: syscall.S_IFDIR, Ino: d.StableAttr().Ino}, {Name: "..", Mode: syscall.S_IFDIR, Ino: above}}
-	for _, child := range slices.Sorted(maps.Keys(children)) {
-		entries = append(entries, fuse.DirEntry{Name: child, Mode: typeBits(children[child]), Ino: d.ino(child)})
-	}
-	return gofs.NewListDirStream(entries), 0
+	return d.tree.layerAttr(d.ino, info), nil
 }
 
-func (d *layerDir) Getattr(_ context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
-	info, err := d.layer.Lstat(d.name())
-	if err == nil {
-		d.fillFromLayer(&out.Attr, info)
+// SetAttr accepts the modes, owners and times that a copy sets, and keeps none.
+func (d *layerDir) SetAttr(*nodefs.Call, *fuse.SetAttrIn, nodefs.Handle) error { return nil }
+
+func (d *layerDir) IsOthers(c *nodefs.Call, child string) bool {
+	return d.tree.layer.IsOthersLock(d.nameOf(child), int(c.Caller().Pid))
+}
+
+func (d *layerDir) Create(c *nodefs.Call, child string, in *fuse.CreateIn) (e nodefs.Entry, opened nodefs.Opened, err error) {
+	if child == "" {
+		return e, opened, syscall.ENOTSUP
 	}
-	return d.layerErrno("stat", d.name(), err)
-}
-
-// Setattr accepts the modes, owners and times that a copy sets, and keeps none.
-func (d *layerDir) Setattr(ctx context.Context, _ gofs.FileHandle, _ *fuse.SetAttrIn, out *fuse.AttrOut) syscall.Errno {
-	return d.Getattr(ctx, nil, out)
-}
-
-func (d *layerDir) Fsync(context.Context, gofs.FileHandle, uint32) syscall.Errno { return 0 }
-
-func callerOf(ctx context.Context) int {
-	if caller, ok := fuse.FromContext(ctx); ok {
-		return int(caller.Pid)
-	}
-	return 0
-}
-
-func (d *layerDir) Create(ctx context.Context, child string, flags, mode uint32, out *fuse.EntryOut) (*gofs.Inode, gofs.FileHandle, uint32, syscall.Errno) {
-	name := path.Join(d.name(), child)
-	file, err := d.layer.OpenFile(name, int(flags)|os.O_CREATE, fs.FileMode(mode).Perm(), callerOf(ctx))
+	t, name := d.tree, d.nameOf(child)
+	t.expectWait(c)
+	file, err := t.layer.OpenFile(name, int(in.Flags)|os.O_CREATE, fs.FileMode(in.Mode).Perm(), int(c.Caller().Pid))
 	if err != nil {
-		return nil, nil, 0, d.layerErrno("create", name, err)
+		return e, opened, t.layerErrno("create", name, err)
 	}
 	info, err := file.Stat()
 	if err != nil {
 		_ = file.Close()
-		return nil, nil, 0, d.layerErrno("create", name, err)
+		return e, opened, t.layerErrno("create", name, err)
 	}
-	d.fillFromLayer(&out.Attr, info)
-	node := d.newChild(ctx, child, info)
-	return node, node.Operations().(*layerFile).attach(file, info, true), 0, 0
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	e = t.addToLayer(d.nameOf(child), info)
+	return e, nodefs.Opened{File: e.Node.(*layerFile).attach(file, info, true)}, nil
 }
 
-func (d *layerDir) Mkdir(ctx context.Context, child string, _ uint32, out *fuse.EntryOut) (*gofs.Inode, syscall.Errno) {
-	name := path.Join(d.name(), child)
-	if err := d.layer.Mkdir(name); err != nil {
-		return nil, d.layerErrno("mkdir", name, err)
+func (d *layerDir) Mkdir(c *nodefs.Call, child string, _, _ uint32) (nodefs.Entry, error) {
+	d.tree.expectWait(c)
+	if err := d.tree.layer.Mkdir(d.nameOf(child)); err != nil {
+		return nodefs.Entry{}, d.tree.layerErrno("mkdir", d.nameOf(child), err)
 	}
-	return d.Lookup(ctx, child, out)
+	return d.Lookup(c, child)
 }
 
-func (d *layerDir) Symlink(ctx context.Context, target, child string, out *fuse.EntryOut) (*gofs.Inode, syscall.Errno) {
-	name := path.Join(d.name(), child)
-	if err := d.layer.Symlink(target, name); err != nil {
-		return nil, d.layerErrno("symlink", name, err)
+func (d *layerDir) Symlink(c *nodefs.Call, child, target string) (nodefs.Entry, error) {
+	d.tree.expectWait(c)
+	if err := d.tree.layer.Symlink(target, d.nameOf(child)); err != nil {
+		return nodefs.Entry{}, d.tree.layerErrno("symlink", d.nameOf(child), err)
 	}
-	return d.Lookup(ctx, child, out)
+	return d.Lookup(c, child)
 }
 
-// Link gives the answer of a file system without hard links.
-func (d *layerDir) Link(context.Context, gofs.InodeEmbedder, string, *fuse.EntryOut) (*gofs.Inode, syscall.Errno) {
-	return nil, syscall.EPERM
-}
-
-func (d *layerDir) Unlink(_ context.Context, child string) syscall.Errno {
-	name := path.Join(d.name(), child)
-	err := d.layer.Remove(name)
+func (d *layerDir) Remove(c *nodefs.Call, child string, _ bool) error {
+	t, name := d.tree, d.nameOf(child)
+	t.expectWait(c)
+	err := c.UnlessDone(t.layerErrno("remove", name, t.layer.Remove(name)))
 	if err == nil {
-		d.markRemoved(child)
+		t.noteRemoval(d.nameOf(child))
 	}
-	return d.layerErrno("remove", name, err)
+	return err
 }
 
-func (d *layerDir) Rmdir(ctx context.Context, child string) syscall.Errno {
-	return d.Unlink(ctx, child)
-}
-
-func (d *layerDir) markRemoved(child string) {
-	if known := d.known(child); known != nil {
-		known.removed.Store(true)
-	}
-}
-
-func (d *layerDir) Rename(_ context.Context, child string, parent gofs.InodeEmbedder, newChild string, flags uint32) syscall.Errno {
-	const noReplace = 1 // Linux's RENAME_NOREPLACE
-	target, inLayer := parent.(*layerDir)
-	if !inLayer {
-		return syscall.EROFS
-	} else if flags&^noReplace != 0 {
+func (d *layerDir) Rename(c *nodefs.Call, child string, parent nodefs.Writable, newChild string, flags uint32) error {
+	if flags&^unix.RENAME_NOREPLACE != 0 {
 		return syscall.EINVAL
 	}
-	name := path.Join(d.name(), child)
-	err := d.layer.Rename(name, path.Join(target.name(), newChild), flags == 0)
+	t, target := d.tree, parent.(layerMember).base()
+	from, to := d.nameOf(child), path.Join(target.name(), newChild)
+	t.expectWait(c)
+	err := c.UnlessDone(t.layerErrno("rename", from, t.rename(c, from, to, flags == 0)))
 	if err == nil {
-		target.markRemoved(newChild)
-		if moved := d.known(child); moved != nil {
-			d.renamed.Store(moved.StableAttr().Ino, moved)
-			moved.place.Store(&place{target, newChild})
-		}
+		t.noteRename(d.nameOf(child), path.Join(target.name(), newChild), c.IsRetry())
 	}
-	return d.layerErrno("rename", name, err)
+	return err
+}
+
+// rename does not move twice: the first try may have laid bare a stored file at from.
+func (t *Tree) rename(c *nodefs.Call, from, to string, replace bool) error {
+	if t.State != nil {
+		if moved, noted := c.Noted(); noted && moved != 0 && t.scratchIno(to) == moved {
+			return t.layer.FinishRename(from, to)
+		}
+		c.Note(t.scratchIno(from))
+	}
+	return t.layer.Rename(from, to, replace)
+}
+
+// scratchIno returns 0 for what is stored or missing.
+func (t *Tree) scratchIno(name string) uint64 {
+	info, err := t.layer.Lstat(name)
+	if err != nil {
+		return 0
+	}
+	ino, _ := contentOf(info).(uint64)
+	return ino
 }

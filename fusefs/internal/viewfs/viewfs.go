@@ -1,17 +1,18 @@
-// Package viewfs answers the kernel's FUSE requests from the virtual tree of package view. It knows no file format.
-//
-// The kernel may keep a file's pages and attributes for good, because other
-// content is another inode. It may keep no name, so each path walk asks the
-// store, and a mount shows a change the moment that it is committed.
+//go:build linux
+
 package viewfs
 
 import (
 	"log/slog"
+	"path"
 	"sync"
+	"syscall"
 
-	gofs "github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"tensorfs/fusefs/internal/nodefs"
+	"tensorfs/store/handover"
+	"tensorfs/store/neuron"
 	"tensorfs/store/view"
 )
 
@@ -20,30 +21,67 @@ type Options struct {
 	VerifyOnOpen   bool
 	ShortReadahead bool
 	Log            *slog.Logger
+	State          *handover.State
 }
 
-// mount is what all nodes share.
-type mount struct {
+// Tree is a nodefs.Tree.
+type Tree struct {
 	Options
-	tree  *view.FS
+	view  *view.FS
 	owner fuse.Owner
-	// layer serves the directory at layerPath in place of the tree.
-	layer     layer
+	// layer serves the writable directory at layerPath in place of the view.
+	layer     *neuron.Cache
 	layerPath string
-	// renamed maps the inode numbers that have left their paths to their layerNodes.
-	renamed sync.Map
 	// failures maps the fingerprint of a file to the extent of it that could not be read.
 	failures sync.Map
+	table
+	inheritance
 }
 
-// New serves tree, and adds to mounting the options that this relies on.
-// Call done once the mount has ended: it stores what was finished in the writable directory.
-func New(tree *view.FS, options Options, mounting *fuse.MountOptions) (files fuse.RawFileSystem, done func()) {
+// New shows files, and adds to mounting the options that this relies on.
+func New(files *view.FS, options Options, mounting *fuse.MountOptions) *Tree {
 	// Without it the kernel drops a file's pages when it suspects a change.
 	mounting.ExplicitDataCacheControl = true
 	mounting.EnableSymlinkCaching = true
-	m := &mount{Options: options, tree: tree, owner: *fuse.CurrentOwner()}
-	m.layerPath, m.layer = tree.Writable(options.Log)
-	nodes := &gofs.Options{RootStableAttr: &gofs.StableAttr{Ino: 1}, MountOptions: *mounting}
-	return gofs.NewNodeFS(&dirNode{mount: m}, nodes), m.layer.Close
+	t := &Tree{Options: options, view: files, owner: *fuse.CurrentOwner(), table: newTable()}
+	t.layerPath, t.layer = files.Writable(options.Log)
+	root := t.newDir(nil, "")
+	root.number, root.lookups = nodefs.Root, 1
+	t.insert(root)
+	t.inherit()
+	return t
+}
+
+// Close is for a mount that has ended. It stores what was finished in the writable directory.
+func (t *Tree) Close() {
+	t.reopening.Wait()
+	t.layer.Close()
+}
+
+// Statfs answers for the disk that holds the store, or will.
+func (t *Tree) Statfs() (stat syscall.Statfs_t, _ error) {
+	dir := t.view.Store().Dir()
+	for syscall.Statfs(dir, &stat) != nil && dir != "/" {
+		dir = path.Dir(dir)
+	}
+	stat.Namelen = 255
+	return stat, nil
+}
+
+// expectWait is for a request that a remote, or the check of a whole file, may
+// keep much longer than the disk does. It reports whether this mount has either.
+func (t *Tree) expectWait(c *nodefs.Call) bool {
+	mayWait := t.ShortReadahead || t.VerifyOnOpen
+	if mayWait {
+		c.MayWait()
+	}
+	return mayWait
+}
+
+// interruptibly is nodefs.UntilSignal on a mount that may wait, and otherwise saves its cost.
+func interruptibly[T any](c *nodefs.Call, t *Tree, work func() (T, error), discard func(T)) (T, error) {
+	if !t.expectWait(c) {
+		return work()
+	}
+	return nodefs.UntilSignal(c, nodefs.AsksToEnd, work, discard)
 }
