@@ -101,7 +101,9 @@ func (n node) Lookup(_ *nodefs.Call, name string) (nodefs.Entry, error) {
 	return n.entry(n.Node.Lookup(name))
 }
 
-func (n node) Remove(_ *nodefs.Call, name string, isDir bool) error { return n.Node.Remove(name, isDir) }
+func (n node) Remove(_ *nodefs.Call, name string, isDir bool) error {
+	return n.Node.Remove(name, isDir)
+}
 
 func (n node) Rename(c *nodefs.Call, name string, to nodefs.Writable, newName string, flags uint32) error {
 	dir, ok := to.(node)
