@@ -64,7 +64,7 @@ func (a *account) add(name string, files harness.Files) {
 	a.run("add", dir, name)
 }
 
-// mount serves ~/mnt in the background until the test ends.
+// mount serves ~/mnt in the background until the test ends, and returns the worker.
 func (a *account) mount(flags ...string) (dir string, pid int) {
 	a.t.Helper()
 	harness.NeedFUSE(a.t)
@@ -72,13 +72,12 @@ func (a *account) mount(flags ...string) (dir string, pid int) {
 	return dir, adoptDaemon(a.t, a.run(append([]string{"mount", dir, "--daemon"}, flags...)...), dir).Pid
 }
 
-// adoptDaemon ends, with the test, the process that mount --daemon has reported.
-func adoptDaemon(t *testing.T, report, dir string) *os.Process {
+// adoptDaemon ends, with the test, the daemon that adopt or mount --daemon has reported, and clears its mount on dir.
+func adoptDaemon(t *testing.T, report, dir string) *harness.Daemon {
 	t.Helper()
-	daemon, err := os.FindProcess(numberAfter(t, report, "by process"))
-	must(t, err)
+	daemon := harness.ReportedDaemon(t, report)
 	t.Cleanup(func() {
-		_ = daemon.Kill()
+		daemon.Kill()
 		_ = exec.Command(harness.Binary, "unmount", dir).Run()
 	})
 	return daemon

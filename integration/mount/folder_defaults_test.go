@@ -4,6 +4,7 @@ package mount
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -243,21 +244,23 @@ func TestNoSavingIsClaimedForSharedExtents(t *testing.T) {
 func TestStatusFailsWhileAFolderCannotBeRead(t *testing.T) {
 	d := rootsAdoption(t)
 	d.adopt()
-	mount, pid := d.mount()
+	d.mount()
 	d.run("status")
-	for what, daemon := range map[string]int{d.dir: d.daemon.Pid, mount: pid} {
-		must(t, unix.Kill(daemon, unix.SIGSTOP))
-		eventually(t, what+" is found stopped", func() bool {
-			result := d.try("status")
-			return result.Code == 1 && strings.Contains(result.Stdout, "does not answer")
-		})
-		must(t, unix.Kill(daemon, unix.SIGCONT))
+	// The keeper too, or it would replace the worker.
+	signal := func(signal syscall.Signal) {
+		must(t, errors.Join(unix.Kill(d.daemon.Keeper, signal), unix.Kill(d.daemon.Pid, signal)))
 	}
+	signal(unix.SIGSTOP)
+	eventually(t, "both mounts are found stopped", func() bool {
+		result := d.try("status")
+		return result.Code == 1 && strings.Count(result.Stdout, "does not answer") >= 2
+	})
+	signal(unix.SIGCONT)
 	d.unmount()
 	equal(t, "the exit code without the folder", d.try("status").Code, 1)
+	d.daemon.Kill()
 	d.adopt()
-	must(t, unix.Kill(pid, unix.SIGKILL))
-	eventually(t, "the dead mount is found", func() bool { return d.try("status").Code == 1 })
+	equal(t, "the exit code with a dead mount", d.try("status").Code, 1)
 	other := newAccount(t, root)
 	other.add("m", model(1))
 	other.run("status") // it is not this store's

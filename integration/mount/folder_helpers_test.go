@@ -28,7 +28,7 @@ type adoption struct {
 	dir string
 	// beneath leads to the real directory, whatever is mounted over it.
 	beneath string
-	daemon  *os.Process
+	daemon  *harness.Daemon
 }
 
 // eachAdopter runs a test with a daemon of root's, which has the kernel pass reads
@@ -99,9 +99,10 @@ func (d *adoption) remount() {
 	d.adopt()
 }
 
+// kill ends the keeper with its worker.
 func (d *adoption) kill() {
 	d.t.Helper()
-	must(d.t, d.daemon.Kill())
+	d.daemon.Kill()
 	eventually(d.t, "the mount is dead", func() bool { return unix.Statfs(d.dir, new(unix.Statfs_t)) != nil })
 }
 

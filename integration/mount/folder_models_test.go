@@ -98,7 +98,7 @@ func TestTheServiceRemembersWhichFoldersAMountShows(t *testing.T) {
 	stop := runService(d.account)
 	defer d.try("unmount", mount)
 	defer stop()
-	must(t, daemon.Kill())
+	daemon.Kill()
 	eventually(t, "the mount is back", func() bool {
 		_, err := os.Stat(mount + "/models/models/m/" + weightsFile)
 		return err == nil && !strings.Contains(d.try("status").Stdout, "dead")

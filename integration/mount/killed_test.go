@@ -134,7 +134,7 @@ func TestACommandThatMeetsAStoppedMountSaysSoAndEndsOnOneSignal(t *testing.T) {
 	equal(t, "the exit code of status, which does not wait", status.Code, 1)
 	mentions(t, status.Stdout, "does not answer")
 	var started []waiting
-	for _, args := range [][]string{{"adopt", d.dir}, {"release", d.dir}, {"mount", d.dir}, {"unmount", d.dir}} {
+	for _, args := range [][]string{{"adopt", d.dir, "--no-service"}, {"release", d.dir}, {"mount", d.dir}, {"unmount", d.dir}} {
 		started = append(started, startCommand(t, d.command(harness.Binary, args...)))
 	}
 	for _, w := range started {

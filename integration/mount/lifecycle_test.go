@@ -13,13 +13,9 @@ import (
 	"tensorfs/integration/internal/harness"
 )
 
-// waitForExit also takes a zombie, as a daemon is not ours to reap.
 func waitForExit(t *testing.T, pid int) {
 	t.Helper()
-	eventually(t, "the mount's process ends", func() bool {
-		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-		return err != nil || strings.Contains(string(status), "zombie") && numberAfter(t, string(status), "Threads:") == 1
-	})
+	eventually(t, "the mount's process ends", func() bool { return harness.HasEnded(pid) })
 }
 
 func TestDeadMountIsCleared(t *testing.T) {
@@ -36,8 +32,7 @@ func TestDeadMountIsCleared(t *testing.T) {
 				if busy {
 					a.hold(opened, path, files[weightsFile])
 				}
-				must(t, syscall.Kill(pid, syscall.SIGKILL))
-				waitForExit(t, pid)
+				harness.DaemonOf(t, pid).Kill()
 				refused(t, try(a.command("cat", path)), "not connected")
 			}
 			a.run("unmount", dir+"/")
@@ -55,8 +50,9 @@ func TestBusyUnmountSaysSo(t *testing.T) {
 		refused(t, a.try("unmount", dir), dir, "is busy")
 		h.check()
 		h.release()
+		daemon := harness.DaemonOf(t, pid)
 		a.run("unmount", dir)
-		waitForExit(t, pid)
+		daemon.Wait()
 		refused(t, a.try("unmount", dir), dir, "not a tensorfs mount")
 	})
 }
@@ -78,6 +74,7 @@ func TestSignalDetachesABusyMount(t *testing.T) {
 		a.add("m", files)
 		for _, impatient := range []bool{false, true} {
 			dir, pid := a.mount()
+			daemon := harness.DaemonOf(t, pid)
 			h := a.hold(opened, dir+"/models/m/"+weightsFile, files[weightsFile])
 			must(t, syscall.Kill(pid, syscall.SIGINT))
 			eventually(t, "the mount is detached", func() bool { return !isMounted(t, dir) })
@@ -87,7 +84,7 @@ func TestSignalDetachesABusyMount(t *testing.T) {
 			} else {
 				h.release()
 			}
-			waitForExit(t, pid)
+			daemon.Wait()
 		}
 	})
 }
@@ -128,11 +125,13 @@ func TestDaemonWithAddAndRelativePaths(t *testing.T) {
 	first.Check(t, dir+"/models/first")
 	second.Check(t, dir+"/models/second")
 	absent(t, s.Dir)
-	cwd, err := os.Readlink(fmt.Sprintf("/proc/%d/cwd", daemon.Pid))
-	must(t, err)
-	equal(t, "the daemon's directory", cwd, "/")
+	for _, pid := range []int{daemon.Keeper, daemon.Pid} {
+		cwd, err := os.Readlink(fmt.Sprintf("/proc/%d/cwd", pid))
+		must(t, err)
+		equal(t, "the daemon's directory", cwd, "/")
+	}
 	s.Run("unmount", dir)
-	waitForExit(t, daemon.Pid)
+	daemon.Wait()
 	equal(t, "what is left", listing(t, dir), "")
 }
 
