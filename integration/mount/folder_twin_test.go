@@ -105,11 +105,7 @@ func (w *twins) apply(o operation) {
 	}
 	var results [2]string
 	for i, s := range w.sides {
-		actor.do(func() {
-			text, err := o.do(s, a)
-			errno, _ := errors.AsType[syscall.Errno](err)
-			results[i] = fmt.Sprintf("%s (failed: %t, %d)", text, err != nil, errno)
-		})
+		results[i] = actor.outcome(func() (string, error) { return o.do(s, a) })
 	}
 	w.history = append(w.history, fmt.Sprintf("user %d: %s %+v: %s", actor.credential.Uid, o.name, a, results[0]))
 	if results[0] != results[1] {
@@ -122,6 +118,16 @@ func (w *twins) apply(o operation) {
 			w.growths[name]++
 		}
 	}
+}
+
+// outcome does something with the account's rights, and describes the result without naming a path.
+func (a *account) outcome(do func() (string, error)) (result string) {
+	a.do(func() {
+		text, err := do()
+		errno, _ := errors.AsType[syscall.Errno](err)
+		result = fmt.Sprintf("%s (failed: %t, %d)", text, err != nil, errno)
+	})
+	return result
 }
 
 func (w *twins) fail(format string, args ...any) {
@@ -206,7 +212,7 @@ func (w *twins) killDaemon() {
 	w.closeFiles()
 	time.Sleep(time.Duration(w.random.IntN(200)) * time.Millisecond) // a round of absorbing, or a version, starts within 100 ms
 	// A swap that is undone sets a ctime.
-	w.unnoticed("kill -9", identity, func() { w.kill(); w.adopt(); w.absorbAll() })
+	w.unnoticed("kill -9 of keeper and worker", identity, func() { w.kill(); w.adopt(); w.absorbAll() })
 }
 
 func (w *twins) unnoticed(what string, mayChange func(*traits), disturb func()) {
