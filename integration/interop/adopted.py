@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -14,11 +15,11 @@ from typing import Any
 from harness import BINARY, run
 
 
-def wait_until(what: str, done: Callable[[], bool]) -> None:
+def wait_until(what: str, done: Callable[[], bool], pause: float = 0.2) -> None:
     deadline = time.monotonic() + 600
     while not done():
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.2)
+        time.sleep(pause)
 
 
 def disk_usage(root: Path) -> int:
@@ -45,6 +46,16 @@ class Adopted:
 
     def status(self) -> Any:
         return json.loads(self.run("status", "--json"))["folders"][0]
+
+    def worker(self) -> int:
+        """Returns the process that serves the folder. Between two, it waits for the second."""
+        return int(os.getxattr(self.path, "user.tensorfs.pid"))
+
+    def kill_worker(self) -> None:
+        """Returns once another one serves."""
+        old = self.worker()
+        os.kill(old, signal.SIGKILL)
+        wait_until("the worker is replaced", lambda: self.worker() != old, pause=0.001)
 
     def settle(self) -> None:
         """Returns once every large file is in the store, from where the next read has to fetch it."""
@@ -76,8 +87,9 @@ class Adopted:
 
 
 @contextmanager
-def adopt(home: Path) -> Iterator[Adopted]:
-    """Mounts a new folder, which lies in home with its store. In the end the store and the log must be clean."""
+def adopt(home: Path, *expected: str) -> Iterator[Adopted]:
+    """Mounts a new folder, which lies in home with its store. In the end the store and the log must be clean,
+    but for lines with one of the expected texts."""
     path = home / "folder"
     path.mkdir(parents=True)
     beneath = os.open(path, os.O_RDONLY)
@@ -95,4 +107,5 @@ def adopt(home: Path) -> Iterator[Adopted]:
     adopted.run("verify")
     log = (adopted.state / "tensorfs/mount.log").read_text()
     # restore offers the mount a stub first, which that refuses for a file that it has never absorbed.
-    assert all("level=INFO" in line or "name=.tensorfs-restoring-" in line for line in log.splitlines()), log
+    harmless = ("level=INFO", "name=.tensorfs-restoring-", *expected)
+    assert all(any(text in line for text in harmless) for line in log.splitlines()), log

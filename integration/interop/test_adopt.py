@@ -1,8 +1,12 @@
 """Real programs write to an adopted folder while it absorbs, and read back from the store."""
 
 import json
+import random
 import shutil
+import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +20,7 @@ from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainerCallback
 
 import logits
 import ollama_server
-from adopted import adopt, disk_usage
+from adopted import adopt, disk_usage, wait_until
 from compare import assert_same_tensors, digest, file_digests
 from harness import BINARY, SMOLLM, run, tree_size
 from llama_gguf import write_gguf
@@ -29,6 +33,13 @@ SMOLLM_BASE = "HuggingFaceTB/SmolLM2-135M"
 @pytest.fixture
 def folder(tmp_path):
     with adopt(tmp_path) as adopted:
+        yield adopted
+
+
+@pytest.fixture
+def killable(tmp_path):
+    """A folder whose log may tell of workers that have died."""
+    with adopt(tmp_path, "worker") as adopted:
         yield adopted
 
 
@@ -74,10 +85,14 @@ def checkpoints(output):
     return sorted(path.name for path in output.glob("checkpoint-*"))
 
 
-def train(output, last_step, resume=None, after_save=lambda: None):
+def train(output, last_step, resume=None, after_save=lambda: None, before_save=lambda: None):
     """Returns the loss of every step so far. Dropout makes them depend on the state of the random generator."""
 
     class Watcher(TrainerCallback):
+        def on_step_end(self, args, state, control, **kwargs):
+            if control.should_save:
+                before_save()
+
         def on_save(self, args, state, control, **kwargs):
             after_save()
             control.should_training_stop = state.global_step == last_step
@@ -98,8 +113,8 @@ def assert_resumes(tmp_path_factory):
     losses = train(plain, 16)
     assert len(set(losses)) == 16
 
-    def check(output, resume, after_training=lambda: None):
-        assert train(output, 16, resume) == losses
+    def check(output, resume, after_training=lambda: None, **hooks):
+        assert train(output, 16, resume, **hooks) == losses
         after_training()
         assert checkpoints(output) == checkpoints(plain) == ["checkpoint-14", "checkpoint-16"]
         got, want = output / "checkpoint-16", plain / "checkpoint-16"
@@ -127,6 +142,55 @@ def test_trainer_rotates_and_resumes(folder, assert_resumes):
     assert checkpoints(output) == ["checkpoint-6", "checkpoint-8"]
     folder.settle()
     assert_resumes(output, True, folder.settle)
+
+
+def test_trainer_through_ten_kills(killable, assert_resumes):
+    output, delays, kills = killable.path / "run", random.Random(1), []
+
+    def kill_after(seconds):
+        time.sleep(seconds)
+        killable.kill_worker()
+
+    with ThreadPoolExecutor(1) as killer:
+
+        def kill_soon():
+            kills.append(killer.submit(kill_after, delays.uniform(0, 0.03)))
+
+        def wait_for_kills():
+            for kill in kills:
+                kill.result()
+
+        def absorb_through_a_kill():
+            kill_soon()
+            wait_for_kills()
+            killable.settle()
+
+        hooks = {"before_save": kill_soon, "after_save": wait_for_kills}
+        train(output, 8, **hooks)
+        absorb_through_a_kill()
+        assert_resumes(output, True, absorb_through_a_kill, **hooks)
+    assert len(kills) == 10
+
+
+def test_llama_cpp_through_ten_kills(killable, smollm, tmp_path):
+    plain, adopted = tmp_path / "f16.gguf", killable.path / "f16.gguf"
+    write_gguf(smollm, plain)
+    shutil.copy(plain, adopted)
+    killable.settle()
+    command = ["llama-completion", "--prompt", "The capital of France is", "--temp", "0", "--threads", "1"]
+    command += ["--n-predict", "200", "--ignore-eos", "--ctx-size", "256", "--no-conversation", "--model"]
+    expected = run(*command, plain)
+    assert "Paris" in expected
+
+    with subprocess.Popen([*command, adopted], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True) as llama:
+        maps = Path(f"/proc/{llama.pid}/maps")
+        wait_until("it maps the model", lambda: str(adopted) in maps.read_text() or llama.poll() is not None, 0.001)
+        for _ in range(10):
+            killable.kill_worker()
+            time.sleep(0.05)  # A request that sees five workers die fails.
+        assert llama.poll() is None
+        assert llama.communicate(timeout=600)[0] == expected
+    assert llama.returncode == 0
 
 
 def test_trainer_resumes_from_a_checkpoint_that_was_rotated_away(folder, assert_resumes):

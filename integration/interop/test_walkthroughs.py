@@ -56,10 +56,13 @@ def shell(tmp_path: Path) -> Iterator[Shell]:
     home, programs = tmp_path / "home", tmp_path / "programs"
     home.mkdir()
     programs.mkdir()
-    # As if there were no systemd, so that adopt installs no service on this machine.
+    # Nothing may install a service on this machine.
     (programs / "systemctl").symlink_to(shutil.which("false") or "")
-    if not os.environ.get("TENSORFS_INSTALLED"):
-        (programs / "tensorfs").symlink_to(BINARY)
+    binary = shutil.which("tensorfs") if os.environ.get("TENSORFS_INSTALLED") else BINARY
+    (programs / "tensorfs").write_text(
+        f'#!/bin/sh\nif [ "$1" = adopt ]; then set -- "$@" --no-service; fi\nexec "{binary}" "$@"\n'
+    )
+    (programs / "tensorfs").chmod(0o755)
     shell = Shell(
         home, {"HOME": str(home), "PATH": f"{programs}:{os.environ['PATH']}", "HF_HUB_DISABLE_TELEMETRY": "1"}
     )
