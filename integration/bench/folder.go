@@ -5,7 +5,6 @@ package main
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -26,15 +25,12 @@ type adoption struct {
 }
 
 func (b *bench) newAdoption(as account) adoption {
-	a := adoption{b, as, b.newDir(), b.newDir()}
-	check(os.Chown(a.dir, int(as), int(as)))
-	check(os.Chown(a.store, int(as), int(as)))
-	return a
+	return adoption{b, as, b.newDirOf(as), b.newDirOf(as)}
 }
 
 // serve mounts the folder, and has it absorb nothing more.
-func (a adoption) serve() *mount {
-	return a.mountOn(a.as, a.dir, a.onStore(a.store, "adopt", a.dir, "--foreground", "--settle=24h"))
+func (a adoption) serve() *daemonMount {
+	return a.inDaemon(a.dir, "adopt", a.dir, "--no-service", "--settle=24h")
 }
 
 func (a adoption) label(row string) string {
@@ -110,10 +106,11 @@ func measureLoads(b *bench) *table {
 		defer loader.stop()
 		ways := []struct {
 			row, path string
-			mount     func() *mount
+			mount     func() *daemonMount
 		}{
-			{underModels, "models/base", func() *mount {
-				return b.mount(as, func(dir string) *exec.Cmd { return b.onStore(a.store, "mount", dir) })
+			{underModels, "models/base", func() *daemonMount {
+				dir := b.newDirOf(as)
+				return a.inDaemon(dir, "mount", dir, "--daemon")
 			}},
 			{adoptedFolder, ".", a.serve},
 		}

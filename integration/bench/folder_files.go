@@ -71,5 +71,5 @@ func (a adoption) useEveryFile(t *table, row string) {
 	}
 	t.add(row, "mount, s", m.startup.Seconds())
 	t.add(row, "status, s", run(a.onStore(a.store, "status")).seconds)
-	t.add(row, peakColumn, m.stop().peakMiB)
+	t.add(row, peakColumn, m.peakMiB())
 }

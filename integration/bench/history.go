@@ -8,12 +8,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
-	"strconv"
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"golang.org/x/sys/unix"
 
 	"tensorfs/store"
 	"tensorfs/store/folder"
@@ -28,7 +25,6 @@ type folderHistory struct {
 	seconds, sizes *table
 	// opened is the store, in which it watches for versions.
 	opened *store.Store
-	daemon string
 }
 
 func measureHistory(b *bench) []*table {
@@ -66,8 +62,12 @@ func (b *bench) newRun(files, inEach int) string {
 
 func (h *folderHistory) measure(source string) {
 	copied := h.timeToDisk(h.command("cp", "-a", "--reflink=never", source+"/.", h.dir))
-	defer h.adopt()()
-	h.sizes.add("daemon's peak RSS after the first adopt, MiB", h.column, h.daemonPeak())
+	m := h.inDaemon(h.dir, "adopt", h.dir, "--no-service", "--settle=0s")
+	defer m.stop()
+	h.note("first adopt", m.ran)
+	h.opened = must(store.Open(h.store))
+	defer h.opened.Close()
+	h.sizes.add("daemon's peak RSS after the first adopt, MiB", h.column, m.peakMiB())
 
 	h.changeOneFile()
 	h.seconds.add("from renaming all small files to their version", h.column, h.timeToVersion(func() {
@@ -90,7 +90,7 @@ func (h *folderHistory) measure(source string) {
 	if got, want := sizeOf(restored), sizeOf(source); got != want {
 		check(fmt.Errorf("restore has written %.0f bytes of %.0f", got, want))
 	}
-	h.sizes.add("daemon's peak RSS after all of this, MiB", h.column, h.daemonPeak())
+	h.sizes.add("daemon's peak RSS after all of this, MiB", h.column, m.peakMiB())
 	h.seconds.add("cp -a of the plain folder", h.column, copied.seconds)
 	if _, err := exec.LookPath("restic"); err == nil {
 		restore := h.resticOn(h.fill(h.restic(), source), "restore", "latest", "--target", h.newDir())
@@ -107,26 +107,6 @@ func (h *folderHistory) timeToDisk(command *exec.Cmd) cost {
 	c := run(command)
 	c.seconds += sync()
 	return c
-}
-
-func (h *folderHistory) adopt() (unmount func()) {
-	adopt := h.onStore(h.store, "adopt", h.dir, "--no-service", "--settle=0s")
-	adopt.Env = append(os.Environ(), "XDG_STATE_HOME="+h.newDir())
-	adopted := run(adopt)
-	h.seconds.add("first adopt", h.column, adopted.seconds)
-	h.daemon = regexp.MustCompile(`by process (\d+)`).FindStringSubmatch(adopted.output)[1]
-	h.opened = must(store.Open(h.store))
-	return func() {
-		_ = h.opened.Close()
-		if h.onStore(h.store, "unmount", h.dir).Run() != nil { // as after Ctrl-C
-			_ = unix.Unmount(h.dir, unix.MNT_DETACH)
-		}
-	}
-}
-
-func (h *folderHistory) daemonPeak() float64 {
-	status := must(os.ReadFile("/proc/" + h.daemon + "/status"))
-	return must(strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 64)) / 1024
 }
 
 func (h *folderHistory) changeOneFile() {

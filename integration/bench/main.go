@@ -41,6 +41,7 @@ var sections = []section{
 	{"folder", measureFolder},
 	{"files", measureManyFiles},
 	{"history", measureHistory},
+	{"daemon", measureDaemon},
 	{"remote", measureRemote},
 	{"growth", measureGrowth},
 	{"serve", measureServe},

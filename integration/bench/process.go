@@ -93,13 +93,8 @@ type mount struct {
 
 // mount starts the daemon that serve returns, and waits until it answers.
 func (b *bench) mount(as account, serve func(dir string) *exec.Cmd) *mount {
-	dir := b.newDir()
-	check(os.Chown(dir, int(as), int(as)))
-	return b.mountOn(as, dir, serve(dir))
-}
-
-func (b *bench) mountOn(as account, dir string, daemon *exec.Cmd) *mount {
-	m := &mount{dir: dir, daemon: as.runs(daemon), ended: make(chan struct{})}
+	dir := b.newDirOf(as)
+	m := &mount{dir: dir, daemon: as.runs(serve(dir)), ended: make(chan struct{})}
 	var stderr strings.Builder
 	m.daemon.Stderr = &stderr
 	start := time.Now()
@@ -108,7 +103,7 @@ func (b *bench) mountOn(as account, dir string, daemon *exec.Cmd) *mount {
 		_ = m.daemon.Wait() // some peers end every mount with an error
 		close(m.ended)
 	}()
-	for !m.answers() {
+	for !answers(dir) {
 		select {
 		case <-m.ended:
 			check(fmt.Errorf("%v ended: %s", m.daemon, &stderr))
@@ -119,9 +114,9 @@ func (b *bench) mountOn(as account, dir string, daemon *exec.Cmd) *mount {
 	return m
 }
 
-func (m *mount) answers() bool {
+func answers(dir string) bool {
 	var info unix.Statfs_t
-	return unix.Statfs(m.dir, &info) == nil && info.Type == unix.FUSE_SUPER_MAGIC
+	return unix.Statfs(dir, &info) == nil && info.Type == unix.FUSE_SUPER_MAGIC
 }
 
 // stop may be called again.
@@ -143,6 +138,12 @@ func (m *mount) bytesSent() (sent float64) {
 func (b *bench) newDir() string {
 	dir := must(os.MkdirTemp(b.scratch, ""))
 	check(os.Chmod(dir, 0o755))
+	return dir
+}
+
+func (b *bench) newDirOf(as account) string {
+	dir := b.newDir()
+	check(os.Chown(dir, int(as), int(as)))
 	return dir
 }
 
