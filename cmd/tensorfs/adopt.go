@@ -16,13 +16,14 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"tensorfs/cmd/tensorfs/internal/daemon"
 	"tensorfs/fusefs"
 	"tensorfs/store"
 	"tensorfs/store/folder"
 )
 
 func (a *app) folderCommands() []*cobra.Command {
-	return []*cobra.Command{a.adopt(), a.restore(), a.release(), a.status(), a.service(), a.absorbWorker()}
+	return append(a.daemonCommands(), a.adopt(), a.restore(), a.release(), a.status(), a.service())
 }
 
 type adoptOptions struct {
@@ -57,7 +58,7 @@ At a terminal, the first adopt of a folder shows what it would save, and asks.`,
 	flags.BoolVarP(&options.yes, "yes", "y", false, "do not ask at a terminal")
 	flags.DurationVar(&options.Settle, "settle", 2*time.Minute, "absorb a new file once it has not changed for `DURATION`")
 	flags.BoolVar(&options.AllowOther, "allow-other", os.Geteuid() == 0, "let in other users and containers, as far as the modes do")
-	flags.BoolVar(&options.noService, "no-service", false, "do not install the service that mounts DIR after a reboot")
+	flags.BoolVar(&options.noService, "no-service", false, "do without the service that mounts DIR again after a reboot")
 	flags.BoolVar(&options.foreground, "foreground", false, "serve in this process, until Ctrl-C or unmount, and install no service")
 	flags.BoolVar(&options.dropMissing, "drop-missing", false, "free, for good, the files that status lists as missing")
 	flags.BoolVar(&options.force, "force", false, forceHelp)
@@ -79,9 +80,6 @@ At a terminal, the first adopt of a folder shows what it would save, and asks.`,
 		isNew := !known || adopted.Released
 		if options.dryRun {
 			return a.adoptDryRun(ctx, s, adopted.Path, isNew, options.Settings)
-		}
-		if isDaemon() {
-			return serveFolder(ctx, s, adopted.Path, options.folderOptions(), reportToParent, openProgressPipe(isNew))
 		}
 		return a.adoptFolder(ctx, s, adopted, isNew, options)
 	})
@@ -117,10 +115,6 @@ func (o *adoptOptions) complete(flags *pflag.FlagSet, had folder.Settings, known
 	}
 	o.Exclude = slices.DeleteFunc(o.Exclude, func(glob string) bool { return glob == "" })
 	return nil
-}
-
-func (o *adoptOptions) folderOptions() folder.Options {
-	return folder.Options{Settings: o.Settings, RestoreMissing: o.restoreMissing}
 }
 
 func estimateFolder(ctx context.Context, s *store.Store, dir string, settings folder.Settings) (folder.Status, error) {
@@ -172,24 +166,33 @@ func (a *app) adoptFolder(ctx context.Context, s *store.Store, adopted folder.Ad
 	}
 	freeBefore := freeSpace(dir)
 	defer tellOfRaise(s)()
-	// The service is installed once the mount answers, as the first round may take hours and be cut short.
-	reportService := func() {}
-	defer func() { reportService() }()
-	whenMounted := func() { reportService = ensureService(ctx, s, dir, options.noService || options.foreground) }
+	order := daemon.Order{Dir: dir, IsFolder: true, Settings: options.Settings, RestoreMissing: options.restoreMissing}
+	if options.foreground && !mounted {
+		return serveHere(ctx, s, dir, order)
+	}
+	service := &folderService{store: s, dir: dir, isDeclined: options.noService || options.foreground}
+	defer service.tell()
 	switch {
 	case mounted && isNew:
-		err = fmt.Errorf("%s is mounted already, and is no folder of this store: name its store with --store", dir)
-	case mounted && options.restoreMissing:
+		return fmt.Errorf("%s is mounted already, and is no folder of this store: name its store with --store", dir)
+	case notAdopted != nil && !mounted && !options.restoreMissing:
+		if err := service.require(ctx, options.AllowOther); err != nil {
+			return err
+		}
+	}
+	if !mounted {
+		order.FirstRound = isNew
+		mounted, err = a.startFolder(ctx, s, order, func() { service.ensure(ctx) })
+	}
+	switch {
+	case err != nil || !mounted:
+	case options.restoreMissing:
 		err = fmt.Errorf("--restore-missing works only with a new mount: run `tensorfs unmount %s` first", dir)
-	case mounted && options.AllowOther != adopted.AllowOther:
+	case options.AllowOther != adopted.AllowOther && !isNew:
 		err = fmt.Errorf("--allow-other changes only with a new mount: run `tensorfs unmount %s` first", dir)
-	case mounted:
-		whenMounted()
-		err = folder.Configure(ctx, s, dir, options.Settings)
-	case options.foreground:
-		return serveFolder(ctx, s, dir, options.folderOptions(), reportToTerminal(dir), nil)
 	default:
-		err = a.startFolder(ctx, dir, whenMounted)
+		service.ensure(ctx)
+		err = folder.Configure(ctx, s, dir, options.Settings)
 	}
 	var dropped folder.Dropped
 	if err == nil && options.dropMissing {

@@ -1,90 +1,61 @@
+//go:build linux
+
 package main
 
 import (
-	"cmp"
-	"errors"
+	"context"
 	"fmt"
-	"io"
+	"log/slog"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"tensorfs/cmd/tensorfs/internal/daemon"
+	"tensorfs/store"
+	"tensorfs/store/folder"
 )
 
-const (
-	// daemonVariable marks the copy of this program that serves in the background.
-	daemonVariable = "_TENSORFS_DAEMON"
-	// statusFd is the pipe on which that copy says mountedStatus, or why not.
-	statusFd      = 3
-	mountedStatus = "mounted"
-)
-
-func isDaemon() bool {
-	if os.Getenv(daemonVariable) == "" {
-		return false
-	}
-	syscall.CloseOnExec(statusFd)
-	return true
-}
-
-func reportToParent(err error) {
-	status := os.NewFile(statusFd, "status")
-	defer status.Close()
-	fmt.Fprint(status, cmp.Or(err, errors.New(mountedStatus)))
-}
-
-// reportToTerminal takes the place of reportToParent for a mount in the foreground.
-func reportToTerminal(dir string) func(error) {
-	return func(err error) {
-		if err == nil {
-			say("mounted on %s; Ctrl-C unmounts", dir)
+// daemonCommands are the bodies of the daemon's processes.
+func (a *app) daemonCommands() []*cobra.Command {
+	hidden := func(name string, body func(context.Context) error) *cobra.Command {
+		return &cobra.Command{
+			Use: name, Hidden: true, Args: cobra.NoArgs,
+			RunE: func(command *cobra.Command, _ []string) error {
+				a.started = true
+				return body(command.Context())
+			},
 		}
 	}
+	logged := func(name string, body func(store string, log *slog.Logger) error) *cobra.Command {
+		return hidden(name, func(context.Context) error {
+			limitMemory()
+			log := startLog("store", a.storeDir)
+			if err := body(a.storeDir, log); err != nil {
+				log.Error(err.Error())
+				return errReported
+			}
+			return nil
+		})
+	}
+	return []*cobra.Command{
+		logged(daemon.KeeperCommand, daemon.Keep),
+		logged(daemon.WorkerCommand, daemon.Work),
+		hidden(daemon.FenceCommand, func(context.Context) error { return daemon.Fence() }),
+		hidden(daemon.AbsorbCommand, folder.Work),
+	}
 }
 
-func startDaemon(dir string) error {
-	started, err := spawnDaemon(dir)
-	if err == nil {
-		say("%s", started)
-	}
-	return err
-}
-
-// spawnDaemon runs this command line again in a session of its own, and returns a
-// line that says so. The daemon gets files as the descriptors after statusFd.
-func spawnDaemon(dir string, files ...*os.File) (string, error) {
-	program, err := os.Executable()
-	if err != nil {
-		return "", err
-	}
-	statusIn, statusOut, err := os.Pipe()
-	if err != nil {
-		return "", err
-	}
-	defer statusIn.Close()
-	daemon := exec.Command(program, os.Args[1:]...)
-	daemon.Env, daemon.ExtraFiles = append(os.Environ(), daemonVariable+"=1"), append([]*os.File{statusOut}, files...)
-	daemon.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	logging := ""
-	if log, err := openLog(); err != nil {
-		warn("the mount will have no log: " + err.Error())
-	} else {
-		defer log.Close()
-		daemon.Stderr, logging = log, ", logging to "+log.Name()
-	}
-	if err := errors.Join(daemon.Start(), statusOut.Close()); err != nil {
-		return "", err
-	}
-	status, err := io.ReadAll(statusIn)
-	if len(status) == 0 {
-		if err == nil {
-			err = daemon.Wait()
+func daemonOf(s *store.Store) (daemon.Daemon, error) {
+	d, err := daemon.For(s.Dir())
+	d.OpenLog = func() *os.File {
+		log, err := openLog()
+		if err != nil {
+			warn("the daemon will have no log: " + err.Error())
 		}
-		return "", fmt.Errorf("the mount's process ended at once (%w)%s", err, logging)
-	} else if string(status) != mountedStatus {
-		return "", errors.New(string(status))
+		return log
 	}
-	return fmt.Sprintf("mounted on %s by process %d%s", dir, daemon.Process.Pid, logging), nil
+	return d, err
 }
 
 func openLog() (*os.File, error) {
@@ -96,4 +67,24 @@ func openLog() (*os.File, error) {
 		return nil, err
 	}
 	return os.OpenFile(filepath.Join(dir, "mount.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+}
+
+func describeMounted(dir string, mounted daemon.Mounted) string {
+	line := fmt.Sprintf("mounted on %s by process %d", dir, mounted.Worker)
+	if mounted.Log != "" {
+		line += ", logging to " + mounted.Log
+	}
+	return line
+}
+
+// serveHere returns when the mount has ended. dir is the order's, as the user has written it.
+func serveHere(ctx context.Context, s *store.Store, dir string, order daemon.Order) error {
+	limitMemory()
+	return daemon.Foreground{
+		Log:         startLog(),
+		WhenMounted: func() { say("mounted on %s; Ctrl-C unmounts", dir) },
+		WhenBusy: func() {
+			warn(dir + " is busy: it is detached, and ends when its last file is closed, or at once on another Ctrl-C")
+		},
+	}.Serve(ctx, s.Dir(), order)
 }

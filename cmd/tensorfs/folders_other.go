@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"tensorfs/fusefs"
 	"tensorfs/store"
 )
 
@@ -15,18 +16,28 @@ var errNeedsLinux = errors.New("adopted folders need Linux; `tensorfs add` and `
 
 func (a *app) folderCommands() (commands []*cobra.Command) {
 	for _, name := range []string{"adopt", "restore", "release", "status", "service"} {
-		commands = append(commands, &cobra.Command{
-			Use: name, Short: "Needs Linux", DisableFlagParsing: true,
-			RunE: func(*cobra.Command, []string) error {
-				a.started = true
-				return errNeedsLinux
-			},
-		})
+		commands = append(commands, a.needsLinux(name, errNeedsLinux))
 	}
 	return commands
 }
 
-func awaitFolderDaemon(string) {}
+func (a *app) mount() *cobra.Command {
+	return a.needsLinux("mount", fusefs.CheckFUSE(fusefs.Options{}))
+}
+
+func (a *app) unmount() *cobra.Command {
+	return a.needsLinux("unmount", fusefs.CheckFUSE(fusefs.Options{}))
+}
+
+func (a *app) needsLinux(name string, cause error) *cobra.Command {
+	return &cobra.Command{
+		Use: name, Short: "Needs Linux", DisableFlagParsing: true,
+		RunE: func(*cobra.Command, []string) error {
+			a.started = true
+			return cause
+		},
+	}
+}
 
 func commitRemovals(context.Context, *store.Store) error { return nil }
 

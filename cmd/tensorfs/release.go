@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tensorfs/fusefs"
+	"tensorfs/cmd/tensorfs/internal/daemon"
 	"tensorfs/store"
 	"tensorfs/store/folder"
 )
@@ -121,7 +121,13 @@ func releaseOne(ctx context.Context, s *store.Store, name string, options folder
 		if mounted, err := isServed(dir); err != nil {
 			return dir, released, err
 		} else if mounted {
-			options.Unmount = func() error { return fusefs.Unmount(dir) }
+			options.Unmount = func() error {
+				err := unmountForGood(dir)
+				if err == nil {
+					daemon.AwaitFolder(dir)
+				}
+				return err
+			}
 		}
 	}
 	var finish func()

@@ -9,59 +9,67 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"tensorfs/cmd/tensorfs/internal/daemon"
 	"tensorfs/cmd/tensorfs/internal/systemd"
 	"tensorfs/fusefs"
+	"tensorfs/fusefs/mounttable"
 	"tensorfs/store"
 	"tensorfs/store/folder"
 	"tensorfs/store/realpath"
 )
 
 const (
-	remountCommand = "mount-folder"
-	// watchPause is the time between two looks at the kernel's table of mounts.
-	watchPause = time.Second
-	// longestPause is the most time between two tries of one mount.
+	// firstPause passes before a mount is made again, and doubles after each failure up to longestPause.
+	firstPause   = time.Second
 	longestPause = time.Minute
+	// longestStart is how long the service waits for all mounts before it says that it is ready.
+	longestStart = 30 * time.Second
 )
 
-// wantedMounts lists what the service of a store brings back. Folders come first, as they never wait for a network.
-func wantedMounts(s *store.Store) (mounts []mountCommand, err error) {
+// wantedMounts lists what the service of a store brings back.
+func wantedMounts(s *store.Store) (orders []daemon.Order, err error) {
 	folders, listErr := folder.List(s)
 	for _, adopted := range folders {
-		isListed := slices.ContainsFunc(mounts, func(m mountCommand) bool { return m.dir == adopted.Path })
+		isListed := slices.ContainsFunc(orders, func(o daemon.Order) bool { return o.Dir == adopted.Path })
 		if !adopted.Released && !isListed {
-			mounts = append(mounts, mountCommand{adopted.Path, []string{"service", remountCommand, adopted.Path}})
+			orders = append(orders, daemon.Order{Dir: adopted.Path, IsFolder: true})
 		}
 	}
 	remembered, err := rememberedMounts(s)
-	return append(mounts, remembered...), errors.Join(listErr, err)
+	return append(orders, remembered...), errors.Join(listErr, err)
 }
 
-// supervisor mounts everything once, and after that what has died. What is unmounted on purpose stays so.
+// supervisor holds the daemon, and has it mount whatever is wanted and has not been unmounted on purpose.
 type supervisor struct {
-	store   *store.Store
-	program string
-	log     *slog.Logger
-	// listed is set once all that the store wants has been made due. Its disk may come late.
-	listed  bool
-	started bool
-	due     map[string]retry
-	// lastError is that of the last round, so that it is logged only once.
+	store  *store.Store
+	daemon daemon.Daemon
+	log    *slog.Logger
+	// wake starts a round.
+	wake chan struct{}
+
+	mu sync.Mutex
+	// worker is 0 until the daemon is held.
+	worker int
+	// missing has the wanted mounts that are not there.
+	missing map[string]*retry
+	// isStarting is set until the service has said that it is ready.
+	isStarting bool
+	// lastError keeps one that lasts from being logged more than once.
 	lastError string
 }
 
 type retry struct {
-	at    time.Time
-	pause time.Duration
-	cause string
+	at       time.Time
+	pause    time.Duration
+	cause    string
+	isActive bool
 }
 
 func keepMounted(ctx context.Context, s *store.Store) error {
@@ -69,93 +77,158 @@ func keepMounted(ctx context.Context, s *store.Store) error {
 	if err != nil {
 		return err
 	}
-	sv := &supervisor{store: s, program: program, log: startLog("store", s.Dir()), due: map[string]retry{}}
 	ready := systemd.Notifier()
-	sv.round(ctx)
-	if err := ready(); err != nil {
-		return fmt.Errorf("cannot tell systemd that the mounts answer: %w", err)
+	sv := &supervisor{store: s, log: startLog("store", s.Dir()), wake: make(chan struct{}, 1), missing: map[string]*retry{}, isStarting: true}
+	if sv.daemon, err = daemonOf(s); err != nil {
+		return err
 	}
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(watchPause):
-			sv.round(ctx)
-		}
-	}
-}
-
-func (sv *supervisor) round(ctx context.Context) {
-	err := sv.mountWhatIsDue(ctx)
-	if err != nil && ctx.Err() == nil && err.Error() != sv.lastError {
-		sv.log.Error("cannot tell what to mount", "error", err)
-	}
-	sv.started, sv.lastError = true, fmt.Sprint(err)
-}
-
-func (sv *supervisor) mountWhatIsDue(ctx context.Context) error {
-	table, err := fusefs.Mounts()
+	release, err := sv.daemon.BecomeService(ctx, func() { sv.log.Warn("waiting for another service of this store to end") })
 	if err != nil {
 		return err
 	}
-	if sv.listed && len(sv.due) == 0 && !slices.ContainsFunc(table, func(m fusefs.Mounted) bool { return m.Dead }) {
-		return nil
+	defer release()
+	if err := mounttable.Watch(sv.wakeUp); err != nil {
+		return err
 	}
-	_, noStore := os.Stat(filepath.Join(sv.store.Dir(), "format"))
-	wanted, err := wantedMounts(sv.store)
-	wasDue := sv.due
-	sv.due = map[string]retry{}
-	for _, m := range wanted {
-		at := slices.IndexFunc(table, func(mounted fusefs.Mounted) bool { return mounted.Dir == m.dir })
-		last, isDue := wasDue[m.dir]
-		switch {
-		case at >= 0 && !table[at].Dead:
-		case time.Now().Before(last.at):
-			sv.due[m.dir] = last
-		case isDue || at >= 0 || !sv.started:
-			sv.try(ctx, m, last)
-		case !sv.listed: // the store is new, and adopt may be about to mount this itself
-			sv.due[m.dir] = retry{at: time.Now().Add(5 * watchPause)}
+	go sv.daemon.Hold(ctx, program, sv.noteWorker)
+	for start := time.Now(); ctx.Err() == nil; {
+		isComplete, pause := sv.round(ctx)
+		if sv.isStarting && (isComplete || time.Since(start) > longestStart) {
+			sv.isStarting = false
+			if err := ready(); err != nil {
+				return fmt.Errorf("cannot tell systemd that the mounts answer: %w", err)
+			}
+		}
+		select {
+		case <-ctx.Done():
+		case <-sv.wake:
+			time.Sleep(10 * time.Millisecond) // containers make mounts by the dozen
+		case <-time.After(pause):
 		}
 	}
-	sv.listed = sv.listed || err == nil && noStore == nil
-	return err
+	// At any other stop the mounts go on.
+	if ctx := context.WithoutCancel(ctx); systemd.IsStopping(ctx) {
+		return sv.daemon.EndMounts(ctx)
+	}
+	return nil
 }
 
-// try runs the command of a mount, whose process then lives on by itself.
-func (sv *supervisor) try(ctx context.Context, m mountCommand, last retry) {
-	command := exec.CommandContext(ctx, sv.program, append([]string{"--store", sv.store.Dir()}, m.args...)...)
-	output, err := command.CombinedOutput()
-	said := strings.TrimSpace(string(output))
-	if err == nil {
-		sv.log.Info(said)
+func (sv *supervisor) wakeUp() {
+	select {
+	case sv.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (sv *supervisor) noteWorker(worker int, err error) {
+	sv.mu.Lock()
+	defer sv.mu.Unlock()
+	if err != nil {
+		sv.complain("cannot hold the daemon", err)
 		return
 	}
-	next := retry{pause: min(max(2*last.pause, watchPause), longestPause), cause: said}
-	next.at = time.Now().Add(next.pause)
-	sv.due[m.dir] = next
-	if (last.pause == 0 || said != last.cause) && ctx.Err() == nil {
-		sv.log.Error("cannot mount, and will keep trying", "dir", m.dir, "error", err, "output", said)
+	sv.worker = worker
+	sv.wakeUp()
+}
+
+// complain needs sv.mu.
+func (sv *supervisor) complain(message string, err error) {
+	if err.Error() != sv.lastError {
+		sv.log.Error(message, "error", err)
+	}
+	sv.lastError = err.Error()
+}
+
+// round starts what is due, and says how long the next can wait unless something happens.
+func (sv *supervisor) round(ctx context.Context) (isComplete bool, pause time.Duration) {
+	table, tableErr := fusefs.Mounts()
+	wanted, err := wantedMounts(sv.store)
+	sv.mu.Lock()
+	defer sv.mu.Unlock()
+	if err = errors.Join(tableErr, err); err != nil && ctx.Err() == nil {
+		sv.complain("cannot tell what to mount", err)
+	}
+	if tableErr != nil || sv.worker == 0 {
+		return false, firstPause
+	}
+	pause = longestPause
+	if err != nil || sv.isStarting {
+		pause = firstPause
+	}
+	missing := map[string]*retry{}
+	for _, order := range wanted {
+		at := slices.IndexFunc(table, func(m fusefs.Mounted) bool { return m.Dir == order.Dir })
+		if at >= 0 && !table[at].Dead {
+			if table[at].PID != sv.worker { // nothing tells of the death of another process
+				pause = min(pause, firstPause)
+			}
+			continue
+		}
+		if at < 0 && sv.daemon.IsLeftUnmounted(order.Dir) {
+			continue
+		}
+		r := sv.missing[order.Dir]
+		if r == nil {
+			if r = (&retry{}); at < 0 && !sv.isStarting { // it may be on its way, or its disk about to be unmounted
+				r.at = time.Now().Add(firstPause)
+			}
+		}
+		missing[order.Dir] = r
+		if wait := time.Until(r.at); wait > 0 {
+			pause = min(pause, wait)
+		} else if !r.isActive {
+			r.isActive = true
+			go sv.try(ctx, order, r)
+		}
+	}
+	sv.missing = missing
+	return err == nil && len(missing) == 0, pause
+}
+
+func (sv *supervisor) try(ctx context.Context, order daemon.Order, r *retry) {
+	mounted, err := remount(ctx, sv.store, sv.daemon, order)
+	defer sv.wakeUp()
+	sv.mu.Lock()
+	defer sv.mu.Unlock()
+	r.isActive, r.pause = false, min(max(2*r.pause, firstPause), longestPause)
+	r.at = time.Now().Add(r.pause)
+	if err == nil {
+		sv.log.Info(describeMounted(order.Dir, mounted))
+	} else if err.Error() != r.cause && ctx.Err() == nil {
+		r.cause = err.Error()
+		sv.log.Error("cannot mount, and will keep trying", "dir", order.Dir, "error", err)
 	}
 }
 
-// remountFolder is adopt for the service: it never takes on a folder that is not adopted by now.
+// remount never takes on a folder that is not adopted by now.
+func remount(ctx context.Context, s *store.Store, d daemon.Daemon, order daemon.Order) (daemon.Mounted, error) {
+	if !order.IsFolder {
+		if err := s.MustExist(); err != nil && order.Remote == "" {
+			return daemon.Mounted{}, err
+		}
+		return d.Mount(ctx, order)
+	}
+	if mounted, err := isServed(order.Dir); mounted || err != nil {
+		return daemon.Mounted{}, err
+	}
+	adopted, err := findToRemount(s, order.Dir)
+	if err != nil {
+		return daemon.Mounted{}, err
+	}
+	order.Settings = adopted.Settings
+	return d.Mount(ctx, order)
+}
+
+// remountFolder is what a service of the last release runs, once its program has been replaced by this one.
 func (a *app) remountFolder() *cobra.Command {
 	return &cobra.Command{
-		Use: remountCommand + " DIR", Hidden: true, Args: cobra.ExactArgs(1),
+		Use: "mount-folder DIR", Hidden: true, Args: cobra.ExactArgs(1),
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
-			if !isDaemon() {
-				if mounted, err := isServed(args[0]); mounted || err != nil {
-					return err
-				}
-				return startDaemon(args[0])
+			d, err := daemonOf(s)
+			if err == nil {
+				_, err = remount(ctx, s, d, daemon.Order{Dir: args[0], IsFolder: true})
 			}
-			adopted, err := findToRemount(s, args[0])
-			if err != nil {
-				reportToParent(err)
-				return err
-			}
-			return serveFolder(ctx, s, adopted.Path, folder.Options{Settings: adopted.Settings}, reportToParent, nil)
+			return err
 		}),
 	}
 }

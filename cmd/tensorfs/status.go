@@ -52,6 +52,7 @@ of damage. Only verify reads every byte.`,
 			if err := s.MustExist(); err != nil && !a.storeIsDefault() {
 				return err
 			}
+			refreshUnit(ctx, s)
 			o, err := overviewOf(ctx, s)
 			if err != nil {
 				return err

@@ -1,13 +1,16 @@
+//go:build linux
+
 package main
 
 import (
 	"errors"
-	"os"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"tensorfs/cmd/tensorfs/internal/daemon"
 	"tensorfs/fusefs"
+	"tensorfs/fusefs/mounttable"
+	"tensorfs/store/realpath"
 )
 
 func (a *app) unmount() *cobra.Command {
@@ -22,7 +25,7 @@ func (a *app) unmount() *cobra.Command {
 			if err := awaitMount(command.Context(), args[0]); err != nil {
 				return err
 			}
-			err := fusefs.Unmount(args[0])
+			err := unmountForGood(args[0])
 			if errors.Is(err, fusefs.ErrNotMounted) && forgetMount(args[0]) {
 				warn("the service will no longer try to mount " + args[0])
 			}
@@ -30,29 +33,27 @@ func (a *app) unmount() *cobra.Command {
 				return err
 			}
 			forgetMount(args[0])
-			lockDir(args[0], syscall.LOCK_SH)()
-			awaitFolderDaemon(args[0])
+			daemon.AwaitUploads(args[0])
+			daemon.AwaitFolder(args[0])
 			return nil
 		},
 	}
 }
 
-// delayUnmount makes the unmount command wait until unlock is called, by
-// locking the directory that the mount is about to cover.
-func delayUnmount(dir string) (unlock func()) {
-	if err := syscall.Statfs(dir, new(syscall.Statfs_t)); errors.Is(err, syscall.ENOTCONN) {
-		_ = fusefs.Unmount(dir) // mounting reports any trouble
-	}
-	_ = os.MkdirAll(dir, 0o777)
-	return lockDir(dir, syscall.LOCK_EX|syscall.LOCK_NB)
-}
-
-// lockDir does without the lock if it cannot have it, which costs only the wait.
-func lockDir(dir string, how int) (unlock func()) {
-	file, err := os.Open(dir)
+// unmountForGood tells the service, which mounts again after any other end.
+func unmountForGood(dir string) error {
+	mounts, err := mounttable.List()
 	if err != nil {
-		return func() {}
+		return err
 	}
-	_ = syscall.Flock(int(file.Fd()), how)
-	return func() { _ = file.Close() }
+	undo := func() {}
+	for _, m := range mounts {
+		if m.Mountpoint == realpath.Key(dir) {
+			undo = daemon.LeaveUnmounted(m.Owner, m.Store, m.Mountpoint)
+		}
+	}
+	if err = fusefs.Unmount(dir); err != nil {
+		undo()
+	}
+	return err
 }

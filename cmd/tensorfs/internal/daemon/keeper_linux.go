@@ -1,0 +1,269 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"os/signal"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"tensorfs/store/handover"
+)
+
+const (
+	// beat is the time between two of a worker's signs of life. After missedBeats it is killed.
+	beat        = time.Second
+	missedBeats = 10
+	// failedStarts workers in a row may end before they have taken up the mounts.
+	failedStarts = 60
+)
+
+// keeper holds the files of all mounts. It does little, so that little can end it.
+type keeper struct {
+	Daemon
+	log *slog.Logger
+	// origin is the programID of the path that it was started from.
+	origin uint64
+	files  handover.Files
+	// closing counts the goroutines that close files, which can take long.
+	closing sync.WaitGroup
+	signals chan os.Signal
+
+	// worker is nil between two workers.
+	worker *workerProcess
+	// failures counts the workers since the last that has taken up the mounts.
+	failures             int
+	isToQuit, isHandedOn bool
+}
+
+// Keep is the body of a keeper. It returns when its last worker has no mount left, or another keeper has taken over.
+func Keep(store string, log *slog.Logger) error {
+	nameProcess("tensorfs-keeper")
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	k := &keeper{Daemon: Daemon{store: store}, log: log, origin: programID(program), signals: make(chan os.Signal, 1)}
+	signal.Notify(k.signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	signal.Ignore(syscall.SIGPIPE)
+	if k.files, err = take(linkFd); err != nil {
+		return err
+	}
+	removeSockets := k.socketRemover()
+	for !k.isToQuit && !k.isHandedOn && k.failures <= failedStarts {
+		k.turn()
+	}
+	if !k.isHandedOn {
+		removeSockets()
+		k.stopWorker()
+	}
+	k.closing.Wait()
+	if k.failures > failedStarts {
+		return errors.New("no worker can take up the mounts, so they end")
+	}
+	return nil
+}
+
+// socketRemover returns a function that leaves alone the sockets of a later daemon.
+func (k *keeper) socketRemover() func() {
+	var removers []func()
+	// A client starts a daemon once the second is gone.
+	for _, name := range []handover.Name{keeperSocketName, commandSocketName} {
+		address, _ := unix.Getsockname(k.files[name])
+		if address, ok := address.(*unix.SockaddrUnix); ok {
+			ours, _ := os.Lstat(address.Name)
+			removers = append(removers, func() {
+				if there, _ := os.Lstat(address.Name); os.SameFile(there, ours) {
+					_ = os.Remove(address.Name) // or the next daemon does
+				}
+			})
+		}
+	}
+	return func() {
+		for _, remove := range removers {
+			remove()
+		}
+	}
+}
+
+// turn sees to it that there is a worker, and waits a beat for something to do.
+func (k *keeper) turn() {
+	if k.worker == nil {
+		time.Sleep(min(time.Duration(max(k.failures-2, 0))*20*time.Millisecond, time.Second/2))
+		k.failures++
+		var err error
+		if k.worker, err = startWorker(k.command(thisProgram, WorkerCommand), k.files); err != nil {
+			k.log.Error("cannot start a worker", "error", err)
+			return
+		}
+	}
+	w := k.worker
+	events := []unix.PollFd{{Fd: int32(w.link), Events: unix.POLLIN}, {Fd: int32(k.files[keeperSocketName]), Events: unix.POLLIN}}
+	count, err := unix.Poll(events, int(beat/time.Millisecond))
+	if w.isUp && len(k.signals) > 0 {
+		_ = w.process.Signal(<-k.signals) // one that has just ended has nothing left to end
+	}
+	// Beats are counted, and no clock is read, since the whole machine may have been asleep.
+	if count == 0 && err == nil {
+		w.silence++
+	}
+	switch isOpen := k.listen(); {
+	case !isOpen:
+		if end := k.buryWorker(); !k.isToQuit {
+			k.log.Warn("the worker has ended, and another takes over", "how", end)
+		}
+	case w.silence >= missedBeats:
+		k.log.Error("the worker does not answer, and is replaced")
+		k.buryWorker()
+	case events[1].Revents != 0:
+		k.receiveCaller()
+	default:
+		time.Sleep(2 * time.Millisecond) // a worker that opens many files must not have to wake the keeper for each
+	}
+}
+
+// listen does what the worker has said so far, and reports whether it can say more.
+func (k *keeper) listen() (isOpen bool) {
+	var dropped, claims []int
+	defer func() {
+		if len(dropped)+len(claims) > 0 {
+			k.close(append(dropped, claims...)) // whoever waits for a claim expects the rest to be closed
+		}
+	}()
+	drop := func(name handover.Name) {
+		if file, found := k.files[name]; found && (name.Kind == handover.Claim || name.Kind == handover.MountPoint) {
+			claims = append(claims, file)
+		} else if found {
+			dropped = append(dropped, file)
+		}
+		delete(k.files, name)
+	}
+	for {
+		m, err := k.worker.link.TryReceive()
+		if err != nil {
+			return errors.Is(err, unix.EAGAIN)
+		}
+		switch k.worker.silence = 0; m.Verb {
+		case handover.Keep:
+			if drop(m.Name); m.File != handover.NoFile {
+				k.files[m.Name] = m.File
+			} else {
+				k.log.Error("the keeper has too many files open: one will not survive the worker")
+			}
+		case handover.Drop:
+			drop(m.Name)
+		case handover.DropMount:
+			for _, name := range slices.Collect(maps.Keys(k.files)) {
+				if name.Mount == m.Mount {
+					drop(name)
+				}
+			}
+		case handover.Alive:
+			k.failures, k.worker.isUp = 0, true
+		case handover.Quit:
+			k.isToQuit = true
+		default:
+		}
+		if len(dropped) >= 256 { // a worker may never pause
+			k.close(dropped)
+			dropped = nil
+		}
+	}
+}
+
+func (k *keeper) close(files []int) {
+	k.closing.Go(func() {
+		for _, file := range files {
+			_ = unix.Close(file)
+		}
+	})
+}
+
+// stopWorker lets the worker finish the requests that take only a moment.
+func (k *keeper) stopWorker() {
+	if k.worker == nil {
+		return
+	}
+	_ = k.worker.link.Say(handover.Stop, 0) // it may have ended
+	for start := time.Now(); time.Since(start) < 2*time.Second && k.listen(); {
+		time.Sleep(time.Millisecond)
+	}
+	k.buryWorker()
+}
+
+// buryWorker returns how the worker has ended, once it can do nothing more and its last words have been heard.
+func (k *keeper) buryWorker() (end string) {
+	end = k.worker.kill()
+	k.listen()
+	k.worker.link.Close()
+	k.worker = nil
+	return end
+}
+
+// receiveCaller answers a keeper that is to take over, or a command that asks for one.
+func (k *keeper) receiveCaller() {
+	socket, _, err := unix.Accept4(k.files[keeperSocketName], unix.SOCK_CLOEXEC)
+	if err != nil {
+		return
+	}
+	caller := handover.Link(socket)
+	defer caller.Close()
+	limitWaits(caller, patience)
+	m, err := k.awaitMessage(caller)
+	switch {
+	case err != nil:
+		return
+	case m.Verb != handover.Restart:
+		err = give(caller, m, k.files, k.stopWorker)
+	case m.ID != 0 && m.ID != k.origin:
+		_, _ = unix.Close(m.File), caller.Say(handover.Refuse, otherProgram)
+		return
+	default:
+		if err = k.restart(os.NewFile(uintptr(m.File), "program")); err == nil {
+			_ = caller.Say(handover.Start, 0) // it need not have waited
+		} else {
+			_ = caller.Say(handover.Refuse, successorFailed)
+		}
+	}
+	if k.isHandedOn = err == nil; err != nil {
+		k.log.Error("another keeper has not taken over", "error", err)
+	}
+}
+
+// awaitMessage goes on listening to the worker, which would soon have to wait for that.
+func (k *keeper) awaitMessage(from handover.Link) (handover.Message, error) {
+	for start := time.Now(); ; time.Sleep(time.Millisecond) {
+		m, err := from.TryReceive()
+		if !errors.Is(err, unix.EAGAIN) || time.Since(start) > patience || !k.listen() {
+			return m, err
+		}
+	}
+}
+
+// restart starts the successor from here, so that it has this keeper's user, limits and control group.
+func (k *keeper) restart(program *os.File) error {
+	defer program.Close()
+	ours, theirs, err := handover.NewLink()
+	if err != nil {
+		return err
+	}
+	defer ours.Close()
+	successor := k.command(fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), program.Fd()), KeeperCommand)
+	successor.Stderr = os.Stderr
+	if err := startDetached(successor, theirs); err != nil {
+		return err
+	}
+	limitWaits(ours, patience)
+	first, err := k.awaitMessage(ours)
+	if err != nil {
+		return fmt.Errorf("its program has not answered: %w", err)
+	}
+	return give(ours, first, k.files, k.stopWorker)
+}

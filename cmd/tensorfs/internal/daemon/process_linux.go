@@ -1,0 +1,84 @@
+package daemon
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"tensorfs/store/handover"
+)
+
+// workerProcess is a worker as its keeper sees it.
+type workerProcess struct {
+	process *os.Process
+	link    handover.Link
+	ended   chan string
+	// isUp is set once it has taken up the mounts. silence counts the beats since its last word.
+	isUp    bool
+	silence int
+}
+
+func startWorker(command *exec.Cmd, files handover.Files) (*workerProcess, error) {
+	ours, theirs, err := handover.NewLink()
+	if err != nil {
+		return nil, err
+	}
+	command.Stderr = os.Stderr
+	if err := startWith(command, theirs); err != nil {
+		ours.Close()
+		return nil, err
+	}
+	w := &workerProcess{process: command.Process, link: ours, ended: make(chan string, 1)}
+	go func() {
+		_ = command.Wait()
+		w.ended <- command.ProcessState.String()
+	}()
+	limitWaits(ours, missedBeats*beat)
+	if _, err = ours.Receive(); err == nil {
+		err = ours.SendFiles(files)
+	}
+	if err != nil {
+		defer ours.Close()
+		return nil, fmt.Errorf("%w (%s)", err, w.kill())
+	}
+	return w, nil
+}
+
+// kill returns how the worker has ended. It waits for a write that the disk still has, which must not land after the next worker's.
+func (w *workerProcess) kill() (end string) {
+	_ = w.process.Kill() // it may have ended
+	for {
+		select {
+		case end := <-w.ended:
+			return end
+		case <-time.After(100 * time.Millisecond):
+		}
+		// A thread that has made a request of the daemon's own mount ends only when the next worker has answered.
+		isStillActive := func(t thread) bool { return t.state != 'Z' && t.waitsIn != "request_wait_answer" }
+		if !slices.ContainsFunc(threadsOf(w.process.Pid), isStillActive) {
+			return "killed"
+		}
+	}
+}
+
+type thread struct {
+	// state is as ps gives it, and waitsIn a function of the kernel.
+	state   byte
+	waitsIn string
+}
+
+func threadsOf(process int) (threads []thread) {
+	dirs, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", process)) // the pattern is valid
+	for _, dir := range dirs {
+		stat, _ := os.ReadFile(dir + "/stat") // it may have ended
+		function, _ := os.ReadFile(dir + "/wchan")
+		if afterName := bytes.LastIndexByte(stat, ')') + 2; afterName < len(stat) {
+			threads = append(threads, thread{stat[afterName], string(function)})
+		}
+	}
+	return threads
+}
