@@ -138,18 +138,18 @@ func (c *Cache) Mkdir(name string) error {
 		if err != nil {
 			return err
 		}
-		if err := c.scratch.place(name, func() error { return c.scratch.disk.Mkdir(nextFile) }); err != nil {
-			return err
-		}
 		if _, inside := keyOf(name); inside == "." {
-			return nil
+			hidden = nil
 		}
-		for child := range hidden {
-			if err := c.scratch.placeWhiteout(path.Join(name, child)); err != nil {
-				return err
+		return c.scratch.place(name, func() error {
+			err := c.scratch.disk.Mkdir(nextFile)
+			for child := range hidden {
+				if err == nil {
+					err = c.scratch.makeWhiteout(path.Join(nextFile, child))
+				}
 			}
-		}
-		return nil
+			return err
+		})
 	})
 }
 
@@ -186,11 +186,6 @@ func (c *Cache) erase(name string) error {
 	key, inside := keyOf(name)
 	stored = stored && !c.isOwn(key) // what it hides stays
 	if stored && inside != "." {
-		if found, err := c.scratch.stat(name); err == nil && found.IsDir() {
-			if err := c.scratch.remove(name); err != nil {
-				return err
-			}
-		}
 		return c.scratch.placeWhiteout(name)
 	}
 	// The directory above must outlast the last key that implied it.

@@ -185,15 +185,25 @@ func (s scratch) place(name string, prepare func() error) error {
 	return err
 }
 
-// replace renames the file or directory at the full path from to name, which may be a whiteout.
+// replace renames what is at the full path from to name. A directory and a whiteout can replace each other.
 func (s scratch) replace(from, name string) error {
 	err := syscall.Rename(from, s.path(name))
-	if old, statErr := s.stat(name); errors.Is(err, syscall.ENOTDIR) && statErr == nil && old.isWhiteout() {
-		if err = os.Remove(s.path(name)); err == nil {
-			err = syscall.Rename(from, s.path(name))
-		}
+	if !errors.Is(err, syscall.ENOTDIR) && !errors.Is(err, syscall.EISDIR) || !isWhiteoutAt(from) && !isWhiteoutAt(s.path(name)) {
+		return err
 	}
-	return err
+	// With a gap between the two, a reader or a crash would find what is stored there.
+	if exchange(from, s.path(name)) == nil {
+		return os.RemoveAll(from)
+	}
+	if err := os.RemoveAll(s.path(name)); err != nil {
+		return err
+	}
+	return syscall.Rename(from, s.path(name))
+}
+
+func isWhiteoutAt(path string) bool {
+	file, err := os.Lstat(path)
+	return err == nil && scratchInfo(file).isWhiteout()
 }
 
 // placeFile has fill write a new file.
@@ -216,14 +226,17 @@ func (s scratch) writeFile(name string, fill func(*scratchFile) error) error {
 }
 
 func (s scratch) placeWhiteout(name string) error {
-	return s.place(name, func() error {
-		var home unix.Stat_t
-		err := errors.Join(unix.Mkfifo(s.disk.Path(nextFile), 0o600), unix.Stat(s.disk.Path(homeDir), &home))
-		if err != nil || os.Geteuid() != 0 {
-			return err
-		}
-		return os.Lchown(s.disk.Path(nextFile), int(home.Uid), int(home.Gid))
-	})
+	return s.place(name, func() error { return s.makeWhiteout(nextFile) })
+}
+
+// makeWhiteout takes a path in the store.
+func (s scratch) makeWhiteout(name string) error {
+	var home unix.Stat_t
+	err := errors.Join(unix.Mkfifo(s.disk.Path(name), 0o600), unix.Stat(s.disk.Path(homeDir), &home))
+	if err != nil || os.Geteuid() != 0 {
+		return err
+	}
+	return os.Lchown(s.disk.Path(name), int(home.Uid), int(home.Gid))
 }
 
 // remove takes a directory away in one step, so that nobody sees a part of it.
