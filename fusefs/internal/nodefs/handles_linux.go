@@ -170,6 +170,11 @@ func (a *answerer) FsyncDir(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Statu
 	return a.Fsync(cancel, in)
 }
 
+// Ioctl does not leave it at ENOSYS, which older kernels pass on to the program.
+func (a *answerer) Ioctl(<-chan struct{}, *fuse.IoctlIn, []byte, *fuse.IoctlOut, []byte) fuse.Status {
+	return fuse.Status(syscall.ENOTTY)
+}
+
 func (a *answerer) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
 	if file, ok := as[SparseFile](a.Server, in.Fh); ok {
 		return a.status(file.Fallocate(a.call, in))

@@ -102,11 +102,24 @@ func (d *layerDir) Symlink(c *nodefs.Call, child, target string) (nodefs.Entry, 
 func (d *layerDir) Remove(c *nodefs.Call, child string, _ bool) error {
 	t, name := d.tree, d.nameOf(child)
 	t.expectWait(c)
-	err := c.UnlessDone(t.layerErrno("remove", name, t.layer.Remove(name)))
+	err := c.UnlessDone(t.layerErrno("remove", name, d.remove(c, child)))
 	if err == nil {
 		t.noteRemoval(d.nameOf(child))
 	}
 	return err
+}
+
+// remove does not remove twice: another mount's program may have taken a lock that the first try has given up.
+func (d *layerDir) remove(c *nodefs.Call, child string) error {
+	if d.tree.State != nil {
+		_, wasOurs := c.Noted()
+		if isOthers := d.IsOthers(c, child); isOthers && wasOurs {
+			return nil
+		} else if !isOthers {
+			c.Note(0)
+		}
+	}
+	return d.tree.layer.Remove(d.nameOf(child))
 }
 
 func (d *layerDir) Rename(c *nodefs.Call, child string, parent nodefs.Writable, newChild string, flags uint32) error {
