@@ -239,6 +239,25 @@ func TestAnEntryIsStoredOnceItsInheritedWriterHasClosed(t *testing.T) {
 	equal(t, "the late file", string(read(t, entry+"/wrapped_neff.hlo")), "late")
 }
 
+func TestAMountWithARemoteReadsAndPushesAfterAKill(t *testing.T) {
+	origin, remote, a := harness.NewStore(t), "file://"+t.TempDir(), newAccount(t, root)
+	add(origin, "m", model(1))
+	origin.Run("push", remote)
+	mount, _ := a.mount("--remote", remote, "--push")
+	h := a.hold(mapped, mount+"/models/m/"+weightsFile, model(1)[weightsFile])
+	killWorker(t, mount)
+	h.check()
+
+	storeEntry(t, mount)
+	killWorker(t, mount)
+	other := origin.Mount("--remote", remote)
+	eventually(t, "the entry is at the remote", func() bool { return isInStore(other.Path("neuron/cache", cacheEntry, "model.neff")) })
+	add(origin, "later", model(2))
+	origin.Run("push", remote)
+	eventually(t, "a later model is shown", func() bool { return listing(t, mount+"/models") == "later m" })
+	model(2).Check(t, mount+"/models/later")
+}
+
 // cacheSide is Neuron's cache or its plain twin.
 type cacheSide struct {
 	dir  string
