@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tensorfs/cmd/tensorfs/internal/daemon"
 	"tensorfs/store"
 	"tensorfs/store/folder"
 )
@@ -121,13 +120,7 @@ func releaseOne(ctx context.Context, s *store.Store, name string, options folder
 		if mounted, err := isServed(dir); err != nil {
 			return dir, released, err
 		} else if mounted {
-			options.Unmount = func() error {
-				err := unmountForGood(dir)
-				if err == nil {
-					daemon.AwaitFolder(dir)
-				}
-				return err
-			}
+			options.Unmount = func() error { return unmountForGood(dir) }
 		}
 	}
 	var finish func()

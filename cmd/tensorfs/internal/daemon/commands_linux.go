@@ -102,9 +102,7 @@ func (w *worker) mount(ctx context.Context, order Order) (byOtherOrder bool, err
 		switch <-m.ready; {
 		case m.err == nil && m.order.Token == order.Token:
 			return false, nil
-		case m.err != nil:
-		case !isMounted(order.Dir):
-			m.awaitLastCommit(ctx)
+		case m.err != nil || !isMounted(order.Dir):
 		case m.order.IsFolder && order.IsFolder:
 			return true, nil
 		default:
@@ -118,19 +116,6 @@ func (w *worker) mount(ctx context.Context, order Order) (byOtherOrder bool, err
 func isMounted(dir string) bool {
 	mounts, _ := mounttable.List() // mounting meets any error again
 	return slices.ContainsFunc(mounts, func(m mounttable.Mount) bool { return m.Mountpoint == dir })
-}
-
-// awaitLastCommit waits for a folder that has ended to be let go of.
-func (m *mount) awaitLastCommit(ctx context.Context) {
-	if !m.order.IsFolder {
-		return
-	}
-	select {
-	case <-m.working.Done():
-		AwaitFolder(m.order.Dir)
-	case <-ctx.Done():
-	case <-time.After(time.Second): // it is still in use
-	}
 }
 
 func (w *worker) reportFirstRound(ctx context.Context, dir string, send func(reply)) {

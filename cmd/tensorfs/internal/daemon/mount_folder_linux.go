@@ -72,7 +72,7 @@ func (m *mount) mountFolder(ctx context.Context, s *store.Store, options folder.
 		return f, server, nil
 	}
 	f.Close()
-	m.dropClaim()
+	m.state.Drop(handover.Claim, 0)
 	if status, statusErr := folder.StatusOf(ctx, s, dir); !wasKnown && statusErr == nil && status.Path == dir && status.Absorbed == 0 {
 		_, _ = folder.Release(ctx, s, dir, folder.ReleaseOptions{}) // leaves it as it was found
 	}
@@ -88,12 +88,6 @@ func (m *mount) absorbAll(ctx context.Context, f *folder.Folder) {
 	rest := m.order
 	rest.FirstRound = false
 	keepOrder(m.state, rest)
-}
-
-// dropClaim waits until the keeper too has let go of the folder.
-func (m *mount) dropClaim() {
-	m.state.Drop(handover.Claim, 0)
-	AwaitFolder(m.order.Dir)
 }
 
 // AwaitFolder waits while the daemon makes the last commit of an unmounted folder.
