@@ -4,15 +4,12 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
 
-	"tensorfs/cmd/tensorfs/internal/systemd"
 	"tensorfs/store"
 	"tensorfs/store/realpath"
 )
@@ -25,7 +22,7 @@ func (a *app) service() *cobra.Command {
 
 The service covers one store: its adopted folders until they are released, and
 your mounts with --daemon until they are ended with unmount.`,
-		Example: "  tensorfs service install",
+		Example: "  tensorfs service install\n  tensorfs service restart",
 		Args:    cobra.NoArgs,
 		RunE:    func(command *cobra.Command, _ []string) error { return command.Help() },
 	}
@@ -35,110 +32,27 @@ your mounts with --daemon until they are ended with unmount.`,
 			RunE: a.withStore(func(ctx context.Context, s *store.Store, _ []string) error { return body(ctx, s) }),
 		}
 	}
+	restart := verb("restart", "Move the daemon and the service to this binary, while jobs run", restartService)
+	all := restart.Flags().Bool("all", false, "move those of every store that came from this binary's path")
+	restartOne := restart.RunE
+	restart.RunE = func(command *cobra.Command, args []string) error {
+		if !*all {
+			return restartOne(command, args)
+		}
+		a.started = true
+		return restartAllServices(command.Context()) // it opens no store, as a package's script may have no HOME
+	}
 	command.AddCommand(
-		verb("install", "Install and start a systemd unit: yours, or the system's for root", installAndList),
+		verb("install", "Install and start a systemd unit: yours, or the system's for root", installService),
 		verb("uninstall", "Stop and remove that unit, and leave the mounts as they are", uninstallService),
-		verb("run", "Be the service, in this process", keepMounted),
+		restart,
+		verb("run", "Be the service, in this process", func(ctx context.Context, s *store.Store) error {
+			refreshUnit(ctx, s)
+			return keepMounted(ctx, s)
+		}),
 		a.remountFolder(),
 	)
 	return command
-}
-
-func installAndList(ctx context.Context, s *store.Store) error {
-	installed, err := installService(ctx, s)
-	if err != nil {
-		return err
-	}
-	say("installed and started %s", installed.path)
-	mounts, err := wantedMounts(s)
-	for _, m := range mounts {
-		say("  it brings back %s", m.dir)
-	}
-	installed.warnAboutLogout()
-	return err
-}
-
-// ensureService sees to it that an adopted folder is mounted again. It returns the
-// function that tells the user what was done, or what is left to do.
-func ensureService(ctx context.Context, s *store.Store, dir string, declined bool) (tell func()) {
-	withoutService := fmt.Sprintf("without the service, a crash or a reboot leaves its absorbed files as dangling links until you run `%s`",
-		shellLine([]string{"tensorfs", "adopt", dir}))
-	if declined {
-		return func() { warn(withoutService) }
-	}
-	installed, err := installService(ctx, s)
-	return func() {
-		if err != nil {
-			warn(err.Error())
-			warn(withoutService)
-		} else if installed.changed {
-			warn("installed " + installed.path + ", which mounts it again after a crash or a reboot")
-			installed.warnAboutLogout()
-		}
-	}
-}
-
-type installation struct {
-	path            string
-	changed, atBoot bool
-}
-
-func (i installation) warnAboutLogout() {
-	if !i.atBoot {
-		warn("the service runs while you are logged in; `loginctl enable-linger` has it run from boot to shutdown")
-	}
-}
-
-func installService(ctx context.Context, s *store.Store) (installation, error) {
-	manager, err := systemd.Find()
-	if err != nil {
-		return installation{}, err
-	}
-	program, err := programPath()
-	if err != nil {
-		return installation{}, err
-	}
-	state, err := stateDir()
-	if err != nil {
-		return installation{}, err
-	}
-	unit := systemd.Unit{
-		Name:        unitName(s),
-		Command:     []string{program, "--store", realpath.Key(s.Dir()), "service", "run"},
-		Environment: []string{"XDG_STATE_HOME=" + filepath.Dir(state)},
-	}
-	changed, err := manager.Install(ctx, unit)
-	if errors.Is(err, systemd.ErrAbsent) {
-		err = fmt.Errorf("%w: have `%s` run at every start, as by @reboot in a crontab or a container's entry point", err, shellLine(unit.Command))
-	} else if err != nil {
-		err = fmt.Errorf("the service could not be installed: %w", err)
-	}
-	return installation{manager.Path(unit.Name), changed, manager.StartsAtBoot()}, err
-}
-
-func uninstallService(ctx context.Context, s *store.Store) error {
-	manager, err := systemd.Find()
-	if err != nil {
-		return err
-	}
-	path := manager.Path(unitName(s))
-	found, err := manager.Uninstall(ctx, unitName(s))
-	switch {
-	case errors.Is(err, systemd.ErrAbsent):
-		return fmt.Errorf("%w: log in as this user and run this again, or remove %s", err, path)
-	case err != nil:
-		return err
-	case found:
-		say("removed %s; the mounts go on, but nothing brings them back", path)
-	default:
-		say("no service is installed for the store %s", s.Dir())
-	}
-	return nil
-}
-
-// unitName gives each store a service of its own.
-func unitName(s *store.Store) string {
-	return "tensorfs-" + nameFor(realpath.Key(s.Dir()))[:8] + ".service"
 }
 
 // programPath prefers the path that we were run by: an upgrade may remove the file that a link leads to.

@@ -1,24 +1,26 @@
 package systemd
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
 	"os/exec"
-	"os/user"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"tensorfs/store/atomicfile"
 )
 
-// ErrAbsent occurs when no systemd answers for this user.
-var ErrAbsent = errors.New("systemd is not running for this user")
+var (
+	// ErrAbsent occurs when no systemd answers for this user.
+	ErrAbsent = errors.New("systemd is not running for this user")
+	// ErrForeign occurs when a unit's file is not one that Write wrote.
+	ErrForeign = errors.New("is masked, or was not written by tensorfs")
+)
 
 // Manager is the systemd of the system for root, and the user's own for anyone else.
 type Manager struct {
@@ -35,106 +37,91 @@ func Find() (Manager, error) {
 	return Manager{dir: filepath.Join(config, "systemd/user")}, err
 }
 
+// IsSystem reports whether the manager runs its units as root.
+func (m Manager) IsSystem() bool { return m.system }
+
 // Path returns where the unit called name is installed.
 func (m Manager) Path(name string) string { return filepath.Join(m.dir, name) }
 
-// Install writes, enables and starts a unit, and reports whether it differs from what was there.
-func (m Manager) Install(ctx context.Context, unit Unit) (changed bool, err error) {
-	if !m.answers(ctx) {
-		return false, ErrAbsent
+// Names lists the installed units that match a pattern of filepath.Match.
+func (m Manager) Names(pattern string) ([]string, error) { return fs.Glob(os.DirFS(m.dir), pattern) }
+
+// Read returns the unit called name, or fails with fs.ErrNotExist or ErrForeign. It does not ask systemd.
+func (m Manager) Read(name string) (Installed, error) {
+	text, err := os.ReadFile(m.Path(name))
+	if err != nil {
+		return Installed{}, err
 	}
-	text := []byte(unit.text(m.system))
-	old, _ := os.ReadFile(m.Path(unit.Name))
-	start := "start"
-	if changed = !bytes.Equal(old, text); changed {
-		if err := writeWhole(m.Path(unit.Name), text); err != nil {
-			return false, err
-		}
-		start = "restart"
+	installed, ok := parse(name, string(text))
+	if !ok {
+		return Installed{}, fmt.Errorf("%s %w", m.Path(name), ErrForeign)
 	}
-	// Enabling also has systemd read the file.
-	if _, err := m.control(ctx, "enable", unit.Name); err != nil {
-		return changed, err
-	}
-	_, err = m.control(ctx, start, unit.Name)
-	return changed, err
+	return installed, nil
 }
 
-// Uninstall stops and removes the unit called name, and reports whether there was one.
-func (m Manager) Uninstall(ctx context.Context, name string) (found bool, err error) {
-	if _, err := os.Lstat(m.Path(name)); errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	if !m.answers(ctx) {
-		return true, ErrAbsent
-	}
-	if _, err := m.control(ctx, "disable", "--now", name); err != nil {
-		return true, err
-	}
-	if err := os.Remove(m.Path(name)); err != nil {
-		return true, err
-	}
-	_, err = m.control(ctx, "daemon-reload")
-	return true, err
+// IsCurrent reports whether writing unit would leave what is installed as it is.
+func (m Manager) IsCurrent(installed Installed, unit Unit) bool {
+	return installed.text == unit.text(m.system)
 }
 
-// StartsAtBoot is false for a user's manager that runs only while the user is logged in.
-func (m Manager) StartsAtBoot() bool {
-	if m.system {
-		return true
+// Write puts a unit in place and has systemd read it. A power cut leaves the old file or the new one.
+func (m Manager) Write(ctx context.Context, unit Unit) error {
+	if err := os.MkdirAll(m.dir, 0o755); err != nil {
+		return err
 	}
-	me, err := user.Current()
-	if err == nil {
-		_, err = os.Stat(filepath.Join("/var/lib/systemd/linger", me.Username))
+	err := atomicfile.Write(atomicfile.OS{Mode: 0o600}, m.Path(unit.Name), m.Path(".tensorfs"+rand.Text()), func(file *os.File) error {
+		_, err := file.WriteString(unit.text(m.system))
+		return errors.Join(err, file.Chmod(0o644))
+	})
+	if err != nil {
+		return err
 	}
-	return err == nil
+	return m.Control(ctx, "daemon-reload")
 }
 
-// answers needs output, since in a chroot or with SYSTEMD_OFFLINE=1 systemctl does nothing and succeeds.
-func (m Manager) answers(ctx context.Context) bool {
-	version, err := m.control(ctx, "show", "--property=Version")
+// Remove stops and removes the unit called name. Its file goes even if systemd complains.
+func (m Manager) Remove(ctx context.Context, name string) error {
+	return errors.Join(m.Control(ctx, "disable", "--now", "--no-reload", name), os.Remove(m.Path(name)), m.Control(ctx, "daemon-reload"))
+}
+
+// Answers reports whether the manager is running.
+func (m Manager) Answers(ctx context.Context) bool {
+	// In a chroot or with SYSTEMD_OFFLINE=1, systemctl does nothing and succeeds.
+	version, err := m.ask(ctx, "show", "--property=Version")
 	return err == nil && strings.HasPrefix(version, "Version=")
 }
 
-func (m Manager) control(ctx context.Context, args ...string) (string, error) {
-	if !m.system {
-		args = append([]string{"--user"}, args...)
+// Control runs systemctl.
+func (m Manager) Control(ctx context.Context, args ...string) error {
+	_, err := m.ask(ctx, args...)
+	return err
+}
+
+// LogCommand returns the command that shows the log of the unit called name.
+func (m Manager) LogCommand(name string) string {
+	if m.system {
+		return "journalctl --unit " + name
 	}
-	output, err := exec.CommandContext(ctx, "systemctl", args...).Output()
+	return "journalctl --user-unit " + name
+}
+
+func (m Manager) ask(ctx context.Context, args ...string) (string, error) {
+	if m.system {
+		return output(exec.CommandContext(ctx, "systemctl", args...))
+	}
+	command := exec.CommandContext(ctx, "systemctl", append([]string{"--user"}, args...)...)
+	// cron and sudo set no runtime directory, and su leaves that of the user before.
+	command.Env = append(os.Environ(), "XDG_RUNTIME_DIR=/run/user/"+userID())
+	return output(command)
+}
+
+func userID() string { return strconv.Itoa(os.Geteuid()) }
+
+func output(command *exec.Cmd) (string, error) {
+	said, err := command.Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		complaint := strings.Join(strings.Fields(string(exit.Stderr)), " ")
-		err = fmt.Errorf("`systemctl %s` failed (%w): %s", strings.Join(args, " "), err, complaint)
+		err = fmt.Errorf("`%s` failed (%w): %s", strings.Join(command.Args, " "), err, complaint)
 	}
-	return string(output), err
-}
-
-// writeWhole leaves the old file or the new one, also after a power cut.
-func writeWhole(path string, text []byte) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	temp := filepath.Join(filepath.Dir(path), ".tensorfs"+rand.Text())
-	return atomicfile.Write(atomicfile.OS{Mode: 0o600}, path, temp, func(file *os.File) error {
-		_, err := file.Write(text)
-		return errors.Join(err, file.Chmod(0o644))
-	})
-}
-
-// Notifier returns the function that tells systemd that this service is ready.
-// Without systemd that does nothing. The processes that this one starts cannot do it.
-func Notifier() (ready func() error) {
-	const variable = "NOTIFY_SOCKET"
-	address := os.Getenv(variable)
-	_ = os.Unsetenv(variable) // it cannot fail
-	return func() error {
-		if address == "" {
-			return nil
-		}
-		socket, err := net.Dial("unixgram", address)
-		if err != nil {
-			return err
-		}
-		_, err = socket.Write([]byte("READY=1"))
-		return errors.Join(err, socket.Close())
-	}
+	return strings.TrimSpace(string(said)), err
 }
