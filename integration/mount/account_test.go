@@ -77,7 +77,7 @@ func adoptDaemon(t *testing.T, report, dir string) *harness.Daemon {
 	t.Helper()
 	daemon := harness.ReportedDaemon(t, report)
 	t.Cleanup(func() {
-		daemon.Kill()
+		daemon.End()
 		_ = exec.Command(harness.Binary, "unmount", dir).Run()
 	})
 	return daemon

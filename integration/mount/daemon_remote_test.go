@@ -99,6 +99,7 @@ func TestEachRemoteMountKeepsItsOwnEndpoint(t *testing.T) {
 	wantRead("at first")
 	must(t, replaceWorker(a.home+"/east", killProcess))
 	wantRead("after a kill")
+	endSuccessor(t, a.home+"/east")
 	run(nil, "service", "restart")
 	wantRead("after a restart")
 }

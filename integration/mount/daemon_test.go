@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -42,6 +40,15 @@ func replaceWorker(dir string, end func(worker int) error) error {
 		}
 	}
 	return fmt.Errorf("process %d still serves %s", old, dir)
+}
+
+// endSuccessor ends, with the test, the daemon that serves dir by then. A restart brings a new keeper.
+func endSuccessor(t *testing.T, dir string) {
+	t.Cleanup(func() {
+		if worker, err := harness.WorkerAt(dir); err == nil {
+			harness.DaemonOf(t, worker).End()
+		}
+	})
 }
 
 func TestFoldersAndTheStoresMountShareOneWorker(t *testing.T) {
@@ -125,7 +132,8 @@ func TestARequestThatHangsFailsAndTheMountLives(t *testing.T) {
 	a.add("stuck", files)
 	pack := largestPack(t, a.store)
 	a.add("sound", model(2))
-	dir, _ := a.mount()
+	dir, worker := a.mount()
+	daemon := harness.DaemonOf(t, worker)
 	stuck, sound := dir+"/models/stuck/f", dir+"/models/sound/"+weightsFile
 	h := hold(t, mapped, sound, model(2)[weightsFile])
 	must(t, errors.Join(os.Rename(pack, a.home+"/pack"), unix.Mkfifo(pack, 0o600)))
@@ -135,6 +143,7 @@ func TestARequestThatHangsFailsAndTheMountLives(t *testing.T) {
 	t.Parallel()
 
 	refused(t, wait(), "Input/output error")
+	mentions(t, daemon.Log(), "hangs")
 	h.check()
 	must(t, os.Rename(a.home+"/pack", pack))
 	a.reads(stuck, files["f"])
@@ -186,31 +195,11 @@ func TestAfterTheKeepersDeathTheHolderOfALockCannotWrite(t *testing.T) {
 	})
 }
 
-// socketsOf returns the addresses of the Unix sockets on which processes listen.
-func socketsOf(t *testing.T, pids ...int) (addresses []string) {
-	owned := map[string]bool{}
-	for _, pid := range pids {
-		links, err := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
-		must(t, err)
-		for _, link := range links {
-			target, _ := os.Readlink(link)
-			owned[target] = true
-		}
-	}
-	const listening = "00010000"
-	for line := range strings.Lines(string(read(t, "/proc/net/unix"))) {
-		if fields := strings.Fields(line); len(fields) == 8 && fields[3] == listening && owned["socket:["+fields[6]+"]"] {
-			addresses = append(addresses, fields[7])
-		}
-	}
-	return addresses
-}
-
 func TestAnotherUserCannotReachTheDaemon(t *testing.T) {
 	eachAdopter(t, func(t *testing.T, d *adoption) {
 		d.adopt()
 		other := newAccount(t, stranger)
-		sockets := socketsOf(t, d.daemon.Keeper, d.daemon.Pid)
+		sockets := harness.SocketsOf(d.daemon.Keeper, d.daemon.Pid)
 		equal(t, "the daemon listens", len(sockets) > 0, true)
 		for _, address := range sockets {
 			equal(t, "the type of "+address, stat(t, address).Mode&unix.S_IFMT, unix.S_IFSOCK)
@@ -236,10 +225,10 @@ func TestARestartMovesToTheBinaryThatAsksForIt(t *testing.T) {
 		mount, _ := d.mount("--allow-other")
 		holders := []*holder{hold(t, mapped, d.path("weights"), blob(1)), hold(t, mapped, mount+"/models/m/"+weightsFile, model(1)[weightsFile])}
 		program := publicDir(t) + "/tensorfs"
+		endSuccessor(t, d.dir)
 		wantRunning := func() {
 			t.Helper()
 			daemon := harness.DaemonOf(t, workerAt(t, d.dir))
-			t.Cleanup(daemon.Kill)
 			for _, pid := range []int{daemon.Keeper, daemon.Pid} {
 				running, err := os.Stat(fmt.Sprintf("/proc/%d/exe", pid))
 				must(t, err)

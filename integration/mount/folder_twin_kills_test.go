@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -32,7 +33,8 @@ func TestATwinNoticesNoKillOrRestartOfTheWorker(t *testing.T) {
 	}
 	eachAdopter(t, func(t *testing.T, d *adoption) {
 		w := newTwins(d, 5, d.account)
-		k := &workerKiller{adoption: d, random: rand.New(rand.NewPCG(5, 1))}
+		k := &workerKiller{adoption: d, random: rand.New(rand.NewPCG(5, 1)), stepBegins: make(chan struct{})}
+		endSuccessor(t, d.dir)
 		lanes := []*twins{w.lane("first"), w.lane("second"), w.lane("third")}
 		jobs := w.startJobs()
 		closeAll := sync.OnceFunc(func() {
@@ -50,7 +52,7 @@ func TestATwinNoticesNoKillOrRestartOfTheWorker(t *testing.T) {
 			for _, lane := range lanes {
 				scripts = append(scripts, lane.script(steps))
 			}
-			k.during(10*time.Millisecond, func() { k.replay(scripts) })
+			k.during(func() { k.replay(scripts) }, k.afterSomeSteps)
 			if played += steps * len(scripts); t.Failed() {
 				t.Fatalf("after %d kills and %d restarts", k.kills, k.restarts)
 			}
@@ -58,12 +60,12 @@ func TestATwinNoticesNoKillOrRestartOfTheWorker(t *testing.T) {
 			w.age()
 			// A swap that is undone sets a ctime.
 			w.unnoticed("absorbing through kills", func(f *traits) { f.Ctime = syscall.Timespec{} }, func() {
-				k.during(300*time.Millisecond, func() {
+				k.during(func() {
 					for _, lane := range lanes {
 						lane.now = traitsOf(t, lane.sides[0].dir)
 						lane.absorbAll()
 					}
-				})
+				}, k.aFewTimes())
 			})
 		}
 		closeAll()
@@ -73,6 +75,11 @@ func TestATwinNoticesNoKillOrRestartOfTheWorker(t *testing.T) {
 		d.run("verify")
 		d.run("release", d.dir)
 		w.compare()
+		for line := range strings.Lines(d.daemon.Log()) {
+			if strings.Contains(line, "level=ERROR") {
+				t.Error("the log has ", line)
+			}
+		}
 		t.Logf("%d operations through %d kills and %d restarts; on absorbed files: %v", played, k.kills, k.restarts, w.onStubs)
 	})
 }
@@ -274,22 +281,18 @@ type workerKiller struct {
 	random          *rand.Rand
 	kills, restarts int
 	// stepping is held for reading by each step under way.
-	stepping sync.RWMutex
+	stepping   sync.RWMutex
+	stepBegins chan struct{}
 }
 
-// during kills each worker once it has served for up to longest, until work has returned.
-func (k *workerKiller) during(longest time.Duration, work func()) {
+// during strikes each time that isDue returns true, until work has returned and done is closed.
+func (k *workerKiller) during(work func(), isDue func(done <-chan struct{}) bool) {
 	done := make(chan struct{})
 	var killing sync.WaitGroup
 	defer killing.Wait()
 	defer close(done)
 	killing.Go(func() {
-		for {
-			select {
-			case <-done:
-				return
-			case <-time.After(time.Duration(k.random.Int64N(int64(longest)))):
-			}
+		for isDue(done) {
 			if err := k.strike(); err != nil {
 				k.t.Error(err)
 				return
@@ -297,6 +300,33 @@ func (k *workerKiller) during(longest time.Duration, work func()) {
 		}
 	})
 	work()
+}
+
+// afterSomeSteps goes by progress, so that a slow machine gets as many operations for each kill.
+func (k *workerKiller) afterSomeSteps(done <-chan struct{}) bool {
+	for range 1 + k.random.IntN(16) {
+		select {
+		case <-done:
+			return false
+		case <-k.stepBegins:
+		}
+	}
+	time.Sleep(time.Duration(k.random.IntN(500)) * time.Microsecond)
+	return true
+}
+
+// aFewTimes then leaves a worker alive, for however long absorbing takes.
+func (k *workerKiller) aFewTimes() func(done <-chan struct{}) bool {
+	left := 6
+	return func(done <-chan struct{}) bool {
+		select {
+		case <-done:
+			return false
+		case <-time.After(time.Duration(k.random.IntN(200_000)) * time.Microsecond):
+			left--
+			return left >= 0
+		}
+	}
 }
 
 func (k *workerKiller) strike() error {
@@ -325,6 +355,10 @@ func (k *workerKiller) replay(scripts []script) {
 		running.Go(func() {
 			for i, next := range s {
 				k.stepping.RLock()
+				select {
+				case k.stepBegins <- struct{}{}:
+				default:
+				}
 				got := k.outcome(next.do)
 				k.stepping.RUnlock()
 				if got != next.want {

@@ -3,6 +3,7 @@ package harness
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -25,7 +26,9 @@ type Daemon struct {
 	Keeper int
 	t      testing.TB
 	// top is the keeper, or the single process. It cannot be mistaken for a later one with its ID.
-	top *os.Process
+	top     *os.Process
+	log     string
+	sockets []string
 }
 
 // ReportedDaemon returns the daemon that adopt or mount --daemon has named.
@@ -43,7 +46,8 @@ func ReportedDaemon(t testing.TB, report string) *Daemon {
 func DaemonOf(t testing.TB, worker int) *Daemon {
 	d, top := &Daemon{Pid: worker, t: t}, worker
 	if parent := describe(worker).parent; describe(parent).name == keeperName {
-		d.Keeper, top = parent, parent
+		d.Keeper, d.sockets, top = parent, SocketsOf(parent), parent
+		d.log, _ = os.Readlink(fmt.Sprintf("/proc/%d/fd/2", parent))
 	}
 	d.top, _ = os.FindProcess(top) // it never fails on Linux
 	return d
@@ -80,6 +84,24 @@ func (d *Daemon) Kill() {
 	}
 }
 
+// End is Kill for the end of a test, which fails if a worker has crashed: the keeper hides that from everyone else.
+func (d *Daemon) End() {
+	d.t.Helper()
+	d.Kill()
+	for _, socket := range d.sockets {
+		_ = os.Remove(socket) // a daemon that has ended by itself has done that
+	}
+	if crash := regexp.MustCompile(`(?ms)^(panic|fatal error): .*`).FindString(d.Log()); crash != "" {
+		d.t.Errorf("the daemon's log has\n%.4000s", crash)
+	}
+}
+
+// Log returns what keepers and workers have logged.
+func (d *Daemon) Log() string {
+	text, _ := os.ReadFile(d.log)
+	return string(text)
+}
+
 // Wait returns once the daemon has ended by itself.
 func (d *Daemon) Wait() {
 	d.t.Helper()
@@ -99,6 +121,26 @@ func (d *Daemon) await(what string, done func() bool) {
 func HasEnded(pid int) bool {
 	p := describe(pid)
 	return p.state == 0 || p.state == 'Z' && p.threads == 1
+}
+
+// SocketsOf returns the addresses of the Unix sockets on which processes listen.
+func SocketsOf(pids ...int) (addresses []string) {
+	owned := map[string]bool{}
+	for _, pid := range pids {
+		links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+		for _, link := range links {
+			target, _ := os.Readlink(link)
+			owned[target] = true
+		}
+	}
+	const listening = "00010000"
+	table, _ := os.ReadFile("/proc/net/unix")
+	for line := range strings.Lines(string(table)) {
+		if fields := strings.Fields(line); len(fields) == 8 && fields[3] == listening && owned["socket:["+fields[6]+"]"] {
+			addresses = append(addresses, fields[7])
+		}
+	}
+	return addresses
 }
 
 type process struct {
