@@ -87,7 +87,7 @@ func keepMounted(ctx context.Context, s *store.Store) error {
 		return err
 	}
 	defer release()
-	if err := mounttable.Watch(sv.wakeUp); err != nil {
+	if err := mounttable.Watch(sv.noteMountChange); err != nil {
 		return err
 	}
 	go sv.daemon.Hold(ctx, program, sv.noteWorker)
@@ -118,6 +118,18 @@ func (sv *supervisor) wakeUp() {
 	case sv.wake <- struct{}{}:
 	default:
 	}
+}
+
+// noteMountChange cuts long pauses short, as a disk may have come.
+func (sv *supervisor) noteMountChange() {
+	sv.mu.Lock()
+	defer sv.mu.Unlock()
+	for _, r := range sv.missing {
+		if r.pause > firstPause {
+			r.at, r.pause = r.at.Add(firstPause-r.pause), firstPause
+		}
+	}
+	sv.wakeUp()
 }
 
 func (sv *supervisor) noteWorker(worker int, err error) {

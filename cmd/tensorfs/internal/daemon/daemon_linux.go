@@ -47,6 +47,10 @@ type Daemon struct {
 
 // For returns this user's daemon for a store.
 func For(store string) (Daemon, error) {
+	// A user's usual directory comes with a login, and one may have started before that.
+	if d := in(runtimeDirs(os.Geteuid())[1], os.Geteuid(), store); d.HasService() || d.isListening() {
+		return d, nil
+	}
 	var failures []error
 	for _, dir := range runtimeDirs(os.Geteuid()) {
 		d := in(dir, os.Geteuid(), store)
@@ -59,6 +63,16 @@ func For(store string) (Daemon, error) {
 		failures = append(failures, err)
 	}
 	return Daemon{}, fmt.Errorf("the daemon has no place for its sockets: %w, and %w", failures[0], failures[1])
+}
+
+func (d Daemon) isListening() bool {
+	return d.withDir(func(int) error {
+		connection, err := d.dial()
+		if err != nil {
+			return err
+		}
+		return connection.Close()
+	}) == nil
 }
 
 // runtimeDirs ignores XDG_RUNTIME_DIR and TMPDIR, since a login, cron and the service must all find the same daemon.

@@ -30,6 +30,7 @@ func (d Daemon) BecomeService(ctx context.Context, whenWaiting func()) (release 
 		if err != nil {
 			return nil, errors.Join(err, file.Close())
 		}
+		_ = unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB) // keeps systemd-tmpfiles from it
 		marks, _ := filepath.Glob(d.path(unmountedMark) + "*") // the pattern is valid
 		for _, mark := range marks {
 			_ = os.Remove(mark) // or that mount stays unmounted, as it was asked to
