@@ -49,7 +49,7 @@ func (a *app) daemonCommands() []*cobra.Command {
 func daemonOf(s *store.Store) (daemon.Daemon, error) {
 	d, err := daemon.For(s.Dir())
 	d.OpenLog = func() *os.File {
-		log, err := openLog()
+		log, err := openLog(d)
 		if err != nil {
 			warn("the daemon will have no log: " + err.Error())
 		}
@@ -58,8 +58,11 @@ func daemonOf(s *store.Store) (daemon.Daemon, error) {
 	return d, err
 }
 
-func openLog() (*os.File, error) {
+func openLog(d daemon.Daemon) (*os.File, error) {
 	dir, err := stateDir()
+	if err == nil {
+		err = d.CheckOutsideMounts(dir)
+	}
 	if err == nil {
 		err = os.MkdirAll(dir, 0o700)
 	}

@@ -214,14 +214,17 @@ func (sv *supervisor) try(ctx context.Context, order daemon.Order, r *retry) {
 
 // remount never takes on a folder that is not adopted by now.
 func remount(ctx context.Context, s *store.Store, d daemon.Daemon, order daemon.Order) (daemon.Mounted, error) {
+	if err := daemon.ClearDead(order.Dir); err != nil {
+		return daemon.Mounted{}, err
+	}
+	if now := realpath.Key(order.Dir); now != order.Dir {
+		return daemon.Mounted{}, fmt.Errorf("%s has become a link to %s: put the directory back", order.Dir, now)
+	}
 	if !order.IsFolder {
 		if err := s.MustExist(); err != nil && order.Remote == "" {
 			return daemon.Mounted{}, err
 		}
 		return d.Mount(ctx, order)
-	}
-	if mounted, err := isServed(order.Dir); mounted || err != nil {
-		return daemon.Mounted{}, err
 	}
 	adopted, err := findToRemount(s, order.Dir)
 	if err != nil {
@@ -249,9 +252,6 @@ func findToRemount(s *store.Store, dir string) (folder.Adopted, error) {
 	adopted, err := folder.Find(s, dir)
 	if err != nil && !errors.Is(err, folder.ErrNotAdopted) {
 		return adopted, err
-	}
-	if adopted.Path != dir {
-		return adopted, fmt.Errorf("%s has become a link to %s: put the directory back", dir, adopted.Path)
 	}
 	if adopted.Released {
 		return adopted, fmt.Errorf("%s is being released", dir)

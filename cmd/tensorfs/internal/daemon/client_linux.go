@@ -31,7 +31,7 @@ func (d Daemon) Mount(ctx context.Context, order Order) (mounted Mounted, err er
 	order.Token = rand.Text()
 	removeMade := func() {}
 	err = repeat(ctx, func() error {
-		if err := clearDead(order.Dir); err != nil {
+		if err := ClearDead(order.Dir); err != nil {
 			return err
 		}
 		if _, err := os.Lstat(order.Dir); !order.IsFolder && errors.Is(err, fs.ErrNotExist) {
@@ -52,8 +52,8 @@ func (d Daemon) Mount(ctx context.Context, order Order) (mounted Mounted, err er
 	return mounted, nil
 }
 
-// clearDead frees dir of a mount whose keeper has died.
-func clearDead(dir string) error {
+// ClearDead frees dir of a mount whose keeper has died.
+func ClearDead(dir string) error {
 	err := syscall.Statfs(dir, new(syscall.Statfs_t))
 	if !errors.Is(err, syscall.ENOTCONN) && !errors.Is(err, syscall.ECONNABORTED) {
 		return nil
@@ -100,13 +100,13 @@ func (d Daemon) AwaitFirstRound(ctx context.Context, dir string, report store.Pr
 }
 
 // EndMounts ends all of the daemon's mounts, and detaches those that are busy.
-func (d Daemon) EndMounts(ctx context.Context) error { return d.tell(ctx, endMounts) }
+func (d Daemon) EndMounts(ctx context.Context) error { return unlessNotRunning(d.tell(ctx, endMounts)) }
 
-// tell waits for the one answer of a worker, if the daemon is running.
+// tell waits for the one answer of a worker.
 func (d Daemon) tell(ctx context.Context, verb verb) error {
-	return unlessNotRunning(repeat(ctx, func() error {
+	return repeat(ctx, func() error {
 		return d.ask(ctx, "", request{Verb: verb}, func(reply) bool { return false })
-	}))
+	})
 }
 
 func unlessNotRunning(err error) error {

@@ -9,8 +9,6 @@ import (
 	"os"
 	"slices"
 	"time"
-
-	"tensorfs/fusefs/mounttable"
 )
 
 // acceptCommands needs to check no caller, as only this user and root can reach the socket.
@@ -60,6 +58,7 @@ func (w *worker) obey(connection net.Conn) {
 			send(reply{Mounted: Mounted{ByOtherOrder: byOtherOrder}})
 		}
 	case awaitFirstRound:
+		<-w.resumed
 		w.reportFirstRound(ctx, r.Order.Dir, send)
 	case hold:
 		w.reportEnds(ctx, send)
@@ -93,7 +92,7 @@ func (w *worker) mount(ctx context.Context, order Order) (byOtherOrder bool, err
 		if isNew {
 			err := m.open(ctx, w.store, false)
 			if err == nil {
-				keepOrder(m.state, order)
+				keepOrder(m.state, m.order)
 			}
 			go w.serve(m, err)
 			<-m.ready
@@ -102,7 +101,7 @@ func (w *worker) mount(ctx context.Context, order Order) (byOtherOrder bool, err
 		switch <-m.ready; {
 		case m.err == nil && m.order.Token == order.Token:
 			return false, nil
-		case m.err != nil || !isMounted(order.Dir):
+		case m.err != nil || !m.isInPlace():
 		case m.order.IsFolder && order.IsFolder:
 			return true, nil
 		default:
@@ -113,14 +112,13 @@ func (w *worker) mount(ctx context.Context, order Order) (byOtherOrder bool, err
 	return false, ctx.Err()
 }
 
-func isMounted(dir string) bool {
-	mounts, _ := mounttable.List() // mounting meets any error again
-	return slices.ContainsFunc(mounts, func(m mounttable.Mount) bool { return m.Mountpoint == dir })
-}
-
 func (w *worker) reportFirstRound(ctx context.Context, dir string, send func(reply)) {
-	for _, m := range w.all() {
-		for m.order.Dir == dir && m.order.IsFolder && !isClosed(m.firstRoundOver) && !isClosed(m.ended) {
+	for _, m := range w.serving() {
+		for m.order.Dir == dir && m.order.FirstRound && !isClosed(m.firstRoundOver) && !isClosed(m.ended) {
+			if w.crashes > harmlessCrashes {
+				send(reply{Error: errWorkerGone.Error()})
+				return
+			}
 			select {
 			case <-ctx.Done():
 				return

@@ -15,8 +15,11 @@ import (
 func (w *worker) fenceAll() {
 	var paths []string
 	for _, m := range w.serving() {
-		for _, name := range m.server.Fence() {
-			paths = append(paths, filepath.Join(m.order.Dir, name))
+		names := m.server.Fence()
+		for _, dir := range m.places() {
+			for _, name := range names {
+				paths = append(paths, filepath.Join(dir, name))
+			}
 		}
 	}
 	if len(paths) == 0 {

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"tensorfs/store"
 	"tensorfs/store/handover"
 )
 
@@ -28,6 +29,7 @@ const (
 // keeper holds the files of all mounts. It does little, so that little can end it.
 type keeper struct {
 	Daemon
+	// log is written to by goroutines of their own, as its disk may hang, or even wait for a worker.
 	log *slog.Logger
 	// origin is the programID of the path that it was started from.
 	origin uint64
@@ -39,20 +41,28 @@ type keeper struct {
 	// worker is nil between two workers.
 	worker *workerProcess
 	// failures counts the workers since the last that has taken up the mounts.
-	failures             int
+	failures int
+	// crashes counts those in a row that have ended by a fault of their own.
+	crashes              int
 	isToQuit, isHandedOn bool
 }
 
 // Keep is the body of a keeper. It returns when its last worker has no mount left, or another keeper has taken over.
-func Keep(store string, log *slog.Logger) error {
+func Keep(storeDir string, log *slog.Logger) error {
 	nameProcess("tensorfs-keeper")
 	program, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	k := &keeper{Daemon: Daemon{store: store}, log: log, origin: programID(program), signals: make(chan os.Signal, 1)}
+	k := &keeper{Daemon: Daemon{store: storeDir}, log: log, origin: programID(program), signals: make(chan os.Signal, 1)}
 	signal.Notify(k.signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	signal.Ignore(syscall.SIGPIPE)
+	// A program that cannot open the store must not take the mounts from one that can.
+	s, err := store.Open(storeDir)
+	if err != nil {
+		return err
+	}
+	_ = s.Close()
 	if k.files, err = take(linkFd); err != nil {
 		return err
 	}
@@ -98,9 +108,11 @@ func (k *keeper) turn() {
 	if k.worker == nil {
 		time.Sleep(min(time.Duration(max(k.failures-2, 0))*20*time.Millisecond, time.Second/2))
 		k.failures++
+		command := k.command(thisProgram, WorkerCommand)
+		command.Env = append(os.Environ(), fmt.Sprint(crashesVariable, "=", k.crashes))
 		var err error
-		if k.worker, err = startWorker(k.command(thisProgram, WorkerCommand), k.files); err != nil {
-			k.log.Error("cannot start a worker", "error", err)
+		if k.worker, err = startWorker(command, k.files); err != nil {
+			go k.log.Error("cannot start a worker", "error", err)
 			return
 		}
 	}
@@ -115,12 +127,17 @@ func (k *keeper) turn() {
 		w.silence++
 	}
 	switch isOpen := k.listen(); {
+	case k.isToQuit:
 	case !isOpen:
-		if end := k.buryWorker(); !k.isToQuit {
-			k.log.Warn("the worker has ended, and another takes over", "how", end)
+		end := k.buryWorker()
+		if end.ExitCode() <= 0 || time.Since(w.started) > 2*longestDelay {
+			k.crashes = 0
+		} else {
+			k.crashes++
 		}
+		go k.log.Warn("the worker has ended, and another takes over", "how", end.String())
 	case w.silence >= missedBeats:
-		k.log.Error("the worker does not answer, and is replaced")
+		go k.log.Error("the worker does not answer, and is replaced")
 		k.buryWorker()
 	case events[1].Revents != 0:
 		k.receiveCaller()
@@ -155,7 +172,7 @@ func (k *keeper) listen() (isOpen bool) {
 			if drop(m.Name); m.File != handover.NoFile {
 				k.files[m.Name] = m.File
 			} else {
-				k.log.Error("the keeper has too many files open: one will not survive the worker")
+				go k.log.Error("the keeper has too many files open: one will not survive the worker")
 			}
 		case handover.Drop:
 			drop(m.Name)
@@ -199,7 +216,7 @@ func (k *keeper) stopWorker() {
 }
 
 // buryWorker returns how the worker has ended, once it can do nothing more and its last words have been heard.
-func (k *keeper) buryWorker() (end string) {
+func (k *keeper) buryWorker() (end *os.ProcessState) {
 	end = k.worker.kill()
 	k.listen()
 	k.worker.link.Close()
@@ -233,7 +250,7 @@ func (k *keeper) receiveCaller() {
 		}
 	}
 	if k.isHandedOn = err == nil; err != nil {
-		k.log.Error("another keeper has not taken over", "error", err)
+		go k.log.Error("another keeper has not taken over", "error", err)
 	}
 }
 
@@ -241,9 +258,10 @@ func (k *keeper) receiveCaller() {
 func (k *keeper) awaitMessage(from handover.Link) (handover.Message, error) {
 	for start := time.Now(); ; time.Sleep(time.Millisecond) {
 		m, err := from.TryReceive()
-		if !errors.Is(err, unix.EAGAIN) || time.Since(start) > patience || !k.listen() {
+		if !errors.Is(err, unix.EAGAIN) || time.Since(start) > patience {
 			return m, err
 		}
+		k.listen()
 	}
 }
 

@@ -7,11 +7,16 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"tensorfs/fusefs"
+	"tensorfs/fusefs/mounttable"
 	"tensorfs/store/handover"
 )
 
@@ -53,16 +58,47 @@ func newMount(order Order, state *handover.State, log *slog.Logger) *mount {
 
 // open mounts, or with isInherited goes on with the last worker's mount. ctx matters only until it returns.
 func (m *mount) open(ctx context.Context, store string, isInherited bool) error {
+	open := m.openStore
 	if m.order.IsFolder {
-		return m.openFolder(ctx, store, isInherited)
+		open = m.openFolder
 	}
-	return m.openStore(ctx, store, isInherited)
+	if err := open(ctx, store, isInherited); err != nil || isInherited {
+		return err
+	}
+	table, _ := mounttable.List() // mounting has just read it
+	for _, line := range table {
+		if line.Mountpoint == m.order.Dir {
+			m.order.Device = deviceOf(line)
+		}
+	}
+	return nil
 }
 
-// run returns when the mount has ended, and all is closed.
-func (m *mount) run() {
+func deviceOf(line mounttable.Mount) uint64 {
+	return unix.Mkdev(uint32(line.Major), uint32(line.Minor))
+}
+
+// places returns where the mount is now. It may have been moved, bound elsewhere, or detached.
+func (m *mount) places() (dirs []string) {
+	table, _ := mounttable.List() // without it nothing can be mounted or unmounted
+	for _, line := range table {
+		if deviceOf(line) == m.order.Device && line.Root == "/" {
+			dirs = append(dirs, line.Mountpoint)
+		}
+	}
+	return dirs
+}
+
+func (m *mount) isInPlace() bool { return slices.Contains(m.places(), m.order.Dir) }
+
+// run returns when the mount has ended, and all is closed. Its work begins after delay.
+func (m *mount) run(delay time.Duration) {
 	var working sync.WaitGroup
-	working.Go(func() { m.work(m.working) })
+	working.Go(func() {
+		if delay == 0 || sleep(m.working, delay) == nil {
+			m.work(m.working)
+		}
+	})
 	m.server.Wait()
 	m.stopWork()
 	working.Wait()
@@ -73,6 +109,9 @@ func (m *mount) run() {
 func (m *mount) end(whenBusy func()) error {
 	defer m.stopWork()
 	m.hurry()
+	if !m.isInPlace() { // another mount may have its path by now
+		return fusefs.ErrNotMounted
+	}
 	err := m.server.Unmount()
 	if errors.Is(err, fusefs.ErrBusy) {
 		whenBusy()
@@ -99,7 +138,7 @@ type Foreground struct {
 // Serve returns when the mount has ended, and ends it when ctx does.
 func (f Foreground) Serve(ctx context.Context, store string, order Order) error {
 	prepareToServe()
-	if err := clearDead(order.Dir); err != nil {
+	if err := ClearDead(order.Dir); err != nil {
 		return err
 	}
 	// A service is to step in only if this process dies.
@@ -118,7 +157,7 @@ func (f Foreground) Serve(ctx context.Context, store string, order Order) error 
 		}
 	})()
 	go func() {
-		m.run()
+		m.run(0)
 		ended <- nil
 	}()
 	// Another mount namespace may keep a mount alive that is gone from ours.

@@ -16,7 +16,8 @@ import (
 type workerProcess struct {
 	process *os.Process
 	link    handover.Link
-	ended   chan string
+	ended   chan *os.ProcessState
+	started time.Time
 	// isUp is set once it has taken up the mounts. silence counts the beats since its last word.
 	isUp    bool
 	silence int
@@ -32,10 +33,10 @@ func startWorker(command *exec.Cmd, files handover.Files) (*workerProcess, error
 		ours.Close()
 		return nil, err
 	}
-	w := &workerProcess{process: command.Process, link: ours, ended: make(chan string, 1)}
+	w := &workerProcess{process: command.Process, link: ours, ended: make(chan *os.ProcessState, 1), started: time.Now()}
 	go func() {
 		_ = command.Wait()
-		w.ended <- command.ProcessState.String()
+		w.ended <- command.ProcessState
 	}()
 	limitWaits(ours, missedBeats*beat)
 	if _, err = ours.Receive(); err == nil {
@@ -48,8 +49,8 @@ func startWorker(command *exec.Cmd, files handover.Files) (*workerProcess, error
 	return w, nil
 }
 
-// kill returns how the worker has ended. It waits for a write that the disk still has, which must not land after the next worker's.
-func (w *workerProcess) kill() (end string) {
+// kill returns how the worker has ended, if that is known yet. It waits for a write that the disk still has, which must not land after the next worker's.
+func (w *workerProcess) kill() (end *os.ProcessState) {
 	_ = w.process.Kill() // it may have ended
 	for {
 		select {
@@ -60,7 +61,7 @@ func (w *workerProcess) kill() (end string) {
 		// A thread that has made a request of the daemon's own mount ends only when the next worker has answered.
 		isStillActive := func(t thread) bool { return t.state != 'Z' && t.waitsIn != "request_wait_answer" }
 		if !slices.ContainsFunc(threadsOf(w.process.Pid), isStillActive) {
-			return "killed"
+			return nil
 		}
 	}
 }

@@ -31,7 +31,7 @@ func (d Daemon) BecomeService(ctx context.Context, whenWaiting func()) (release 
 			return nil, errors.Join(err, file.Close())
 		}
 		_ = unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB) // keeps systemd-tmpfiles from it
-		marks, _ := filepath.Glob(d.path(unmountedMark) + "*") // the pattern is valid
+		marks, _ := filepath.Glob(d.path(unmountedMark) + "*")    // the pattern is valid
 		for _, mark := range marks {
 			_ = os.Remove(mark) // or that mount stays unmounted, as it was asked to
 		}
@@ -84,15 +84,20 @@ func (d Daemon) removeMark(dir string) {
 // At first it moves the daemon to program. It calls news with the worker whenever that is new or a mount has ended.
 func (d Daemon) Hold(ctx context.Context, program string, news func(worker int, err error)) {
 	for mustTakeOver := true; ctx.Err() == nil; {
+		hasTried := false
 		if mustTakeOver {
-			if err := d.takeOver(ctx, program); err != nil && ctx.Err() == nil {
+			err := d.takeOver(ctx, program)
+			if hasTried = !errors.Is(err, errNotRunning); hasTried && err != nil && ctx.Err() == nil {
 				news(0, fmt.Errorf("cannot take over the running daemon: %w", err))
 			}
 		}
-		hasTried := mustTakeOver
 		mustTakeOver = false
 		err := d.ask(ctx, program, request{Verb: hold}, func(r reply) bool {
-			mustTakeOver = !hasTried && controlGroup(r.Worker) != controlGroup(os.Getpid())
+			isElsewhere := controlGroup(r.Worker) != controlGroup(os.Getpid())
+			if isElsewhere && hasTried {
+				news(0, errors.New("it has not let this service take over, and may end with a login: see its log"))
+			}
+			mustTakeOver = isElsewhere && !hasTried
 			news(r.Worker, nil)
 			return !mustTakeOver
 		})

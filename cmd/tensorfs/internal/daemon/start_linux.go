@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -95,7 +96,18 @@ func (d Daemon) startKeeper(program string, link handover.Link) error {
 			keeper.Stderr = log
 		}
 	}
+	hideInheritedFiles()
 	return startDetached(keeper, link)
+}
+
+// hideInheritedFiles keeps the daemon from holding a lock or a pipe of the script that has started it.
+func hideInheritedFiles() {
+	entries, _ := os.ReadDir("/proc/self/fd") // the daemon cannot start without /proc
+	for _, entry := range entries {
+		if fd, _ := strconv.Atoi(entry.Name()); fd > syscall.Stderr {
+			syscall.CloseOnExec(fd)
+		}
+	}
 }
 
 func (d Daemon) command(program, name string) *exec.Cmd {

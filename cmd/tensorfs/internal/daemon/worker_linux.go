@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -24,16 +25,30 @@ import (
 )
 
 const (
-	// A mount that suspectResumes workers have died over is taken up after the others, and after fatalResumes it ends.
+	// A mount that suspectResumes workers have failed to take up comes after the others, and after fatalResumes it ends.
 	suspectResumes = 3
 	fatalResumes   = 20
+
+	// crashesVariable tells a worker how many in a row have crashed before it. After harmlessCrashes
+	// it puts off absorbing and the like, which may be the cause, for up to longestDelay.
+	crashesVariable = "_TENSORFS_CRASHES"
+	harmlessCrashes = 5
+	longestDelay    = 5 * time.Minute
 )
+
+func workDelay(crashes int) time.Duration {
+	if crashes <= harmlessCrashes {
+		return 0
+	}
+	return min(time.Second<<min(crashes-harmlessCrashes, 16), longestDelay)
+}
 
 // worker serves all mounts, and takes commands.
 type worker struct {
-	store  string
-	keeper handover.Link
-	log    *slog.Logger
+	store   string
+	keeper  handover.Link
+	log     *slog.Logger
+	crashes int
 	// resumed is closed once all inherited mounts have been taken up.
 	resumed chan struct{}
 	// exit gets the outcome of Work.
@@ -60,6 +75,7 @@ func Work(store string, log *slog.Logger) error {
 		store: store, keeper: linkFd, log: log, resumed: make(chan struct{}), exit: make(chan error, 1),
 		mounts: map[*mount]struct{}{}, holders: map[chan struct{}]struct{}{},
 	}
+	w.crashes, _ = strconv.Atoi(os.Getenv(crashesVariable))
 	files, err := w.keeper.AskForFiles()
 	if err != nil {
 		return err
@@ -190,7 +206,7 @@ func (w *worker) add(m *mount) {
 func (w *worker) serve(m *mount, err error) {
 	if m.err = err; err == nil {
 		close(m.ready)
-		m.run()
+		m.run(workDelay(w.crashes))
 	}
 	m.state.End()
 	w.mu.Lock()
@@ -250,14 +266,14 @@ func (w *worker) resumeAll(states map[uint64]*handover.State) {
 		}
 		m := newMount(order, state, w.log)
 		w.add(m)
-		if deaths := state.Record(handover.Resumes, 0).Fields().Uint(); deaths < suspectResumes {
-			trusted.Go(func() { w.resume(m, deaths) })
+		if tries := state.Record(handover.Resumes, 0).Fields().Uint(); tries < suspectResumes {
+			trusted.Go(func() { w.resume(m, tries) })
 		} else {
 			all.Go(func() {
 				trusted.Wait()
 				suspects.Lock()
 				defer suspects.Unlock()
-				w.resume(m, deaths)
+				w.resume(m, tries)
 			})
 		}
 	}
@@ -269,18 +285,30 @@ func (w *worker) resumeAll(states map[uint64]*handover.State) {
 	}()
 }
 
-func (w *worker) resume(m *mount, deaths uint64) {
-	err := fmt.Errorf("%d workers have died over it", deaths)
-	if deaths < fatalResumes {
-		m.state.Put(handover.Resumes, 0, handover.Record{}.Uint(deaths+1))
-		err = m.open(context.Background(), w.store, true)
+func (w *worker) resume(m *mount, tries uint64) {
+	if tries >= fatalResumes {
+		m.log.Error("no worker can take up the mount, so it ends")
+		go w.serve(m, errWorkerGone)
+		<-m.ready
+		return
 	}
-	if err == nil {
-		m.state.Delete(handover.Resumes, 0)
-		m.state.Settle()
-	} else {
-		m.log.Error("cannot take up the mount, so it ends", "error", err)
+	count := func(more uint64) { m.state.Put(handover.Resumes, 0, handover.Record{}.Uint(tries+more)) }
+	count(1)
+	hang := time.AfterFunc(hungBeats*beat, func() {
+		if !handover.IsWaitingForLock() {
+			count(fatalResumes / 2)
+			w.leave(errors.New("taking up " + m.order.Dir + " hangs"))
+		}
+	})
+	defer hang.Stop()
+	if err := m.open(context.Background(), w.store, true); err != nil {
+		// The cause may pass, and only a new worker gets the mount's files again.
+		time.Sleep(time.Second)
+		w.leave(fmt.Errorf("cannot take up %s: %w", m.order.Dir, err))
+		select {}
 	}
-	go w.serve(m, err)
+	m.state.Delete(handover.Resumes, 0)
+	m.state.Settle()
+	go w.serve(m, nil)
 	<-m.ready
 }
