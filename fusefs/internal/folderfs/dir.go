@@ -24,7 +24,8 @@ func (h *handle) Entries(offset uint64) iter.Seq2[fuse.DirEntry, error] {
 	return func(yield func(fuse.DirEntry, error) bool) {
 		fd := int(h.File().Fd())
 		_, err := unix.Seek(fd, int64(offset), io.SeekStart)
-		for buffer, size := make([]byte, 4096), 0; err == nil; {
+		for buffer := make([]byte, 4096); err == nil; {
+			var size int
 			if size, err = unix.Getdents(fd, buffer); size == 0 {
 				return
 			}

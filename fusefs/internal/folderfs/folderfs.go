@@ -56,7 +56,7 @@ func (t Tree) Reopen(n nodefs.Node, description handover.Record, fd int) (nodefs
 		return statusFile(fields.Text()), nil
 	}
 	writes, opener := fields.Bool(), fuse.Owner{Uid: uint32(fields.Uint()), Gid: uint32(fields.Uint())}
-	h, err := n.(node).Node.Reopen(fd, writes)
+	h, err := n.(node).Reopen(fd, writes)
 	return &handle{h, fuse.Caller{Owner: opener}}, err
 }
 

@@ -36,13 +36,13 @@ func (t *Tree) inherit() {
 	for _, id := range t.State.FileIDs(handover.Pins) {
 		pins[id] = t.State.Take(handover.Pins, id)
 	}
-	t.dropPins = func() {
+	t.dropPins = sync.OnceFunc(func() {
 		reopened()
 		for id, fd := range pins {
 			t.State.Drop(handover.Pins, id)
 			_ = syscall.Close(fd)
 		}
-	}
+	})
 	if t.State.Record(handover.Init, 0) == nil {
 		t.dropPins()
 	}

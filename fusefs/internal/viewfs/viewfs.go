@@ -54,7 +54,9 @@ func New(files *view.FS, options Options, mounting *fuse.MountOptions) *Tree {
 
 // Close is for a mount that has ended. It stores what was finished in the writable directory.
 func (t *Tree) Close() {
-	t.reopening.Wait()
+	if t.reopening.Wait(); t.dropPins != nil {
+		t.dropPins() // resuming may have failed
+	}
 	t.layer.Close()
 }
 
