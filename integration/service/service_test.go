@@ -23,6 +23,11 @@ func newFolder(dir string) string { return "mkdir -p " + dir + "; cp /model.safe
 
 func reads(dir string) string { return "cmp /model.safetensors " + dir + "/model.safetensors" }
 
+// isServedAnew fails while the old worker, which outlives its keeper for a moment, still answers.
+func isServedAnew(dir, oldWorker string) string {
+	return `test "$(` + worker + `)" -gt ` + oldWorker + "; " + reads(dir)
+}
+
 // startJob holds a model open and a lock, and has endJob check that it still does.
 func startJob(dir string) string {
 	return "mkfifo /tmp/go /tmp/result; cd " + dir + `; exec 3<model.safetensors 4>lock; flock 4
@@ -38,18 +43,24 @@ func ollama(dir, dependencies string) []byte {
 		"ExecStop=sh -c 'sleep 1; " + reads(dir) + " && echo stop >>/seen'\n[Install]\nWantedBy=multi-user.target\n")
 }
 
+// noteEnd is a drop-in that writes ~/ended if the service has left no mount when it stops.
+var noteEnd = []byte("[Service]\nExecStopPost=sh -c 'grep -q fuse.tensorfs /proc/mounts || touch %h/ended'\n")
+
 func TestRootsFolderOutlastsLogoutCrashAndReboot(t *testing.T) {
-	m := newMachine(t, harness.Files{"etc/systemd/system/ollama.service": ollama("/srv/models", "")})
+	m := newMachine(t, harness.Files{
+		"etc/systemd/system/ollama.service":               ollama("/srv/models", ""),
+		"etc/systemd/system/tensorfs-.service.d/end.conf": noteEnd,
+	})
 	mentions(t, m.login("root", newFolder("/srv/models")+"tensorfs adopt /srv/models"), "installed /etc/systemd/system/tensorfs-")
 	m.run(reads("/srv/models") + "; " + inService)
 	if said := m.run("tensorfs adopt /srv/models"); strings.Contains(said, "installed") {
 		t.Errorf("a second adopt says:\n%s", said)
 	}
 
-	m.run("kill -9 $(pgrep -x tensorfs-keeper)")
-	m.until(reads("/srv/models"))
-	m.run("kill $(pgrep -x tensorfs-keeper); sleep 1")
-	m.until(reads("/srv/models"))
+	for _, signal := range []string{"KILL", "TERM"} {
+		old := m.run(worker + "; kill -" + signal + " $(pgrep -x tensorfs-keeper)")
+		m.until(isServedAnew("/srv/models", old))
+	}
 
 	m.run(startJob("/srv/models"))
 	m.run("systemctl kill --kill-who=main --signal=KILL" + units)
@@ -57,9 +68,9 @@ func TestRootsFolderOutlastsLogoutCrashAndReboot(t *testing.T) {
 	m.run("systemctl restart" + units + "; tensorfs service restart; " + inService)
 	mentions(t, m.run(endJob), "unharmed")
 
-	m.run("systemctl enable --now ollama")
+	m.run("test ! -e /root/ended; systemctl enable --now ollama")
 	m.reboot()
-	mentions(t, m.run("cat /seen"), "start\nstop\nstart")
+	mentions(t, m.run("cat /seen /root/ended; rm -r /etc/systemd/system/tensorfs-.service.d"), "start\nstop\nstart")
 
 	mentions(t, m.run("tensorfs service uninstall"), "removed /etc/systemd/system/tensorfs-")
 	m.run(noUnit + "; kill -9 $(" + worker + "); " + reads("/srv/models"))
@@ -67,19 +78,20 @@ func TestRootsFolderOutlastsLogoutCrashAndReboot(t *testing.T) {
 }
 
 func TestAUsersFolderNeedsNoLogin(t *testing.T) {
-	m := newMachine(t, nil)
+	m := newMachine(t, harness.Files{"etc/systemd/user/tensorfs-.service.d/end.conf": noteEnd})
 	said := m.login("ann", newFolder("models")+"tensorfs adopt models")
 	mentions(t, said, "installed /home/ann/.config/systemd/user/tensorfs-", "turned lingering on")
 	m.run(asAnn(reads("models") + "; " + inService))
 
 	m.reboot()
 	m.until(asAnn(reads("models")))
+	m.run("rm /home/ann/ended")
 	m.run(asAnn(startJob("models")))
 	mentions(t, m.login("ann", "tensorfs service restart"), "restarted tensorfs-")
-	mentions(t, m.run(asAnn(endJob)), "unharmed")
+	mentions(t, m.run(asAnn("test ! -e ended; "+endJob)), "unharmed")
 
-	m.run("kill -9 $(pgrep -x tensorfs-keeper)")
-	m.until(asAnn(reads("models")))
+	old := m.run(asAnn(worker + "; kill -KILL $(pgrep -x tensorfs-keeper)"))
+	m.until(asAnn(isServedAnew("models", old)))
 }
 
 func TestAdoptRefusesWithoutAService(t *testing.T) {
@@ -182,6 +194,5 @@ func TestAUnitOfTheSecondReleaseIsReplaced(t *testing.T) {
 
 	// The old processes serve until they end.
 	m.run("kill -9 $(pgrep -f '^/usr/bin/tensorfs .*adopt')")
-	m.until(reads("/srv/models") + "; " + asAnn(reads("models")))
-	m.run("test $(pgrep -cx tensorfs-keeper) = 2")
+	m.until(inService + "; " + reads("/srv/models") + "; " + asAnn(inService+"; "+reads("models")))
 }
