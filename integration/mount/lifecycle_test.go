@@ -72,21 +72,35 @@ func TestSignalDetachesABusyMount(t *testing.T) {
 	asRootAndUser(t, func(t *testing.T, a *account) {
 		files := model(1)
 		a.add("m", files)
-		for _, impatient := range []bool{false, true} {
+		for _, toKeeper := range []bool{false, true} {
 			dir, pid := a.mount()
 			daemon := harness.DaemonOf(t, pid)
+			if toKeeper {
+				pid = daemon.Keeper
+			}
 			h := a.hold(opened, dir+"/models/m/"+weightsFile, files[weightsFile])
 			must(t, syscall.Kill(pid, syscall.SIGINT))
 			eventually(t, "the mount is detached", func() bool { return !isMounted(t, dir) })
-			mentions(t, string(read(t, a.home+"/.local/state/tensorfs/mount.log")), "is busy")
-			if h.check(); impatient {
-				must(t, syscall.Kill(pid, syscall.SIGINT))
-			} else {
-				h.release()
-			}
+			eventually(t, "the log says why", func() bool {
+				return strings.Contains(string(read(t, a.home+"/.local/state/tensorfs/mount.log")), "is busy")
+			})
+			h.check()
+			h.release()
 			daemon.Wait()
 		}
 	})
+}
+
+func TestASecondSignalEndsABusyMountInTheForeground(t *testing.T) {
+	s, files := harness.NewStore(t), model(1)
+	add(s, "m", files)
+	m := s.Mount()
+	h := hold(t, opened, m.Path("models/m", weightsFile), files[weightsFile])
+	must(t, m.Command.Process.Signal(syscall.SIGINT))
+	eventually(t, "the mount is detached", func() bool { return !isMounted(t, m.Dir) && strings.Contains(m.Log(), "is busy") })
+	h.check()
+	must(t, m.Command.Process.Signal(syscall.SIGINT))
+	waitForExit(t, m.Command.Process.Pid)
 }
 
 func TestMountOutlivesTheReaderOfItsOutput(t *testing.T) {

@@ -28,10 +28,12 @@ func TestTheTableNamesTheStoreOfAMount(t *testing.T) {
 		a.add("m", model(1))
 		dir, pid := a.mount()
 		want := fusefs.Mounted{Dir: dir, Store: a.store, Owner: int(stat(t, a.store).Uid)}
-		equal(t, "the mount", listed(t, dir), want)
 		if want.Owner != 0 {
+			equal(t, "the mount", listed(t, dir), want)
 			return // it does not let this process ask
 		}
+		want.PID = pid
+		equal(t, "the mount", listed(t, dir), want)
 		must(t, syscall.Kill(pid, syscall.SIGSTOP))
 		defer func() { _ = syscall.Kill(pid, syscall.SIGCONT) }()
 		eventually(t, "the mount is found stopped", func() bool { return listed(t, dir).Stopped })
