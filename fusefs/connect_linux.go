@@ -14,6 +14,7 @@ import (
 
 	"tensorfs/fusefs/internal/device"
 	"tensorfs/fusefs/mounttable"
+	"tensorfs/store/handover"
 )
 
 // forFUSE returns what both kinds of mount have in the kernel's table.
@@ -21,12 +22,13 @@ func (o Options) forFUSE(source string) fuse.MountOptions {
 	return fuse.MountOptions{FsName: source, AllowOther: o.AllowOther}
 }
 
-// connect mounts on dir, and returns the descriptor of /dev/fuse that belongs to the new mount. It is closed on exec.
-func connect(dir string, options fuse.MountOptions) (int, error) {
+// connect mounts on a directory, and returns the descriptor of /dev/fuse that belongs to the new mount. It is closed on exec.
+func connect(open *os.File, options fuse.MountOptions) (int, error) {
+	dir := open.Name()
 	if os.Geteuid() != 0 {
 		return callFusermount(dir, options)
 	}
-	fd, err := mountDirectly(dir, options)
+	fd, err := mountDirectly(anchorOf(open), options)
 	if _, missing := exec.LookPath(fusermount); err == nil || missing != nil {
 		return fd, err
 	}
@@ -36,6 +38,9 @@ func connect(dir string, options fuse.MountOptions) (int, error) {
 	}
 	return 0, err
 }
+
+// anchorOf returns a path that no link can divert.
+func anchorOf(dir *os.File) string { return fmt.Sprint("/proc/self/fd/", dir.Fd()) }
 
 func kernelOptions(options fuse.MountOptions) []string {
 	list := append([]string{fmt.Sprint("max_read=", device.MaxTransfer)}, options.Options...)
@@ -89,10 +94,8 @@ func receiveDescriptor(socket int) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if messages, _ := unix.ParseSocketControlMessage(control[:size]); len(messages) == 1 {
-		if descriptors, _ := unix.ParseUnixRights(&messages[0]); len(descriptors) == 1 {
-			return descriptors[0], nil
-		}
+	if fd := handover.FileIn(control[:size]); fd != handover.NoFile {
+		return fd, nil
 	}
 	return 0, errors.New(fusermount + " has not handed over /dev/fuse")
 }

@@ -2,9 +2,9 @@ package fusefs
 
 import (
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -28,14 +28,17 @@ func Mount(tree *view.FS, dir string, options Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	mode := fs.FileMode(0o777)
-	if options.State != nil {
-		mode = 0o755 // a daemon has no umask
+	if options.State == nil { // the daemon is given a real path, of a directory that exists
+		if dir, err = realpath.Of(dir); err != nil {
+			return nil, err
+		}
 	}
-	if dir, err = prepareDir(dir, store, mode); err != nil {
+	open, err := prepareDir(dir, store, options.State == nil)
+	if err != nil {
 		return nil, err
 	}
-	device, err := connect(dir, options.forFUSE(mounttable.StoreSource(store)))
+	device, err := connect(open, options.forFUSE(mounttable.StoreSource(store)))
+	_ = open.Close()
 	if err != nil {
 		return nil, cannotMount(dir, err)
 	}
@@ -68,24 +71,31 @@ func serveStore(device int, tree *view.FS, dir string, options Options) (*Server
 	return serve(device, nodes, nodes.Close, dir, mounting, options)
 }
 
-// prepareDir returns the real path of an empty directory.
-func prepareDir(dir, store string, mode fs.FileMode) (string, error) {
-	dir, err := realpath.Of(dir)
-	if err != nil {
-		return "", err
-	}
+// prepareDir opens the empty directory whose real path is dir.
+func prepareDir(dir, store string, mayCreate bool) (*os.File, error) {
 	if err := clearDead(dir); err != nil {
-		return "", err
+		return nil, err
 	}
 	if inside, _ := filepath.Rel(dir, store); filepath.IsLocal(inside) {
-		return "", fmt.Errorf("a mount on %s would hide the store: choose another directory", dir)
+		return nil, fmt.Errorf("a mount on %s would hide the store: choose another directory", dir)
 	}
-	if err := os.MkdirAll(dir, mode); err != nil {
-		return "", err
+	if mayCreate {
+		if err := os.MkdirAll(dir, 0o777); err != nil {
+			return nil, err
+		}
 	}
-	entries, err := os.ReadDir(dir)
-	if len(entries) > 0 {
-		return "", fmt.Errorf("%s is not empty, and a mount would hide what it holds: choose another directory", dir)
+	open, err := os.OpenFile(dir, syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
 	}
-	return dir, err
+	if now, _ := os.Readlink(anchorOf(open)); now != dir {
+		err = fmt.Errorf("%s has become a link to %s: put the directory back", dir, now)
+	} else if names, _ := open.Readdirnames(1); len(names) > 0 {
+		err = fmt.Errorf("%s is not empty, and a mount would hide what it holds: choose another directory", dir)
+	}
+	if err != nil {
+		_ = open.Close()
+		return nil, err
+	}
+	return open, nil
 }

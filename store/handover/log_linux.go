@@ -2,7 +2,6 @@ package handover
 
 import (
 	"encoding/binary"
-	"fmt"
 	"io"
 	"os"
 	"sync"
@@ -79,10 +78,8 @@ func (l *log) load() (map[Key]Record, error) {
 func (l *log) write(changes []Change) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.size > l.limit {
-		if err := l.compact(); err != nil {
-			return fmt.Errorf("compacting: %w", err)
-		}
+	if l.size > l.limit && l.compact() != nil { // as with too many open files
+		l.limit = l.size + slack
 	}
 	return l.append(changes)
 }

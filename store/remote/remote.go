@@ -25,7 +25,11 @@ type visitor = func(name string, size int64, modified time.Time)
 // Open takes file://DIR, or s3://BUCKET/PREFIX with the standard AWS
 // configuration. An S3 URL may have parameters, such as ?endpoint=URL&region=NAME.
 // Open makes no request and creates nothing.
-func Open(ctx context.Context, location string) (*Bucket, error) {
+func Open(ctx context.Context, location string) (*Bucket, error) { return OpenWith(ctx, location, nil) }
+
+// OpenWith is Open with other variables, as NAME=VALUE. Of two values the last counts.
+// Whenever the AWS configuration is read, they are set in the process for a moment.
+func OpenWith(ctx context.Context, location string, variables []string) (*Bucket, error) {
 	if dir, local := strings.CutPrefix(location, "file://"); local && dir != "" {
 		if strings.HasPrefix(dir, "~") { // no shell expands it there
 			return nil, fmt.Errorf("%s would be a directory called ~: write $HOME for it", location)
@@ -44,5 +48,5 @@ func Open(ctx context.Context, location string) (*Bucket, error) {
 	if err != nil || parsed.Scheme != "s3" || parsed.Host == "" || parsed.User != nil {
 		return nil, errors.New("a remote is s3://BUCKET/PREFIX or file://DIR, with no credentials in it")
 	}
-	return openS3(ctx, parsed)
+	return openS3(ctx, parsed, variables)
 }

@@ -32,7 +32,8 @@ type s3Bucket struct {
 
 func (b *s3Bucket) String() string { return b.url }
 
-func openS3(ctx context.Context, location *url.URL) (*Bucket, error) {
+func openS3(ctx context.Context, location *url.URL, variables environment) (*Bucket, error) {
+	defer variables.apply()()
 	parameters, err := parseParameters(location.Query())
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", location, err)
@@ -45,7 +46,11 @@ func openS3(ctx context.Context, location *url.URL) (*Bucket, error) {
 	if strings.Contains(prefix, "../") || strings.Contains(prefix, "//") || strings.ContainsFunc(prefix, unicode.IsControl) {
 		return nil, fmt.Errorf(`%q cannot be a prefix: it has "../", "//" or a control character`, prefix)
 	}
-	bucket := &s3Bucket{name: location.Host, prefix: prefix, credentials: newCredentials(config, parameters.loadConfig)}
+	reload := func(ctx context.Context) (aws.Config, error) {
+		defer variables.apply()()
+		return parameters.loadConfig(ctx)
+	}
+	bucket := &s3Bucket{name: location.Host, prefix: prefix, credentials: newCredentials(config, reload)}
 	bucket.client = s3.NewFromConfig(config, parameters.address, adaptClient, func(o *s3.Options) {
 		if !parameters.anonymous {
 			o.Credentials = bucket.credentials

@@ -111,19 +111,40 @@ func (a *answerer) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, out *
 }
 
 func (a *answerer) Symlink(_ <-chan struct{}, in *fuse.InHeader, target, name string, out *fuse.EntryOut) fuse.Status {
+	// A folder shows some links as files, so only the first try can tell that the name is free.
+	const free = 1
 	isOurs := func(e Entry) bool {
 		text, err := e.Node.Readlink()
-		return err == nil && text == target || errors.Is(err, syscall.ESTALE) // the second is a stub that was written back
+		was, _ := a.call.Noted()
+		return err == nil && text == target || err != nil && was == free
 	}
-	return a.make(in.NodeId, name, out, isOurs, func(dir Writable) (Entry, error) { return dir.Symlink(a.call, name, target) })
+	return a.make(in.NodeId, name, out, isOurs, func(dir Writable) (Entry, error) {
+		if _, isShared := dir.(Shared); !isShared && a.numberOf(dir, name) == 0 {
+			a.call.Note(free)
+		}
+		return dir.Symlink(a.call, name, target)
+	})
 }
 
+// numberOf returns that of an entry's node, or 0.
+func (a *answerer) numberOf(dir Node, name string) uint64 {
+	e, err := dir.Lookup(a.call, name)
+	if err != nil {
+		return 0
+	}
+	defer e.Node.Forget(1)
+	return e.Node.Number()
+}
+
+// Link keeps what the first try has made, which may be the file's only name.
 func (a *answerer) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *fuse.EntryOut) fuse.Status {
-	isOurs := func(e Entry) bool { return e.Node.Number() == in.Oldnodeid && e.Attr.Nlink > 1 }
-	return a.make(in.NodeId, name, out, isOurs, func(dir Writable) (Entry, error) {
+	return a.make(in.NodeId, name, out, func(Entry) bool { return false }, func(dir Writable) (Entry, error) {
 		file := a.tree.Node(in.Oldnodeid)
 		if file == nil {
 			return Entry{}, syscall.ESTALE
+		}
+		if a.call.IsRetry() && a.numberOf(dir, name) == in.Oldnodeid {
+			return dir.Lookup(a.call, name)
 		}
 		return dir.Link(a.call, name, file)
 	})

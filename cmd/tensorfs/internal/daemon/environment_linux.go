@@ -2,14 +2,10 @@ package daemon
 
 import (
 	"cmp"
-	"context"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
-
-	"tensorfs/store/remote"
 )
 
 // placeVariables decide which server a remote's URL leads to.
@@ -77,20 +73,4 @@ func WithoutSecrets(settings []string) (kept []string) {
 		}
 	}
 	return kept
-}
-
-var environment sync.Mutex
-
-// openRemote sets the process's variables for a moment, as the AWS SDK takes them from nowhere else.
-func openRemote(ctx context.Context, order Order) (*remote.Bucket, error) {
-	environment.Lock()
-	defer environment.Unlock()
-	for _, setting := range order.Environment {
-		name, value, _ := strings.Cut(setting, "=")
-		if err := os.Setenv(name, value); err != nil {
-			return nil, err
-		}
-		defer os.Unsetenv(name)
-	}
-	return remote.Open(ctx, order.Remote)
 }

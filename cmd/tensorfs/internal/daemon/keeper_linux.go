@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"tensorfs/fusefs/mounttable"
 	"tensorfs/store"
 	"tensorfs/store/handover"
 )
@@ -57,12 +58,9 @@ func Keep(storeDir string, log *slog.Logger) error {
 	k := &keeper{Daemon: Daemon{store: storeDir}, log: log, origin: programID(program), signals: make(chan os.Signal, 1)}
 	signal.Notify(k.signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	signal.Ignore(syscall.SIGPIPE)
-	// A program that cannot open the store must not take the mounts from one that can.
-	s, err := store.Open(storeDir)
-	if err != nil {
+	if err := checkStore(storeDir); err != nil {
 		return err
 	}
-	_ = s.Close()
 	if k.files, err = take(linkFd); err != nil {
 		return err
 	}
@@ -79,6 +77,20 @@ func Keep(storeDir string, log *slog.Logger) error {
 		return errors.New("no worker can take up the mounts, so they end")
 	}
 	return nil
+}
+
+// checkStore keeps a program whose workers could not use the store from taking the mounts of one that can.
+func checkStore(dir string) error {
+	s, err := store.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	mounts, err := mounttable.List()
+	if slices.ContainsFunc(mounts, func(m mounttable.Mount) bool { return m.Store == dir && m.IsFolder }) {
+		return s.MustExist()
+	}
+	return err
 }
 
 // socketRemover returns a function that leaves alone the sockets of a later daemon.

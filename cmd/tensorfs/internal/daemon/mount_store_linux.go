@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"os"
 	"syscall"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"tensorfs/fusefs"
 	"tensorfs/store"
 	"tensorfs/store/handover"
+	"tensorfs/store/remote"
 	"tensorfs/store/view"
 )
 
@@ -20,6 +22,13 @@ func (m *mount) openStore(ctx context.Context, storeDir string, isInherited bool
 	local, err := store.Open(storeDir)
 	if err != nil {
 		return err
+	}
+	// An absent store opens as an empty one, and the first write would make another in its place.
+	absent := local.MustExist()
+	if absent != nil && order.HasStore {
+		return errors.Join(absent, local.Close())
+	} else if !isInherited {
+		m.order.HasStore = absent == nil
 	}
 	waits, giveUp := context.WithCancel(context.Background())
 	defer context.AfterFunc(ctx, giveUp)()
@@ -54,9 +63,13 @@ func (m *mount) openStore(ctx context.Context, storeDir string, isInherited bool
 }
 
 func (m *mount) attach(ctx context.Context, s *store.Store, isInherited bool) (*store.Store, error) {
-	bucket, err := openRemote(ctx, m.order)
-	if err != nil {
-		return nil, err
+	var bucket store.Remote = &inheritedRemote{order: m.order}
+	if !isInherited {
+		var err error
+		if bucket, err = remote.OpenWith(ctx, m.order.Remote, m.order.Environment); err != nil {
+			return nil, err
+		}
+		m.order.RemoteName = bucket.String()
 	}
 	options := store.AttachOptions{CacheSize: m.order.CacheSize, AsKnown: isInherited, Log: m.log}
 	if m.order.Push {
@@ -70,7 +83,9 @@ func (m *mount) lockMountPoint(isInherited bool) *os.File {
 	if isInherited || !m.order.Push {
 		return m.state.TakeFile(handover.MountPoint, 0, m.order.Dir)
 	}
-	_ = os.MkdirAll(m.order.Dir, 0o777) // mounting reports any trouble
+	if m.state == nil { // or the client has made it
+		_ = os.MkdirAll(m.order.Dir, 0o777) // mounting reports any trouble
+	}
 	dir, err := os.OpenFile(m.order.Dir, syscall.O_DIRECTORY, 0)
 	if err == nil {
 		_ = syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)

@@ -26,8 +26,9 @@ type Order struct {
 
 	// Token tells the repetition of an order from another one.
 	Token string
-	// The worker adds the mount's Device, and the name of the server that its Remote has led to.
+	// The worker adds the mount's Device, whether it Has a Store yet, and the name of the server that its Remote has led to.
 	Device     uint64
+	HasStore   bool
 	RemoteName string
 }
 

@@ -207,6 +207,9 @@ func (h *Handle) FileToWrite() (*os.File, error) {
 	if h.file != nil {
 		return h.file, nil
 	}
+	if err := h.load(); err != nil {
+		return nil, err
+	}
 	if err := h.Node.bringBack(nil, Whole); err != nil {
 		return nil, err
 	}
@@ -215,6 +218,9 @@ func (h *Handle) FileToWrite() (*os.File, error) {
 
 // Truncate is Node.Truncate for a file that is open for writing.
 func (h *Handle) Truncate(size int64) error {
+	if err := h.load(); err != nil {
+		return err
+	}
 	if err := h.Node.bringBack(nil, size); err != nil {
 		return err
 	}
@@ -223,6 +229,9 @@ func (h *Handle) Truncate(size int64) error {
 
 // LendAt reads as store.File.LendAt does, but stops at the end of the file.
 func (h *Handle) LendAt(p []byte, offset int64) (parts [][]byte, done func(), err error) {
+	if err := h.load(); err != nil {
+		return nil, nil, err
+	}
 	n := h.Node
 	n.f.mu.Lock()
 	a, content := n.absorbed, n.content

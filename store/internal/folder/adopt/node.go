@@ -95,6 +95,11 @@ func (n *Node) endIfUnused() {
 		delete(n.f.byID, n.id)
 	}
 	delete(n.f.byNumber, n.Number)
+	if _, isKept := n.f.keptInos[n.id]; isKept && n.held != backing.None {
+		if info, err := n.f.dir.Stat(n.held, ""); err == nil && info.Nlink == 0 {
+			n.f.forgetIno(n.id)
+		}
+	}
 	n.held.Close()
 	n.held = backing.None
 	n.unsave()

@@ -5,6 +5,7 @@ package adopt
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"syscall"
@@ -38,6 +39,11 @@ func Resume(r *repo.Repo, options Options) (*Folder, error) {
 	}
 	f.id, f.origin, f.since = fields.Text(), fields.Text(), int64(fields.Uint())
 	f.worker, f.state, f.isResumed = options.Worker, state, true
+	// A store whose disk is gone opens as an empty one, into which every file would be absorbed.
+	if _, isKnown, err := readEntry(r.Latest, f.id); err == nil && !isKnown {
+		dir.Close()
+		return nil, fmt.Errorf("the store %s does not have this folder: mount its disk", r.Dir())
+	}
 	// Without these nothing is absorbed or brought back, but open files must go on working.
 	if err := f.resumeSwapping(); err != nil {
 		f.log.Error("cannot take up the staging directory", "error", err)
@@ -50,10 +56,15 @@ func (f *Folder) resumeSwapping() error {
 	if err := f.dir.InheritClaim(); err != nil {
 		return err
 	}
-	if found, err := f.dir.UndoSwap(); !found || err != nil {
+	found, err := f.dir.UndoSwap()
+	if found && err == nil {
+		err = f.dir.Retract()
+	}
+	if err != nil {
 		return err
 	}
-	return f.dir.Retract()
+	// The request that was bringing a file back needs that room again.
+	return f.clearStaging(context.Background(), backing.New)
 }
 
 // clearAfterResume does what Resume has left.
@@ -65,7 +76,7 @@ func (f *Folder) clearAfterResume(ctx context.Context) {
 	err := f.dir.Settle()
 	f.swapping.Unlock()
 	if err == nil {
-		err = f.clearStaging(ctx)
+		err = f.clearStaging(ctx, backing.Old)
 	}
 	if err != nil && ctx.Err() == nil {
 		f.log.Error("cannot clear the staging directory", "error", err)
@@ -201,14 +212,9 @@ func (n *Node) Reopen(fd int, writes bool) (*Handle, error) {
 		return nil, err
 	}
 	h, inode := &Handle{Node: n, writes: writes}, backing.Ref(fd)
-	if n.hold(inode) {
-		_, err = n.load(inode)
-	} else if n.restored == nil {
-		err = syscall.ESTALE
-	}
-	if err != nil {
+	if !n.hold(inode) && n.restored == nil {
 		inode.Close()
-		return nil, err
+		return nil, syscall.ESTALE
 	}
 	if flags&unix.O_PATH != 0 {
 		h.stub = inode
@@ -219,6 +225,14 @@ func (n *Node) Reopen(fd int, writes bool) (*Handle, error) {
 		n.countWriter()
 	}
 	return h, nil
+}
+
+// load is for a handle that has been reopened, before it is read or written.
+func (h *Handle) load() (err error) {
+	if h.file == nil {
+		_, err = h.Node.load(h.stub)
+	}
+	return err
 }
 
 // Resumed follows the last Recount and Reopen. It ends what belonged only to requests that were cut short.

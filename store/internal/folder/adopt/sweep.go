@@ -26,7 +26,7 @@ func (f *Folder) recover(ctx context.Context) error {
 	if err := f.replacePlaceholders(); err != nil {
 		return err
 	}
-	if err := f.clearStaging(ctx); err != nil {
+	if err := f.clearStaging(ctx, ""); err != nil {
 		return err
 	}
 	s, err := f.sweep(ctx)
@@ -42,8 +42,8 @@ func (f *Folder) recover(ctx context.Context) error {
 	return err
 }
 
-// clearStaging removes all but stubs.
-func (f *Folder) clearStaging(ctx context.Context) error {
+// clearStaging removes all but stubs, of what starts with prefix.
+func (f *Folder) clearStaging(ctx context.Context, prefix string) error {
 	staged, err := f.dir.Staged()
 	if err != nil {
 		return err
@@ -52,7 +52,7 @@ func (f *Folder) clearStaging(ctx context.Context) error {
 		f.mu.Lock()
 		isInUse := f.preparing[e.Path]
 		f.mu.Unlock()
-		if _, isStub := e.Stub(); isStub || isInUse {
+		if _, isStub := e.Stub(); isStub || isInUse || !strings.HasPrefix(e.Path, prefix) {
 			continue
 		}
 		if e.IsFile() && strings.HasPrefix(e.Path, backing.Old) {
