@@ -45,7 +45,7 @@ func (d Daemon) restart(ctx context.Context, program string, onlyFrom uint64) (w
 		return true, fmt.Errorf("the daemon goes on as it was: %w", err)
 	}
 	hadMounts := d.hasMounts()
-	if err = d.tell(ctx, ping); errors.Is(err, errNotRunning) && !(hadMounts && d.hasMounts()) {
+	if err = d.tell(ctx, ping); errors.Is(err, errNotRunning) && (!hadMounts || !d.hasMounts()) {
 		return true, nil // it had nothing left to do
 	}
 	return true, err
