@@ -293,7 +293,7 @@ func (k *workerKiller) during(work func(), isDue func(done <-chan struct{}) bool
 	defer close(done)
 	killing.Go(func() {
 		for isDue(done) {
-			if err := k.strike(); err != nil {
+			if err := k.strike(done); err != nil {
 				k.t.Error(err)
 				return
 			}
@@ -329,7 +329,7 @@ func (k *workerKiller) aFewTimes() func(done <-chan struct{}) bool {
 	}
 }
 
-func (k *workerKiller) strike() error {
+func (k *workerKiller) strike(done <-chan struct{}) error {
 	if k.random.IntN(6) == 0 {
 		k.restarts++
 		return replaceWorker(k.dir, func(int) error {
@@ -339,7 +339,11 @@ func (k *workerKiller) strike() error {
 			return nil
 		})
 	}
-	err := replaceWorker(k.dir, killProcess)
+	kill := killProcess
+	if k.random.IntN(2) == 0 {
+		kill = func(worker int) error { return killAfterAChange(worker, k.random.Uint64(), done) }
+	}
+	err := replaceWorker(k.dir, kill)
 	// A request that has seen five workers die is given up, so those under way get time to end.
 	if k.kills++; k.kills%3 == 0 {
 		k.stepping.Lock()
