@@ -20,6 +20,9 @@ func (a *app) startFolder(ctx context.Context, s *store.Store, order daemon.Orde
 		return false, err
 	}
 	mounted, err := d.Mount(ctx, order)
+	if ctx.Err() != nil {
+		warn("the daemon may have mounted the folder all the same: `tensorfs status` shows that")
+	}
 	if err != nil {
 		return false, err
 	}

@@ -11,7 +11,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -82,16 +84,20 @@ func keepMounted(ctx context.Context, s *store.Store) error {
 	if sv.daemon, err = daemonOf(s); err != nil {
 		return err
 	}
-	release, err := sv.daemon.BecomeService(ctx, func() { sv.log.Warn("waiting for another service of this store to end") })
+	service, err := sv.daemon.BecomeService(ctx, func() { sv.log.Warn("waiting for another service of this store to end") })
 	if err != nil {
 		return err
 	}
-	defer release()
+	defer service.Close()
 	if err := mounttable.Watch(sv.noteMountChange); err != nil {
 		return err
 	}
 	go sv.daemon.Hold(ctx, program, sv.noteWorker)
 	for start := time.Now(); ctx.Err() == nil; {
+		if service.IsLost() {
+			sv.log.Warn("its runtime directory has been removed, so the service starts anew")
+			return syscall.Exec(program, os.Args, os.Environ())
+		}
 		isComplete, pause := sv.round(ctx)
 		if sv.isStarting && (isComplete || time.Since(start) > longestStart) {
 			sv.isStarting = false
@@ -137,9 +143,9 @@ func (sv *supervisor) noteWorker(worker int, err error) {
 	defer sv.mu.Unlock()
 	if err != nil {
 		sv.complain("cannot hold the daemon", err)
-		return
+	} else {
+		sv.worker = worker
 	}
-	sv.worker = worker
 	sv.wakeUp()
 }
 
@@ -177,6 +183,14 @@ func (sv *supervisor) round(ctx context.Context) (isComplete bool, pause time.Du
 			continue
 		}
 		if at < 0 && sv.daemon.IsLeftUnmounted(order.Dir) {
+			continue
+		}
+		// A mount in a folder would keep that from being mounted.
+		isAwaited := func(outer daemon.Order) bool {
+			isUp := func(m fusefs.Mounted) bool { return m.Dir == outer.Dir && !m.Dead }
+			return strings.HasPrefix(order.Dir, outer.Dir+"/") && !slices.ContainsFunc(table, isUp)
+		}
+		if slices.ContainsFunc(wanted, isAwaited) {
 			continue
 		}
 		r := sv.missing[order.Dir]

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -118,4 +119,67 @@ func TestTheServiceFollowsNoLinkInThePlaceOfAMount(t *testing.T) {
 	eventually(t, "the refusal", func() bool { return strings.Contains(string(read(t, log.Name())), "has become a link") })
 	eventually(t, "the other mount", func() bool { return isMounted(t, kept) })
 	equal(t, "the link's target is mounted", isMounted(t, elsewhere), false)
+}
+
+func TestTheProgramMayLieInTheFolderThatItServes(t *testing.T) {
+	d := rootsAdoption(t)
+	d.write(harness.Files{"weights": blob(1)})
+	output(t, exec.Command("install", harness.Binary, d.path("tensorfs")))
+	adoptDaemon(t, output(t, d.command(d.path("tensorfs"), "adopt", d.dir, "--no-service", "--exclude", "tensorfs")), d.dir)
+	must(t, replaceWorker(d.dir, killProcess))
+	d.reads(d.path("weights"), blob(1))
+}
+
+func TestAStoppedKeeperIsContinued(t *testing.T) {
+	d := rootsAdoption(t)
+	d.adopt()
+	must(t, syscall.Kill(d.daemon.Keeper, syscall.SIGSTOP))
+	wait := inBackground(t, d.command("sh", "-c", `for i in $(seq 2000); do echo $i >"$0/file" || exit; done`, d.dir))
+	t.Parallel()
+	equal(t, "the writer", wait(), harness.Result{})
+}
+
+func TestTheDaemonAndTheServiceOutliveTheirRuntimeFiles(t *testing.T) {
+	d := rootsAdoption(t)
+	d.write(harness.Files{"weights": blob(1)})
+	d.adopt()
+	endSuccessor(t, d.dir)
+	defer runService(d.account)()
+	sockets := harness.SocketsOf(harness.DaemonOf(t, workerAt(t, d.dir)).Keeper)
+	paths, err := filepath.Glob(strings.TrimSuffix(sockets[0], filepath.Ext(sockets[0])) + ".*")
+	must(t, err)
+	equal(t, "files", len(paths), 3)
+	for _, path := range paths {
+		must(t, os.Remove(path))
+	}
+	for _, path := range paths {
+		eventually(t, path+" is back", func() bool { return second(os.Lstat(path)) == nil })
+	}
+	mentions(t, d.run("service", "restart"), "restarted the daemon")
+	d.reads(d.path("weights"), blob(1))
+}
+
+func TestAMountInAFolderComesBackAfterIt(t *testing.T) {
+	d := rootsAdoption(t)
+	d.write(harness.Files{"weights": blob(1)})
+	d.add("m", model(1))
+	d.adopt()
+	d.run("mount", d.path("inner"), "--daemon")
+	d.daemon.Kill()
+	must(t, unix.Unmount(d.dir, unix.MNT_DETACH))
+	endSuccessor(t, d.dir)
+	defer runService(d.account)()
+	eventually(t, "the inner mount", func() bool { return isMounted(t, d.path("inner")) })
+	d.reads(d.path("weights"), blob(1))
+	model(1).Check(t, d.path("inner/models/m"))
+	d.run("unmount", d.path("inner"))
+}
+
+func TestAStoresPathNeedNotBeUTF8(t *testing.T) {
+	d := rootsAdoption(t)
+	d.store += "\xff"
+	d.write(harness.Files{"weights": blob(1)})
+	d.adopt()
+	equal(t, "the file is absorbed", d.isStub("weights"), true)
+	absent(t, strings.ToValidUTF8(d.store, "\ufffd"))
 }

@@ -3,8 +3,8 @@ package device
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"log/slog"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -57,12 +57,13 @@ func New(fd int, state *handover.State, log *slog.Logger) (*Device, error) {
 		return nil, err
 	}
 	defer file.Close()
+	const noRoom = "cannot reserve %d MiB of address space for requests (%w): raise `ulimit -v` and `ulimit -f`"
 	if err := file.Truncate(size); err != nil {
-		return nil, err
+		return nil, fmt.Errorf(noRoom, size>>20, err)
 	}
 	d := &Device{fd: fd, state: state, log: log, ended: make(chan struct{})}
 	if d.memory, err = unix.Mmap(int(file.Fd()), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
-		return nil, os.NewSyscallError("mmap", err)
+		return nil, fmt.Errorf(noRoom, size>>20, err)
 	}
 	state.Keep(handover.Slots, 0, int(file.Fd()))
 	state.Keep(handover.Device, 0, fd)

@@ -32,9 +32,16 @@ type keeper struct {
 	Daemon
 	// log is written to by goroutines of their own, as its disk may hang, or even wait for a worker.
 	log *slog.Logger
-	// origin is the programID of the path that it was started from.
-	origin uint64
-	files  handover.Files
+	// program is the path that it was started from, and origin the programID that this had then.
+	program string
+	origin  uint64
+	// programCopy is set once a mount has covered that path.
+	programCopy *os.File
+	// sockets has the files of its listeners, by path.
+	sockets map[string]os.FileInfo
+	// beats counts the worker's signs of life since the sockets were last looked for.
+	beats int
+	files handover.Files
 	// closing counts the goroutines that close files, which can take long.
 	closing sync.WaitGroup
 	signals chan os.Signal
@@ -55,7 +62,7 @@ func Keep(storeDir string, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	k := &keeper{Daemon: Daemon{store: storeDir}, log: log, origin: programID(program), signals: make(chan os.Signal, 1)}
+	k := &keeper{Daemon: Daemon{store: storeDir}, log: log, program: program, origin: programID(program), signals: make(chan os.Signal, 1)}
 	signal.Notify(k.signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	signal.Ignore(syscall.SIGPIPE)
 	if err := checkStore(storeDir); err != nil {
@@ -64,12 +71,12 @@ func Keep(storeDir string, log *slog.Logger) error {
 	if k.files, err = take(linkFd); err != nil {
 		return err
 	}
-	removeSockets := k.socketRemover()
+	k.noteSockets()
 	for !k.isToQuit && !k.isHandedOn && k.failures <= failedStarts {
 		k.turn()
 	}
 	if !k.isHandedOn {
-		removeSockets()
+		k.removeSockets()
 		k.stopWorker()
 	}
 	k.closing.Wait()
@@ -93,38 +100,19 @@ func checkStore(dir string) error {
 	return err
 }
 
-// socketRemover returns a function that leaves alone the sockets of a later daemon.
-func (k *keeper) socketRemover() func() {
-	var removers []func()
-	// A client starts a daemon once the second is gone.
-	for _, name := range []handover.Name{keeperSocketName, commandSocketName} {
-		address, _ := unix.Getsockname(k.files[name])
-		if address, ok := address.(*unix.SockaddrUnix); ok {
-			ours, _ := os.Lstat(address.Name)
-			removers = append(removers, func() {
-				if there, _ := os.Lstat(address.Name); os.SameFile(there, ours) {
-					_ = os.Remove(address.Name) // or the next daemon does
-				}
-			})
-		}
-	}
-	return func() {
-		for _, remove := range removers {
-			remove()
-		}
-	}
-}
-
 // turn sees to it that there is a worker, and waits a beat for something to do.
 func (k *keeper) turn() {
 	if k.worker == nil {
 		time.Sleep(min(time.Duration(max(k.failures-2, 0))*20*time.Millisecond, time.Second/2))
 		k.failures++
-		command := k.command(thisProgram, WorkerCommand)
+		command := k.command(k.workersProgram(), WorkerCommand)
 		command.Env = append(os.Environ(), fmt.Sprint(crashesVariable, "=", k.crashes))
 		var err error
 		if k.worker, err = startWorker(command, k.files); err != nil {
 			go k.log.Error("cannot start a worker", "error", err)
+			if errors.Is(err, unix.EAGAIN) { // it has hung
+				k.failures += missedBeats
+			}
 			return
 		}
 	}
@@ -153,9 +141,27 @@ func (k *keeper) turn() {
 		k.buryWorker()
 	case events[1].Revents != 0:
 		k.receiveCaller()
+	case k.beats > 0:
+		k.beats = 0
+		k.restoreSockets()
 	default:
 		time.Sleep(2 * time.Millisecond) // a worker that opens many files must not have to wake the keeper for each
 	}
+}
+
+// workersProgram is this one. A library opens the program's path as it starts, and no
+// worker could answer that if a folder had been mounted over it. A copy in memory has no path.
+func (k *keeper) workersProgram() string {
+	if k.programCopy == nil && k.checkOutsideMounts(k.program) != nil {
+		var err error
+		if k.programCopy, err = copyThisProgram(); err != nil {
+			go k.log.Error("cannot copy the program out of its folder", "error", err)
+		}
+	}
+	if k.programCopy == nil {
+		return thisProgram
+	}
+	return pathOf(k.programCopy)
 }
 
 // listen does what the worker has said so far, and reports whether it can say more.
@@ -196,6 +202,7 @@ func (k *keeper) listen() (isOpen bool) {
 			}
 		case handover.Alive:
 			k.failures, k.worker.isUp = 0, true
+			k.beats++
 		case handover.Quit:
 			k.isToQuit = true
 		default:
@@ -285,7 +292,7 @@ func (k *keeper) restart(program *os.File) error {
 		return err
 	}
 	defer ours.Close()
-	successor := k.command(fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), program.Fd()), KeeperCommand)
+	successor := k.command(pathOf(program), KeeperCommand)
 	successor.Stderr = os.Stderr
 	if err := startDetached(successor, theirs); err != nil {
 		return err

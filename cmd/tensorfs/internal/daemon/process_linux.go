@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -75,11 +76,39 @@ type thread struct {
 func threadsOf(process int) (threads []thread) {
 	dirs, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", process)) // the pattern is valid
 	for _, dir := range dirs {
-		stat, _ := os.ReadFile(dir + "/stat") // it may have ended
+		t := threadAt(dir)
 		function, _ := os.ReadFile(dir + "/wchan")
-		if afterName := bytes.LastIndexByte(stat, ')') + 2; afterName < len(stat) {
-			threads = append(threads, thread{stat[afterName], string(function)})
+		if t.waitsIn = string(function); t.state != 0 {
+			threads = append(threads, t)
 		}
 	}
 	return threads
+}
+
+// threadAt gives only the state, which is 0 for one that has ended.
+func threadAt(dir string) (t thread) {
+	stat, _ := os.ReadFile(dir + "/stat")
+	if afterName := bytes.LastIndexByte(stat, ')') + 2; afterName < len(stat) {
+		t.state = stat[afterName]
+	}
+	return t
+}
+
+// pathOf is one by which a child can run an open program.
+func pathOf(file *os.File) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), file.Fd()) }
+
+func copyThisProgram() (*os.File, error) {
+	program, err := os.Open(thisProgram)
+	if err != nil {
+		return nil, err
+	}
+	defer program.Close()
+	memory, err := handover.NewMemory("program")
+	if err != nil {
+		return nil, err
+	}
+	if _, err := memory.ReadFrom(program); err != nil {
+		return nil, errors.Join(err, memory.Close())
+	}
+	return memory, nil
 }

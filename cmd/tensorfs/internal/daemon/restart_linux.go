@@ -112,9 +112,14 @@ func programID(path string) uint64 {
 
 // CheckOutsideMounts refuses, as the daemon's program or log, a file that it could reach only through a running worker.
 func (d Daemon) CheckOutsideMounts(path string) error {
+	return d.checkOutsideMounts(realpath.Key(path))
+}
+
+// checkOutsideMounts takes a real path, and asks no mount.
+func (d Daemon) checkOutsideMounts(path string) error {
 	mounts, err := mounttable.List()
 	for _, m := range mounts {
-		if m.Store == d.store && strings.HasPrefix(realpath.Key(path), m.Mountpoint+"/") {
+		if m.Store == d.store && strings.HasPrefix(path, m.Mountpoint+"/") {
 			return fmt.Errorf("%s lies in %s, which the daemon itself serves: put it elsewhere", path, m.Mountpoint)
 		}
 	}

@@ -11,31 +11,58 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// BecomeService waits until no other process is the store's service, and then is that until release.
-func (d Daemon) BecomeService(ctx context.Context, whenWaiting func()) (release func(), err error) {
-	file, err := os.OpenFile(d.path(serviceLock), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
+// Service is the right to be a store's.
+type Service struct {
+	daemon Daemon
+	lock   *os.File
+}
+
+// BecomeService waits until no other process is the store's service.
+func (d Daemon) BecomeService(ctx context.Context, whenWaiting func()) (*Service, error) {
 	for tries := 0; ; tries++ {
-		err = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
-		if errors.Is(err, unix.EAGAIN) {
-			if tries == 0 {
-				whenWaiting()
-			}
-			if err = sleep(ctx, 200*time.Millisecond); err == nil {
-				continue
-			}
-		}
+		file, err := os.OpenFile(d.path(serviceLock), os.O_RDWR|os.O_CREATE, 0o600)
 		if err != nil {
-			return nil, errors.Join(err, file.Close())
+			return nil, err
 		}
-		_ = unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB) // keeps systemd-tmpfiles from it
-		marks, _ := filepath.Glob(d.path(unmountedMark) + "*")    // the pattern is valid
-		for _, mark := range marks {
-			_ = os.Remove(mark) // or that mount stays unmounted, as it was asked to
+		s := &Service{d, file}
+		err = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
+		if err == nil && !s.IsLost() {
+			_ = unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB) // keeps systemd-tmpfiles from it
+			s.removeMarks()
+			return s, nil
 		}
-		return func() { _ = file.Close() }, nil
+		if _ = file.Close(); err != nil && !errors.Is(err, unix.EAGAIN) {
+			return nil, err
+		}
+		if tries == 0 {
+			whenWaiting()
+		}
+		if err := sleep(ctx, 200*time.Millisecond); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// IsLost reports whether the lock has been removed, as with its directory at a logout.
+func (s *Service) IsLost() bool {
+	ours, _ := s.lock.Stat()
+	there, _ := os.Lstat(s.lock.Name())
+	return !os.SameFile(ours, there)
+}
+
+// Close lets another process be the service.
+func (s *Service) Close() {
+	if !s.IsLost() {
+		s.removeMarks()
+		_ = os.Remove(s.lock.Name()) // or the next one takes it
+	}
+	_ = s.lock.Close()
+}
+
+func (s *Service) removeMarks() {
+	marks, _ := filepath.Glob(s.daemon.path(unmountedMark) + "*") // the pattern is valid
+	for _, mark := range marks {
+		_ = os.Remove(mark) // or that mount stays unmounted, as it was asked to
 	}
 }
 

@@ -26,13 +26,30 @@ var (
 )
 
 // start returns a connection that was made before the daemon could find itself idle.
-func (d Daemon) start(ctx context.Context, program string) (connection net.Conn, err error) {
-	files := handover.Files{}
-	defer func() {
-		for _, file := range files {
-			_ = unix.Close(file)
-		}
-	}()
+func (d Daemon) start(ctx context.Context, program string) (net.Conn, error) {
+	connection, files, err := d.dialOrListen(ctx)
+	defer closeAll(files)
+	if err != nil || len(files) == 0 {
+		return connection, err
+	}
+	ours, theirs, err := handover.NewLink()
+	if err == nil {
+		defer ours.Close()
+		err = d.startKeeper(program, theirs)
+	}
+	if err == nil {
+		err = giveFirst(ours, files)
+	}
+	if err != nil {
+		_ = connection.Close()
+		return nil, fmt.Errorf("cannot start the daemon: %w", err)
+	}
+	return connection, nil
+}
+
+// dialOrListen also returns the two listeners if it has had to make them.
+func (d Daemon) dialOrListen(ctx context.Context) (connection net.Conn, files handover.Files, err error) {
+	files = handover.Files{}
 	err = d.withDir(func(dir int) error {
 		for errors.Is(unix.Flock(dir, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
 			if err := sleep(ctx, time.Millisecond); err != nil {
@@ -51,22 +68,13 @@ func (d Daemon) start(ctx context.Context, program string) (connection net.Conn,
 		connection, err = d.dial()
 		return err
 	})
-	if err != nil || len(files) == 0 {
-		return connection, err
+	return connection, files, err
+}
+
+func closeAll(files handover.Files) {
+	for _, file := range files {
+		_ = unix.Close(file)
 	}
-	ours, theirs, err := handover.NewLink()
-	if err == nil {
-		defer ours.Close()
-		err = d.startKeeper(program, theirs)
-	}
-	if err == nil {
-		err = giveFirst(ours, files)
-	}
-	if err != nil {
-		_ = connection.Close()
-		return nil, fmt.Errorf("cannot start the daemon: %w", err)
-	}
-	return connection, nil
 }
 
 func listen(files handover.Files, name handover.Name, path string, kind int) error {

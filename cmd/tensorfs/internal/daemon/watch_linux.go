@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"syscall"
 	"time"
 
 	"tensorfs/store/handover"
@@ -57,4 +58,16 @@ func bytesMoved() int64 {
 // waitsForDisk is true of a slow or absent disk, which a plain folder would wait for too.
 func waitsForDisk() bool {
 	return slices.ContainsFunc(threadsOf(os.Getpid()), func(t thread) bool { return t.state == 'D' })
+}
+
+// watchKeeper continues one that has been stopped, as every open would soon wait for it.
+func watchKeeper() {
+	keeper, stopped := os.Getppid(), 0
+	for range time.Tick(beat) {
+		if stopped++; threadAt(fmt.Sprint("/proc/", keeper)).state != 'T' {
+			stopped = 0
+		} else if stopped >= missedBeats {
+			_ = syscall.Kill(keeper, syscall.SIGCONT) // it is this user's
+		}
+	}
 }

@@ -88,6 +88,7 @@ func Work(store string, log *slog.Logger) error {
 	w.resumeAll(handover.Inherit(w.keeper, files))
 	go w.acceptCommands(listener)
 	go w.watch()
+	go watchKeeper()
 	for {
 		select {
 		case err := <-w.exit:

@@ -208,7 +208,7 @@ func (f *Folder) absorb(ctx context.Context, e backing.Entry, isAwaited bool, ad
 	meta.Shared = volume.SharedBytes(lease.File)
 	staged, done := f.stage(backing.Old)
 	defer done()
-	err = f.runJob(ctx, job{Store: f.repo.Dir(), Staged: staged, Record: meta, Floor: floor, Background: !isAwaited}, lease, advance)
+	err = f.runJob(ctx, job{Store: []byte(f.repo.Dir()), Staged: staged, Record: meta, Floor: floor, Background: !isAwaited}, lease, advance)
 	if !lease.Intact() {
 		return errChanged
 	} else if disk.IsFull(err) {

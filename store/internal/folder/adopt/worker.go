@@ -34,8 +34,10 @@ import (
 
 // job is the long part of absorbing: to store a file, stage its stub, commit its item and prove it.
 type job struct {
-	Store, Staged string
-	Record        *stub.Metadata
+	// Store is a path, which as a string JSON would make valid UTF-8.
+	Store  []byte
+	Staged string
+	Record *stub.Metadata
 	// Floor is the free space of the store's disk at which it gives up.
 	Floor int64
 	// Background lowers the worker's priority.
@@ -203,7 +205,7 @@ func work(ctx context.Context, advance func(int64)) error {
 	if session, _ := unix.Getsid(0); j.Background && session == os.Getpid() {
 		_ = os.WriteFile("/proc/self/autogroup", []byte(strconv.Itoa(niceness)), 0) // many kernels lack it
 	}
-	r, err := repo.Open(j.Store, nil)
+	r, err := repo.Open(string(j.Store), nil)
 	if err != nil {
 		return err
 	}
