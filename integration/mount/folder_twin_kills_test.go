@@ -341,7 +341,7 @@ func (k *workerKiller) strike(done <-chan struct{}) error {
 	}
 	kill := killProcess
 	if k.random.IntN(2) == 0 {
-		kill = func(worker int) error { return killAfterAChange(worker, k.random.Uint64(), done) }
+		kill = func(worker int) error { return k.killAfterAChange(worker, done) }
 	}
 	err := replaceWorker(k.dir, kill)
 	// A request that has seen five workers die is given up, so those under way get time to end.
@@ -350,6 +350,27 @@ func (k *workerKiller) strike(done <-chan struct{}) error {
 		defer k.stepping.Unlock()
 	}
 	return err
+}
+
+// killAfterAChange waits for one only until done is closed.
+func (k *workerKiller) killAfterAChange(worker int, done <-chan struct{}) error {
+	// A few kinds of call are drawn, so that the frequent ones do not get every kill.
+	a := ambush{Worker: worker, Further: k.random.IntN(2) * k.random.IntN(6)}
+	for _, i := range k.random.Perm(len(changingCalls))[:4] {
+		a.Calls = append(a.Calls, changingCalls[i])
+	}
+	process, _ := os.FindProcess(worker) // it never fails on Linux
+	sprung, lift, err := a.lay()
+	if err != nil {
+		return err
+	}
+	select {
+	case <-sprung:
+	case <-done:
+	}
+	lift()
+	_ = process.Kill() // the tracer may have been first
+	return process.Release()
 }
 
 // replay ends each script at its first difference.

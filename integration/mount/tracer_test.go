@@ -3,9 +3,10 @@
 package mount
 
 import (
+	"bufio"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"os/exec"
 	"slices"
@@ -13,11 +14,9 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"tensorfs/integration/internal/harness"
 )
 
-// A kill by the clock seldom falls between a change to the disk and its answer. This one always does.
+// A kill by the clock seldom falls between a change to the disk and its answer. An ambush always does.
 
 const tracing = "tracing"
 
@@ -28,62 +27,81 @@ var changingCalls = []uint64{
 	unix.SYS_SETXATTR, unix.SYS_REMOVEXATTR, unix.SYS_UTIMENSAT, unix.SYS_FCHMODAT, unix.SYS_FCHOWNAT, unix.SYS_SENDMSG,
 }
 
-// killAfterAChange kills a worker just after one of changingCalls, or when done is closed.
-func killAfterAChange(worker int, seed uint64, done <-chan struct{}) error {
-	process, err := os.FindProcess(worker)
-	if err != nil {
-		return err
-	}
-	defer process.Release()
-	// Another process traces, as the runtime here may stop the world while a page fault waits for the worker.
-	ended := make(chan error, 1)
-	go func() {
-		said, err := exec.Command(self, tracing, fmt.Sprint(worker), fmt.Sprint(seed)).CombinedOutput()
-		if err != nil {
-			err = fmt.Errorf("tracing the worker: %w: %s", err, said)
-		}
-		ended <- err
-	}()
-	select {
-	case err := <-ended:
-		if err == nil && !harness.HasEnded(worker) {
-			return errors.New("the worker cannot be traced")
-		}
-		return err
-	case <-done:
-		_ = process.Kill() // the tracer may have been first
-		return <-ended
-	}
+// ambush says when a worker is to be killed: as one of its threads returns from one of Calls.
+type ambush struct {
+	Worker int
+	Calls  []uint64
+	// Skip is the number of those that pass first, and Further that of any calls which the thread may make after it.
+	Skip, Further int
 }
 
-// The test binary, run as `tracing PID SEED`, is that process. An init function keeps to one thread, as ptrace needs.
+// lay returns once the worker is being watched. sprung is closed when it has been killed, or after lift.
+// Another process traces, as the runtime here may stop the world while a page fault waits for the worker.
+func (a ambush) lay() (sprung <-chan struct{}, lift func() (hasKilled bool), err error) {
+	plan, _ := json.Marshal(a) // it has only numbers
+	tracer := exec.Command(self, tracing, string(plan))
+	stdout, err := tracer.StdoutPipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := tracer.Start(); err != nil {
+		return nil, nil, err
+	}
+	lines, ended, hasKilled := bufio.NewScanner(stdout), make(chan struct{}), false
+	if lines.Scan(); lines.Text() != tracing {
+		end(tracer)
+		return nil, nil, fmt.Errorf("cannot trace the worker: %s", lines.Text())
+	}
+	go func() {
+		hasKilled = lines.Scan()
+		_ = tracer.Wait() // it may have been killed
+		close(ended)
+	}()
+	return ended, func() bool {
+		_ = tracer.Process.Kill() // it may have ended
+		<-ended
+		return hasKilled
+	}, nil
+}
+
+// The test binary, run as `tracing AMBUSH`, is that process. An init function keeps to one thread, as ptrace needs.
 func init() {
-	if len(os.Args) != 4 || os.Args[1] != tracing {
+	var a ambush
+	if len(os.Args) != 3 || os.Args[1] != tracing || json.Unmarshal([]byte(os.Args[2]), &a) != nil {
 		return
 	}
-	worker, _ := strconv.Atoi(os.Args[2])
-	seed, _ := strconv.ParseUint(os.Args[3], 10, 64)
-	traceAndKill(worker, rand.New(rand.NewPCG(seed, 0)))
+	if err := seize(a.Worker); err != nil {
+		fmt.Println(err)
+		os.Exit(1)
+	}
+	fmt.Println(tracing)
+	a.watch()
 	os.Exit(0)
 }
 
-// traceAndKill returns when the worker is gone, or at once if this machine forbids tracing.
-func traceAndKill(worker int, random *rand.Rand) {
-	threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", worker))
+// seize stops each thread of a process. It fails only if it gets none, as some end, and some come along with others.
+func seize(pid int) error {
+	const options = unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACECLONE
+	threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+	seized := 0
 	for _, entry := range threads {
 		thread, _ := strconv.Atoi(entry.Name())
-		const options = unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACECLONE
-		// This fails for a thread that has ended, or that another has brought along.
-		if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_SEIZE, uintptr(thread), 0, options, 0, 0); errno == 0 {
-			_ = unix.PtraceInterrupt(thread)
+		if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_SEIZE, uintptr(thread), 0, options, 0, 0); errno != 0 {
+			err = errno
+		} else if unix.PtraceInterrupt(thread) == nil {
+			seized++
 		}
 	}
-	// A few kinds of call are drawn, so that the frequent ones do not get every kill.
-	calls := slices.Clone(changingCalls)
-	random.Shuffle(len(calls), func(i, j int) { calls[i], calls[j] = calls[j], calls[i] })
-	calls = calls[:4]
+	if seized > 0 {
+		return nil
+	}
+	return err
+}
+
+// watch returns when the worker is gone.
+func (a ambush) watch() {
 	// A thread stops on its way into each call and out of it.
-	chosen, stopsLeft := 0, 1+random.IntN(2)*random.IntN(12)
+	chosen, stopsLeft := 0, 1+2*a.Further
 	for {
 		var status unix.WaitStatus
 		thread, err := unix.Wait4(-1, &status, unix.WALL, nil)
@@ -97,11 +115,14 @@ func traceAndKill(worker int, random *rand.Rand) {
 		case isEvent:
 		case status.StopSignal() != unix.SIGTRAP|0x80:
 			signal = int(status.StopSignal())
-		case chosen == 0 && isEntering(thread, calls):
-			chosen = thread
+		case chosen == 0 && isEntering(thread, a.Calls):
+			if a.Skip--; a.Skip < 0 {
+				chosen = thread
+			}
 		case chosen == thread:
 			if stopsLeft--; stopsLeft == 0 {
-				_ = unix.Kill(worker, unix.SIGKILL) // a traced process keeps its ID
+				fmt.Println("killing")
+				_ = unix.Kill(a.Worker, unix.SIGKILL) // a traced process keeps its ID
 			}
 		}
 		_ = unix.PtraceSyscall(thread, signal) // it may have been killed
