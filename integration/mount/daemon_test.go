@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -65,12 +66,17 @@ func TestFoldersAndTheStoresMountShareOneWorker(t *testing.T) {
 			equal(t, "the process that adopt names", d.daemon.Pid, worker)
 			folders = append(folders, d)
 		}
+		type served struct {
+			Pid   int
+			Store string
+		}
 		wantServedBy := func(worker int) {
 			t.Helper()
-			var status struct{ Mounts, Folders []struct{ Pid int } }
+			var status struct{ Mounts, Folders []served }
 			decode(t, a.run("status", "--json"), &status)
 			equal(t, "folders", len(status.Folders), len(folders))
-			equal(t, "a mount is listed", len(status.Mounts) > 0, true)
+			status.Mounts = slices.DeleteFunc(status.Mounts, func(m served) bool { return m.Store != a.store })
+			equal(t, "mounts", len(status.Mounts), 1)
 			for _, each := range append(status.Mounts, status.Folders...) {
 				equal(t, "the pid in the status", each.Pid, worker)
 			}
