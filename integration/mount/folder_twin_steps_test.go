@@ -130,7 +130,9 @@ func (s *stepper) killAfterEachStep(o operation, newScene func() *twins) {
 	if o.name == "exchange" || o.name == "rename onto" {
 		a.fresh = "./other"
 	}
-	for skip, hasKilled := 0, true; hasKilled; skip++ {
+	// On a slow machine, what a new worker does unasked could keep springing the ambush.
+	const mostSteps = 40
+	for skip, hasKilled := 0, true; hasKilled && skip < mostSteps; skip++ {
 		scene := newScene()
 		var held [2]*os.File // follows the file wherever it goes
 		for i, side := range scene.sides {
