@@ -21,7 +21,7 @@ func (b bucket) recut(name string) string {
 	layout := must(object.DecodeLayout(must(m.Load(ctx, nil, object.LayoutKey(version.Layout)))))
 	layout.Files[0].Format = "other"
 	key := object.KeyOf(object.KindLayout, layout.Encode())
-	header, encoded, err := chunks.EncodeAlone(key, layout.Encode())
+	header, encoded, err := chunks.Chunk{Key: key, Raw: layout.Encode()}.Alone(nil)
 	check(b.t, err)
 	uploader := m.NewUploader(ctx, 0, nil)
 	uploader.Add(header, encoded)

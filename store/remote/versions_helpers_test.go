@@ -14,7 +14,6 @@ import (
 	"tensorfs/store/internal/folder/holdings"
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/storage/batch"
-	"tensorfs/store/internal/storage/codec"
 	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/repo"
@@ -92,7 +91,7 @@ func (f *adopted) commit(files Files) history.Version {
 
 // putContent stores data as one chunk.
 func putContent(b *batch.Batch, data []byte, isTree bool) history.Content {
-	id, size := must(b.PutChunk(data, codec.Bytes, batch.NothingSimilar)), int64(len(data))
+	id, size := must(b.PutChunk(data)), int64(len(data))
 	spans := []object.Piece{{ID: must(b.PutObject(object.KindSpan, object.Span{{ID: id, Size: size}}.Encode(), nil)), Size: size}}
 	if !isTree {
 		return history.Content{ID: id, Size: size, Spans: spans}

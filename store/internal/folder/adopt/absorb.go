@@ -3,12 +3,10 @@
 package adopt
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"os"
 	"path"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -111,10 +109,13 @@ func (f *Folder) round(ctx context.Context, isAwaited bool, report progress.Func
 		}
 	}
 	due = f.worthAbsorbing(ctx, due, s.settings.Settings)
-	slices.SortFunc(due, absorbOrder)
+	f.sortToAbsorb(due)
 	var total, done int64
 	for _, c := range due {
 		total += c.Size
+	}
+	if len(due) > 0 {
+		defer signal(f.trashed) // one of them may be the source of an earlier file
 	}
 	for _, c := range due {
 		// Storing and proving count for half each.
@@ -134,11 +135,6 @@ func (f *Folder) round(ctx context.Context, isAwaited bool, report progress.Func
 		}
 	}
 	return next, nil
-}
-
-// absorbOrder has each small file make room for a larger one. Among equals the older is the likelier base.
-func absorbOrder(a, b candidate) int {
-	return cmp.Or(cmp.Compare(a.Size, b.Size), a.Mtime.Compare(b.Mtime))
 }
 
 func earlier(a, b time.Time) time.Time {

@@ -53,7 +53,7 @@ func (f *Folder) rehearse(ctx context.Context, due []candidate, found *scan, sta
 		total += c.Size
 	}
 	advance := progress.Counter(report, total)
-	slices.SortFunc(due, absorbOrder)
+	f.sortToAbsorb(due)
 	stored, err := add.Rehearse(ctx, f.repo, func(put func(add.Input) error) error {
 		for _, c := range due {
 			shared, err := f.rehearseOne(c, put, advance)

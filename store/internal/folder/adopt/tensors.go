@@ -46,15 +46,19 @@ func (f *finder) part(name string, file format.File) format.Part {
 	return f.parts[name]
 }
 
-// holdsTensors takes the path of a plain file or of a stub.
-func (f *finder) holdsTensors(name string) (bool, error) {
+// partAt takes the path of a plain file or of a stub.
+func (f *finder) partAt(name string) (format.Part, error) {
 	file, err := (&model{f.dir, f.reader, []string{name}}).Open(name)
 	if err != nil {
-		return false, err
+		return format.Part{}, err
 	}
 	defer file.Close()
-	part := f.part(name, file)
-	return len(part.Tensors)+len(part.Regions) > 0, nil
+	return f.part(name, file), nil
+}
+
+func (f *finder) holdsTensors(name string) (bool, error) {
+	part, err := f.partAt(name)
+	return len(part.Tensors)+len(part.Regions) > 0, err
 }
 
 func (f *finder) input(name string, file io.ReaderAt, size int64) add.Input {

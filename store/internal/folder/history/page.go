@@ -9,7 +9,6 @@ import (
 	"tensorfs/store/internal/model/read"
 	"tensorfs/store/internal/storage/batch"
 	"tensorfs/store/internal/storage/chunks"
-	"tensorfs/store/internal/storage/codec"
 	"tensorfs/store/internal/storage/object"
 )
 
@@ -72,7 +71,7 @@ func (p *page) put(b *batch.Batch) (snapshotID, layoutID object.ID, err error) {
 func putSpan(b *batch.Batch, text []byte) (object.Piece, error) {
 	var span object.Span
 	for raw := range slices.Chunk(text, object.ChunkSize) {
-		id, err := b.PutChunk(raw, codec.Bytes, batch.NothingSimilar)
+		id, err := b.PutChunk(raw)
 		if err != nil {
 			return object.Piece{}, err
 		}

@@ -79,7 +79,11 @@ func (t *Trash) Tend(ctx context.Context, ours func() (map[string]bool, error)) 
 	if err != nil {
 		return next, false, err
 	}
-	freed = waiting > room || waiting > 0 && due.Before(t.Now())
+	hasLateSource, err := r.HasLateSource()
+	if err != nil {
+		return next, false, err
+	}
+	freed = hasLateSource || waiting > room || waiting > 0 && due.Before(t.Now())
 	isOverdue := func(o history.Old) bool { return o.Expiry().Add(overdue).Before(t.Now()) }
 	bound := t.bound(retired)
 	isFull := bound > room || slices.ContainsFunc(t.old, isOverdue)

@@ -10,7 +10,6 @@ import (
 	"tensorfs/store/internal/folder/history"
 	"tensorfs/store/internal/maintain/gc"
 	"tensorfs/store/internal/storage/batch"
-	"tensorfs/store/internal/storage/codec"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/sys/disk"
@@ -45,7 +44,7 @@ func (f folder) commit(files Files) map[string]history.Content {
 		case strings.HasSuffix(path, ".safetensors"):
 			contents[path] = f.PutFile(b, data)
 		default:
-			chunk := object.Piece{ID: Must(b.PutChunk(data, codec.Bytes, batch.NothingSimilar)), Size: int64(len(data))}
+			chunk := object.Piece{ID: Must(b.PutChunk(data)), Size: int64(len(data))}
 			span := object.Piece{ID: Must(b.PutObject(object.KindSpan, object.Span{chunk}.Encode(), nil)), Size: chunk.Size}
 			contents[path] = history.Content{ID: chunk.ID, Size: chunk.Size, Spans: []object.Piece{span}}
 		}

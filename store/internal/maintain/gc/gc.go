@@ -39,7 +39,7 @@ type Collected struct {
 	// Deleted packs held nothing live; Rewritten ones did.
 	Deleted   int `json:"deleted_packs"`
 	Rewritten int `json:"rewritten_packs"`
-	// Reencoded counts the deltas that were encoded again because no file needed their base.
+	// Reencoded counts the chunks that were encoded again, because no file needed their base or their source has come.
 	Reencoded int `json:"reencoded_chunks"`
 	// OldVersions counts the versions of adopted folders that were dropped.
 	OldVersions int `json:"old_versions"`
@@ -51,6 +51,8 @@ type collector struct {
 	repo *repo.Repo
 	// isReclaim spares every tree that is not private, and leaves the work that would free little.
 	isReclaim bool
+	// hasLateSource has a reclaim look for better sources, even if it frees no base.
+	hasLateSource bool
 	// room is what the waiting packs may take.
 	room    int64
 	waiting waitingList

@@ -154,7 +154,7 @@ func TestARunUsesRecentStepsAsBases(t *testing.T) {
 	var againstFirst int64
 	for step := range uint64(16) {
 		l.add(w.Cast(codec.RoundToBF16))
-		encoded, _, err := codec.EncodeAgainst(nil, object.ID{}, w.Cast(codec.RoundToBF16).Data, codec.BF16, first.Data)
+		encoded, _, err := codec.EncodeAgainst(nil, object.ID{}, w.Cast(codec.RoundToBF16).Data, codec.BF16, codec.Base{Source: first.Data})
 		if step == 0 {
 			encoded, err = codec.Encode(nil, object.ID{}, first.Data, codec.BF16)
 		}

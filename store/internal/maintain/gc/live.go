@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"tensorfs/store/internal/maintain/derive"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
@@ -22,6 +23,8 @@ type liveSet struct {
 	// broken lists the holds whose objects the walk could not all find, and blame has found them.
 	broken []brokenHold
 	blame  *blame
+	// copies has the live files that may have been made from others.
+	copies derive.Copies
 }
 
 // findLive walks all that is held or pinned, except the versions of folders
@@ -32,7 +35,7 @@ func findLive(ctx context.Context, r *repo.Repo, except map[itemName]bool) (*liv
 		return nil, err
 	}
 	live := &liveSet{Walk: r.NewWalk(), repo: r, seen: state.Applied, newPacks: map[pack.Name]bool{}, blame: newBlame(ctx, r)}
-	live.Err = ctx.Err
+	live.Err, live.OnLayout = ctx.Err, live.copies.Note
 	var holds []tables.Hold
 	var layouts []object.Key
 	for hold, err := range r.Indexed.Holds(nil) {

@@ -32,6 +32,11 @@ func (c *collector) reclaim(ctx context.Context) (err error) {
 	if c.waiting, err = readWaiting(c.repo); err != nil {
 		return err
 	}
+	if c.hasLateSource, err = c.repo.HasLateSource(); err != nil {
+		return err
+	} else if c.hasLateSource {
+		c.repo.SetLateSource(false)
+	}
 	if err = c.collect(ctx); disk.IsFull(err) && c.room > 0 {
 		c.room = 0
 		return c.collect(ctx)

@@ -19,6 +19,7 @@ import (
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/storage/parity"
+	"tensorfs/store/internal/sys/disk"
 	"tensorfs/store/internal/sys/pipeline"
 )
 
@@ -31,11 +32,15 @@ const minRound = 256 << 20
 // roundBudget bounds the spare room that gc needs, and also how often it walks the store.
 func (c *collector) roundBudget() int64 { return max(minRound, c.liveBytes/32) }
 
-// reencode does one round. It re-encodes deltas whose bases no file needs or, once there
-// are none, corrects the depths that this has lowered. It returns the bytes committed.
+// reencode does one round. It gives copies better sources, or else re-encodes deltas whose
+// bases no file needs, or else corrects the depths that this has lowered. It returns the bytes committed.
 func (c *collector) reencode(ctx context.Context) (written int64, err error) {
 	if len(c.live.broken) > 0 {
 		return 0, nil
+	}
+	// On a full disk, what frees a base matters more.
+	if written, err = c.deriveCopies(ctx); written > 0 || err != nil && !disk.IsFull(err) {
+		return written, err
 	}
 	if written, err = c.rebaseClusters(ctx); written > 0 || err != nil || c.isReclaim { // depths free nothing
 		return written, err

@@ -15,7 +15,6 @@ import (
 	"github.com/zeebo/blake3"
 
 	"tensorfs/store/internal/storage/chunks"
-	"tensorfs/store/internal/storage/codec"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/storage/tables"
@@ -30,7 +29,7 @@ type Cluster struct {
 	Dead map[object.ID]pack.Entry
 	// Orphans are the chunks of files that depend on one of those.
 	Orphans []pack.Entry
-	// twins maps a dead cast of a live chunk to a live one that is the same cast of that.
+	// twins maps a dead chunk that is derived from live ones to a live one that is derived in the same way.
 	twins map[object.ID]object.ID
 	// heirs maps a dead base to a live chunk of its type that has taken its place before.
 	heirs map[object.ID]object.ID
@@ -133,7 +132,7 @@ func (f finder) clusterOf(first object.Key) (Cluster, error) {
 }
 
 func (f finder) findTwin(c Cluster, dead pack.Entry) error {
-	if dead.Cast == codec.NoCast || slices.ContainsFunc(chunks.BasesOf(dead.Delta), f.live.IsOnlyBase) {
+	if !dead.IsDerived() || slices.ContainsFunc(chunks.BasesOf(dead.Delta), f.live.IsOnlyBase) {
 		return nil
 	}
 	siblings, err := chunks.Dependents(f.index, object.ChunkKey(dead.Base), maxSiblings)
@@ -201,7 +200,7 @@ func (c Cluster) ID() object.ID {
 func (c Cluster) linksOf(entry pack.Entry) (links []pack.Delta) {
 	for d := entry.Delta; d.IsDelta() && len(links) < chunks.MaxDepth; d = c.Dead[d.Base].Delta {
 		links = append(links, d)
-		if d.Cast != codec.NoCast {
+		if d.IsDerived() {
 			break
 		}
 	}
@@ -213,31 +212,38 @@ func (c Cluster) leadsOf(entry pack.Entry) []pack.Delta {
 	links := c.linksOf(entry)
 	last := links[len(links)-1]
 	further := c.linksOf(c.Dead[last.Base])
-	if last.Cast == codec.NoCast || len(further) == 0 || further[len(further)-1].Cast == codec.NoCast {
+	if !isCast(last) || len(further) == 0 || !isCast(further[len(further)-1]) {
 		return links
 	}
 	// Behind a cast of a cast lies a chunk of this one's width.
-	behind := further[len(further)-1].Base
-	if last.Skip > 0 {
-		behind = further[len(further)-1].Second
-	}
+	halves := further[len(further)-1].Bases()
+	behind := halves[min(int(last.Index), len(halves)-1)]
 	return slices.Concat(links, []pack.Delta{{Base: behind}}, c.linksOf(c.Dead[behind]))
+}
+
+func isCast(d pack.Delta) bool {
+	_, ok := d.Derivation.Cast()
+	return ok && d.IsDerived()
 }
 
 // The turns of orphans. Each kind can depend on those before it.
 const (
-	uncast = iota
+	underived = iota
 	widened
+	converted
 	narrowed
+	turnCount
 )
 
 func (c Cluster) turnOf(entry pack.Entry) int {
 	links := c.linksOf(entry)
-	switch cast := links[len(links)-1].Cast; {
-	case cast == codec.NoCast:
-		return uncast
-	case cast.Widens():
+	switch how := links[len(links)-1].Derivation; {
+	case how.IsZero():
+		return underived
+	case how.Widens():
 		return widened
+	case !how.Narrows():
+		return converted
 	}
 	return narrowed
 }

@@ -2,7 +2,6 @@ package rebase
 
 import (
 	"tensorfs/store/internal/storage/chunks"
-	"tensorfs/store/internal/storage/codec"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/tables"
 )
@@ -19,7 +18,7 @@ func Heir(index tables.Reader, base object.Key, find func(object.Key) (depth uin
 	}
 	var least uint8
 	for _, relative := range relatives {
-		if relative.Cast != codec.NoCast {
+		if relative.IsDerived() {
 			continue
 		}
 		depth, isThere, err := find(relative.Key)

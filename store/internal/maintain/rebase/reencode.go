@@ -53,7 +53,7 @@ func (c Cluster) Detach(source Source, put Put, lost func(object.Key, error) err
 		if _, isPlaced := e.depths[orphan.Key.ID]; isPlaced {
 			continue
 		}
-		header, encoded, err := Alone(source.Load, orphan.Key)
+		header, encoded, err := Alone(source.Load, orphan.Header)
 		if err == nil {
 			err = put(header, encoded)
 		} else if errors.Is(err, chunks.ErrDamaged) {
@@ -67,12 +67,12 @@ func (c Cluster) Detach(source Source, put Put, lost func(object.Key, error) err
 }
 
 // Alone encodes an object without a base.
-func Alone(load chunks.BaseLoader, key object.Key) (pack.Header, []byte, error) {
-	raw, err := load(nil, key)
+func Alone(load chunks.BaseLoader, old pack.Header) (pack.Header, []byte, error) {
+	raw, err := load(nil, old.Key)
 	if err != nil {
 		return pack.Header{}, nil, err
 	}
-	return chunks.EncodeAlone(key, raw)
+	return chunks.Known(old.Key, raw, old.Delta).Alone(nil)
 }
 
 func (e *encoder) run() error {
@@ -82,7 +82,7 @@ func (e *encoder) run() error {
 	// Among equals the shallowest has the least choice.
 	orphans := slices.Clone(e.Orphans)
 	slices.SortStableFunc(orphans, func(a, b pack.Entry) int { return cmp.Compare(a.Depth, b.Depth) })
-	var groups [3][]pack.Entry
+	var groups [turnCount][]pack.Entry
 	for _, entry := range orphans {
 		groups[e.turnOf(entry)] = append(groups[e.turnOf(entry)], entry)
 	}
@@ -128,11 +128,11 @@ type member struct {
 }
 
 // offer makes d the member's best delta if it is. d has its depth.
-func (m *member) offer(d pack.Delta, prediction []byte) {
-	if d.Depth > m.old.Depth || len(prediction) != len(m.Raw) {
+func (m *member) offer(d pack.Delta, base codec.Base) {
+	if d.Depth > m.old.Depth || !base.Fits(len(m.Raw)) {
 		return
 	}
-	cost := codec.Estimate(m.Raw, m.Hint, prediction)
+	cost := codec.Estimate(m.Raw, m.Hint, base)
 	cost += cost * int(d.Depth) / 32 // of two that are about as good, the shallower reads faster
 	if cost < m.cost {
 		m.best, m.cost = d, cost
@@ -140,7 +140,9 @@ func (m *member) offer(d pack.Delta, prediction []byte) {
 }
 
 func (e *encoder) offerPlaced(base, to *member) {
-	to.offer(pack.Delta{Base: base.Key.ID, Depth: e.depths[base.Key.ID] + 1}, base.Raw)
+	if len(base.Raw) == len(to.Raw) {
+		to.offer(pack.Delta{Base: base.Key.ID, Depth: e.depths[base.Key.ID] + 1}, codec.Base{Source: base.Raw})
+	}
 }
 
 // placeAll encodes entries one by one, each time the one that is closest to what has been placed.
@@ -184,12 +186,10 @@ func (e *encoder) read(entry pack.Entry) (*member, error) {
 	if err != nil {
 		return nil, err
 	}
-	m.Chunk = chunks.Chunk{Key: entry.Key, Raw: raw, Hint: codec.Guess(raw)}
+	m.Chunk = chunks.Known(entry.Key, raw, entry.Delta)
 	for _, base := range e.placed {
 		e.offerPlaced(base, m)
 	}
-	space := bufpool.Borrow(0)
-	defer bufpool.Return(space)
 	var tried []pack.Delta
 	for _, link := range e.leadsOf(entry) {
 		d, err := e.withLiveBases(link)
@@ -200,35 +200,34 @@ func (e *encoder) read(entry pack.Entry) (*member, error) {
 			continue
 		}
 		tried = append(tried, d)
-		prediction, err := chunks.Predict(*space, d, len(raw), e.source.LoadBase)
+		source, err := chunks.LoadSource(d, len(raw), e.source.LoadBase)
 		if err != nil {
 			return nil, err
 		}
-		m.offer(d, prediction)
+		m.offer(d, source.Base)
+		source.Close()
 	}
 	return m, nil
 }
 
 // withLiveBases returns d with a stand-in for each dead base, or nothing if one has none.
 func (e *encoder) withLiveBases(d pack.Delta) (pack.Delta, error) {
+	bases := d.Bases()
 	d.Depth = 0
-	for _, base := range []*object.ID{&d.Base, &d.Second} {
-		if base.IsZero() {
-			continue
-		}
-		if *base = e.standIn(*base); base.IsZero() {
+	for i := range bases {
+		if bases[i] = e.standIn(bases[i]); bases[i].IsZero() {
 			return pack.Delta{}, nil
 		}
-		depth, isNew := e.depths[*base]
+		depth, isNew := e.depths[bases[i]]
 		if !isNew {
 			var err error
-			if depth, err = e.source.DepthOf(object.ChunkKey(*base)); err != nil {
+			if depth, err = e.source.DepthOf(object.ChunkKey(bases[i])); err != nil {
 				return pack.Delta{}, err
 			}
 		}
 		d.Depth = max(d.Depth, depth+1)
 	}
-	return d, nil
+	return d.WithBases(bases...), nil
 }
 
 // standIn returns id if that is live, or else its heir, or else its twin or the stand-in of its base.
@@ -241,7 +240,7 @@ func (e *encoder) standIn(id object.ID) object.ID {
 		if heir, ok := e.heirs[id]; ok {
 			return heir
 		}
-		if entry.Cast != codec.NoCast {
+		if entry.IsDerived() {
 			return e.twins[id]
 		}
 		id = entry.Base
@@ -257,7 +256,7 @@ func (e *encoder) place(m *member) error {
 	e.placed = append(e.placed, m)
 	e.depths[m.Key.ID] = header.Depth
 	for _, link := range e.linksOf(m.old) {
-		if _, taken := e.heirs[link.Base]; !taken && link.Cast == codec.NoCast {
+		if _, taken := e.heirs[link.Base]; !taken && !link.IsDerived() {
 			e.heirs[link.Base] = m.Key.ID
 		}
 	}
@@ -275,16 +274,15 @@ func (e *encoder) encode(m *member) (pack.Header, []byte, error) {
 		return m.Alone(nil)
 	}
 	i := slices.IndexFunc(e.placed, func(base *member) bool { return base.Key.ID == m.best.Base })
-	if i >= 0 && m.best.Cast == codec.NoCast {
-		return m.Against(nil, m.best, e.placed[i].Raw)
+	if i >= 0 && !m.best.IsDerived() {
+		return m.Against(nil, m.best, codec.Base{Source: e.placed[i].Raw})
 	}
-	space := bufpool.Borrow(0)
-	defer bufpool.Return(space)
-	prediction, err := chunks.Predict(*space, m.best, len(m.Raw), e.source.LoadBase)
+	source, err := chunks.LoadSource(m.best, len(m.Raw), e.source.LoadBase)
 	if err != nil {
 		return pack.Header{}, nil, err
 	}
-	return m.Against(nil, m.best, prediction)
+	defer source.Close()
+	return m.Against(nil, m.best, source.Base)
 }
 
 // decide lets the first results go, if they promise that the cluster will not grow.

@@ -13,7 +13,6 @@ import (
 	"tensorfs/store/internal/model/names"
 	"tensorfs/store/internal/model/read"
 	"tensorfs/store/internal/storage/chunks"
-	"tensorfs/store/internal/storage/codec"
 	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
@@ -182,8 +181,8 @@ func (m *meter) noteNew(i int32, entry pack.Entry) {
 		deltas := m.bases[base]
 		deltas.count++
 		deltas.stored += uint32(entry.Size())
-		deltas.wider = deltas.wider || entry.Cast.Widens()
-		deltas.narrower = deltas.narrower || entry.Cast != codec.NoCast && !entry.Cast.Widens()
+		deltas.wider = deltas.wider || entry.Derivation.Widens()
+		deltas.narrower = deltas.narrower || entry.Derivation.Narrows()
 		m.bases[base] = deltas
 	}
 }

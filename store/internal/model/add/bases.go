@@ -1,42 +1,17 @@
 package add
 
 import (
-	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"sync"
 
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/model/read"
+	"tensorfs/store/internal/model/relative"
 	"tensorfs/store/internal/storage/batch"
-	"tensorfs/store/internal/storage/chunks"
-	"tensorfs/store/internal/storage/codec"
 	"tensorfs/store/internal/storage/object"
 )
-
-// sketches has the keys under which tensors like a new one are filed.
-type sketches struct {
-	// own is for tensors of its type, and casts for those of each of its Hint's Sources.
-	own   []uint64
-	casts [][]uint64
-}
-
-// sketchesOf takes a tensor's first two chunks.
-func sketchesOf(first, second []byte, hint codec.Hint, size int64) sketches {
-	own, casts := codec.Sketches(first, second, hint)
-	for i, source := range hint.Sources() {
-		saltWith(casts[i], source.Hint, source.Casts[0].SourceSize(size))
-	}
-	return sketches{saltWith(own, hint, size), casts}
-}
-
-// saltWith makes keys differ for each size and type.
-func saltWith(keys []uint64, hint codec.Hint, size int64) []uint64 {
-	for i := range keys {
-		keys[i] ^= (uint64(size)<<8 | uint64(hint)) * 0x9e3779b97f4a7c15
-	}
-	return keys
-}
 
 // queuedSketches counts the keys of the tensors that a stream has begun and not yet stored.
 type queuedSketches struct {
@@ -62,11 +37,10 @@ func (q *queuedSketches) remove(keys []uint64) {
 	}
 }
 
-// mayHaveOriginalOf reports whether one of the tensors is like a new one, in another type.
-func (q *queuedSketches) mayHaveOriginalOf(t sketches) bool {
+func (q *queuedSketches) hasAny(keys []uint64) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return slices.ContainsFunc(slices.Concat(t.casts...), func(key uint64) bool { return q.counts[key] > 0 })
+	return slices.ContainsFunc(keys, func(key uint64) bool { return q.counts[key] > 0 })
 }
 
 // baseFinder pairs each new tensor with a held one that is likely to be similar.
@@ -106,88 +80,66 @@ func (f *baseFinder) count(t format.Tensor) int {
 	return f.seen[shape] - 1
 }
 
-// relative is a held tensor from which a new one may be predicted.
-type relative struct {
-	chunks object.Span
-	cast   codec.Cast
-}
-
 // newTensor is a tensor that is being added.
 type newTensor struct {
 	format.Tensor
 	file string
-	hint codec.Hint
 	// nth counts the new tensors of its shape before it.
-	nth      int
-	sketches sketches
+	nth  int
+	keys relative.Keys
 }
 
-// How many of the newest tensors with a key are considered. Only one of a run's steps is a cast's original.
-const (
-	similarPerKey   = 4
-	originalsPerKey = 16
-)
-
-// find returns the best relative of t, whose chunk i is raw. That has no chunks if there is none.
-func (f *baseFinder) find(t newTensor, i int, raw []byte) (relative, error) {
-	id, err := f.pick(t)
+// find returns the best relative of t, whose chunk i is raw.
+func (f *baseFinder) find(files format.Dir, t newTensor, i int, raw []byte) (relative.Relative, error) {
+	file := &lateFile{dir: files, path: t.file}
+	defer file.close()
+	search := relative.Search{
+		Batch: f.batch, Tensor: relative.Describe(t.Tensor), Keys: t.keys,
+		Chunk: raw, Index: i, Data: io.NewSectionReader(file, t.Offset, t.Size),
+	}
+	similar, err := search.Similar()
 	if err != nil {
-		return relative{}, err
+		return relative.Relative{}, err
 	}
-	similar, err := f.load(id)
-	if err != nil {
-		return relative{}, err
-	}
-	trial := trial{reader: f.batch.Reader(), hint: t.hint, i: i, raw: raw, best: relative{chunks: similar}}
-	for n, source := range t.hint.Sources() {
-		ids, err := f.batch.SimilarSpans(t.sketches.casts[n], originalsPerKey)
-		if err != nil {
-			return relative{}, err
-		}
-		for _, id := range ids[:min(len(ids), originalsPerKey)] {
-			chunks, err := f.load(id)
-			if err != nil {
-				return relative{}, err
-			}
-			if isExact, err := trial.try(chunks, source.Casts); isExact || err != nil {
-				return trial.best, err
-			}
-		}
-	}
-	return trial.best, nil
+	return search.Best(f.pick(t, similar))
 }
 
-// load returns no chunks for a span that is damaged, or for a zero ID.
-func (f *baseFinder) load(id object.ID) (object.Span, error) {
-	if id.IsZero() {
-		return nil, nil
-	}
-	span, err := chunks.Loader(f.batch.Reader().Load).Span(id)
-	if errors.Is(err, chunks.ErrDamaged) {
-		return nil, nil
-	}
-	return span, err
-}
-
-// pick goes by the tensor's name in the chosen model, or else by its sketch
-// unless that leads out of the model, or else by its place among those of its shape.
-func (f *baseFinder) pick(t newTensor) (similar object.ID, err error) {
+// pick goes by the tensor's name in the chosen model, or else takes similar
+// unless that leads out of the model, or else goes by its place among those of its shape.
+func (f *baseFinder) pick(t newTensor, similar object.ID) object.ID {
 	shape := shapeKey(string(t.DType), t.Size)
 	for _, key := range []string{shape + " " + t.file + " " + t.Name, shape + " " + t.Name} {
 		if id, ok := f.byName[key]; ok {
-			return id, nil
+			return id
 		}
-	}
-	spans, err := f.batch.SimilarSpans(t.sketches.own, similarPerKey)
-	if err != nil {
-		return similar, err
-	}
-	if len(spans) > 0 {
-		similar = spans[0]
 	}
 	alike := f.byShape[shape]
 	if len(alike) == 0 || slices.Contains(alike, similar) {
-		return similar, nil
+		return similar
 	}
-	return alike[t.nth%len(alike)], nil
+	return alike[t.nth%len(alike)]
+}
+
+// lateFile opens a file anew if it is read, since the stream may have closed it by the time of a search.
+type lateFile struct {
+	dir  format.Dir
+	path string
+	file format.File
+}
+
+func (f *lateFile) ReadAt(p []byte, offset int64) (int, error) {
+	if f.file == nil {
+		file, err := f.dir.Open(f.path)
+		if err != nil {
+			return 0, err
+		}
+		f.file = file
+	}
+	return f.file.ReadAt(p, offset)
+}
+
+func (f *lateFile) close() {
+	if f.file != nil {
+		f.file.Close()
+	}
 }

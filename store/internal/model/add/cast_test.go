@@ -3,7 +3,9 @@ package add_test
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"tensorfs/store"
@@ -34,7 +36,8 @@ func castAll(tensors []Tensor, cast codec.Cast) (casts []Tensor) {
 func wantPieces(t *testing.T, s *store.Store, ref string, want Files) {
 	t.Helper()
 	WantFiles(t, s, ref, want)
-	file, data := Must(TreeOf(s, ref).Open("model.safetensors")), want["model.safetensors"]
+	path := slices.Sorted(maps.Keys(want))[0]
+	file, data := Must(TreeOf(s, ref).Open(path)), want[path]
 	defer file.Close()
 	random := rand.New(rand.NewPCG(1, 1))
 	for range 30 {

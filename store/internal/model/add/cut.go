@@ -6,7 +6,6 @@ import (
 	"sort"
 
 	"tensorfs/store/internal/format"
-	"tensorfs/store/internal/storage/codec"
 )
 
 // payloads returns the ranges of a file that are stored as tensors, in order
@@ -29,7 +28,7 @@ func payloads(part format.Part, size int64) []format.Tensor {
 		if i == len(regions) || regions[i].Offset >= t.Offset+t.Size {
 			tensors = append(tensors, t)
 		} else if regions[i].Offset == t.Offset && regions[i].Size == t.Size {
-			regions[i].Name = cmp.Or(regions[i].Name, t.Name)
+			regions[i].Name, regions[i].Shape = cmp.Or(regions[i].Name, t.Name), t.Shape
 		}
 	}
 	return disjoint(append(regions, tensors...), size)
@@ -48,14 +47,3 @@ func disjoint(ranges []format.Tensor, size int64) []format.Tensor {
 		return false
 	})
 }
-
-var hints = map[format.DType]codec.Hint{
-	format.BFloat16: codec.BF16, format.Float16: codec.F16,
-	format.Float32: codec.F32, format.Complex64: codec.F32,
-	format.Float64: codec.F64, format.Complex128: codec.F64,
-	format.Float8E4M3: codec.F8E4M3, format.Float8E4M3FNUZ: codec.F8E4M3,
-	format.Float8E5M2: codec.F8E5M2, format.Float8E5M2FNUZ: codec.F8E5M2,
-	format.Packed: codec.Packed,
-}
-
-func hintOf(dtype format.DType) codec.Hint { return cmp.Or(hints[dtype], codec.Ints) }

@@ -16,8 +16,8 @@ import (
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/format/tensor"
 	"tensorfs/store/internal/model/read"
+	"tensorfs/store/internal/model/relative"
 	"tensorfs/store/internal/storage/batch"
-	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/codec"
 	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
@@ -71,10 +71,17 @@ func Cut(ctx context.Context, b *batch.Batch, input Input) (object.Snapshot, []o
 	s := &stream{Input: input, batch: b, bases: newBaseFinder(b, input.Base), queue: pipeline.New(ctx), whole: blake3.New()}
 	s.queued.counts = map[uint64]int{}
 	snapshot := slices.Clone(input.Entries)
-	var err error
-	for i := 0; i < len(snapshot) && err == nil; i++ {
+	var files []*object.Entry
+	for i := range snapshot {
 		if snapshot[i].IsFile() {
-			err = s.file(&snapshot[i])
+			files = append(files, &snapshot[i])
+		}
+	}
+	s.cuts = make([]object.FileLayout, len(files))
+	var err error
+	for _, i := range s.inTurn(files) {
+		if err = s.file(files[i], i); err != nil {
+			break
 		}
 	}
 	if queueErr := s.queue.Wait(); queueErr != nil {
@@ -112,6 +119,7 @@ type stream struct {
 
 	// The rest belongs to the queue's finishing steps.
 	cuts   []object.FileLayout
+	number int // of the file
 	whole  *blake3.Hasher
 	md5    hash.Hash
 	spans  []object.Piece
@@ -119,17 +127,26 @@ type stream struct {
 	offset int64
 }
 
-// file queues a file, and at its end fills in entry's ID.
-func (s *stream) file(entry *object.Entry) error {
+// inTurn returns the numbers of files, with sources before what is made from them.
+func (s *stream) inTurn(files []*object.Entry) []int {
+	order, turns := make([]int, len(files)), make([]int, len(files))
+	for i, entry := range files {
+		part := s.Parts[entry.Path]
+		order[i], turns[i] = i, relative.Turn(part.Format, part.Tensors)
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return turns[a] - turns[b] })
+	return order
+}
+
+// file queues the file with the given number, and at its end fills in entry's ID.
+func (s *stream) file(entry *object.Entry, number int) error {
 	f, err := s.Files.Open(entry.Path)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
 	part := s.Parts[entry.Path]
-	if part.MD5 != "" {
-		_ = s.queue.Then(func() error { s.md5 = md5.New(); return nil }) // the next step reports any error
-	}
+	_ = s.queue.Then(func() error { s.startFile(number, part); return nil }) // the next step reports any error
 	var offset int64
 	for _, payload := range payloads(part, f.Size()) {
 		if err := s.gap(io.NewSectionReader(f, offset, payload.Offset-offset)); err != nil {
@@ -146,9 +163,16 @@ func (s *stream) file(entry *object.Entry) error {
 	return s.queue.Then(func() error { return s.endFile(entry, part) })
 }
 
+func (s *stream) startFile(number int, part format.Part) {
+	s.number = number
+	if part.MD5 != "" {
+		s.md5 = md5.New()
+	}
+}
+
 func (s *stream) endFile(entry *object.Entry, part format.Part) error {
 	entry.ID = object.ID(s.whole.Sum(nil))
-	s.cuts = append(s.cuts, object.FileLayout{Spans: s.spans, Format: part.Format, Tensors: tensor.WithinFile(part.Tensors, entry.Size)})
+	s.cuts[s.number] = object.FileLayout{Spans: s.spans, Format: part.Format, Tensors: tensor.WithinFile(part.Tensors, entry.Size)}
 	digest := s.md5
 	s.spans, s.md5 = nil, nil
 	s.whole.Reset()
@@ -182,7 +206,7 @@ func (s *stream) gap(r *io.SectionReader) error {
 			return err
 		}
 		*space = chunk.Data
-		if err := s.chunk(bufpool.Shrink(space), codec.Bytes, batch.NothingSimilar); err != nil {
+		if err := s.chunk(bufpool.Shrink(space), codec.Bytes, 0, batch.NothingSimilar); err != nil {
 			return err
 		}
 		if count%maxGapChunks != 0 {
@@ -195,7 +219,7 @@ func (s *stream) gap(r *io.SectionReader) error {
 }
 
 func (s *stream) tensor(f io.ReaderAt, path string, payload format.Tensor) error {
-	t := newTensor{Tensor: payload, file: path, hint: hintOf(payload.DType), nth: s.bases.count(payload)}
+	t, described := newTensor{Tensor: payload, file: path, nth: s.bases.count(payload)}, relative.Describe(payload)
 	// Two chunks are read ahead, as a cast to a narrower type has the values of both in its first.
 	var ahead [2]*[]byte
 	for i := range ahead {
@@ -204,21 +228,21 @@ func (s *stream) tensor(f io.ReaderAt, path string, payload format.Tensor) error
 			return err
 		}
 	}
-	t.sketches = sketchesOf(*ahead[0], *ahead[1], t.hint, t.Size)
-	if err := s.awaitOriginal(t.sketches); err != nil {
+	t.keys = relative.KeysOf(described, *ahead[0], *ahead[1])
+	if err := s.awaitSource(t.keys); err != nil {
 		return err
 	}
 	// The search is made only if some chunk turns out to be new.
 	var search sync.Once
-	var found relative
+	var found relative.Relative
 	var searchErr error
 	for i := 0; len(*ahead[0]) > 0; i++ {
 		raw := *ahead[0]
 		findSimilar := func() (pack.Delta, error) {
-			search.Do(func() { found, searchErr = s.bases.find(t, i, raw) })
-			return chunks.DeltaFrom(found.chunks, found.cast, i), searchErr
+			search.Do(func() { found, searchErr = s.bases.find(s.Files, t, i, raw) })
+			return found.Delta(i, len(raw)), searchErr
 		}
-		if err := s.chunk(ahead[0], t.hint, findSimilar); err != nil {
+		if err := s.chunk(ahead[0], described.Hint, int64(i)*object.ChunkSize, findSimilar); err != nil {
 			return err
 		}
 		next, err := readChunk(f, payload, i+len(ahead))
@@ -227,7 +251,7 @@ func (s *stream) tensor(f io.ReaderAt, path string, payload format.Tensor) error
 		}
 		ahead = [2]*[]byte{ahead[1], next}
 	}
-	return s.endSpan(t.sketches.own)
+	return s.endSpan(t.keys.Own())
 }
 
 // readChunk returns a buffer that is empty past the tensor's end.
@@ -243,10 +267,10 @@ func readChunk(f io.ReaderAt, t format.Tensor, i int) (*[]byte, error) {
 	return space, nil
 }
 
-// awaitOriginal lets the queue finish if a new tensor may be a cast of one that is still in it.
-func (s *stream) awaitOriginal(of sketches) error {
-	inQueue := s.queued.mayHaveOriginalOf(of)
-	s.queued.add(of.own)
+// awaitSource lets the queue finish if a new tensor may be derived from one that is still in it.
+func (s *stream) awaitSource(keys relative.Keys) error {
+	inQueue := s.queued.hasAny(keys.OfSources())
+	s.queued.add(keys.Own())
 	if !inQueue {
 		return nil
 	}
@@ -254,11 +278,11 @@ func (s *stream) awaitOriginal(of sketches) error {
 }
 
 // chunk takes over the buffer space.
-func (s *stream) chunk(space *[]byte, hint codec.Hint, findSimilar func() (pack.Delta, error)) error {
+func (s *stream) chunk(space *[]byte, hint codec.Hint, offset int64, findSimilar func() (pack.Delta, error)) error {
 	raw := *space
 	piece := object.Piece{Size: int64(len(raw))}
 	put := func() (err error) {
-		piece.ID, err = s.batch.PutChunk(raw, hint, findSimilar)
+		piece.ID, err = s.batch.PutTensorChunk(raw, hint, offset, findSimilar)
 		return err
 	}
 	return s.queue.Add(piece.Size, put, func() error {
@@ -269,7 +293,7 @@ func (s *stream) chunk(space *[]byte, hint codec.Hint, findSimilar func() (pack.
 		}
 		s.span = append(s.span, piece)
 		if s.OnChunk != nil {
-			s.OnChunk(len(s.cuts), s.offset, piece)
+			s.OnChunk(s.number, s.offset, piece)
 		}
 		s.offset += piece.Size
 		if s.Advance != nil {

@@ -7,7 +7,6 @@ import (
 	"tensorfs/store/internal/maintain/rebase"
 	"tensorfs/store/internal/remote/state"
 	"tensorfs/store/internal/storage/chunks"
-	"tensorfs/store/internal/storage/codec"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
 )
@@ -101,7 +100,7 @@ func (p *plan) clusters() ([]rebase.Cluster, error) {
 			continue
 		}
 		for _, at := range p.copies[key] {
-			if isKept && !kept.IsDelta() && at.Cast == codec.NoCast && p.isOrphan(at) { // an earlier gc has chosen it
+			if isKept && !kept.IsDelta() && !at.IsDerived() && p.isOrphan(at) { // an earlier gc has chosen it
 				heirs[at.Base] = key.ID
 			}
 		}

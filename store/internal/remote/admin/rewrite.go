@@ -43,7 +43,7 @@ func (c *collector) copyAll(u *state.Uploader, entries []pack.Entry, load chunks
 	if err := c.CheckEntries(u.Context(), entries, func(entry pack.Entry, encoded []byte, err error) error {
 		header := entry.Header
 		if errors.Is(err, chunks.ErrDamaged) {
-			header, encoded, err = rebase.Alone(load, entry.Key)
+			header, encoded, err = rebase.Alone(load, entry.Header)
 		}
 		if err == nil {
 			u.Add(header, encoded)

@@ -96,7 +96,7 @@ func (p *pusher) read(dst *[]byte, next asIs) (header pack.Header, err error) {
 	if err != nil || header.Delta == next.delta {
 		return header, err
 	}
-	header, encoded, err := rebase.Alone(reader.LoadInto, next.key) // an add has just replaced the copy
+	header, encoded, err := rebase.Alone(reader.LoadInto, header) // an add has just replaced the copy
 	*dst = append((*dst)[:0], encoded...)
 	return header, err
 }

@@ -27,6 +27,8 @@ type Batch struct {
 	// Held counts the bytes that the store had already, Stored the bytes that
 	// were written, and Healed the damaged objects that have been replaced.
 	Held, Stored, Healed atomic.Int64
+	// HasLateSource is set by one who puts a tensor from which a held one could be derived.
+	HasLateSource atomic.Bool
 
 	repo    *repo.Repo
 	staging repo.Staging
@@ -44,10 +46,11 @@ type Batch struct {
 	// mending keeps two goroutines from rewriting one pack.
 	mending sync.Mutex
 
-	mu       sync.Mutex
-	claimed  map[object.Key]struct{} // held already, staged, or being either
-	staged   map[object.Key]pack.Location
-	sketches map[uint64]object.ID
+	mu      sync.Mutex
+	claimed map[object.Key]struct{} // held already, staged, or being either
+	staged  map[object.Key]pack.Location
+	// families has the latest staged spans, newest first, by their keys without the last byte.
+	families map[uint64][]tables.Match
 	// failed ends the batch, since a claimed object may not have been written.
 	failed error
 	// due, if interval is set, is when packs are next committed, however few.
@@ -94,7 +97,7 @@ func (b *Batch) reset() {
 	b.due = time.Now().Add(b.interval)
 	b.claimed = map[object.Key]struct{}{}
 	b.staged = map[object.Key]pack.Location{}
-	b.sketches = map[uint64]object.ID{}
+	b.families = map[uint64][]tables.Match{}
 }
 
 func (b *Batch) index() tables.Reader { return b.cached.Load().Reader }
@@ -134,6 +137,9 @@ func (b *Batch) Commit(plan func(*journal.Record) error) error {
 		return b.writer.Publish()
 	})
 	b.reset()
+	if err == nil && b.HasLateSource.Load() {
+		b.repo.SetLateSource(true)
+	}
 	return b.fail(err)
 }
 
@@ -226,7 +232,8 @@ func (b *Batch) Write(header pack.Header, encoded []byte) error {
 	defer b.mu.Unlock()
 	b.staged[header.Key] = location
 	for _, key := range header.Sketch {
-		b.sketches[key] = header.Key.ID
+		older := b.families[key>>8]
+		b.families[key>>8] = slices.Insert(older[:min(len(older), maxInFamily-1)], 0, tables.Match{Key: key, Span: header.Key.ID})
 	}
 	return nil
 }

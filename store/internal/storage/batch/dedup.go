@@ -96,9 +96,14 @@ func (b *Batch) claimAndExamine(key object.Key, raw []byte) (copyState, error) {
 	return b.examine(key, raw)
 }
 
-// PutChunk stores raw unless it is held. If need be it asks findSimilar for
-// what may predict it: a chunk of its type, a cast of others, or nothing.
-func (b *Batch) PutChunk(raw []byte, hint codec.Hint, findSimilar func() (pack.Delta, error)) (object.ID, error) {
+// PutChunk stores raw, which is no tensor's, unless it is held.
+func (b *Batch) PutChunk(raw []byte) (object.ID, error) {
+	return b.PutTensorChunk(raw, codec.Bytes, 0, NothingSimilar)
+}
+
+// PutTensorChunk is PutChunk for the bytes at offset in a tensor. If need be it asks
+// findSimilar for what may predict them: a chunk of their type, the source of a derivation, or nothing.
+func (b *Batch) PutTensorChunk(raw []byte, hint codec.Hint, offset int64, findSimilar func() (pack.Delta, error)) (object.ID, error) {
 	key := object.KeyOf(object.KindChunk, raw)
 	return key.ID, b.putting(func() error {
 		state, err := b.claimAndExamine(key, raw)
@@ -117,7 +122,7 @@ func (b *Batch) PutChunk(raw []byte, hint codec.Hint, findSimilar func() (pack.D
 		}
 		space := bufpool.Borrow(0)
 		defer bufpool.Return(space)
-		header, encoded, err := b.encode(*space, chunks.Chunk{Key: key, Raw: raw, Hint: hint}, similar)
+		header, encoded, err := b.encode(*space, chunks.Chunk{Key: key, Raw: raw, Hint: hint, Offset: offset}, similar)
 		if err != nil {
 			return err
 		}
@@ -132,7 +137,7 @@ func (b *Batch) encode(dst []byte, chunk chunks.Chunk, similar pack.Delta) (pack
 	switch {
 	case !similar.IsDelta():
 		return chunk.Alone(dst)
-	case similar.Cast != codec.NoCast:
+	case similar.IsDerived():
 		return b.Reader().EncodeAgainst(dst, chunk, similar)
 	}
 	return b.Reader().EncodeNear(dst, chunk, object.ChunkKey(similar.Base), b.index())
@@ -186,43 +191,9 @@ func (b *Batch) writeFetched(entry pack.Entry, encoded, raw []byte) error {
 	}
 	header := entry.Header
 	if state == needsFullCopy {
-		if header, encoded, err = chunks.EncodeAlone(entry.Key, raw); err != nil {
+		if header, encoded, err = chunks.Known(entry.Key, raw, entry.Delta).Alone(nil); err != nil {
 			return err
 		}
 	}
 	return b.Write(header, encoded)
-}
-
-// SimilarSpans returns the spans that share keys with sketch: those that share
-// most first, and of those the newest. It looks at no more than perKey for each
-// key, so its cost does not depend on the size of the store.
-func (b *Batch) SimilarSpans(sketch []uint64, perKey int) ([]object.ID, error) {
-	if len(sketch) == 0 {
-		return nil, nil
-	}
-	var found []object.ID
-	b.mu.Lock()
-	for _, key := range sketch {
-		if id, ok := b.sketches[key]; ok {
-			found = append(found, id)
-		}
-	}
-	b.mu.Unlock()
-	indexed, err := b.index().Similar(sketch, perKey)
-	if err != nil {
-		return nil, err
-	}
-	votes := map[object.ID]int{}
-	var spans []object.ID
-	for _, id := range append(found, indexed...) {
-		if votes[id]++; votes[id] == 1 {
-			spans = append(spans, id)
-		}
-	}
-	slices.SortStableFunc(spans, func(a, b object.ID) int { return votes[b] - votes[a] })
-	// The sketches of a span outlast it while gc runs.
-	return slices.DeleteFunc(spans, func(id object.ID) bool {
-		_, err := b.locate(object.SpanKey(id))
-		return errors.Is(err, chunks.ErrAbsent)
-	}), nil
 }

@@ -2,6 +2,7 @@ package chunks
 
 import (
 	"errors"
+	"slices"
 
 	"tensorfs/store/internal/storage/codec"
 	"tensorfs/store/internal/storage/object"
@@ -18,43 +19,32 @@ import (
 const MaxDepth = 3
 
 // BasesOf returns the chunks that a copy depends on.
-func BasesOf(d pack.Delta) []object.Key {
-	switch {
-	case !d.IsDelta():
-		return nil
-	case d.Second.IsZero():
-		return []object.Key{object.ChunkKey(d.Base)}
+func BasesOf(d pack.Delta) (keys []object.Key) {
+	for _, id := range d.Bases() {
+		keys = append(keys, object.ChunkKey(id))
 	}
-	return []object.Key{object.ChunkKey(d.Base), object.ChunkKey(d.Second)}
+	return keys
 }
 
-// DeltaFrom returns how chunk i of a tensor is predicted from the chunks of
-// another. It is zero if the other is too short, and has no depth yet.
-func DeltaFrom(other object.Span, cast codec.Cast, i int) pack.Delta {
-	start := cast.SourceSize(int64(i) * object.ChunkSize)
-	first := int(start / object.ChunkSize)
-	if first >= len(other) {
+// DeltaFrom returns how chunk i of a tensor, which has the given size, is predicted from the chunks
+// of its source. That has no depth yet, and is zero if the source is too short or too much of it is needed.
+func DeltaFrom(source object.Span, how codec.Derivation, i, size int) pack.Delta {
+	start, end := how.Extent(int64(i)*object.ChunkSize, size)
+	first, last := int(start/object.ChunkSize), int((end-1)/object.ChunkSize)
+	if start == end || last >= len(source) || last-first >= pack.MaxBases {
 		return pack.Delta{}
 	}
-	d := pack.Delta{Base: other[first].ID, Cast: cast}
-	if cast.Widens() {
-		d.Skip, d.BaseSize = uint32(start%object.ChunkSize), uint32(other[first].Size)
-	} else if cast != codec.NoCast && first+1 < len(other) {
-		d.Second = other[first+1].ID
+	var bases []object.ID
+	for _, chunk := range source[first : last+1] {
+		bases = append(bases, chunk.ID)
+	}
+	d := pack.Delta{Derivation: how}.WithBases(bases...)
+	if how.Order != codec.SameOrder || how.To.IsQuantized() {
+		d.Index = uint32(i)
+	} else if how.Widens() {
+		d.Index, d.BaseSize = uint32(i%2), uint32(source[first].Size)
 	}
 	return d
-}
-
-// basePieces returns the bases of a chunk of the given size, with theirs.
-func basePieces(d pack.Delta, size int64) []object.Piece {
-	total := d.Cast.SourceSize(size)
-	switch {
-	case d.Cast.Widens():
-		return []object.Piece{{ID: d.Base, Size: int64(d.BaseSize)}}
-	case d.Second.IsZero():
-		return []object.Piece{{ID: d.Base, Size: total}}
-	}
-	return []object.Piece{{ID: d.Base, Size: object.ChunkSize}, {ID: d.Second, Size: total - object.ChunkSize}}
 }
 
 var errTooDeep = errors.New("the form of it that a delta needs is missing")
@@ -95,8 +85,8 @@ func (locate Locator) Has(key object.Key) (bool, error) {
 	return err == nil, err
 }
 
-// withDepth gives d the least depth that its bases allow. It fails with ErrDamaged if none will do.
-func (locate Locator) withDepth(d pack.Delta) (pack.Delta, error) {
+// WithDepth gives d the least depth that its bases allow. It fails with ErrDamaged if none will do.
+func (locate Locator) WithDepth(d pack.Delta) (pack.Delta, error) {
 	d.Depth = 0
 	for _, base := range BasesOf(d) {
 		at, err := locate.Below(MaxDepth)(base)
@@ -122,7 +112,7 @@ func Dependents(index tables.Reader, base object.Key, limit int) ([]pack.Entry, 
 	locations, err := index.Locate(keys...)
 	var dependents []pack.Entry
 	for i, at := range locations {
-		if at.Base == base.ID || at.Second == base.ID { // or the row is that of another copy
+		if slices.Contains(at.Bases(), base.ID) { // or the row is that of another copy
 			dependents = append(dependents, pack.NewEntry(keys[i], at))
 		}
 	}

@@ -15,18 +15,19 @@ import (
 
 // Cached reads objects while gc may move them, and remembers where they were.
 type Cached struct {
-	disk      *disk.Disk
-	files     *disk.OpenFiles
-	index     tables.Reader
-	refresh   func() (tables.State, error)
-	locations *lru.Cache[object.Key, pack.Location]
-	stretches *stretches
+	disk       *disk.Disk
+	files      *disk.OpenFiles
+	index      tables.Reader
+	refresh    func() (tables.State, error)
+	locations  *lru.Cache[object.Key, pack.Location]
+	stretches  *stretches
+	transposed *transposedSources
 }
 
 // NewCached reads the copies that index names. refresh brings index up to date.
 func NewCached(d *disk.Disk, files *disk.OpenFiles, index tables.Reader, refresh func() (tables.State, error)) *Cached {
 	locations, _ := lru.New[object.Key, pack.Location](16384) // it fails only for a size below 1
-	return &Cached{d, files, index, refresh, locations, newStretches(d)}
+	return &Cached{d, files, index, refresh, locations, newStretches(d), newTransposedSources()}
 }
 
 // Load is a Loader.
@@ -46,7 +47,7 @@ func (c *Cached) ReadFrames(dst []byte, chunk object.Piece, first int, once bool
 // read runs attempt, and again with fresh lookups if it fails: gc may have
 // moved an object, or an add healed it.
 func (c *Cached) read(attempt func(Reader) error) error {
-	err := attempt(Reader{Disk: c.disk, Files: c.files, Locate: c.locate, stretches: c.stretches})
+	err := attempt(Reader{Disk: c.disk, Files: c.files, Locate: c.locate, stretches: c.stretches, transposed: c.transposed})
 	for tried := ^uint64(0); errors.Is(err, ErrDamaged); {
 		state, refreshErr := c.refresh()
 		if refreshErr != nil || state.Applied == tried {

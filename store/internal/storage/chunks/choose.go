@@ -34,7 +34,7 @@ func (r Reader) EncodeNear(dst []byte, c Chunk, similar object.Key, index tables
 	case base == nil:
 		return c.Alone(dst)
 	}
-	return c.Against(dst, pack.Delta{Base: base.key.ID, Depth: base.at.Depth + 1}, *base.raw)
+	return c.Against(dst, pack.Delta{Base: base.key.ID, Depth: base.at.Depth + 1}, codec.Base{Source: *base.raw})
 }
 
 // lineage is a chunk's bases of its own type, from the first to the chunk itself.
@@ -61,7 +61,7 @@ func (l *lineage) choose(r Reader, c Chunk, similar object.Key, index tables.Rea
 		return nil, err
 	}
 	limit := uint8(maxRunDepth)
-	if first := (*l)[0].at; first.IsDelta() && !first.Cast.Widens() { // the cast has been made already
+	if first := (*l)[0].at; first.IsDelta() && !first.Derivation.Widens() { // the cast has been made already
 		limit = MaxDepth
 	}
 	usable := slices.DeleteFunc(slices.Clone(*l), func(a *ancestor) bool { return a.at.Depth >= limit })
@@ -86,7 +86,7 @@ func (l *lineage) trace(locate Locator, key object.Key) error {
 			return err
 		}
 		*l = slices.Insert(*l, 0, &ancestor{key: key, at: at})
-		if !at.IsDelta() || at.Cast != codec.NoCast {
+		if !at.IsDelta() || at.IsDerived() {
 			return nil
 		}
 		key, locate = object.ChunkKey(at.Base), locate.Below(at.Depth)
@@ -109,7 +109,7 @@ func (l lineage) decode(r Reader, c Chunk) (err error) {
 			return Damaged(a.key, errors.New("it has another size"))
 		}
 		if len(l) > 1 {
-			a.cost = int64(codec.Estimate(c.Raw, c.Hint, raw))
+			a.cost = int64(codec.Estimate(c.Raw, c.Hint, codec.Base{Source: raw}))
 		}
 	}
 	return nil
@@ -160,7 +160,7 @@ func averageUnder(index tables.Reader, top pack.Entry) (int64, error) {
 			return 0, err
 		}
 		for _, d := range dependents {
-			if d.Cast == codec.NoCast && d.Depth > at.Depth {
+			if !d.IsDerived() && d.Depth > at.Depth {
 				entries = append(entries, d)
 			}
 		}

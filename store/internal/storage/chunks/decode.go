@@ -1,57 +1,24 @@
 package chunks
 
 import (
-	"slices"
-
 	"tensorfs/store/internal/storage/codec"
 	"tensorfs/store/internal/storage/object"
-	"tensorfs/store/internal/storage/pack"
-	"tensorfs/store/internal/sys/bufpool"
 )
-
-// BaseLoader appends the base of a delta to dst.
-type BaseLoader func(dst []byte, key object.Key) ([]byte, error)
-
-// Predict appends to dst what d predicts for a chunk of the given size, or returns nil if its bases do not fit that.
-func Predict(dst []byte, d pack.Delta, size int, loadBase BaseLoader) (_ []byte, err error) {
-	if d.Cast == codec.NoCast {
-		if dst, err = loadBase(dst, object.ChunkKey(d.Base)); err != nil || len(dst) != size {
-			return nil, err
-		}
-		return dst, nil
-	}
-	space := bufpool.Borrow(0)
-	defer bufpool.Return(space)
-	dst = slices.Grow(dst, size)[:size]
-	rest, skip := dst, int64(d.Skip)
-	for _, base := range basePieces(d, int64(size)) {
-		source, err := loadBase(*space, object.ChunkKey(base.ID))
-		if err != nil || int64(len(source)) != base.Size || skip > base.Size {
-			return nil, err
-		}
-		rest = rest[d.Cast.Apply(rest, source[skip:]):]
-	}
-	if len(rest) > 0 {
-		return nil, nil
-	}
-	return dst, nil
-}
 
 // decode appends an object's bytes to dst. Each frame is checked against its CRC.
 func decode(dst []byte, key object.Key, at Place, encoded []byte, loadBase BaseLoader) (_ []byte, err error) {
-	var prediction []byte
+	var source Source
 	if at.IsDelta() {
 		table, err := codec.ParseTable(encoded)
 		if err != nil || table.Size > object.ChunkSize {
 			return nil, mismatch(key, at)
 		}
-		space := bufpool.Borrow(0)
-		defer bufpool.Return(space)
-		if prediction, err = Predict(*space, at.Delta, table.Size, loadBase); err != nil {
+		if source, err = LoadSource(at.Delta, table.Size, loadBase); err != nil {
 			return nil, err
 		}
+		defer source.Close()
 	}
-	if dst, err = codec.Decode(dst, key.ID, encoded, prediction); err != nil {
+	if dst, err = codec.Decode(dst, key.ID, encoded, source.Base); err != nil {
 		return nil, mismatch(key, at)
 	}
 	return dst, nil

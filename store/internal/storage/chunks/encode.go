@@ -6,7 +6,6 @@ import (
 	"tensorfs/store/internal/storage/codec"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
-	"tensorfs/store/internal/sys/bufpool"
 )
 
 // Chunk is a chunk to encode.
@@ -14,50 +13,51 @@ type Chunk struct {
 	Key  object.Key
 	Raw  []byte
 	Hint codec.Hint
+	// Offset is where it lies in its tensor, which matters to blocks.
+	Offset int64
 }
 
 // Alone appends the chunk's self-contained encoding to dst.
 func (c Chunk) Alone(dst []byte) (pack.Header, []byte, error) {
-	encoded, err := codec.Encode(dst, c.Key.ID, c.Raw, c.Hint)
+	encoded, err := codec.EncodeAt(dst, c.Key.ID, c.Raw, c.Hint, c.Offset)
 	return pack.Header{Key: c.Key}, encoded, err
 }
 
-// Against appends the chunk's encoding to dst: as the delta d, which gives prediction, if that pays.
-func (c Chunk) Against(dst []byte, d pack.Delta, prediction []byte) (pack.Header, []byte, error) {
-	encoded, isDelta, err := codec.EncodeAgainst(dst, c.Key.ID, c.Raw, c.Hint, prediction)
+// Against appends the chunk's encoding to dst: as the delta d, whose bases are in base, if they fit and that pays.
+func (c Chunk) Against(dst []byte, d pack.Delta, base codec.Base) (pack.Header, []byte, error) {
+	if !base.Fits(len(c.Raw)) {
+		return c.Alone(dst)
+	}
+	if base.IsZero() { // it stands at the same place
+		base.Offset, base.SourceOffset = c.Offset, c.Offset
+	}
+	encoded, isDelta, err := codec.EncodeAgainst(dst, c.Key.ID, c.Raw, c.Hint, base)
 	if !isDelta {
 		d = pack.Delta{}
 	}
 	return pack.Header{Key: c.Key, Delta: d}, encoded, err
 }
 
-// EncodeAlone encodes a chunk of unknown type without a base.
-func EncodeAlone(key object.Key, raw []byte) (pack.Header, []byte, error) {
-	return Chunk{key, raw, codec.Guess(raw)}.Alone(nil)
+// Known returns a chunk with what its old encoding tells of it, and a guess at the rest.
+func Known(key object.Key, raw []byte, old pack.Delta) Chunk {
+	if old.Derivation.To.IsQuantized() {
+		return Chunk{key, raw, old.Derivation.To, int64(old.Index) * object.ChunkSize}
+	}
+	return Chunk{Key: key, Raw: raw, Hint: codec.Guess(raw)}
 }
 
 // EncodeAgainst appends a chunk's encoding to dst. It is the delta d if its bases are sound and that pays.
 func (r Reader) EncodeAgainst(dst []byte, c Chunk, d pack.Delta) (pack.Header, []byte, error) {
-	space := bufpool.Borrow(0)
-	defer bufpool.Return(space)
-	var prediction []byte
-	d, err := r.Locate.withDepth(d)
+	var source Source
+	d, err := r.Locate.WithDepth(d)
 	if err == nil {
-		prediction, err = Predict(*space, d, len(c.Raw), r.LoadChecked)
+		source, err = LoadSource(d, len(c.Raw), r.LoadChecked)
 	}
-	if errors.Is(err, ErrDamaged) || err == nil && prediction == nil {
+	if errors.Is(err, ErrDamaged) {
 		return c.Alone(dst)
 	} else if err != nil {
 		return pack.Header{}, nil, err
 	}
-	return c.Against(dst, d, prediction)
-}
-
-// PredictStart fills dst with the start of what d predicts for a chunk of the given size.
-// dst holds whole frames or the whole chunk.
-func (r Reader) PredictStart(dst []byte, d pack.Delta, size int) (err error) {
-	if d, err = r.Locate.withDepth(d); err != nil {
-		return err
-	}
-	return r.predictFrames(dst, d, int64(size), 0, false)
+	defer source.Close()
+	return c.Against(dst, d, source.Base)
 }

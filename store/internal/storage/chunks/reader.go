@@ -27,6 +27,8 @@ type Reader struct {
 	Unwritten BaseLoader
 	// stretches, if set, may have an object's bytes already.
 	stretches *stretches
+	// transposed, if set, may have a source already.
+	transposed *transposedSources
 }
 
 // NewReader reads the copies that index names.

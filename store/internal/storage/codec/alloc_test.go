@@ -12,7 +12,7 @@ func TestDecodeFrameDoesNotAllocate(t *testing.T) {
 		dst := make([]byte, table.rawSize(0))
 		start, end := table.Frame(0)
 		n := testing.AllocsPerRun(20, func() {
-			if err := table.DecodeFrame(dst, testID, 0, g.encoded[start:end], g.base); err != nil {
+			if err := table.DecodeFrame(dst, testID, 0, g.encoded[start:end], Base{Source: g.base}); err != nil {
 				t.Fatal(err)
 			}
 		})

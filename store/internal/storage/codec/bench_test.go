@@ -35,7 +35,7 @@ func (c benchCase) encode(dst []byte) (encoded []byte, err error) {
 	if c.base == nil {
 		return Encode(dst, testID, c.raw, c.hint)
 	}
-	encoded, _, err = EncodeAgainst(dst, testID, c.raw, c.hint, c.base)
+	encoded, _, err = EncodeAgainst(dst, testID, c.raw, c.hint, Base{Source: c.base})
 	return encoded, err
 }
 
@@ -44,7 +44,9 @@ func BenchmarkEncode(b *testing.B) {
 }
 
 func BenchmarkDecode(b *testing.B) {
-	benchmark(b, func(c benchCase, dst, encoded []byte) ([]byte, error) { return Decode(dst, testID, encoded, c.base) })
+	benchmark(b, func(c benchCase, dst, encoded []byte) ([]byte, error) {
+		return Decode(dst, testID, encoded, Base{Source: c.base})
+	})
 }
 
 func benchmark(b *testing.B, step func(c benchCase, dst, encoded []byte) ([]byte, error)) {

@@ -1,6 +1,6 @@
 package codec
 
-import "math"
+import "tensorfs/store/internal/storage/quant"
 
 // A Cast turns floats of one type into those of another, so that a tensor can be
 // predicted from its copy in another precision. Its values go on disk.
@@ -26,6 +26,14 @@ func (c Cast) IsValid() bool { return c < castCount }
 
 // Widens reports whether c makes f32.
 func (c Cast) Widens() bool { return c == WidenBF16 || c == WidenF16 }
+
+// widening returns the cast from bf16 or f16 to f32.
+func widening(from Hint) Cast {
+	if from == BF16 {
+		return WidenBF16
+	}
+	return WidenF16
+}
 
 // SourceSize returns how many bytes c turns into size.
 func (c Cast) SourceSize(size int64) int64 {
@@ -81,7 +89,7 @@ func (c Cast) Apply(dst, src []byte) (n int) {
 		}
 	case WidenF16:
 		for ; len(dst) >= 4 && len(src) >= 2; dst, src = dst[4:], src[2:] {
-			le.PutUint32(dst, fromF16(uint32(le.Uint16(src))))
+			le.PutUint32(dst, quant.WidenF16(le.Uint16(src)))
 		}
 	default:
 		return copy(dst, src)
@@ -119,15 +127,4 @@ func toF16(dst, src []byte, round uint32) {
 		}
 		le.PutUint16(dst, uint16(x>>16&0x8000|half))
 	}
-}
-
-func fromF16(half uint32) uint32 {
-	sign, magnitude := half&0x8000<<16, half&0x7fff
-	switch {
-	case magnitude >= f16Infinity:
-		return sign | 0xff<<23 | magnitude<<13
-	case magnitude >= 1<<10:
-		return sign | (magnitude<<13 + rebias<<23)
-	}
-	return sign | math.Float32bits(float32(magnitude)/(1<<24)) // a subnormal, and exact
 }

@@ -83,3 +83,30 @@ loop:
 	JNZ       loop
 	VZEROUPPER
 	RET
+
+// func widenF16AVX2(dst, src *byte, n int)
+TEXT ·widenF16AVX2(SB), NOSPLIT, $0-24
+	MOVQ     dst+0(FP), DI
+	MOVQ     src+8(FP), SI
+	MOVQ     n+16(FP), CX
+	VPCMPEQD Y14, Y14, Y14
+	VPSRLD   $31, Y14, Y14
+	VPSLLD   $22, Y14, Y14
+
+loop:
+	VCVTPH2PS (SI), Y0
+
+	// That has set the top bit of each NaN's payload, which Y14 has. Clear it where it was clear.
+	VCMPPS    $3, Y0, Y0, Y1
+	VPMOVZXWD (SI), Y2
+	VPSLLD    $13, Y2, Y2
+	VPANDN    Y14, Y2, Y2
+	VPAND     Y2, Y1, Y1
+	VPXOR     Y1, Y0, Y0
+	VMOVDQU   Y0, (DI)
+	ADDQ      $16, SI
+	ADDQ      $32, DI
+	SUBQ      $32, CX
+	JNZ       loop
+	VZEROUPPER
+	RET

@@ -16,59 +16,78 @@ const FrameSize = 128 << 10
 
 const maxSize = 1 << 30
 
-// Hint says what the raw bytes are. It affects size and speed, never correctness.
-type Hint uint8
-
-// The hints.
-const (
-	Bytes  Hint = iota // anything: text, headers, unknown files
-	Packed             // compressed already
-	Ints               // integers and quantized blocks
-	BF16
-	F16
-	F32
-	F64
-	F8E4M3
-	F8E5M2
-)
-
 // ErrCorrupt means that an encoding does not decode to the bytes it was made from.
 var ErrCorrupt = errors.New("checksum mismatch")
 
 var errSelfCheck = errors.New("freshly compressed data does not decode to its input: test this machine's memory, or report a bug")
 
+func tooLarge(raw []byte) error {
+	return fmt.Errorf("an object of %d bytes is over the limit of 1 GiB", len(raw))
+}
+
 // Encode appends the encoding of raw to dst, after decoding and comparing it.
 func Encode(dst []byte, id [32]byte, raw []byte, hint Hint) ([]byte, error) {
-	e := encoders.Get().(*encoder)
-	defer encoders.Put(e)
-	return e.appendObject(dst, id, raw, hint, nil, nil)
+	return EncodeAt(dst, id, raw, hint, 0)
 }
 
-// EncodeAgainst is Encode, except that it gives a delta against base, which
-// is as long as raw, where a sample promises to save a tenth or more.
-func EncodeAgainst(dst []byte, id [32]byte, raw []byte, hint Hint, base []byte) (encoded []byte, isDelta bool, err error) {
-	if len(base) != len(raw) {
-		return dst, false, fmt.Errorf("a base of %d bytes cannot serve an object of %d", len(base), len(raw))
+// EncodeAt is Encode for bytes that lie at offset in their tensor, which tells where blocks start.
+func EncodeAt(dst []byte, id [32]byte, raw []byte, hint Hint, offset int64) ([]byte, error) {
+	e := encoders.Get().(*encoder)
+	defer encoders.Put(e)
+	return e.appendObject(dst, id, raw, Base{}, func(dst, frame []byte, start int) []byte {
+		return e.appendAlone(dst, frame, hint, offset+int64(start))
+	})
+}
+
+// EncodeAgainst is EncodeAt, except that it gives a delta against base where that saves a tenth or more.
+func EncodeAgainst(dst []byte, id [32]byte, raw []byte, hint Hint, base Base) (encoded []byte, isDelta bool, err error) {
+	if len(raw) > maxSize {
+		return dst, false, tooLarge(raw)
+	}
+	if !base.Fits(len(raw)) {
+		return dst, false, fmt.Errorf("a base of %d bytes cannot serve an object of %d", len(base.Source), len(raw))
+	}
+	if base.To.IsQuantized() {
+		return encodeQuantized(dst, id, raw, base)
 	}
 	e := encoders.Get().(*encoder)
 	defer encoders.Put(e)
-	var plan []predictor
-	if len(raw) <= maxSize {
-		plan = e.planDelta(raw, hint, base)
+	prediction := e.predict(base, 0, len(raw))
+	plan := e.planDelta(raw, hint, prediction)
+	if plan == nil {
+		encoded, err = EncodeAt(dst, id, raw, hint, base.Offset)
+		return encoded, false, err
 	}
-	encoded, err = e.appendObject(dst, id, raw, hint, base, plan)
-	return encoded, plan != nil && err == nil, err
+	encoded, err = e.appendObject(dst, id, raw, base, func(dst, frame []byte, start int) []byte {
+		if p := plan[start/FrameSize]; p != noPredictor {
+			return e.appendDelta(dst, frame, prediction[start:][:len(frame)], hint, p)
+		}
+		return e.appendAlone(dst, frame, hint, 0)
+	})
+	return encoded, err == nil, err
 }
 
-// Decode appends the object that encoded holds to dst. For a delta, base is
-// the base's raw bytes; otherwise it is ignored. On error dst keeps its length.
-func Decode(dst []byte, id [32]byte, encoded, base []byte) ([]byte, error) {
+func encodeQuantized(dst []byte, id [32]byte, raw []byte, base Base) (encoded []byte, isDelta bool, err error) {
+	e := encoders.Get().(*encoder)
+	defer encoders.Put(e)
+	encoded, err = e.appendObject(dst, id, raw, base, e.quantizedFrames(raw, base))
+	size := len(encoded) - len(dst)
+	if err != nil || size < len(raw)/8 { // only codes that are nearly all alike take so little alone
+		return encoded, err == nil, err
+	}
+	alone, err := EncodeAt(e.trial[:0], id, raw, base.To, base.Offset)
+	if e.trial = alone; err != nil || float64(size) > maxDeltaShare*float64(len(alone)) {
+		return append(encoded[:len(dst)], alone...), false, err
+	}
+	return encoded, true, nil
+}
+
+// Decode appends the object that encoded holds to dst. base is ignored
+// unless that is a delta. On error dst keeps its length.
+func Decode(dst []byte, id [32]byte, encoded []byte, base Base) ([]byte, error) {
 	t, err := viewTable(encoded)
 	if err != nil || t.encodedSize() != len(encoded) {
 		return dst, ErrCorrupt
-	}
-	if len(base) != t.Size {
-		base = nil
 	}
 	out := dst
 	for i := range frameCount(t.Size) {
@@ -79,7 +98,7 @@ func Decode(dst []byte, id [32]byte, encoded, base []byte) ([]byte, error) {
 			out = slices.Grow(out, min(t.Size-done, max(8*FrameSize, 3*done)))
 		}
 		start, end := t.Frame(i)
-		if err := t.DecodeFrame(out[len(out):len(out)+n], id, i, encoded[start:end], frameOf(base, i)); err != nil {
+		if err := t.DecodeFrame(out[len(out):len(out)+n], id, i, encoded[start:end], base); err != nil {
 			return dst, err
 		}
 		out = out[:len(out)+n]
@@ -87,33 +106,27 @@ func Decode(dst []byte, id [32]byte, encoded, base []byte) ([]byte, error) {
 	return out, nil
 }
 
-// appendObject encodes raw. plan has one predictor a frame, or is nil.
-func (e *encoder) appendObject(dst []byte, id [32]byte, raw []byte, hint Hint, base []byte, plan []predictor) ([]byte, error) {
+// frameEncoder appends the method and body of the frame at start in its object.
+type frameEncoder func(dst, frame []byte, start int) []byte
+
+func (e *encoder) appendObject(dst []byte, id [32]byte, raw []byte, base Base, appendFrame frameEncoder) ([]byte, error) {
 	if len(raw) > maxSize {
-		return dst, fmt.Errorf("an object of %d bytes is over the limit of 1 GiB", len(raw))
+		return dst, tooLarge(raw)
 	}
 	out := append(dst, make([]byte, TableBound(len(raw)))...)
 	for i := range frameCount(len(raw)) {
 		frame := frameOf(raw, i)
-		out = le.AppendUint32(out, checksum(id, i, frame))
-		if plan == nil || plan[i] == noPredictor {
-			out = e.appendAlone(out, frame, hint)
-		} else {
-			out = e.appendDelta(out, frame, frameOf(base, i), hint, plan[i])
-		}
+		out = appendFrame(le.AppendUint32(out, checksum(id, i, frame)), frame, i*FrameSize)
 		putFrameEnd(out[len(dst):], i)
 	}
 	sealTable(out[len(dst):], len(raw))
-	if plan == nil {
-		base = nil
-	}
 	if !e.decodesTo(out[len(dst):], id, raw, base) {
 		return dst, errSelfCheck
 	}
 	return out, nil
 }
 
-func (e *encoder) decodesTo(encoded []byte, id [32]byte, raw, base []byte) bool {
+func (e *encoder) decodesTo(encoded []byte, id [32]byte, raw []byte, base Base) bool {
 	t, err := viewTable(encoded)
 	if err != nil || t.Size != len(raw) || t.encodedSize() != len(encoded) {
 		return false
@@ -122,7 +135,7 @@ func (e *encoder) decodesTo(encoded []byte, id [32]byte, raw, base []byte) bool 
 		want := frameOf(raw, i)
 		got := e.residual[:len(want)]
 		start, end := t.Frame(i)
-		if t.DecodeFrame(got, id, i, encoded[start:end], frameOf(base, i)) != nil || !bytes.Equal(got, want) {
+		if t.DecodeFrame(got, id, i, encoded[start:end], base) != nil || !bytes.Equal(got, want) {
 			return false
 		}
 	}

@@ -14,7 +14,7 @@ func TestResultsAreAppended(t *testing.T) {
 		t.Fatalf("Encode lost the start of dst, error %v", err)
 	}
 	for _, unusedBase := range [][]byte{nil, {}, noise(1, len(raw))} {
-		got, err := Decode([]byte("start"), testID, encoded[4:], unusedBase)
+		got, err := Decode([]byte("start"), testID, encoded[4:], Base{Source: unusedBase})
 		if err != nil || !bytes.Equal(got, append([]byte("start"), raw...)) {
 			t.Fatalf("Decode gave other bytes, error %v", err)
 		}
@@ -31,8 +31,8 @@ func TestTableOutlivesItsBuffer(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	if _, _, err := EncodeAgainst(nil, testID, make([]byte, 4), F32, make([]byte, 8)); err == nil {
-		t.Error("a base of another length was accepted")
+	if _, _, err := EncodeAgainst(nil, testID, make([]byte, 8), F32, Base{Source: make([]byte, 4)}); err == nil {
+		t.Error("a base that is too short was accepted")
 	}
 	// Reading any of these bytes would fault.
 	huge, err := syscall.Mmap(-1, 0, maxSize+1, syscall.PROT_NONE, syscall.MAP_PRIVATE|syscall.MAP_ANON)
@@ -42,7 +42,7 @@ func TestRefusals(t *testing.T) {
 	if _, err := Encode(nil, testID, huge, Bytes); err == nil {
 		t.Error("Encode accepted an object over the limit")
 	}
-	if _, _, err := EncodeAgainst(nil, testID, huge, Bytes, huge); err == nil {
+	if _, _, err := EncodeAgainst(nil, testID, huge, Bytes, Base{Source: huge}); err == nil {
 		t.Error("EncodeAgainst accepted an object over the limit")
 	}
 	if err := syscall.Munmap(huge); err != nil {
@@ -57,7 +57,7 @@ func TestConcurrentUse(t *testing.T) {
 			encoded, err := c.encode(nil)
 			if err != nil {
 				t.Errorf("%s: %v", c.name, err)
-			} else if got, err := Decode(nil, testID, encoded, c.base); err != nil || !bytes.Equal(got, c.raw) {
+			} else if got, err := Decode(nil, testID, encoded, Base{Source: c.base}); err != nil || !bytes.Equal(got, c.raw) {
 				t.Errorf("%s: other bytes, error %v", c.name, err)
 			}
 		})

@@ -12,7 +12,7 @@ import (
 
 func wantCorrupt(t *testing.T, what string, id [32]byte, encoded, base []byte) {
 	t.Helper()
-	if got, err := Decode([]byte("kept"), id, encoded, base); !errors.Is(err, ErrCorrupt) || string(got) != "kept" {
+	if got, err := Decode([]byte("kept"), id, encoded, Base{Source: base}); !errors.Is(err, ErrCorrupt) || string(got) != "kept" {
 		t.Fatalf("%s: %d bytes, error %v", what, len(got), err)
 	}
 }
@@ -24,7 +24,7 @@ func TestAFlippedBitNeverGivesOtherBytes(t *testing.T) {
 		for bit := 0; bit < 8*len(g.encoded); bit += stride() * (1 + bit/1024*2) {
 			g.encoded[bit/8] ^= 1 << (bit % 8)
 			var err error
-			got, err = Decode(got[:0], testID, g.encoded, g.base)
+			got, err = Decode(got[:0], testID, g.encoded, Base{Source: g.base})
 			if !errors.Is(err, ErrCorrupt) && !bytes.Equal(got, g.raw) {
 				t.Fatalf("%s, bit %d: other bytes, error %v", g.name, bit, err)
 			}
@@ -53,7 +53,7 @@ func TestCutFramesFail(t *testing.T) {
 		dst := make([]byte, table.rawSize(0))
 		start, end := table.Frame(0)
 		for n := start; n < end; n += stride() {
-			if err := table.DecodeFrame(dst, testID, 0, g.encoded[start:n], g.base); !errors.Is(err, ErrCorrupt) {
+			if err := table.DecodeFrame(dst, testID, 0, g.encoded[start:n], Base{Source: g.base}); !errors.Is(err, ErrCorrupt) {
 				t.Fatalf("%s cut at %d: error %v", g.name, n, err)
 			}
 		}
@@ -64,7 +64,7 @@ func TestWrongIDOrBaseFails(t *testing.T) {
 	for _, g := range decodeGoldens(t)[1:] {
 		wantCorrupt(t, g.name+" under another ID", [32]byte{1}, g.encoded, g.base)
 		if g.base != nil {
-			for _, base := range [][]byte{nil, {}, g.base[1:], append(g.base, 0), g.raw} {
+			for _, base := range [][]byte{nil, {}, g.base[1:], g.raw} {
 				wantCorrupt(t, g.name+" on another base", testID, g.encoded, base)
 			}
 		}
@@ -79,7 +79,7 @@ func TestAFrameFailsInAnotherPlace(t *testing.T) {
 	}
 	start, end := table.Frame(0)
 	for _, i := range []int{-1, 1, 256, 257} {
-		if err := table.DecodeFrame(make([]byte, FrameSize), testID, i, encoded[start:end], nil); !errors.Is(err, ErrCorrupt) {
+		if err := table.DecodeFrame(make([]byte, FrameSize), testID, i, encoded[start:end], Base{}); !errors.Is(err, ErrCorrupt) {
 			t.Errorf("frame 0 as frame %d: error %v", i, err)
 		}
 	}
@@ -105,7 +105,7 @@ func TestTheSelfCheckComparesBytes(t *testing.T) {
 	raw := noise(1, 100)
 	encoded, _ := roundTrip(t, raw, Packed, nil)
 	raw[99]++
-	if new(encoder).decodesTo(encoded, testID, raw, nil) {
+	if new(encoder).decodesTo(encoded, testID, raw, Base{}) {
 		t.Error("an encoding of other bytes passed")
 	}
 }
@@ -115,7 +115,7 @@ func FuzzDecode(f *testing.F) {
 		f.Add(g.encoded, g.base)
 	}
 	f.Fuzz(func(t *testing.T, encoded, base []byte) {
-		raw, err := Decode(nil, testID, encoded, base)
+		raw, err := Decode(nil, testID, encoded, Base{Source: base})
 		if err != nil && !errors.Is(err, ErrCorrupt) || err == nil && len(raw) != int(le.Uint32(encoded)) {
 			t.Fatalf("%d bytes, error %v", len(raw), err)
 		}
@@ -139,11 +139,11 @@ func FuzzFrameBody(f *testing.F) {
 		if len(body) == 0 {
 			return
 		}
-		ok := d.decodeBody(first[:size], method, body, base)
+		ok := d.decodeBody(first[:size], method, body, Base{Source: base}, 0)
 		if !isConstant(first[size:]) || first[size] != 0 || !bytes.Equal(body, given) {
 			t.Fatal("wrote outside dst")
 		}
-		if ok && (!d.decodeBody(second, method, body, base) || !bytes.Equal(first[:size], second)) {
+		if ok && (!d.decodeBody(second, method, body, Base{Source: base}, 0) || !bytes.Equal(first[:size], second)) {
 			t.Fatal("the result depends on what dst held")
 		}
 	})

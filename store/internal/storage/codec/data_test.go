@@ -82,7 +82,7 @@ func roundTrip(t interface {
 	if base == nil {
 		encoded, err = Encode(nil, testID, raw, hint)
 	} else {
-		encoded, isDelta, err = EncodeAgainst(nil, testID, raw, hint, base)
+		encoded, isDelta, err = EncodeAgainst(nil, testID, raw, hint, Base{Source: base})
 	}
 	if err != nil {
 		t.Fatalf("encode: %v", err)
@@ -90,7 +90,7 @@ func roundTrip(t interface {
 	if !isDelta {
 		base = nil
 	}
-	if got, err := Decode(nil, testID, encoded, base); err != nil || !bytes.Equal(got, raw) {
+	if got, err := Decode(nil, testID, encoded, Base{Source: base}); err != nil || !bytes.Equal(got, raw) {
 		t.Fatalf("Decode gave other bytes, error %v", err)
 	}
 	table, err := ParseTable(encoded[:TableBound(len(raw))])
@@ -100,7 +100,7 @@ func roundTrip(t interface {
 	for i := range frameCount(len(raw)) {
 		start, end := table.Frame(i)
 		got := make([]byte, len(frameOf(raw, i)))
-		if err := table.DecodeFrame(got, testID, i, encoded[start:end], frameOf(base, i)); err != nil || !bytes.Equal(got, frameOf(raw, i)) {
+		if err := table.DecodeFrame(got, testID, i, encoded[start:end], Base{Source: frameOf(base, i), SourceOffset: int64(i) * FrameSize}); err != nil || !bytes.Equal(got, frameOf(raw, i)) {
 			t.Fatalf("frame %d gave other bytes, error %v", i, err)
 		}
 	}

@@ -10,6 +10,8 @@ import (
 
 // A decoder holds the working memory for one frame at a time.
 type decoder struct {
+	workspace
+	scales []byte
 	planes [FrameSize]byte
 	spare  [spareSize]byte
 	huff   huff0.Scratch
@@ -25,14 +27,14 @@ var decoders = sync.Pool{New: func() any {
 }}
 
 // DecodeFrame fills dst, which has frame i's raw size, from that frame's
-// range of the encoding. For a delta, base is the same frame of the base;
-// otherwise it is ignored. After an error dst holds rubbish.
-func (t Table) DecodeFrame(dst []byte, id [32]byte, i int, frame, base []byte) error {
+// range of the encoding. base, of which it needs only this frame's extent, is
+// ignored unless that is a delta. After an error dst holds rubbish.
+func (t Table) DecodeFrame(dst []byte, id [32]byte, i int, frame []byte, base Base) error {
 	if i < 0 || i >= frameCount(t.Size) || len(dst) != t.rawSize(i) || len(frame) < 6 {
 		return ErrCorrupt
 	}
 	d := decoders.Get().(*decoder)
-	ok := d.decodeBody(dst, frame[4], frame[5:], base)
+	ok := d.decodeBody(dst, frame[4], frame[5:], base, i*FrameSize)
 	decoders.Put(d)
 	if !ok || checksum(id, i, dst) != le.Uint32(frame) {
 		return ErrCorrupt
@@ -40,11 +42,32 @@ func (t Table) DecodeFrame(dst []byte, id [32]byte, i int, frame, base []byte) e
 	return nil
 }
 
-func (d *decoder) decodeBody(dst []byte, method byte, body, base []byte) bool {
+// decodeBody decodes the frame at start in its object.
+func (d *decoder) decodeBody(dst []byte, method byte, body []byte, base Base, start int) bool {
 	l, p := layout(method&15), predictor(method>>4)
-	if l >= layoutCount || p >= predictorCount || p != noPredictor && len(base) != len(dst) {
+	if l >= layoutCount || p >= predictorCount {
 		return false
 	}
+	var prediction []byte
+	if p != noPredictor {
+		if prediction = d.predict(base, start, len(dst)); prediction == nil {
+			return false
+		}
+	}
+	switch {
+	case l == blockLayout && p == noPredictor:
+		return d.decodeBlocks(dst, body, nil, Bytes)
+	case l == blockLayout:
+		return p == codePredictor && base.To.IsBlocks() && Hint(body[0]) == base.To && d.decodeBlocks(dst, body, prediction, base.From)
+	case l == scaledLayout:
+		return p == codePredictor && d.decodeScaled(dst, body, prediction, base.Derivation, base.Offset+int64(start))
+	case p == noPredictor:
+		return d.decodeLayout(dst, l, body)
+	}
+	return p != codePredictor && len(prediction) == len(dst) && d.decodeDelta(dst, l, p, body, prediction)
+}
+
+func (d *decoder) decodeDelta(dst []byte, l layout, p predictor, body, base []byte) bool {
 	shift := 0
 	if p == differencePredictor {
 		shift, body = int(body[0]), body[1:]

@@ -10,6 +10,7 @@ import (
 
 // An encoder holds the working memory for one frame at a time.
 type encoder struct {
+	workspace
 	residual [FrameSize]byte
 	planes   [FrameSize]byte
 	spare    [spareSize]byte
@@ -28,16 +29,17 @@ var encoders = sync.Pool{New: func() any {
 	return &encoder{zstd: z, huff: huff0.Scratch{Reuse: huff0.ReusePolicyNone}}
 }}
 
-// appendAlone appends the method and body of a frame that needs no base.
-func (e *encoder) appendAlone(dst, raw []byte, hint Hint) []byte {
+// appendAlone appends the method and body of a frame that needs no base. It lies at offset in its tensor.
+func (e *encoder) appendAlone(dst, raw []byte, hint Hint, offset int64) []byte {
 	hint = e.hintForFrame(raw, hint)
 	l, _ := hint.layouts()
 	start := len(dst)
-	dst = append(dst, method(l, noPredictor))
-	if hint == Bytes {
-		dst = append(append(dst, rawPlane), raw...)
+	if hint.IsBlocks() {
+		dst = orRaw(e.appendBlocks(dst, raw, hint, offset, nil, Bytes), start, raw)
+	} else if hint == Bytes {
+		dst = appendRaw(dst, raw)
 	} else {
-		dst = e.appendPlanes(dst, raw, l)
+		dst = e.appendPlanes(append(dst, method(l, noPredictor)), raw, l)
 	}
 	size := len(dst) - start
 	if suitsZstd(raw, hint, size) {
@@ -47,6 +49,33 @@ func (e *encoder) appendAlone(dst, raw []byte, hint Hint) []byte {
 		}
 	}
 	return dst
+}
+
+func appendRaw(dst, raw []byte) []byte {
+	return append(append(dst, method(planes1, noPredictor), rawPlane), raw...)
+}
+
+// orRaw replaces the frame at start, the last of dst, if it is larger than raw. Codes take a byte each before they are compressed.
+func orRaw(dst []byte, start int, raw []byte) []byte {
+	if len(dst)-start > len(raw) {
+		return appendRaw(dst[:start], raw)
+	}
+	return dst
+}
+
+// quantizedFrames returns the encoder for the frames of raw, whose codes base predicts.
+func (e *encoder) quantizedFrames(raw []byte, base Base) frameEncoder {
+	length := 0
+	if !base.To.IsBlocks() {
+		length = e.chooseGroupLength(raw, e.predict(base, 0, min(len(raw), FrameSize)), base)
+	}
+	return func(dst, frame []byte, start int) []byte {
+		source, offset := e.predict(base, start, len(frame)), base.Offset+int64(start)
+		if base.To.IsBlocks() {
+			return orRaw(e.appendBlocks(dst, frame, base.To, offset, source, base.From), len(dst), frame)
+		}
+		return orRaw(e.appendScaled(dst, frame, source, base.Derivation, offset, length), len(dst), frame)
+	}
 }
 
 // appendDelta appends the method and body of a frame that is predicted from base.

@@ -12,6 +12,8 @@ const (
 
 	planeSampleSize = 2 << 10
 	frameSampleSize = 4 << 10
+	// No histogram foretells how well codes are predicted, so this much is encoded.
+	codeSampleSize = 32 << 10
 
 	// A delta costs a second decode on every read, so it has to save a tenth.
 	maxDeltaShare = 0.9
@@ -129,12 +131,19 @@ func (e *encoder) planesSize(seen []byte, l layout, size int) int {
 	return total
 }
 
-// Estimate returns about how many bytes raw takes with the help of base, which is as long.
-func Estimate(raw []byte, hint Hint, base []byte) (size int) {
+// Estimate returns about how many bytes raw takes with the help of base, which fits it.
+func Estimate(raw []byte, hint Hint, base Base) (size int) {
 	e := encoders.Get().(*encoder)
 	defer encoders.Put(e)
+	if base.To.IsQuantized() {
+		seen := raw[:min(len(raw), codeSampleSize)]
+		appendFrame := e.quantizedFrames(seen, base)
+		e.trial = appendFrame(e.trial[:0], seen, 0)
+		return len(e.trial) * len(raw) / max(len(seen), 1)
+	}
 	for i := range frameCount(len(raw)) {
-		sizes := e.frameSizes(frameOf(raw, i), frameOf(base, i), hint)
+		frame := frameOf(raw, i)
+		sizes := e.frameSizes(frame, e.predict(base, i*FrameSize, len(frame)), hint)
 		size += slices.Min(sizes[:])
 	}
 	return size
@@ -147,7 +156,7 @@ func (e *encoder) planDelta(raw []byte, hint Hint, base []byte) []predictor {
 	var aloneTotal, bestTotal int
 	for i := range plan {
 		sizes := e.frameSizes(frameOf(raw, i), frameOf(base, i), hint)
-		for p := range predictorCount {
+		for p := range codePredictor {
 			if sizes[p] < sizes[plan[i]] {
 				plan[i] = p
 			}
@@ -162,8 +171,8 @@ func (e *encoder) planDelta(raw []byte, hint Hint, base []byte) []predictor {
 	return plan
 }
 
-// frameSizes estimates the size of a frame under each predictor.
-func (e *encoder) frameSizes(raw, base []byte, hint Hint) (sizes [predictorCount]int) {
+// frameSizes estimates the size of a frame under each predictor of bytes.
+func (e *encoder) frameSizes(raw, base []byte, hint Hint) (sizes [codePredictor]int) {
 	values, residuals := hint.layouts()
 	width := values.width()
 	rawSeen := sample(e.residual[frameSampleSize:][:frameSampleSize], raw)
@@ -178,7 +187,7 @@ func (e *encoder) frameSizes(raw, base []byte, hint Hint) (sizes [predictorCount
 	sizes[noPredictor] = e.planesSize(rawSeen, values, len(raw))
 	if suitsZstd(raw, hint, sizes[noPredictor]) {
 		// No histogram foretells what zstd will find.
-		e.trial = e.appendAlone(e.trial[:0], raw, hint)
+		e.trial = e.appendAlone(e.trial[:0], raw, hint, 0)
 		sizes[noPredictor] = len(e.trial) - 1
 	}
 	return sizes

@@ -44,7 +44,7 @@ func decodeGoldens(t testing.TB) (all []golden) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		raw, err := Decode(nil, testID, encoded, raws[g.base])
+		raw, err := Decode(nil, testID, encoded, Base{Source: raws[g.base]})
 		if sum := fmt.Sprintf("%x", sha256.Sum256(raw)); err != nil || sum != g.sha256 {
 			t.Fatalf("%s: SHA-256 %s, want %s, error %v", g.name, sum, g.sha256, err)
 		}
@@ -61,6 +61,11 @@ func TestGoldensDecodeAndCoverEveryMethod(t *testing.T) {
 			method := g.encoded[TableBound(len(g.raw))+4]
 			layouts[method&15], predictors[method>>4] = true, true
 		}
+	}
+	for i := range derivedGoldens {
+		encoded, _ := derivedGolden(t, i)
+		method := encoded[TableBound(1)+4]
+		layouts[method&15], predictors[method>>4] = true, true
 	}
 	if len(layouts) != int(layoutCount) || len(predictors) != int(predictorCount) {
 		t.Errorf("the goldens hold only layouts %v and predictors %v", layouts, predictors)
@@ -88,7 +93,7 @@ func TestFramesAsDocumented(t *testing.T) {
 		encoded := le.AppendUint32(le.AppendUint32(nil, uint32(len(c.raw))), uint32(16+len(c.frame)))
 		encoded = le.AppendUint32(encoded, crc32.Checksum(encoded, castagnoli))
 		encoded = le.AppendUint32(encoded, crc32.Checksum(slices.Concat(testID[:], unhex("00000000"), c.raw), castagnoli))
-		if got, err := Decode(nil, testID, append(encoded, c.frame...), c.base); err != nil || !bytes.Equal(got, c.raw) {
+		if got, err := Decode(nil, testID, append(encoded, c.frame...), Base{Source: c.base}); err != nil || !bytes.Equal(got, c.raw) {
 			t.Errorf("%s: got %x, want %x, error %v", name, got, c.raw, err)
 		}
 	}

@@ -11,13 +11,15 @@ const (
 	planes8
 	rotatedPlanes2
 	rotatedPlanes4
+	blockLayout
+	scaledLayout
 	layoutCount
 )
 
 const maxWidth = 8
 
 // width is the number of bytes in an element, and so of planes.
-func (l layout) width() int { return [layoutCount]int{1, 1, 2, 4, 8, 2, 4}[l] }
+func (l layout) width() int { return [layoutCount]int{1, 1, 2, 4, 8, 2, 4, 1, 1}[l] }
 
 // rotation is the number of bits by which each element's top 16 bits turn
 // left, which gathers an 8-bit exponent in the top plane.
@@ -35,6 +37,7 @@ const (
 	noPredictor predictor = iota
 	xorPredictor
 	differencePredictor
+	codePredictor
 	predictorCount
 )
 

@@ -13,7 +13,7 @@ func suitsZstd(raw []byte, hint Hint, planesSize int) bool {
 		return false
 	case planesSize < len(raw)/4:
 		return true // masks, ramps and the like
-	case hint == Ints && planesSize < len(raw)/2:
+	case (hint == Ints || hint == Int8) && planesSize < len(raw)/2:
 		return true // wide integers, whose pattern of zero bytes one plane cannot show
 	}
 	// A phrase on which the planes spend 28 bits hardly recurs by chance.

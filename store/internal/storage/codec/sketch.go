@@ -74,12 +74,6 @@ func (p peaks) keys(as Hint) (keys []uint64) {
 	return keys
 }
 
-// Width is the number of bytes in an element.
-func (h Hint) Width() int {
-	l, _ := h.layouts()
-	return l.width()
-}
-
 // sketched is a run of floats in two parts. No block lies in both.
 type sketched struct {
 	first, rest         []byte

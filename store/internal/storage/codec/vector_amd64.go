@@ -177,6 +177,8 @@ func castVector(c Cast, dst, src []byte) int {
 		roundToF16AVX2(first(dst, n), first(src, 2*n), n)
 	case c == WidenBF16:
 		widenBF16AVX2(first(dst, n), first(src, n/2), n)
+	case c == WidenF16 && cpuid.CPU.Has(cpuid.F16C):
+		widenF16AVX2(first(dst, n), first(src, n/2), n)
 	default:
 		return 0
 	}
@@ -191,3 +193,6 @@ func roundToF16AVX2(dst, src *byte, n int)
 
 //go:noescape
 func widenBF16AVX2(dst, src *byte, n int)
+
+//go:noescape
+func widenF16AVX2(dst, src *byte, n int)

@@ -26,7 +26,7 @@ func checkTwins(t *rapid.T, size int, kernel func(dst []byte)) {
 
 func TestVectorKernelsMatchPlainLoops(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		l := layout(rapid.IntRange(int(planes1), int(layoutCount)-1).Draw(t, "layout"))
+		l := layout(rapid.IntRange(int(planes1), int(rotatedPlanes4)).Draw(t, "layout"))
 		width := l.width()
 		size := width * rapid.IntRange(0, 300).Draw(t, "elements")
 		a, b, spare := drawBytes(t, size), drawBytes(t, size), make([]byte, size+scatterSlack)

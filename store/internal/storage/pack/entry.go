@@ -89,7 +89,7 @@ const (
 	magic      = "\x89TFS"
 	fixedSize  = len(magic) + 1 + 32 + 4 + 1 + 1
 	maxSketch  = 16
-	headerSize = fixedSize + 32 + 8*maxSketch + 4 // at most, as a chunk has no sketch
+	headerSize = fixedSize + max(maxDelta, 8*maxSketch) + 4 // at most, as a chunk has no sketch
 )
 
 var (
@@ -105,16 +105,19 @@ func checksum(pack Name, offset int64, header []byte) uint32 {
 
 // Size returns how many bytes the header takes in a pack.
 func (h Header) Size() int64 {
-	var delta [2*idSize + 2]byte
+	var delta [maxDelta]byte
 	return int64(fixedSize + len(h.appendTo(delta[:0])) + 8*min(len(h.Sketch), maxSketch) + 4)
 }
 
-func (h Header) encode(pack Name, offset int64, length int) []byte {
-	base := h.appendTo(nil)
-	sketch := h.Sketch[:min(len(h.Sketch), maxSketch)]
+func (h Header) encode(pack Name, offset int64, size int) []byte {
+	delta, sketch := h.appendTo(nil), h.Sketch[:min(len(h.Sketch), maxSketch)]
+	length, words := len(delta), len(sketch)
+	if length%idSize == longForm%idSize { // its further bases count as words, as one byte cannot give their length
+		length, words = longForm, (length-longForm)/8
+	}
 	data := append([]byte(magic), h.Key.Bytes()...)
-	data = append(le.AppendUint32(data, uint32(length)), byte(len(base)), byte(len(sketch)))
-	data = append(data, base...)
+	data = append(le.AppendUint32(data, uint32(size)), byte(length), byte(words))
+	data = append(data, delta...)
 	for _, key := range sketch {
 		data = le.AppendUint64(data, key)
 	}
@@ -132,6 +135,9 @@ func decodeEntry(pack Name, offset int64, data []byte) (entry Entry, ok bool) {
 		return Entry{}, false
 	}
 	entry.Key = object.Key{Kind: object.Kind(data[4]), ID: object.ID(data[5:])}
+	if baseEnd-fixedSize == longForm {
+		baseEnd = end
+	}
 	if entry.Delta, ok = decodeDelta(data[fixedSize:baseEnd]); !ok {
 		return Entry{}, false
 	}

@@ -162,7 +162,7 @@ func (b *builder) useSoundCopies() error {
 	for _, entry := range spares {
 		needed, err := reader.IsOnlySoundCopy(entry)
 		if needed {
-			err = b.index.UseCopy(entry)
+			err = b.index.UseCopies(entry)
 		}
 		if err != nil {
 			return err

@@ -2,6 +2,7 @@ package tables
 
 import (
 	"bytes"
+	"encoding/binary"
 	"iter"
 	"slices"
 
@@ -83,9 +84,15 @@ func (r Reader) Parents(child object.ID, kind object.Kind) iter.Seq2[object.ID, 
 	})
 }
 
+// Match is a span, and the key under which it was found.
+type Match struct {
+	Key  uint64
+	Span object.ID
+}
+
 // Similar returns, newest first, up to perKey spans for each key of a sketch.
 // A span is listed once for each key that it shares.
-func (r Reader) Similar(sketch []uint64, perKey int) ([]object.ID, error) {
+func (r Reader) Similar(sketch []uint64, perKey int) ([]Match, error) {
 	rows, err := lookUp(r, func(tx *index.Tx) (rows []index.Row, err error) {
 		for _, key := range sketch {
 			found, err := tx.Scan(sketchTable, numberKey(key), nil, perKey)
@@ -96,12 +103,37 @@ func (r Reader) Similar(sketch []uint64, perKey int) ([]object.ID, error) {
 		}
 		return rows, nil
 	})
+	return newestFirst(rows), err
+}
+
+// Related is Similar for all the keys in some families. A family is a key without its last byte.
+func (r Reader) Related(families []uint64, perKey int) ([]Match, error) {
+	rows, err := lookUp(r, func(tx *index.Tx) (rows []index.Row, err error) {
+		for _, family := range families {
+			prefix := numberKey(family)[1:]
+			for after := []byte(nil); ; {
+				found, err := tx.Scan(sketchTable, prefix, after, perKey)
+				if err != nil {
+					return nil, err
+				} else if len(found) == 0 {
+					break
+				}
+				key := found[0].Key[:8]
+				rows = append(rows, slices.DeleteFunc(found, func(row index.Row) bool { return !bytes.HasPrefix(row.Key, key) })...)
+				after = join(key, bytes.Repeat([]byte{0xff}, len(found[0].Key)))
+			}
+		}
+		return rows, nil
+	})
+	return newestFirst(rows), err
+}
+
+func newestFirst(rows []index.Row) (matches []Match) {
 	slices.SortFunc(rows, func(a, b index.Row) int { return slices.Compare(a.Key[8:], b.Key[8:]) })
-	var spans []object.ID
 	for _, row := range rows {
-		spans = append(spans, object.ID(row.Key[16:]))
+		matches = append(matches, Match{binary.BigEndian.Uint64(row.Key), object.ID(row.Key[16:])})
 	}
-	return spans, err
+	return matches
 }
 
 // replaceFunc decides whether entry takes the place of the copy that the index names.
@@ -138,9 +170,15 @@ func offerCopy(tx *index.Tx, entry pack.Entry, replaces replaceFunc) error {
 	return tx.Put(objectTable, entry.Key.Bytes(), entry.Location.Encode())
 }
 
-// UseCopy points the index at entry, whatever other copy it names.
-func (x *Index) UseCopy(entry pack.Entry) error {
-	return x.index.Update(func(tx *index.Tx) error { return tx.Put(objectTable, entry.Key.Bytes(), entry.Location.Encode()) })
+// UseCopies points the index at entries, whatever other copies it names.
+func (x *Index) UseCopies(entries ...pack.Entry) error {
+	w := x.Writer()
+	for _, entry := range entries {
+		if err := w.putRow(objectTable, entry.Key.Bytes(), entry.Location.Encode()); err != nil {
+			return err
+		}
+	}
+	return w.Flush()
 }
 
 // ForgetCopies drops the rows that name entries, whose pack is gone.

@@ -63,7 +63,7 @@ func readRecordCopy(tx *index.Tx, number uint64) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	encoded, _ := codec.Decode(nil, object.ID{}, compressed, nil) // the record's own checksum decides
+	encoded, _ := codec.Decode(nil, object.ID{}, compressed, codec.Base{}) // the record's own checksum decides
 	return encoded, nil
 }
 

@@ -17,6 +17,8 @@ const (
 
 var (
 	largeOnes = sync.Pool{New: func() any { return new(make([]byte, large)) }}
+	// The source of a derived chunk takes several.
+	hugeOnes  = sync.Pool{New: func() any { return new([]byte) }}
 	smallOnes = sync.Pool{New: func() any { return new(make([]byte, small)) }}
 )
 
@@ -25,6 +27,8 @@ func Borrow(size int) *[]byte {
 	pool := &largeOnes
 	if 0 < size && size <= small {
 		pool = &smallOnes
+	} else if size > large {
+		pool = &hugeOnes
 	}
 	buffer := pool.Get().(*[]byte)
 	if cap(*buffer) < size {
@@ -36,7 +40,9 @@ func Borrow(size int) *[]byte {
 
 // Return ends the use of a buffer.
 func Return(buffer *[]byte) {
-	if cap(*buffer) >= large {
+	if cap(*buffer) > large {
+		hugeOnes.Put(buffer)
+	} else if cap(*buffer) == large {
 		largeOnes.Put(buffer)
 	} else if cap(*buffer) == small {
 		smallOnes.Put(buffer)

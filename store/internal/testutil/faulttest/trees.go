@@ -57,6 +57,15 @@ func widened(tensor []byte) Files {
 	return Files{"model.safetensors": modeltest.Safetensors(w.Cast(codec.WidenBF16))}
 }
 
+// matrix is just large enough to be found by tensors of other types.
+var matrix = slices.Concat(Weights(4), Weights(5), Weights(6), Weights(7))
+
+// quantized returns a model of one bf16 tensor as Q8_0.
+func quantized(tensor []byte) Files {
+	w := modeltest.Tensor{Name: "w", Shape: []int64{1, int64(len(tensor) / 2)}, Data: tensor}
+	return Files{"model.gguf": modeltest.GGUF(w.Cast(codec.WidenBF16).Quantized("Q8_0", 32))}
+}
+
 // ModelOf returns a config and a safetensors file.
 func ModelOf(config string, tensors ...[]byte) Files {
 	var fields []string
@@ -74,16 +83,18 @@ func ModelOf(config string, tensors ...[]byte) Files {
 
 // Trees are all that these tests store. "tuned" is a delta against
 // "base", "half" shares one tensor with it, and "other" none. "next" and "last"
-// make a chain that starts at "other", and "wide" is a cast of "last".
+// make a chain that starts at "other", and "wide" is a cast of "last". "codes" is "matrix", quantized.
 var Trees = map[string]Files{
-	"base":  ModelOf(`{"step":0}`, Weights(1), Weights(2)),
-	"tuned": ModelOf(`{"step":1}`, Tuned(1, Weights(1)), Weights(2)),
-	"half":  ModelOf(`{"step":0}`, Weights(2)),
-	"other": ModelOf(`{"step":2}`, Weights(3)),
-	"next":  ModelOf(`{"step":3}`, drifted(1, Weights(3))),
-	"last":  ModelOf(`{"step":4}`, drifted(2, Weights(3))),
-	"wide":  widened(drifted(2, Weights(3))),
-	"cache": {"graph/compiled.bin": bytes.Repeat([]byte("kernel"), 50), "empty": {}},
+	"base":   ModelOf(`{"step":0}`, Weights(1), Weights(2)),
+	"tuned":  ModelOf(`{"step":1}`, Tuned(1, Weights(1)), Weights(2)),
+	"half":   ModelOf(`{"step":0}`, Weights(2)),
+	"other":  ModelOf(`{"step":2}`, Weights(3)),
+	"next":   ModelOf(`{"step":3}`, drifted(1, Weights(3))),
+	"last":   ModelOf(`{"step":4}`, drifted(2, Weights(3))),
+	"wide":   widened(drifted(2, Weights(3))),
+	"matrix": ModelOf(`{"step":5}`, matrix),
+	"codes":  quantized(matrix),
+	"cache":  {"graph/compiled.bin": bytes.Repeat([]byte("kernel"), 50), "empty": {}},
 }
 
 // Write makes the files under dir, and returns dir.

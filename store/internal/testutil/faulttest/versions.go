@@ -3,7 +3,6 @@ package faulttest
 import (
 	"tensorfs/store/internal/folder/history"
 	"tensorfs/store/internal/storage/batch"
-	"tensorfs/store/internal/storage/codec"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/repo"
 )
@@ -17,7 +16,7 @@ func (w World) CommitText(path, text string, alone bool) (v history.Version) {
 		NoError(w.T, err)
 		defer b.Close()
 		size := int64(len(text))
-		chunk, err := b.PutChunk([]byte(text), codec.Bytes, batch.NothingSimilar)
+		chunk, err := b.PutChunk([]byte(text))
 		NoError(w.T, err)
 		span, err := b.PutObject(object.KindSpan, object.Span{{ID: chunk, Size: size}}.Encode(), nil)
 		NoError(w.T, err, b.CommitPacks())

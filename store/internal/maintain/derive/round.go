@@ -1,0 +1,188 @@
+package derive
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"tensorfs/store/internal/model/relative"
+	"tensorfs/store/internal/storage/batch"
+	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/internal/sys/bufpool"
+	"tensorfs/store/internal/sys/pipeline"
+)
+
+// Round writes new copies of chunks to one batch.
+type Round struct {
+	Repo *repo.Repo
+	// Live is the finished walk that has filled the Copies.
+	Live *chunks.Walk
+	// Budget ends the round once it has written so many bytes.
+	Budget int64
+	// Transposes has it look for transposed sources too, which reads most of each tensor.
+	Transposes bool
+
+	batch *batch.Batch
+	// A tensor is a source or gets one, but not both in one round.
+	sources, derived map[object.ID]bool
+	written          []pack.Entry
+}
+
+// samples is how many of a file's tensors show whether the rest are worth a search.
+const samples = 4
+
+// Write returns once it has looked at all of copies, or has spent its budget. The caller commits b.
+func (r *Round) Write(ctx context.Context, b *batch.Batch, copies *Copies) error {
+	r.batch, r.sources, r.derived = b, map[object.ID]bool{}, map[object.ID]bool{}
+	for _, f := range copies.coarsestFirst() {
+		if gains, err := r.anyGains(ctx, f.tensors); err != nil {
+			return err
+		} else if !gains {
+			continue
+		}
+		for _, t := range f.tensors {
+			if b.Stored.Load() >= r.Budget {
+				return nil
+			}
+			if _, err := r.derive(ctx, t, true); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// anyGains starts with the last tensor, which is left to do for as long as any is.
+func (r *Round) anyGains(ctx context.Context, tensors []held) (bool, error) {
+	step := (len(tensors) + samples - 1) / samples
+	for i := len(tensors) - 1; i >= 0; i -= step {
+		if gains, err := r.derive(ctx, tensors[i], false); gains || err != nil {
+			return gains, err
+		}
+	}
+	return false, nil
+}
+
+// derive reports whether the first chunk of t gains by a source, and if so may write all that do. It leaves damage to verify.
+func (r *Round) derive(ctx context.Context, t held, write bool) (gains bool, err error) {
+	defer func() {
+		if chunks.IsLost(err) {
+			gains, err = false, nil
+		}
+	}()
+	if err := ctx.Err(); err != nil || r.sources[t.span] {
+		return false, err
+	}
+	span, err := chunks.Loader(r.Repo.Reader().Load).Span(t.span)
+	if err != nil || len(span) == 0 {
+		return false, err
+	}
+	source, err := r.findSource(t, span)
+	if err != nil || source.Derivation.IsZero() {
+		return false, err
+	}
+	if first, _, err := r.encode(nil, t, span, source, 0); !first.IsDelta() || err != nil || !write {
+		return first.IsDelta(), err
+	}
+	r.sources[source.ID], r.derived[t.span] = true, true
+	return true, r.writeAll(ctx, t, span, source)
+}
+
+func (r *Round) findSource(t held, span object.Span) (relative.Relative, error) {
+	at, err := r.Repo.Reader().Locate(object.ChunkKey(span[0].ID))
+	if err != nil {
+		return relative.Relative{}, err
+	}
+	if relative.IsWellDerived(at.Location, span[0].Size) && !r.hasDeadBase(at.Delta) {
+		return relative.Relative{}, nil
+	}
+	search, err := relative.SearchHeld(r.batch, t.Tensor, span)
+	if err != nil {
+		return relative.Relative{}, err
+	}
+	search.SkipsTransposed = !r.Transposes
+	search.Allows = func(id object.ID) bool { return id != t.span && !r.derived[id] && r.Live.Has(object.SpanKey(id)) }
+	return search.Best(object.ID{})
+}
+
+func (r *Round) hasDeadBase(d pack.Delta) bool {
+	return slices.ContainsFunc(chunks.BasesOf(d), r.Live.IsOnlyBase)
+}
+
+func (r *Round) writeAll(ctx context.Context, t held, span object.Span, source relative.Relative) error {
+	queue := pipeline.New(ctx)
+	for i := range span {
+		space := bufpool.Borrow(0)
+		var header pack.Header
+		encode := func() (err error) {
+			header, *space, err = r.encode(*space, t, span, source, i)
+			return err
+		}
+		if queue.Go(encode, func() error {
+			if !header.IsDelta() {
+				return nil
+			}
+			defer bufpool.Return(space)
+			return r.write(header, *space)
+		}) != nil {
+			break
+		}
+	}
+	return queue.Wait()
+}
+
+// write reads the new copy back, since the old one is about to go. Its bases are those that the index names.
+func (r *Round) write(header pack.Header, encoded []byte) error {
+	if err := r.batch.Write(header, encoded); err != nil {
+		return err
+	}
+	staged, err := r.batch.Reader().Locate(header.Key)
+	if err != nil {
+		return err
+	}
+	reader := r.Repo.Reader()
+	indexed := reader.Locate
+	reader.Locate = func(key object.Key) (chunks.Place, error) {
+		if key == header.Key {
+			return staged, nil
+		}
+		return indexed(key)
+	}
+	if err := reader.CheckBytes(header.Key); err != nil {
+		return fmt.Errorf("a new copy does not read back: %s", err.Error()) // unlike damage, this must end the round
+	}
+	r.written = append(r.written, pack.NewEntry(header.Key, staged.Location))
+	return nil
+}
+
+// encode appends chunk i to dst as a delta against source. It returns no delta if the chunk is to stay as it is.
+func (r *Round) encode(dst []byte, t held, span object.Span, source relative.Relative, i int) (pack.Header, []byte, error) {
+	reader, key := r.Repo.Reader(), object.ChunkKey(span[i].ID)
+	old, err := reader.Locate(key)
+	if err != nil {
+		return pack.Header{}, nil, err
+	}
+	d, err := reader.Locate.WithDepth(source.Delta(i, int(span[i].Size)))
+	if err != nil || !d.IsDelta() || d == old.Delta {
+		return pack.Header{}, nil, err
+	}
+	if isSafe, err := mayReplace(r.Repo, key, d); !isSafe || err != nil {
+		return pack.Header{}, nil, err
+	}
+	space := bufpool.Borrow(0)
+	defer bufpool.Return(space)
+	raw, err := reader.LoadInto(*space, key)
+	if err != nil {
+		return pack.Header{}, nil, err
+	}
+	header, encoded, err := reader.EncodeAgainst(dst, chunks.Chunk{Key: key, Raw: raw, Hint: t.Hint, Offset: int64(i) * object.ChunkSize}, d)
+	size := int64(len(encoded))
+	// To leave a dead base is worth some bytes, as it may then go.
+	if size < old.Length-old.Length/16 || r.hasDeadBase(old.Delta) && size <= span[i].Size/4 {
+		return header, encoded, err
+	}
+	return pack.Header{}, nil, err
+}
