@@ -69,19 +69,24 @@ func (d *decoder) decodeBody(dst []byte, method byte, body []byte, base Base, st
 
 func (d *decoder) decodeDelta(dst []byte, l layout, p predictor, body, base []byte) bool {
 	shift := 0
-	if p == differencePredictor {
+	if p != xorPredictor {
 		shift, body = int(body[0]), body[1:]
 		if shift > maxShift(l.width()) {
 			return false
 		}
 	}
-	if !d.decodeLayout(dst, l, body) {
-		return false
+	var ok bool
+	if p == classedPredictor {
+		ok = l == planes2 && d.decodeClasses(dst, body, base)
+	} else {
+		ok = d.decodeLayout(dst, l, body)
 	}
-	switch p {
-	case xorPredictor:
+	switch {
+	case !ok:
+		return false
+	case p == xorPredictor:
 		subtle.XORBytes(dst, dst, base)
-	case differencePredictor:
+	default:
 		addDifference(dst, base, l.width(), shift)
 	}
 	return true

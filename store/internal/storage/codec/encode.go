@@ -81,16 +81,17 @@ func (e *encoder) quantizedFrames(raw []byte, base Base) frameEncoder {
 // appendDelta appends the method and body of a frame that is predicted from base.
 func (e *encoder) appendDelta(dst, raw, base []byte, hint Hint, p predictor) []byte {
 	_, l := hint.layouts()
-	dst = append(dst, method(l, p))
 	residual := e.residual[:len(raw)]
 	if p == xorPredictor {
 		subtle.XORBytes(residual, raw, base)
-	} else {
-		shift := unusedLowBits(raw, l.width())
-		dst = append(dst, byte(shift))
-		difference(residual, raw, base, l.width(), shift)
+		return e.appendPlanes(append(dst, method(l, p)), residual, l)
 	}
-	return e.appendPlanes(dst, residual, l)
+	shift := unusedLowBits(raw, l.width())
+	difference(residual, raw, base, l.width(), shift)
+	if b, ok := e.chooseBounds(residual, base, hint); ok {
+		return orRaw(e.appendClasses(append(dst, method(l, classedPredictor), byte(shift)), residual, base, b), len(dst), raw)
+	}
+	return e.appendPlanes(append(dst, method(l, p), byte(shift)), residual, l)
 }
 
 func (e *encoder) appendPlanes(dst, raw []byte, l layout) []byte {

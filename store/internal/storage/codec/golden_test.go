@@ -19,6 +19,7 @@ var goldens = []struct{ name, base, sha256 string }{
 	{"bf16-nibbles", "", "56b33bd48141de03a056aa0ac2bb5d82ac469e6f4fbd6e9bbc7462a04b0f2b05"},
 	{"bf16", "", "b3e10b8f274081662e5225e5e3e1871e9c7c3bb3d858bf96d96ee99d42f6e2b9"},
 	{"bf16-difference", "bf16", "9afa09233abab652a0a5783cb76e857644eb5c1181fab73bf6eacccf2a5fe2ad"},
+	{"bf16-classes", "bf16", "eebdbce79b85321b72cafd71b0c25f3d2ddc91498c6500fae92117a47aa472bd"},
 	{"bf16-xor", "bf16", "e9e216605c743d44c2354cc25d2d66b27a88de0a35dcfddfcab093c640c67f71"},
 	{"f16", "", "f6fde6d093987b8d86d0af897e80bfdc4a4294f2b83b1f66a7436a24b84e1569"},
 	{"f16-difference", "f16", "8cae3b985441d64cd253486fac93173c964a27b38f87259ee7ee04a01554b69f"},

@@ -150,3 +150,37 @@ next:
 	SUBQ exceptions+16(FP), DI
 	MOVQ DI, ret+40(FP)
 	RET
+
+// IN_RANGE gives ones for the floats at from that are in the range. Y13 has all bits but the sign.
+// Y14 and Y15 are such that a signed comparison does the work of an unsigned one.
+#define IN_RANGE(from, r) \
+	VPAND    from, Y13, r; \
+	VPSUBW   Y14, r, r; \
+	VPCMPGTW r, Y15, r
+
+// func markRangeAVX2(marks, floats *byte, n int, low, length uint16)
+TEXT ·markRangeAVX2(SB), NOSPLIT, $0-28
+	MOVQ         marks+0(FP), DI
+	MOVQ         floats+8(FP), SI
+	MOVQ         n+16(FP), CX
+	VPCMPEQD     Y13, Y13, Y13
+	VPSLLW       $15, Y13, Y12
+	VPSRLW       $1, Y13, Y13
+	VPBROADCASTW low+24(FP), Y14
+	VPBROADCASTW length+26(FP), Y15
+	VPXOR        Y12, Y14, Y14
+	VPXOR        Y12, Y15, Y15
+
+loop:
+	IN_RANGE((SI), Y0)
+	IN_RANGE(32(SI), Y1)
+	VPACKSSWB Y1, Y0, Y0
+	VPERMQ    $0xd8, Y0, Y0
+	VPMOVMSKB Y0, AX
+	MOVL      AX, (DI)
+	ADDQ      $64, SI
+	ADDQ      $4, DI
+	SUBQ      $32, CX
+	JNZ       loop
+	VZEROUPPER
+	RET

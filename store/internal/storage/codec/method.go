@@ -38,6 +38,7 @@ const (
 	xorPredictor
 	differencePredictor
 	codePredictor
+	classedPredictor
 	predictorCount
 )
 

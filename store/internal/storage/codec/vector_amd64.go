@@ -78,6 +78,14 @@ func markOthersVector(marks, plane []byte, common byte) int {
 	return n
 }
 
+func markRangeVector(marks, floats []byte, low, high uint16) int {
+	n := vectorPart(len(floats) / 2)
+	if n > 0 {
+		markRangeAVX2(first(marks, n/8), first(floats, 2*n), n, low, high-low)
+	}
+	return n
+}
+
 func packNibblesVector(packed, marks, plane []byte, low byte) int {
 	n := vectorPart(len(plane))
 	if n > 0 {
@@ -140,6 +148,9 @@ func addDifferenceAVX2(dst, base *byte, n, width, shift int, ones uint64)
 
 //go:noescape
 func markOthersAVX2(marks, plane *byte, n int, common byte)
+
+//go:noescape
+func markRangeAVX2(marks, floats *byte, n int, low, length uint16)
 
 //go:noescape
 func packNibblesAVX2(packed, marks, plane *byte, n int, low byte)

@@ -136,6 +136,21 @@ func markOthersVector(marks, plane []byte, common byte) int {
 	return n
 }
 
+func markRangeVector(marks, floats []byte, low, high uint16) int {
+	const ones, signs = 0x0001000100010001, 0x8000800080008000
+	// With its sign set, a magnitude keeps that bit if no more is taken from it than it has.
+	inRange := func(word uint64) byte {
+		word |= signs
+		within := (word - uint64(low)*ones) &^ (word - uint64(high)*ones) & signs
+		return byte(within >> 15 * 0x1000200040008000 >> 60)
+	}
+	n := vectorPart(len(floats) / 2)
+	for i := range n / 8 {
+		marks[i] = inRange(get64(floats, 16*i)) | inRange(get64(floats, 16*i+8))<<4
+	}
+	return n
+}
+
 func packNibblesVector(packed, marks, plane []byte, low byte) int {
 	n := vectorPart(len(plane))
 	for i := range n / 8 {
