@@ -85,8 +85,9 @@ type newTensor struct {
 	format.Tensor
 	file string
 	// nth counts the new tensors of its shape before it.
-	nth  int
-	keys relative.Keys
+	nth       int
+	described relative.Tensor
+	keys      relative.Keys
 }
 
 // find returns the best relative of t, whose chunk i is raw.
@@ -94,7 +95,7 @@ func (f *baseFinder) find(files format.Dir, t newTensor, i int, raw []byte) (rel
 	file := &lateFile{dir: files, path: t.file}
 	defer file.close()
 	search := relative.Search{
-		Batch: f.batch, Tensor: relative.Describe(t.Tensor), Keys: t.keys,
+		Batch: f.batch, Tensor: t.described, Keys: t.keys,
 		Chunk: raw, Index: i, Data: io.NewSectionReader(file, t.Offset, t.Size),
 	}
 	similar, err := search.Similar()

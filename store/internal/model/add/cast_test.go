@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"tensorfs/store"
+	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/storage/codec"
 	. "tensorfs/store/internal/testutil/modeltest"
 	. "tensorfs/store/internal/testutil/storetest"
@@ -115,5 +116,41 @@ func TestFloatsThatNoParserClaims(t *testing.T) {
 			}
 			WantFiles(t, s, "unknown", files)
 		}
+	}
+}
+
+func TestTheNextCheckpointInAnUnknownContainerIsADelta(t *testing.T) {
+	first := Weights("w", 1, 600_000)
+	steps := []Tensor{first, first.Stepped(1), first.Stepped(1).Stepped(2)}
+	known := OpenStore(t)
+	Add(t, known, "first", Model(first))
+	asTensor := Add(t, known, "next", Model(steps[1]))
+	for header := range 4 {
+		s := OpenStore(t)
+		for i, step := range steps {
+			name, files := fmt.Sprint("step", i), Files{"weights.raw": append(make([]byte, 100+header), step.Data...)}
+			if added := Add(t, s, name, files); i > 0 && added.Stored > asTensor.Stored+asTensor.Size*8/100 {
+				t.Errorf("step %d after %d bytes of header takes %d bytes, and %d as a tensor", i, 100+header, added.Stored, asTensor.Stored)
+			}
+			if again := Add(t, s, "again", files); again.Stored > 0 {
+				t.Errorf("step %d takes %d bytes when it is added again", i, again.Stored)
+			}
+			WantFiles(t, s, name, files)
+		}
+	}
+}
+
+func TestFloatsInAnArrayOfIntegersGetDeltas(t *testing.T) {
+	w := Weights("w", 1, 100_000)
+	var stored [2]int64
+	for i, dtype := range []format.DType{format.BFloat16, format.Uint16} {
+		s := OpenStore(t)
+		for n, step := range []Tensor{w.Cast(codec.RoundToBF16), w.Stepped(1).Cast(codec.RoundToBF16)} {
+			step.DType = dtype
+			stored[i] = Add(t, s, fmt.Sprint("step", n), Model(step)).Stored
+		}
+	}
+	if stored[1] > stored[0]*102/100 {
+		t.Errorf("the second step takes %d bytes as uint16, and %d as bfloat16", stored[1], stored[0])
 	}
 }

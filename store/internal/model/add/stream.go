@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/md5"
 	"encoding/hex"
-	"errors"
 	"hash"
 	"io"
 	"slices"
@@ -24,15 +23,6 @@ import (
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/sys/bufpool"
 	"tensorfs/store/internal/sys/pipeline"
-)
-
-// Bytes outside tensors are cut where their content says, so that an insertion
-// costs one chunk. Every store must cut alike for remotes to share chunks.
-const (
-	gapPolynomial  = chunker.Pol(0x3df305dfb2a805)
-	minGapChunk    = 128 << 10
-	gapAverageBits = 18
-	maxGapChunks   = 4096 // in one span
 )
 
 // Input is a tree to store. It need not lie in a directory. Only Entries and Files must be set.
@@ -186,40 +176,8 @@ func (s *stream) endFile(entry *object.Entry, part format.Part) error {
 	return nil
 }
 
-// gap queues bytes that lie outside every tensor.
-func (s *stream) gap(r *io.SectionReader) error {
-	if r.Size() == 0 {
-		return nil
-	}
-	if s.chunker == nil {
-		s.chunker = chunker.New(r, gapPolynomial)
-	}
-	s.chunker.ResetWithBoundaries(r, gapPolynomial, minGapChunk, object.ChunkSize)
-	s.chunker.SetAverageBits(gapAverageBits)
-	for count := 1; ; count++ {
-		space := bufpool.Borrow(0)
-		chunk, err := s.chunker.Next(*space)
-		if errors.Is(err, io.EOF) {
-			bufpool.Return(space)
-			return s.endSpan(nil)
-		} else if err != nil {
-			return err
-		}
-		*space = chunk.Data
-		if err := s.chunk(bufpool.Shrink(space), codec.Bytes, 0, batch.NothingSimilar); err != nil {
-			return err
-		}
-		if count%maxGapChunks != 0 {
-			continue
-		}
-		if err := s.endSpan(nil); err != nil {
-			return err
-		}
-	}
-}
-
 func (s *stream) tensor(f io.ReaderAt, path string, payload format.Tensor) error {
-	t, described := newTensor{Tensor: payload, file: path, nth: s.bases.count(payload)}, relative.Describe(payload)
+	t := newTensor{Tensor: payload, file: path, nth: s.bases.count(payload)}
 	// Two chunks are read ahead, as a cast to a narrower type has the values of both in its first.
 	var ahead [2]*[]byte
 	for i := range ahead {
@@ -228,8 +186,9 @@ func (s *stream) tensor(f io.ReaderAt, path string, payload format.Tensor) error
 			return err
 		}
 	}
-	t.keys = relative.KeysOf(described, *ahead[0], *ahead[1])
-	if err := s.awaitSource(t.keys); err != nil {
+	t.described = relative.DescribeWith(payload, *ahead[0])
+	t.keys = relative.KeysOf(t.described, *ahead[0], *ahead[1])
+	if err := s.await(t.keys.OfSources(), t.keys.Own()); err != nil {
 		return err
 	}
 	// The search is made only if some chunk turns out to be new.
@@ -242,7 +201,7 @@ func (s *stream) tensor(f io.ReaderAt, path string, payload format.Tensor) error
 			search.Do(func() { found, searchErr = s.bases.find(s.Files, t, i, raw) })
 			return found.Delta(i, len(raw)), searchErr
 		}
-		if err := s.chunk(ahead[0], described.Hint, int64(i)*object.ChunkSize, findSimilar); err != nil {
+		if err := s.chunk(ahead[0], t.described.Hint, int64(i)*object.ChunkSize, findSimilar); err != nil {
 			return err
 		}
 		next, err := readChunk(f, payload, i+len(ahead))
@@ -267,10 +226,10 @@ func readChunk(f io.ReaderAt, t format.Tensor, i int) (*[]byte, error) {
 	return space, nil
 }
 
-// awaitSource lets the queue finish if a new tensor may be derived from one that is still in it.
-func (s *stream) awaitSource(keys relative.Keys) error {
-	inQueue := s.queued.hasAny(keys.OfSources())
-	s.queued.add(keys.Own())
+// await lets the queue finish if it still has a span with one of the wanted keys. The next span has the keys own.
+func (s *stream) await(wanted, own []uint64) error {
+	inQueue := s.queued.hasAny(wanted)
+	s.queued.add(own)
 	if !inQueue {
 		return nil
 	}

@@ -32,11 +32,21 @@ var hints = map[format.DType]codec.Hint{
 const shortestRow, longestRow = 32, 1 << 20
 
 // Describe takes a tensor whose bytes lie in a file.
-func Describe(t format.Tensor) Tensor {
+func Describe(t format.Tensor) Tensor { return DescribeWith(t, nil) }
+
+// leastGuessed is the size from which a guess is sure, and a delta may be found.
+const leastGuessed = 16 << 10
+
+// DescribeWith also goes by the tensor's first chunk, where floats may hide in a type that is unknown or holds raw bits.
+func DescribeWith(t format.Tensor, first []byte) Tensor {
 	if t.Encoding == format.Halved {
 		t.DType = format.BFloat16
 	}
 	described := Tensor{Hint: cmp.Or(hints[t.DType], codec.Ints), Size: t.Size, columns: 1}
+	mayHideFloats := t.DType.Width() == 0 || t.DType == format.Uint8 || t.DType == format.Uint16
+	if described.Hint == codec.Ints && mayHideFloats && len(first) >= leastGuessed {
+		described.Hint = codec.Guess(first)
+	}
 	for i := len(t.Shape) - 1; i > 0 && described.columns < shortestRow; i-- {
 		described.columns *= min(t.Shape[i], longestRow+1)
 	}

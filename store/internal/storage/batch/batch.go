@@ -174,6 +174,13 @@ func (b *Batch) putting(put func() error) error {
 	return b.CommitPacks()
 }
 
+// Reading runs read, which uses the batch's Reader while others put objects. No pack moves meanwhile.
+func (b *Batch) Reading(read func() error) error {
+	b.gate.RLock()
+	defer b.gate.RUnlock()
+	return read()
+}
+
 func (b *Batch) isFull() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
