@@ -22,22 +22,22 @@ const (
 
 // match looks for a map whose first key is text.
 func match(_ string, head []byte) bool {
-	r := newReader(strings.NewReader(string(head)), int64(len(head)))
+	r := reader{format.NewCursor(strings.NewReader(string(head)), int64(len(head)))}
 	top := r.next()
 	return top.kind == mapping && top.size > 0 && r.next().kind == text && r.Err == nil
 }
 
 type parser struct {
-	*reader
+	reader
 	tensors []format.Tensor
 	// certain is set once an array's description has been read.
 	certain bool
 }
 
 func parse(_ format.Dir, path string, f format.File) ([]format.Part, error) {
-	p := parser{reader: newReader(f, f.Size())}
+	p := parser{reader: reader{format.NewCursor(f, f.Size())}}
 	p.value("", false, 0)
-	switch cut := errors.Is(p.Err, errCut); {
+	switch cut := errors.Is(p.Err, format.ErrCut); {
 	case cut && p.certain:
 		return nil, format.Damaged(path, "is truncated (its MessagePack runs past the end of the file)")
 	case cut:
@@ -68,10 +68,10 @@ func (p *parser) value(name string, chunked bool, depth int) {
 		if token.tag == arrayExtension || token.tag == scalarExtension {
 			p.array(name, chunked, token.size)
 		} else {
-			p.skip(token.size)
+			p.Skip(token.size)
 		}
 	case text, blob:
-		p.skip(token.size)
+		p.Skip(token.size)
 	case integer, other:
 	}
 }
@@ -93,7 +93,7 @@ func (p *parser) key() string {
 
 // array reads the size bytes of an extension: [shape, dtype, values].
 func (p *parser) array(name string, chunked bool, size int64) {
-	end := p.position + size
+	end := p.Position + size
 	t := format.Tensor{Name: name, Shape: []int64{}}
 	fields := p.expect(list)
 	rank := p.expect(list)
@@ -106,7 +106,7 @@ func (p *parser) array(name string, chunked bool, size int64) {
 	}
 	t.DType = format.DType(p.text(p.next()))
 	t.Size = p.expect(blob)
-	t.Offset = p.position
+	t.Offset = p.Position
 	if t.Offset+t.Size != end || t.DType == format.Packed || format.CheckShape("", t, t.DType.Width()) != nil {
 		p.Fail(format.ErrBeyond)
 	}
@@ -116,6 +116,6 @@ func (p *parser) array(name string, chunked bool, size int64) {
 	} else if t.DType.Width() == 0 {
 		t.Encoding, t.Note = format.Irregular, "has a dtype that only NumPy can lay out"
 	}
-	p.skip(t.Size)
+	p.Skip(t.Size)
 	p.tensors = append(p.tensors, t)
 }

@@ -1,13 +1,6 @@
 package flax
 
-import (
-	"errors"
-	"io"
-
-	"tensorfs/store/internal/format"
-)
-
-var errCut = errors.New("the file ends within a value")
+import "tensorfs/store/internal/format"
 
 type kind int
 
@@ -30,41 +23,18 @@ type token struct {
 	tag byte
 }
 
-// reader reads MessagePack. After the first error every read gives zeros.
-type reader struct {
-	format.Window
-	position int64
-}
-
-func newReader(file io.ReaderAt, size int64) *reader {
-	const readAhead = 4096
-	return &reader{Window: format.NewWindow(file, size, readAhead)}
-}
-
-func (r *reader) skip(n int64) {
-	if n > r.Size-r.position {
-		r.Fail(errCut)
-		return
-	}
-	r.position += n
-}
-
-func (r *reader) bytes(n int64) []byte {
-	start := r.position
-	r.Spend(int(n))
-	r.skip(n)
-	return r.Peek(start, n)
-}
+// reader reads MessagePack.
+type reader struct{ *format.Cursor }
 
 // number reads width bytes, the most significant first.
-func (r *reader) number(width int64) (n int64) {
-	for _, b := range r.bytes(width) {
+func (r reader) number(width int64) (n int64) {
+	for _, b := range r.Bytes(width) {
 		n = n<<8 | int64(b)
 	}
 	return n
 }
 
-func (r *reader) next() token {
+func (r reader) next() token {
 	switch code := r.number(1); {
 	case r.Err != nil:
 	case code <= 0x7f:
@@ -84,7 +54,7 @@ func (r *reader) next() token {
 		size := r.number(1 << (code - 0xc7))
 		return token{extension, size, byte(r.number(1))}
 	case code <= 0xcb:
-		r.skip(4 << (code - 0xca))
+		r.Skip(4 << (code - 0xca))
 	case code <= 0xcf:
 		return token{kind: integer, size: r.number(1 << (code - 0xcc))}
 	case code <= 0xd3:
@@ -106,7 +76,7 @@ func (r *reader) next() token {
 }
 
 // expect returns the size of the next token, which must be of the wanted kind.
-func (r *reader) expect(wanted kind) int64 {
+func (r reader) expect(wanted kind) int64 {
 	found := r.next()
 	if found.kind != wanted {
 		r.Fail(format.ErrBeyond)
@@ -116,11 +86,11 @@ func (r *reader) expect(wanted kind) int64 {
 }
 
 // text reads the name that a token starts.
-func (r *reader) text(start token) string {
+func (r reader) text(start token) string {
 	const longest = 1 << 16
 	if start.kind != text && start.kind != blob || start.size > longest {
 		r.Fail(format.ErrBeyond)
 		return ""
 	}
-	return string(r.bytes(start.size))
+	return string(r.Bytes(start.size))
 }

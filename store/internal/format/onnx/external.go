@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/format/protobuf"
 )
 
 // place is where a tensor's external data lies, as the model spells it.
@@ -19,13 +20,13 @@ type externalTensor struct {
 }
 
 // readPlace reads one entry of external_data.
-func (m *model) readPlace(in field, p *place) {
+func (m *model) readPlace(in protobuf.Field, p *place) {
 	var key, value string
-	for f := range m.fields(in) {
-		if f.is(1) {
-			key = m.text(f)
-		} else if f.is(2) {
-			value = m.text(f)
+	for f := range m.Fields(in) {
+		if f.Is(1) {
+			key = m.Text(f)
+		} else if f.Is(2) {
+			value = m.Text(f)
 		}
 	}
 	switch key {

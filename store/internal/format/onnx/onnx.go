@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/format/protobuf"
 )
 
 // Format is ONNX's ModelProto.
@@ -54,7 +55,7 @@ func match(_ string, head []byte) bool {
 
 // model collects the tensors of one file.
 type model struct {
-	wire
+	*protobuf.Reader
 	inline   []format.Tensor
 	external []externalTensor
 	// certain is set by a node, or by a tensor with its data, which other protobufs
@@ -66,13 +67,13 @@ type model struct {
 func parse(dir format.Dir, path string, f format.File) ([]format.Part, error) {
 	m := readModel(path, f)
 	_, damaged := errors.AsType[*format.Damage](m.Err)
-	switch cut := errors.Is(m.Err, errCut); {
+	switch cut := errors.Is(m.Err, format.ErrCut); {
 	case m.Err != nil && !damaged && !cut && !errors.Is(m.Err, format.ErrBeyond):
 		return nil, m.Err
 	case !m.certain:
 		return nil, nil
-	case m.claimed > f.Size():
-		return nil, format.Truncated(path, f.Size(), m.claimed)
+	case m.Claimed > f.Size():
+		return nil, format.Truncated(path, f.Size(), m.Claimed)
 	case damaged:
 		return nil, m.Err
 	case m.Err != nil:
@@ -82,18 +83,18 @@ func parse(dir format.Dir, path string, f format.File) ([]format.Part, error) {
 }
 
 func readModel(path string, file format.File) *model {
-	m := &model{wire: wire{Window: format.NewWindow(file, file.Size(), windowSize), path: path}}
-	for f := range m.topFields() {
+	m := &model{Reader: protobuf.NewReader(path, file, file.Size())}
+	for f := range m.TopFields() {
 		switch {
-		case f.is(modelGraph):
+		case f.Is(modelGraph):
 			m.graph(f, "")
-		case f.is(modelTraining):
-			for graph := range m.fields(f) {
-				if graph.is(1) || graph.is(2) { // initialization and algorithm
+		case f.Is(modelTraining):
+			for graph := range m.Fields(f) {
+				if graph.Is(1) || graph.Is(2) { // initialization and algorithm
 					m.graph(graph, "training.")
 				}
 			}
-		case f.is(modelFunction):
+		case f.Is(modelFunction):
 			m.function(f)
 		}
 	}
@@ -101,30 +102,30 @@ func readModel(path string, file format.File) *model {
 }
 
 // graph reads a graph whose tensors are named under prefix, as sibling subgraphs may use the same names.
-func (m *model) graph(in field, prefix string) {
+func (m *model) graph(in protobuf.Field, prefix string) {
 	if m.depth++; m.depth > format.MaxNesting {
-		m.Fail(format.PastLimit(m.path, "levels of subgraphs", uint64(m.depth), format.MaxNesting))
+		m.Fail(format.PastLimit(m.Path, "levels of subgraphs", uint64(m.depth), format.MaxNesting))
 	}
-	for f := range m.fields(in) {
+	for f := range m.Fields(in) {
 		switch {
-		case f.is(graphNode):
+		case f.Is(graphNode):
 			m.node(f, prefix)
-		case f.is(graphInitializer):
+		case f.Is(graphInitializer):
 			tensor := m.tensor(f)
 			m.add(tensor, prefix+tensor.name)
-		case f.is(graphSparseInitializer):
+		case f.Is(graphSparseInitializer):
 			m.sparse(f, prefix, "")
 		}
 	}
 	m.depth--
 }
 
-func (m *model) function(in field) {
+func (m *model) function(in protobuf.Field) {
 	prefix := ""
-	for f := range m.fields(in) {
-		if f.is(functionName) {
-			prefix = m.text(f) + "."
-		} else if f.is(functionNode) {
+	for f := range m.Fields(in) {
+		if f.Is(functionName) {
+			prefix = m.Text(f) + "."
+		} else if f.Is(functionNode) {
 			m.node(f, prefix)
 		}
 	}
@@ -133,22 +134,22 @@ func (m *model) function(in field) {
 var operatorName = regexp.MustCompile(`^[A-Z][A-Za-z0-9_]+$`)
 
 // node names a constant as the graph does, by the node's first output.
-func (m *model) node(in field, prefix string) {
+func (m *model) node(in protobuf.Field, prefix string) {
 	var output, operator string
-	for f := range m.fields(in) {
+	for f := range m.Fields(in) {
 		switch {
-		case f.is(nodeOutput) && output == "":
-			output = m.text(f)
-		case f.is(nodeOperator):
-			operator = m.text(f)
+		case f.Is(nodeOutput) && output == "":
+			output = m.Text(f)
+		case f.Is(nodeOperator):
+			operator = m.Text(f)
 			m.certain = m.certain || output != "" && operatorName.MatchString(operator)
-		case f.is(nodeAttribute):
+		case f.Is(nodeAttribute):
 			m.attribute(f, prefix, output, operator == "Constant")
 		}
 	}
 }
 
-func (m *model) attribute(in field, prefix, output string, constant bool) {
+func (m *model) attribute(in protobuf.Field, prefix, output string, constant bool) {
 	var attribute string
 	listed := 0
 	name := func(inList bool) string {
@@ -163,28 +164,28 @@ func (m *model) attribute(in field, prefix, output string, constant bool) {
 		m.Spend(len(name))
 		return name
 	}
-	for f := range m.fields(in) {
+	for f := range m.Fields(in) {
 		switch {
-		case f.is(attributeName):
-			attribute = m.text(f)
-		case f.is(attributeTensor), f.is(attributeTensors):
-			m.add(m.tensor(f), name(f.is(attributeTensors)))
-		case f.is(attributeGraph), f.is(attributeGraphs):
-			m.graph(f, name(f.is(attributeGraphs))+".")
-		case f.is(attributeSparse), f.is(attributeSparses):
-			m.sparse(f, "", name(f.is(attributeSparses)))
+		case f.Is(attributeName):
+			attribute = m.Text(f)
+		case f.Is(attributeTensor), f.Is(attributeTensors):
+			m.add(m.tensor(f), name(f.Is(attributeTensors)))
+		case f.Is(attributeGraph), f.Is(attributeGraphs):
+			m.graph(f, name(f.Is(attributeGraphs))+".")
+		case f.Is(attributeSparse), f.Is(attributeSparses):
+			m.sparse(f, "", name(f.Is(attributeSparses)))
 		}
 	}
 }
 
 // sparse reads a sparse tensor, which has the name of its values unless it is given one.
-func (m *model) sparse(in field, prefix, name string) {
-	for f := range m.fields(in) {
-		if !f.is(sparseValues) && !f.is(sparseIndices) {
+func (m *model) sparse(in protobuf.Field, prefix, name string) {
+	for f := range m.Fields(in) {
+		if !f.Is(sparseValues) && !f.Is(sparseIndices) {
 			continue
 		}
 		tensor, suffix := m.tensor(f), ".indices"
-		if f.is(sparseValues) {
+		if f.Is(sparseValues) {
 			name, suffix = cmp.Or(name, tensor.name), ".values"
 		}
 		tensor.note = "is part of a sparse tensor"

@@ -111,7 +111,7 @@ func TestLeftWhole(t *testing.T) {
 		"other protobuf":      other,
 		"other protobuf, cut": other[:len(other)-1],
 		"lone tensor":         raw("w", "values"),
-		"very long name":      build(message(graphInitializer, raw(strings.Repeat("n", longestString+1), "x"))),
+		"very long name":      build(message(graphInitializer, raw(strings.Repeat("n", 4097), "x"))),
 	} {
 		if report, _ := examine(t, data); len(report.Parts)+len(report.Damage) != 0 {
 			t.Errorf("%s gave %+v", name, report)

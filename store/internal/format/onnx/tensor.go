@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/format/protobuf"
 )
 
 // The numbers of fields in TensorProto.
@@ -46,9 +47,9 @@ type tensorProto struct {
 	name     string
 	shape    []int64
 	dataType uint64
-	raw      field
+	raw      protobuf.Field
 	// typed is the last of typedCount fields that list values by type.
-	typed      field
+	typed      protobuf.Field
 	typedCount int
 	external   bool
 	place      place
@@ -56,31 +57,31 @@ type tensorProto struct {
 	note string
 }
 
-func (m *model) tensor(in field) (t tensorProto) {
+func (m *model) tensor(in protobuf.Field) (t tensorProto) {
 	t.shape = []int64{}
-	for f := range m.fields(in) {
+	for f := range m.Fields(in) {
 		switch {
-		case f.isVarint(tensorDims):
-			m.addDimension(&t, f.value)
-		case f.is(tensorDims):
-			for offset := f.start; offset < f.end && m.Err == nil; {
+		case f.IsVarint(tensorDims):
+			m.addDimension(&t, f.Value)
+		case f.Is(tensorDims):
+			for offset := f.Start; offset < f.End && m.Err == nil; {
 				var dim uint64
-				dim, offset = m.varint(offset)
+				dim, offset = m.Varint(offset)
 				m.addDimension(&t, dim)
 			}
-		case f.isVarint(tensorType):
-			t.dataType = f.value
-		case f.is(tensorSegment):
+		case f.IsVarint(tensorType):
+			t.dataType = f.Value
+		case f.Is(tensorSegment):
 			t.note = "is one segment of a tensor"
-		case f.is(tensorName):
-			t.name = m.text(f)
-		case f.is(tensorRaw):
+		case f.Is(tensorName):
+			t.name = m.Text(f)
+		case f.Is(tensorRaw):
 			t.raw = f
-		case f.is(tensorExternal):
+		case f.Is(tensorExternal):
 			m.readPlace(f, &t.place)
-		case f.isVarint(tensorLocation):
-			t.external = f.value == 1
-		case f.number >= tensorFloats && f.number <= tensorInt64s, f.number == tensorDoubles, f.number == tensorUint64s:
+		case f.IsVarint(tensorLocation):
+			t.external = f.Value == 1
+		case f.Number >= tensorFloats && f.Number <= tensorInt64s, f.Number == tensorDoubles, f.Number == tensorUint64s:
 			t.typed = f
 			t.typedCount++
 		}
@@ -90,14 +91,14 @@ func (m *model) tensor(in field) (t tensorProto) {
 
 func (m *model) addDimension(t *tensorProto, dim uint64) {
 	if t.shape = append(t.shape, int64(dim)); len(t.shape) > format.MaxRank {
-		m.Fail(format.PastLimit(m.path, "dimensions in a tensor", uint64(len(t.shape)), format.MaxRank))
+		m.Fail(format.PastLimit(m.Path, "dimensions in a tensor", uint64(len(t.shape)), format.MaxRank))
 	}
 }
 
 func (m *model) add(t tensorProto, name string) {
 	m.Spend(len(name) + 8*len(t.shape))
 	if count := len(m.inline) + len(m.external) + 1; count > format.MaxTensors {
-		m.Fail(format.PastLimit(m.path, "tensors", uint64(count), format.MaxTensors))
+		m.Fail(format.PastLimit(m.Path, "tensors", uint64(count), format.MaxTensors))
 	}
 	dtype, known := dataTypes[t.dataType]
 	if !known {
@@ -108,7 +109,7 @@ func (m *model) add(t tensorProto, name string) {
 		size, ok = format.PackedSize(t.shape, bits)
 	}
 	if !ok || t.dataType == 0 {
-		m.Fail(format.Damaged(m.path, "gives tensor %q no type or an impossible shape (%v)", name, t.shape))
+		m.Fail(format.Damaged(m.Path, "gives tensor %q no type or an impossible shape (%v)", name, t.shape))
 	}
 	tensor := format.Tensor{Name: name, DType: dtype, Shape: t.shape, Size: size, Note: t.note}
 	if dtype.Width() == 0 {
@@ -129,8 +130,8 @@ func (m *model) add(t tensorProto, name string) {
 // locate finds the bytes of an inline tensor, whose Size is so far that of its values.
 func (m *model) locate(tensor *format.Tensor, t tensorProto) {
 	data := t.raw
-	switch packed := t.typedCount == 1 && t.typed.kind == protowire.BytesType; {
-	case t.raw.end > t.raw.start:
+	switch packed := t.typedCount == 1 && t.typed.Kind == protowire.BytesType; {
+	case t.raw.End > t.raw.Start:
 	case tensor.Size == 0 && tensor.Encoding == format.Plain:
 		return
 	case t.typedCount == 0:
@@ -139,14 +140,14 @@ func (m *model) locate(tensor *format.Tensor, t tensorProto) {
 	case !packed:
 		tensor.Encoding, tensor.Note = format.Absent, cmp.Or(tensor.Note, "is stored value by value")
 		return
-	case t.typed.number == tensorFloats && (tensor.DType == format.Float32 || tensor.DType == format.Complex64),
-		t.typed.number == tensorDoubles && (tensor.DType == format.Float64 || tensor.DType == format.Complex128):
+	case t.typed.Number == tensorFloats && (tensor.DType == format.Float32 || tensor.DType == format.Complex64),
+		t.typed.Number == tensorDoubles && (tensor.DType == format.Float64 || tensor.DType == format.Complex128):
 		data = t.typed
 	default:
 		data = t.typed
 		tensor.Encoding, tensor.Note = format.Irregular, cmp.Or(tensor.Note, "is stored as varints")
 	}
-	if err := setRange(m.path, tensor, data.start, data.end-data.start); err != nil {
+	if err := setRange(m.Path, tensor, data.Start, data.End-data.Start); err != nil {
 		m.Fail(err)
 	} else if m.Err == nil && tensor.Encoding == format.Plain && t.name != "" && len(t.shape) > 0 {
 		m.certain = true
