@@ -1,6 +1,10 @@
 package gguf
 
-import "tensorfs/store/internal/format"
+import (
+	"encoding/binary"
+
+	"tensorfs/store/internal/format"
+)
 
 // tensorType is one of ggml's element types: blocks of values that take bytes each.
 type tensorType struct {
@@ -58,3 +62,9 @@ const (
 )
 
 var valueWidths = map[uint32]uint64{0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 4, 7: 1, 10: 8, 11: 8, 12: 8}
+
+// SetType gives a little-endian tensor the dtype, size and encoding of one of ggml's types.
+// It is not ok for an unknown type, or one that the tensor's shape does not suit.
+func SetType(tensor *format.Tensor, typeID uint32) (ok bool) {
+	return applyType(tensor, typeID, binary.LittleEndian) && tensor.Size != unknownSize
+}
