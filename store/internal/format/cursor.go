@@ -44,3 +44,17 @@ func (c *Cursor) Uint(width int64) (n int64) {
 	}
 	return n
 }
+
+// Conclude gives what Format.Parse returns for a file in which c has found tensors.
+// One that is cut is damaged only if it is certain to be of the format.
+func (c *Cursor) Conclude(path string, tensors []Tensor, certain bool) ([]Part, error) {
+	switch cut := errors.Is(c.Err, ErrCut); {
+	case cut && certain:
+		return nil, Damaged(path, "is truncated (a value runs past the end of the file)")
+	case cut:
+		return nil, nil
+	case c.Err != nil || len(tensors) == 0:
+		return nil, c.Err
+	}
+	return []Part{{Path: path, Tensors: tensors}}, nil
+}

@@ -28,7 +28,7 @@ const HeadSize = 128
 type Format struct {
 	Name string
 
-	// Optional is set for a format that also holds data sets. A file that would take the
+	// Optional is set for a format that also holds data sets, or is never converted. A file that would take the
 	// model past MaxTensors is then stored as plain bytes.
 	Optional bool
 

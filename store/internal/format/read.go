@@ -72,3 +72,12 @@ func Sibling(manifest, name string) (string, error) {
 	}
 	return path.Join(path.Dir(manifest), name), nil
 }
+
+// Section returns size bytes of f from offset as a file of their own. Closing it leaves f open.
+func Section(f io.ReaderAt, offset, size int64) File {
+	return section{io.NewSectionReader(f, offset, size)}
+}
+
+type section struct{ *io.SectionReader }
+
+func (section) Close() error { return nil }

@@ -4,7 +4,6 @@ package archive
 
 import (
 	"errors"
-	"io"
 	"io/fs"
 	"maps"
 	"path"
@@ -113,9 +112,5 @@ func (c *contents) Open(path string) (format.File, error) {
 	if !found {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: fs.ErrNotExist}
 	}
-	return member{io.NewSectionReader(c.file, at.offset, at.size)}, nil
+	return format.Section(c.file, at.offset, at.size), nil
 }
-
-type member struct{ *io.SectionReader }
-
-func (member) Close() error { return nil }

@@ -3,7 +3,6 @@
 package flax
 
 import (
-	"errors"
 	"strconv"
 	"strings"
 
@@ -37,15 +36,7 @@ type parser struct {
 func parse(_ format.Dir, path string, f format.File) ([]format.Part, error) {
 	p := parser{reader: reader{format.NewCursor(f, f.Size())}}
 	p.value("", false, 0)
-	switch cut := errors.Is(p.Err, format.ErrCut); {
-	case cut && p.certain:
-		return nil, format.Damaged(path, "is truncated (its MessagePack runs past the end of the file)")
-	case cut:
-		return nil, nil
-	case p.Err != nil || len(p.tensors) == 0:
-		return nil, p.Err
-	}
-	return []format.Part{{Path: path, Tensors: p.tensors}}, nil
+	return p.Conclude(path, p.tensors, p.certain)
 }
 
 func (p *parser) value(name string, chunked bool, depth int) {

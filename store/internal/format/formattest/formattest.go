@@ -3,11 +3,16 @@ package formattest
 
 import (
 	"bytes"
+	"encoding/binary"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"testing"
+
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"tensorfs/store/internal/format"
 )
@@ -73,4 +78,46 @@ func Examine(t testing.TB, dir Dir, formats ...format.Format) *format.Report {
 		}
 	}
 	return report
+}
+
+// Describe examines dir, and has a line for each damage, and for each tensor with its bytes.
+func Describe(t testing.TB, dir Dir, formats ...format.Format) string {
+	t.Helper()
+	report := Examine(t, dir, formats...)
+	var lines []string
+	for _, damage := range report.Damage {
+		lines = append(lines, damage.Error())
+	}
+	for _, path := range slices.Sorted(maps.Keys(report.Parts)) {
+		for _, tensor := range report.Parts[path].Tensors {
+			line := fmt.Sprintf("%s %s%v", tensor.Name, tensor.DType, tensor.Shape)
+			if tensor.InFile() {
+				line += " " + string(dir[path][tensor.Offset:][:tensor.Size])
+			}
+			if tensor.Encoding != format.Plain {
+				line += " " + tensor.Note
+			}
+			lines = append(lines, line)
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+// Uint32s spells numbers in four bytes each, little-endian.
+func Uint32s(numbers ...int) string {
+	var data []byte
+	for _, n := range numbers {
+		data = binary.LittleEndian.AppendUint32(data, uint32(n))
+	}
+	return string(data)
+}
+
+// Message spells a protobuf field that holds text or other fields.
+func Message(number protowire.Number, fields ...string) string {
+	return string(protowire.AppendString(protowire.AppendTag(nil, number, protowire.BytesType), strings.Join(fields, "")))
+}
+
+// Varint spells a protobuf field that holds an integer.
+func Varint(number protowire.Number, value int64) string {
+	return string(protowire.AppendVarint(protowire.AppendTag(nil, number, protowire.VarintType), uint64(value)))
 }

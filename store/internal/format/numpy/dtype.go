@@ -17,8 +17,15 @@ var NumericTypes = map[string]format.DType{
 	"c8": format.Complex64, "c16": format.Complex128,
 }
 
-// DType returns the type that a code such as "f4" stands for.
-func DType(code string) format.DType { return describe(code).dtype }
+// Array describes an array by the descr of its type, such as "<f4". It is not sized if that does not tell how many bytes it takes.
+func Array(descr string, shape []int64, fortran bool) (array format.Tensor, sized bool) {
+	element := describe(descr)
+	array = element.array(shape, fortran)
+	if element.width != unknownWidth {
+		array.Size, sized = format.ByteSize(shape, element.width)
+	}
+	return array, sized
+}
 
 // typeString is a byte order, a kind, a count and, for times, a unit.
 var typeString = regexp.MustCompile(`^([<>|=]?)([biufcmMSUVO])(\d{0,9})(?:\[\w+\])?$`)
@@ -32,6 +39,18 @@ type element struct {
 	width int64
 	// note is empty for little-endian numbers.
 	note string
+}
+
+// array leaves out the offset and the size.
+func (e element) array(shape []int64, fortran bool) format.Tensor {
+	tensor := format.Tensor{DType: e.dtype, Shape: shape, Note: e.note}
+	if tensor.Note == "" && fortran && orderMatters(shape) {
+		tensor.Note = "is in Fortran order"
+	}
+	if tensor.Note != "" {
+		tensor.Encoding = format.Irregular
+	}
+	return tensor
 }
 
 func describe(descr any) element {

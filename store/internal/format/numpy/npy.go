@@ -97,7 +97,8 @@ func readArray(file string, r io.Reader, start, end int64) (tensor format.Tensor
 		return tensor, format.PastLimit(file, "dimensions in an array", uint64(len(shape)), format.MaxRank)
 	}
 	element := describe(fields["descr"])
-	tensor = format.Tensor{DType: element.dtype, Shape: shape, Offset: start + headerSize, Note: element.note}
+	tensor = element.array(shape, fortran)
+	tensor.Offset = start + headerSize
 	tensor.Size = end - tensor.Offset
 	if element.width != unknownWidth {
 		size, ok := format.ByteSize(shape, element.width)
@@ -107,12 +108,6 @@ func readArray(file string, r io.Reader, start, end int64) (tensor format.Tensor
 			return tensor, format.Truncated(file, end, tensor.Offset+size)
 		}
 		tensor.Size = size
-	}
-	if tensor.Note == "" && fortran && orderMatters(shape) {
-		tensor.Note = "is in Fortran order"
-	}
-	if tensor.Note != "" {
-		tensor.Encoding = format.Irregular
 	}
 	return tensor, nil
 }

@@ -16,6 +16,9 @@ import (
 // Format is ONNX's ModelProto.
 var Format = format.Format{Name: "onnx", Match: match, Parse: parse}
 
+// Extension ends the usual name of a model.
+const Extension = ".onnx"
+
 // The numbers of fields in onnx.proto.
 const (
 	modelIRVersion = 1

@@ -8,20 +8,12 @@ import (
 	"strings"
 	"testing"
 
-	"google.golang.org/protobuf/encoding/protowire"
-
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/format/formattest"
 	"tensorfs/store/internal/testutil/testenv"
 )
 
-func message(number protowire.Number, fields ...string) string {
-	return string(protowire.AppendString(protowire.AppendTag(nil, number, protowire.BytesType), strings.Join(fields, "")))
-}
-
-func varint(number protowire.Number, value int64) string {
-	return string(protowire.AppendVarint(protowire.AppendTag(nil, number, protowire.VarintType), uint64(value)))
-}
+var message, varint = formattest.Message, formattest.Varint
 
 func node(output, operator string, attributes ...string) string {
 	return message(graphNode, message(nodeOutput, output), message(nodeOperator, operator), strings.Join(attributes, ""))

@@ -5,7 +5,9 @@ import (
 
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/format/archive"
+	"tensorfs/store/internal/format/ctranslate2"
 	"tensorfs/store/internal/format/flax"
+	"tensorfs/store/internal/format/ggml"
 	"tensorfs/store/internal/format/gguf"
 	"tensorfs/store/internal/format/hdf5"
 	"tensorfs/store/internal/format/numpy"
@@ -13,6 +15,7 @@ import (
 	"tensorfs/store/internal/format/orbax"
 	"tensorfs/store/internal/format/safetensors"
 	"tensorfs/store/internal/format/sets"
+	"tensorfs/store/internal/format/tensorflow"
 	"tensorfs/store/internal/format/torch"
 	"tensorfs/store/internal/format/tvm"
 )
@@ -30,6 +33,7 @@ func withArchives(inner []format.Format) []format.Format {
 var unpacked = []format.Format{
 	tvm.Format,
 	orbax.Format,
+	tensorflow.Format,
 	safetensors.Format,
 	gguf.Format,
 	torch.Format,
@@ -38,6 +42,9 @@ var unpacked = []format.Format{
 	sets.Format,
 	flax.Format,
 	hdf5.Format,
+	ggml.Format,
+	ctranslate2.Format,
+	torch.Pickled,
 }
 
 // WithinFile marks as absent the tensors that lie outside a file of the given size.

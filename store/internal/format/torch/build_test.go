@@ -5,12 +5,10 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
 	"strings"
 	"testing"
 
-	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/format/formattest"
 )
 
@@ -100,25 +98,7 @@ func listed(row int, file string, offset, length int) string {
 
 func alone(data string) formattest.Dir { return formattest.Dir{"blob": []byte(data)} }
 
-// describe has a line for each damage, and for each tensor with its bytes.
 func describe(t testing.TB, dir formattest.Dir) string {
 	t.Helper()
-	report := formattest.Examine(t, dir, Format)
-	var lines []string
-	for _, damage := range report.Damage {
-		lines = append(lines, damage.Error())
-	}
-	for _, path := range slices.Sorted(maps.Keys(report.Parts)) {
-		for _, tensor := range report.Parts[path].Tensors {
-			line := fmt.Sprintf("%s %s%v", tensor.Name, tensor.DType, tensor.Shape)
-			if tensor.InFile() {
-				line += " " + string(dir[path][tensor.Offset:][:tensor.Size])
-			}
-			if tensor.Encoding != format.Plain {
-				line += " " + tensor.Note
-			}
-			lines = append(lines, line)
-		}
-	}
-	return strings.Join(lines, "\n")
+	return formattest.Describe(t, dir, Format)
 }

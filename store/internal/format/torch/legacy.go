@@ -68,18 +68,26 @@ func parseLegacy(file string, f format.File) ([]format.Part, error) {
 	if err != nil || object == nil {
 		return nil, err
 	}
+	part := format.Part{Path: file}
+	if err := addWithStorages(&part, object, storages); err != nil {
+		return nil, err
+	}
+	return []format.Part{part}, nil
+}
+
+// addWithStorages adds the tensors of p to part, and the storages, whose names are their keys.
+func addWithStorages(part *format.Part, p *pickle.Pickle, storages []*storage) error {
 	byKey := map[string]*storage{}
 	for _, s := range storages {
 		byKey[s.name] = s
 	}
-	part := format.Part{Path: file}
-	if err := addViews(&part, object, "", false, func(key string) *storage { return byKey[key] }); err != nil {
-		return nil, err
+	if err := addViews(part, p, "", false, func(key string) *storage { return byKey[key] }); err != nil {
+		return err
 	}
 	for _, s := range storages {
-		s.addTo(&part)
+		s.addTo(part)
 	}
-	return []format.Part{part}, nil
+	return nil
 }
 
 // legacyStorages locates the storages up to the first whose element size is unknown.

@@ -114,12 +114,11 @@ func (n *namer) pairs(pairs []any) {
 
 // entry names a value by its key, or by its position where the key has no short spelling.
 func (n *namer) entry(position int, key, value any) {
-	switch key := key.(type) {
-	case string:
-		n.under(key, value)
-	case int64:
-		n.under(strconv.FormatInt(key, 10), value)
-	default:
+	if text, ok := pickle.Text(key); ok {
+		n.under(text, value)
+	} else if number, ok := key.(int64); ok {
+		n.under(strconv.FormatInt(number, 10), value)
+	} else {
 		n.under("#"+strconv.Itoa(position), value)
 	}
 }

@@ -1,5 +1,5 @@
 // Package torch finds the tensors of PyTorch's files: zip archives, the legacy
-// format, and distributed checkpoints. It reads their pickles and never executes them.
+// format, distributed checkpoints and plain pickles. It reads their pickles and never executes them.
 package torch
 
 import (
@@ -12,7 +12,7 @@ import (
 	"tensorfs/store/internal/format/zipdir"
 )
 
-// Format is what torch.save, torch.jit.save and torch.distributed.checkpoint write.
+// Format is what torch.save, torch.jit.save, torch.export.save and torch.distributed.checkpoint write.
 var Format = format.Format{
 	Name: "pytorch",
 	Match: func(_ string, head []byte) bool {

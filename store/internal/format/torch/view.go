@@ -7,12 +7,8 @@ import (
 	"slices"
 
 	"tensorfs/store/internal/format"
-	"tensorfs/store/internal/format/numpy"
 	"tensorfs/store/internal/format/torch/pickle"
 )
-
-// InPickle is the note of a NumPy array that was saved beside the tensors.
-const InPickle = "is a NumPy array inside the pickle"
 
 // ownWidths has the sizes of the dtypes that only PyTorch has.
 var ownWidths = map[format.DType]int64{
@@ -24,7 +20,9 @@ var ownWidths = map[format.DType]int64{
 type view struct {
 	name    string
 	storage *reference // nil for a tensor without one
-	dtype   format.DType
+	// values are those of an array whose bytes lie within the pickle.
+	values *pickle.Bytes
+	dtype  format.DType
 	// offset and strides count elements.
 	offset         int64
 	shape, strides []int64
@@ -62,25 +60,6 @@ func parseView(function string, args []any) (v view, ok bool) {
 		v.note = "is a conjugated or negated view"
 	}
 	return v, hasStorage && hasOffset && hasShape && hasStrides && len(shape) == len(strides)
-}
-
-// parseArray reads an object that would rebuild a NumPy array.
-func parseArray(o *pickle.Object) (v view, ok bool) {
-	var shape, dtype any
-	switch args, state := pickle.Items(o.Args), pickle.Items(o.State); baseName(o.Callable) {
-	case "_reconstruct":
-		shape, dtype = pickle.Item(state, 1), pickle.Item(state, 2)
-	case "_frombuffer":
-		shape, dtype = pickle.Item(args, 2), pickle.Item(args, 1)
-	}
-	described, ok := dtype.(*pickle.Object)
-	if !ok {
-		return v, false
-	}
-	code, _ := pickle.Item(pickle.Items(described.Args), 0).(string)
-	v.dtype, v.note = numpy.DType(code), InPickle
-	v.shape, ok = integers(shape)
-	return v, ok
 }
 
 // integers reads a tuple or torch.Size of at most MaxRank numbers.
@@ -138,7 +117,10 @@ func (v view) place(path string, in *storage, bigEndian bool) (format.Tensor, er
 	if v.storage != nil && v.storage.device != "cpu" {
 		tensor.Placement = v.storage.device
 	}
-	if in == nil {
+	if v.values != nil {
+		tensor.Offset, tensor.Size = v.values.Offset, v.values.Size
+		return irregularIfNoted(tensor), nil
+	} else if in == nil {
 		return absent(tensor, "lies behind a storage of an unknown type"), nil
 	}
 	start, size, ok := int64(0), in.Size, true
@@ -166,10 +148,14 @@ func (v view) place(path string, in *storage, bigEndian bool) (format.Tensor, er
 	} else if bigEndian && v.dtype.Width() > 1 {
 		tensor.Note = cmp.Or(tensor.Note, "is big-endian")
 	}
+	return irregularIfNoted(tensor), nil
+}
+
+func irregularIfNoted(tensor format.Tensor) format.Tensor {
 	if tensor.Note != "" {
 		tensor.Encoding = format.Irregular
 	}
-	return tensor, nil
+	return tensor
 }
 
 func absent(tensor format.Tensor, note string) format.Tensor {

@@ -157,6 +157,9 @@ func addArchive(part *format.Part, f format.File, members []zipdir.Member, prefi
 	if err := a.addPickle("constants", dotted(prefix, "constants")); err != nil {
 		return err
 	}
+	if err := a.addExported(prefix); err != nil {
+		return err
+	}
 	for _, s := range storages {
 		s.addTo(part)
 	}
@@ -177,7 +180,7 @@ func holdsStorage(name string) bool {
 		return true
 	case ".data/":
 		return path.Ext(base) == ".storage"
-	case "data/weights/", "data/constants/":
+	case exportedWeights, exportedConstants:
 		return path.Ext(base) != ".json"
 	}
 	return false

@@ -8,6 +8,7 @@ import (
 	"tensorfs/store"
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/format/gguf"
+	"tensorfs/store/internal/format/torch"
 	"tensorfs/store/internal/format/tvm"
 )
 
@@ -24,6 +25,10 @@ func newStored(tree *store.Tree) *stored {
 		if entry.Mode.IsRegular() {
 			s.paths = append(s.paths, entry.Path)
 			s.parts[entry.Path] = format.Part{Path: entry.Path, Format: entry.Format}
+		}
+		// A pickle may be named as a shard of PyTorch's. It is not converted, so its set must not pass for whole.
+		if entry.Format == torch.Pickled.Name {
+			s.parts[entry.Path] = format.Part{Path: entry.Path}
 		}
 	}
 	for _, t := range tree.Tensors() {

@@ -10,11 +10,15 @@ import (
 	"tensorfs/store"
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/format/archive"
+	"tensorfs/store/internal/format/ctranslate2"
 	"tensorfs/store/internal/format/flax"
+	"tensorfs/store/internal/format/ggml"
 	"tensorfs/store/internal/format/hdf5"
 	"tensorfs/store/internal/format/onnx"
 	"tensorfs/store/internal/format/orbax"
 	"tensorfs/store/internal/format/sets"
+	"tensorfs/store/internal/format/tensorflow"
+	"tensorfs/store/internal/format/torch"
 	"tensorfs/store/internal/format/tvm"
 )
 
@@ -47,10 +51,12 @@ type weightFile struct {
 	surplus bool
 }
 
-// isLeftWhole tells the files that hold more than weights, or lay them out for another framework.
-func isLeftWhole(entry store.Entry) bool {
-	return entry.Format == archive.Name || entry.Format == flax.Format.Name || entry.Format == hdf5.Format.Name
+// leftWhole are the formats that hold more than weights, or lay them out for another framework.
+var leftWhole = []string{
+	archive.Name, flax.Format.Name, hdf5.Format.Name, tensorflow.Format.Name, ggml.Format.Name, ctranslate2.Format.Name, torch.Pickled.Name,
 }
+
+func isLeftWhole(entry store.Entry) bool { return slices.Contains(leftWhole, entry.Format) }
 
 // weightsByDir files each tensor under its file's directory or, where a
 // manifest or an index describes that file, under that one's.

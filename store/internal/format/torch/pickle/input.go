@@ -18,6 +18,10 @@ type input struct {
 	buffered *bufio.Reader
 	size     int64
 	err      error
+	// file is what buffered reads, if that can be read from any offset.
+	file *io.SectionReader
+	// passed is how much of size has been passed over, and so has cost nothing.
+	passed int64
 }
 
 func (in *input) fail(err error) {
@@ -30,7 +34,7 @@ func (in *input) fail(err error) {
 }
 
 func (in *input) skip(n uint64) {
-	if n > uint64(format.MaxHeader-in.size) {
+	if n > uint64(max(format.MaxHeader-in.size+in.passed, 0)) {
 		in.fail(ErrBeyond)
 	}
 	if in.err != nil {
@@ -39,6 +43,19 @@ func (in *input) skip(n uint64) {
 	in.size += int64(n)
 	if _, err := in.buffered.Discard(int(n)); err != nil {
 		in.fail(err)
+	}
+}
+
+// pass is skip for a payload, which in a file is not read and may be of any size.
+func (in *input) pass(n uint64) {
+	switch {
+	case in.file == nil:
+		in.skip(n)
+	case n > uint64(in.file.Size()-in.size):
+		in.fail(io.ErrUnexpectedEOF)
+	default:
+		in.size, in.passed = in.size+int64(n), in.passed+int64(n)
+		in.buffered.Reset(io.NewSectionReader(in.file, in.size, in.file.Size()-in.size))
 	}
 }
 
@@ -72,15 +89,24 @@ func (in *input) signed(width uint64) any {
 
 func (in *input) text(length uint64) any {
 	if length > longestString {
-		in.skip(length)
+		in.pass(length)
 		return Opaque{}
 	}
 	return string(in.next(length))
 }
 
+func (in *input) bytes(length uint64) any {
+	offset := in.size
+	text := in.text(length)
+	if in.file == nil {
+		return text
+	}
+	return Bytes{offset, int64(length), text}
+}
+
 func (in *input) line() string {
 	line, err := in.buffered.ReadSlice('\n')
-	if in.size += int64(len(line)); errors.Is(err, bufio.ErrBufferFull) || in.size > format.MaxHeader {
+	if in.size += int64(len(line)); errors.Is(err, bufio.ErrBufferFull) || in.size-in.passed > format.MaxHeader {
 		in.fail(ErrBeyond)
 	} else if err != nil {
 		in.fail(err)

@@ -32,7 +32,29 @@ type Pickle struct {
 // Load reads the pickle that r starts with. One that is cut gives io.ErrUnexpectedEOF.
 func Load(r io.Reader) (*Pickle, error) {
 	m := machine{input: input{buffered: bufio.NewReaderSize(r, longestString)}}
-	for ; m.opcodes < MaxOpcodes; m.opcodes++ {
+	return m.load(MaxOpcodes)
+}
+
+// Observer is told of the objects that LoadFile reads. Its errors end the reading.
+type Observer interface {
+	// Called returns what stands for the result of a call, which may be the call itself.
+	Called(call *Object) (any, error)
+	// Built is told that an object has got its state, and where the pickle goes on.
+	// It returns how many bytes there are no part of the pickle.
+	Built(o *Object, offset int64) (extra int64, err error)
+}
+
+// LoadFile is Load for a pickle that holds its tensors' values, and so may be of any size.
+// It says where each string of bytes lies. It gives up early on a file that is mostly opcodes.
+func LoadFile(f io.ReaderAt, size int64, observer Observer) (*Pickle, error) {
+	const forAnyFile, bytesPerOpcode = 100_000, 64
+	file := io.NewSectionReader(f, 0, size)
+	m := machine{input: input{buffered: bufio.NewReaderSize(file, longestString), file: file}, observer: observer}
+	return m.load(int(min(forAnyFile+size/bytesPerOpcode, MaxOpcodes)))
+}
+
+func (m *machine) load(mostOpcodes int) (*Pickle, error) {
+	for ; m.opcodes < mostOpcodes; m.opcodes++ {
 		var root any
 		op := byte(m.unsigned(1))
 		if op == opStop {
@@ -51,6 +73,7 @@ func Load(r io.Reader) (*Pickle, error) {
 
 type machine struct {
 	input
+	observer   Observer // may be nil
 	opcodes    int
 	stack      []any
 	marks      []int
@@ -94,6 +117,7 @@ func (m *machine) run(op byte, operand uint64) {
 		state := m.pop()
 		if object, ok := m.top().(*Object); ok {
 			object.State = state
+			m.built(object)
 		}
 	case opDict:
 		pairs := m.popMark()
@@ -129,9 +153,10 @@ func (m *machine) value(op byte, operand uint64) any {
 		return strings.Trim(m.line(), `'"`)
 	case opUnicode:
 		return m.line()
-	case opShortBinString, opBinString, opShortBinUnicode, opBinUnicode, opBinUnicode8,
-		opShortBinBytes, opBinBytes, opBinBytes8, opByteArray8:
+	case opShortBinUnicode, opBinUnicode, opBinUnicode8:
 		return m.text(operand)
+	case opShortBinString, opBinString, opShortBinBytes, opBinBytes, opBinBytes8, opByteArray8:
+		return m.bytes(operand)
 	case opEmptyTuple, opEmptyList, opEmptySet:
 		return &List{}
 	case opTuple1, opTuple2, opTuple3:
@@ -168,7 +193,7 @@ func (m *machine) object(op byte) any {
 		fallthrough
 	case opReduce, opNewObj:
 		args := m.pop()
-		return &Object{Callable: m.pop(), Args: args}
+		return m.called(&Object{Callable: m.pop(), Args: args})
 	case opInst:
 		return &Object{Callable: m.object(opGlobal), Args: &List{m.popMark()}}
 	case opObj:
@@ -177,6 +202,25 @@ func (m *machine) object(op byte) any {
 	}
 	m.malformed(fmt.Sprintf("unknown opcode %#02x", op))
 	return nil
+}
+
+func (m *machine) called(call *Object) any {
+	if m.observer == nil || m.err != nil {
+		return call
+	}
+	result, err := m.observer.Called(call)
+	m.fail(err)
+	return result
+}
+
+func (m *machine) built(o *Object) {
+	if m.observer == nil || m.err != nil {
+		return
+	}
+	extra, err := m.observer.Built(o, m.size)
+	if m.fail(err); extra > 0 {
+		m.pass(uint64(extra))
+	}
 }
 
 // global keeps only a name that is short, as the memo can repeat it cheaply, and fit for a message.

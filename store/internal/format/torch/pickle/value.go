@@ -1,7 +1,7 @@
 // Package pickle reads Python pickles as data. It imports nothing and calls
 // nothing: where Python would call a function, it notes the function and its arguments.
 //
-// A value is nil, a bool, an int64, a string (for bytes too), a Global, Opaque,
+// A value is nil, a bool, an int64, a string (for bytes too, except from LoadFile), Bytes, a Global, Opaque,
 // or a pointer to a List, Dict, Object or Persistent. Pointers can be shared and can form cycles.
 package pickle
 
@@ -10,6 +10,22 @@ type Global string
 
 // Opaque stands for a value that is not kept: a float, a huge integer or a long string.
 type Opaque struct{}
+
+// Bytes is a string of bytes in a file. Python 2 pickles its text so too.
+type Bytes struct {
+	Offset, Size int64
+	// text is the content, or else Opaque.
+	text any
+}
+
+// Text returns the content of a string, or of short Bytes.
+func Text(v any) (text string, ok bool) {
+	if bytes, ok := v.(Bytes); ok {
+		v = bytes.text
+	}
+	text, ok = v.(string)
+	return text, ok
+}
 
 // List is a list, tuple or set.
 type List struct{ Items []any }
