@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/format/formattest"
 	"tensorfs/store/internal/format/safetensors"
 	"tensorfs/store/internal/format/tvm"
 	"tensorfs/store/internal/storage/codec"
@@ -138,6 +139,20 @@ func TVM(tensors ...Tensor) Files {
 	}
 	files[tvm.ManifestNames[0]] = must(tvm.Manifest(shards))
 	return files
+}
+
+// ONNX returns a graph of one-dimensional float32 tensors, and the external data that holds the first.
+func ONNX(external Tensor, inline ...Tensor) Files {
+	const graph, initializer, dims, dataType, name, raw, externalData, location = 7, 5, 1, 2, 8, 9, 13, 14
+	message, varint := formattest.Message, formattest.Varint
+	vector := func(t Tensor, values string) string {
+		return message(initializer, varint(dims, t.Shape[0]), varint(dataType, 1), message(name, t.Name), values)
+	}
+	tensors := vector(external, varint(location, 1)+message(externalData, message(1, "location"), message(2, "model.onnx_data")))
+	for _, t := range inline {
+		tensors += vector(t, message(raw, string(t.Data)))
+	}
+	return Files{"model.onnx": []byte(varint(1, 10) + message(graph, tensors)), "model.onnx_data": external.Data}
 }
 
 // Files holds contents by slash-separated path.

@@ -66,6 +66,13 @@ func Tree(s *store.Store, tree *store.Tree, container Container, decode bool) (*
 	if err != nil {
 		return nil, err
 	}
+	for _, kind := range manifestKinds {
+		unlisted, err := files.unlisted(kind)
+		if err != nil {
+			return nil, err
+		}
+		flaws = append(flaws, unlisted...)
+	}
 	// Only headers tell a wrong GGUF part, and they are long. Most GGUF files are quantized and never get so far.
 	splitFlaws := sync.OnceValues(func() ([]*format.Damage, error) { return gguf.CheckSplits(files, files.parts) })
 	for _, dir := range slices.Sorted(maps.Keys(byDir)) {
