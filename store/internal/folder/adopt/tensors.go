@@ -13,7 +13,9 @@ import (
 	"tensorfs/store/internal/folder/backing"
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/format/onnx"
 	"tensorfs/store/internal/format/tensor"
+	"tensorfs/store/internal/format/tensorflow"
 	"tensorfs/store/internal/format/tvm"
 	"tensorfs/store/internal/model/add"
 	"tensorfs/store/internal/model/read"
@@ -26,7 +28,7 @@ type finder struct {
 	reader *read.Reader
 	// noManifests has it go by a file's content alone.
 	noManifests bool
-	// parts are those that the manifests near the directory examined describe.
+	// parts are those that the manifests describe for what was examined: a directory, or a TensorFlow checkpoint.
 	examined string
 	parts    map[string]format.Part
 }
@@ -37,13 +39,26 @@ func (f *finder) part(name string, file format.File) format.Part {
 	if part, found := partsOf(oneFile{base, file, file.Size()})[base]; found || f.noManifests {
 		return part
 	}
-	if dir := path.Dir(name); f.examined != dir {
-		f.examined, f.parts = dir, nil
-		if model := f.modelAround(name); model != nil {
-			f.parts = partsOf(model)
+	for _, known := range f.namesOf(name) {
+		if part, found := f.partsAround(known)[known]; found {
+			return part
 		}
 	}
-	return f.parts[name]
+	return format.Part{}
+}
+
+func (f *finder) partsAround(name string) map[string]format.Part {
+	scope, isCheckpoint := tensorflow.Stem(name)
+	if !isCheckpoint {
+		scope = path.Dir(name) + "/"
+	}
+	if f.examined != scope {
+		f.examined, f.parts = scope, nil
+		if model := f.modelAround(name); model != nil {
+			f.parts = model.parts()
+		}
+	}
+	return f.parts
 }
 
 // partAt takes the path of a plain file or of a stub.
@@ -113,6 +128,13 @@ type model struct {
 func (f *finder) modelAround(name string) *model {
 	const orbaxManifest, orbaxDepth = "manifest.ocdbt", 3
 	m := &model{dir: f.dir, reader: f.reader}
+	if stem, isCheckpoint := tensorflow.Stem(name); isCheckpoint {
+		// A run keeps many of them in one directory.
+		if !m.list(path.Dir(name), false, stem+".") {
+			return nil
+		}
+		return m
+	}
 	var top string
 	for above, depth := name, 0; above != "." && depth < orbaxDepth; depth++ {
 		above = path.Dir(above)
@@ -121,24 +143,24 @@ func (f *finder) modelAround(name string) *model {
 			top = above
 		}
 	}
-	if top != "" && m.list(top, true) {
+	if top != "" && m.list(top, true, "") {
 		return m
 	}
 	isManifest := func(file string) bool {
 		base := path.Base(file)
-		return slices.Contains(tvm.ManifestNames, base) || base == ".metadata" || strings.HasSuffix(base, ".onnx")
+		return slices.Contains(tvm.ManifestNames, base) || base == ".metadata" || path.Ext(base) == onnx.Extension
 	}
-	if top == "" && m.list(path.Dir(name), false) && slices.ContainsFunc(m.paths, isManifest) {
+	if top == "" && m.list(path.Dir(name), false, "") && slices.ContainsFunc(m.paths, isManifest) {
 		return m
 	}
 	return nil
 }
 
-// list gives up on a directory that is too large to examine for each of its files.
-func (m *model) list(top string, deep bool) bool {
+// list adds the files whose paths start with prefix. It gives up on a directory that is too large to examine for each of them.
+func (m *model) list(top string, deep bool, prefix string) bool {
 	const mostFiles = 2048
 	err := m.dir.Walk(top, func(e backing.Entry, _ error) error {
-		if _, isStub := e.Stub(); isStub || e.IsFile() {
+		if _, isFile := follow(m.dir, e); isFile && strings.HasPrefix(e.Path, prefix) {
 			m.paths = append(m.paths, e.Path)
 		}
 		if len(m.paths) > mostFiles {
@@ -152,19 +174,47 @@ func (m *model) list(top string, deep bool) bool {
 	return err == nil
 }
 
+// parts also has the shards of a manifest that lacks others, as it does while they are downloaded.
+func (m *model) parts() map[string]format.Part {
+	parts := partsOf(m)
+	for _, name := range m.paths {
+		if _, isWhole := parts[name]; isWhole || parts == nil || !tvm.Format.Match(name, nil) {
+			continue
+		}
+		manifest, err := m.Open(name)
+		if err != nil {
+			continue
+		}
+		shards, _ := tvm.Format.Describe(name, manifest) // a damaged one describes nothing
+		manifest.Close()
+		for _, shard := range shards {
+			shard.Format = tvm.Format.Name
+			parts[shard.Path] = shard
+		}
+	}
+	return parts
+}
+
 func (m *model) Paths() []string { return m.paths }
 
 func (m *model) Open(name string) (format.File, error) {
 	if _, listed := slices.BinarySearch(m.paths, name); !listed {
 		return nil, fs.ErrNotExist
 	}
-	ref, err := m.dir.Resolve(name)
+	e, err := m.dir.LookAt(name)
+	if err != nil {
+		return nil, err
+	}
+	e, isFile := follow(m.dir, e)
+	if !isFile {
+		return nil, fs.ErrNotExist
+	}
+	ref, err := m.dir.Resolve(e.Path)
 	if err != nil {
 		return nil, err
 	}
 	defer ref.Close()
-	e, err := m.dir.Look(ref, "")
-	if err != nil {
+	if e, err = m.dir.Look(ref, ""); err != nil { // it may have been absorbed meanwhile
 		return nil, err
 	}
 	if s, isStub := e.Stub(); isStub {
