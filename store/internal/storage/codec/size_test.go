@@ -132,13 +132,24 @@ func TestNoDeltaWhereZstdDoesBetter(t *testing.T) {
 	}
 }
 
-func TestWidenedValuesMakeAsSmallADelta(t *testing.T) {
+func TestWidenedValuesMakeNearlyAsSmallADelta(t *testing.T) {
 	before := normal(1, FrameSize)
 	after := tuned(2, before, 0.01)
 	narrow, _ := roundTrip(t, pack(after, BF16), BF16, pack(before, BF16))
 	wide, _ := roundTrip(t, coarsen(pack(after, F32), 16), F32, coarsen(pack(before, F32), 16))
-	if share(wide, narrow) > 1.02 {
+	if share(wide, narrow) > 1.15 { // only 16-bit floats are coded in classes
 		t.Errorf("%d bytes as f32, %d as bf16", len(wide), len(narrow))
+	}
+}
+
+func TestClassesSaveWhereAllWeightsMoveAlike(t *testing.T) {
+	before := normal(1, FrameSize/2)
+	raw, base := pack(tuned(2, before, 0.01), BF16), pack(before, BF16)
+	classed, _ := roundTrip(t, raw, BF16, base)
+	residual := make([]byte, len(raw))
+	difference(residual, raw, base, 2, 0)
+	if together := encoders.Get().(*encoder).appendPlanes(nil, residual, planes2); share(classed, together) > 0.92 {
+		t.Errorf("%d bytes in classes, %d without", len(classed), len(together))
 	}
 }
 
