@@ -42,7 +42,7 @@ compat:
 
 # The portable kernels are what arm64 runs.
 purego:
-	go test -tags purego ./store/internal/storage/codec
+	go test -tags purego ./store/internal/storage/codec ./store/internal/storage/quant
 
 example:
 	go run ./integration/example

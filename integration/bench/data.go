@@ -29,9 +29,12 @@ func (b *bench) cached(name string, generate func(dir string)) string {
 	return dir
 }
 
+func sharedScript(name string) string {
+	return filepath.Join(cmp.Or(os.Getenv("TENSORFS_SHARED"), "../shared"), name)
+}
+
 func (b *bench) family(model string) string {
-	script := filepath.Join(cmp.Or(os.Getenv("TENSORFS_SHARED"), "../shared"), "make-family")
-	return filepath.Join(b.cached("family", func(dir string) { run(b.command("python", script, dir)) }), model)
+	return filepath.Join(b.cached("family", func(dir string) { run(b.command("python", sharedScript("make-family"), dir)) }), model)
 }
 
 // download returns a directory for each of some models of the Hugging Face Hub.

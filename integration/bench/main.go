@@ -31,6 +31,7 @@ type section struct {
 var sections = []section{
 	{"size", measureSize},
 	{"life", measureLife},
+	{"derived", measureDerived},
 	{"add", measureAdd},
 	{"read", measureRead},
 	{"small", measureSmall},

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"log"
@@ -27,6 +28,8 @@ type subject struct {
 	keeper
 	repository, model string
 	as                account
+	// file is the one to read, if that is not weightsFile.
+	file string
 }
 
 func (b *bench) subjects() []subject {
@@ -34,7 +37,7 @@ func (b *bench) subjects() []subject {
 	var subjects []subject
 	for _, k := range b.unlessComparing(b.plainFiles()) {
 		copies := b.fill(k, base, tuned)
-		subjects = append(subjects, subject{k.name, k, copies, base, root}, subject{k.name + ", tuned", k, copies, tuned, root})
+		subjects = append(subjects, subject{label: k.name, keeper: k, repository: copies, model: base, as: root}, subject{label: k.name + ", tuned", keeper: k, repository: copies, model: tuned, as: root})
 	}
 	for _, as := range []account{root, nobody} {
 		user := map[account]string{nobody: asUser}[as]
@@ -50,9 +53,9 @@ func (b *bench) subjects() []subject {
 			store, warm := owned(k, base, tuned), owned(k, base)
 			run(as.runs(b.command(k.program, "--store", warm, "warm", filepath.Base(base))))
 			subjects = append(subjects,
-				subject{k.name + user, k, store, base, as},
-				subject{k.name + user + asDeltas, k, store, tuned, as},
-				subject{k.name + user + warmed, k, warm, base, as})
+				subject{label: k.name + user, keeper: k, repository: store, model: base, as: as},
+				subject{label: k.name + user + asDeltas, keeper: k, repository: store, model: tuned, as: as},
+				subject{label: k.name + user + warmed, keeper: k, repository: warm, model: base, as: as})
 		}
 	}
 	for _, k := range b.unlessComparing(b.restic(), b.borg(), b.casync()) {
@@ -66,15 +69,15 @@ func (b *bench) subjects() []subject {
 func (b *bench) cold(s subject, use func(path string, m *mount)) cost {
 	evict(s.repository)
 	run(b.child("touch"))
-	name := filepath.Base(s.model)
+	name, file := filepath.Base(s.model), cmp.Or(s.file, weightsFile)
 	if s.serve == nil {
-		use(filepath.Join(s.repository, name, weightsFile), nil)
+		use(filepath.Join(s.repository, name, file), nil)
 		return cost{}
 	}
 	m := b.mount(s.as, func(dir string) *exec.Cmd { return s.serve(s.repository, name, dir) })
 	defer m.stop()
 	// Some peers load their index at the first lookup, which is start-up and not reading.
-	path := filepath.Join(m.dir, s.path(name), weightsFile)
+	path := filepath.Join(m.dir, s.path(name), file)
 	run(s.as.runs(b.command("stat", path)))
 	use(path, m)
 	return m.stop()

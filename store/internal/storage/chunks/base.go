@@ -14,6 +14,7 @@ import (
 // copies of its bases that record a smaller one. So no chain is a cycle, and none
 // has more than MaxDepth+1 encodings, whichever copies an index has come to name.
 // An index never replaces a copy with a deeper one, so a sound chain stays sound.
+// Package derive does, once it has made sure of that.
 
 // MaxDepth is the greatest depth. A copy that stands alone has depth 0.
 const MaxDepth = 3
