@@ -47,7 +47,7 @@ func (b *bench) subjects() []subject {
 			return repository
 		}
 		for _, k := range b.unlessComparing(b.limit()) {
-			subjects = append(subjects, subject{k.name + user, k, owned(k, base), base, as})
+			subjects = append(subjects, subject{label: k.name + user, keeper: k, repository: owned(k, base), model: base, as: as})
 		}
 		for _, k := range b.versions() {
 			store, warm := owned(k, base, tuned), owned(k, base)
@@ -59,7 +59,7 @@ func (b *bench) subjects() []subject {
 		}
 	}
 	for _, k := range b.unlessComparing(b.restic(), b.borg(), b.casync()) {
-		subjects = append(subjects, subject{k.name, k, b.fill(k, base), base, root})
+		subjects = append(subjects, subject{label: k.name, keeper: k, repository: b.fill(k, base), model: base, as: root})
 	}
 	return subjects
 }

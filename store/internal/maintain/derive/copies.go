@@ -1,7 +1,7 @@
 // Package derive re-encodes quantized and converted tensors whose source came after them, or has been removed.
 //
 // Unlike rebase it makes chunks deeper, which an index never does by itself. So the new
-// copies are committed as spares, and Adopt puts them in place while nobody writes.
+// copies go into a record that says so, which is committed while nobody else writes.
 package derive
 
 import (

@@ -7,45 +7,63 @@ import (
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
-	"tensorfs/store/internal/storage/repo"
 )
 
 // mayReplace reports whether every chain stays sound if a copy of key with the delta d takes the place of the one in the index.
-func mayReplace(r *repo.Repo, key object.Key, d pack.Delta) (bool, error) {
-	for _, base := range chunks.BasesOf(d) {
-		chain, err := r.Reader().Locate.Below(d.Depth).Chain(base)
-		if errors.Is(err, chunks.ErrDamaged) {
-			return false, nil
-		} else if err != nil || slices.ContainsFunc(chain, func(link pack.Entry) bool { return link.Key == key }) {
-			return false, err
-		}
+func (r *Round) mayReplace(key object.Key, d pack.Delta) (bool, error) {
+	below, err := r.chainsUnder(d)
+	if errors.Is(err, chunks.ErrDamaged) || slices.Contains(below, key) {
+		return false, nil
+	} else if err != nil {
+		return false, err
 	}
-	dependents, err := chunks.Dependents(r.Indexed, key, 0)
+	old, err := r.Repo.Reader().Locate(key)
+	if err != nil || !r.Live.AllowsDepth(old.Location, d.Depth) {
+		return false, err
+	}
+	// The index also knows the deltas that nothing needs now, which a tag may bring back.
+	dependents, err := chunks.Dependents(r.Repo.Indexed, key, 0)
 	return !slices.ContainsFunc(dependents, func(dependent pack.Entry) bool { return dependent.Depth <= d.Depth }), err
 }
 
-// Adopt has the index name the new copies, and returns how many. The caller keeps writers away,
-// as one of those may have taken an old copy for a base. That copy then stays.
-func (r *Round) Adopt() (int, error) {
-	var adopted []pack.Entry
-	// All are adopted at once, so none may rest on another.
-	replaced, bases := map[object.Key]bool{}, map[object.Key]bool{}
-	for _, entry := range r.written {
-		chain, err := r.Repo.Reader().Locate.Preferring(entry).Chain(entry.Key)
-		if errors.Is(err, chunks.ErrDamaged) || bases[entry.Key] || slices.ContainsFunc(chain, func(link pack.Entry) bool { return replaced[link.Key] }) {
-			continue
-		} else if err != nil {
-			return 0, err
-		}
-		if isSafe, err := mayReplace(r.Repo, entry.Key, entry.Delta); err != nil {
-			return 0, err
-		} else if !isSafe {
-			continue
+// chainsUnder returns all that it takes to decode the bases of d.
+func (r *Round) chainsUnder(d pack.Delta) (keys []object.Key, err error) {
+	for _, base := range chunks.BasesOf(d) {
+		chain, err := r.Repo.Reader().Locate.Below(d.Depth).Chain(base)
+		if err != nil {
+			return nil, err
 		}
 		for _, link := range chain {
-			bases[link.Key] = true
+			keys = append(keys, link.Key)
 		}
-		adopted, replaced[entry.Key] = append(adopted, entry), true
 	}
-	return len(adopted), r.Repo.Index().UseCopies(adopted...)
+	return keys, nil
+}
+
+// claim fails for a new copy that rests on another of this round, or on which one rests. Each is judged by the index as it is.
+func (r *Round) claim(header pack.Header) (bool, error) {
+	below, err := r.chainsUnder(header.Delta)
+	isWritten := func(key object.Key) bool { return r.written[key].IsDelta() }
+	if err != nil || r.bases[header.Key] || isWritten(header.Key) || slices.ContainsFunc(below, isWritten) {
+		return false, err
+	}
+	for _, key := range below {
+		r.bases[key] = true
+	}
+	r.written[header.Key] = header.Delta
+	return true, nil
+}
+
+// Count returns how many chunks the round has written.
+func (r *Round) Count() int { return len(r.written) }
+
+// MayCommit fails if a writer has meanwhile taken an old copy for a base. The
+// caller keeps writers away until it has committed, and has brought Live up to date.
+func (r *Round) MayCommit() (bool, error) {
+	for key, d := range r.written {
+		if isSafe, err := r.mayReplace(key, d); !isSafe || err != nil {
+			return false, err
+		}
+	}
+	return true, nil
 }

@@ -24,27 +24,33 @@ type Round struct {
 	Budget int64
 	// Transposes has it look for transposed sources too, which reads most of each tensor.
 	Transposes bool
+	// Unfinished is the first tensor of the file in which a round has spent its budget. The next one is given it.
+	Unfinished object.ID
 
 	batch *batch.Batch
 	// A tensor is a source or gets one, but not both in one round.
 	sources, derived map[object.ID]bool
-	written          []pack.Entry
+	// written has the deltas of the new copies, and bases all the chunks under those.
+	written map[object.Key]pack.Delta
+	bases   map[object.Key]bool
 }
 
 // samples is how many of a file's tensors show whether the rest are worth a search.
 const samples = 4
 
-// Write returns once it has looked at all of copies, or has spent its budget. The caller commits b.
+// Write returns once it has looked at all of copies, or has spent its budget. b is to be committed only after MayCommit.
 func (r *Round) Write(ctx context.Context, b *batch.Batch, copies *Copies) error {
 	r.batch, r.sources, r.derived = b, map[object.ID]bool{}, map[object.ID]bool{}
+	r.written, r.bases = map[object.Key]pack.Delta{}, map[object.Key]bool{}
 	for _, f := range copies.coarsestFirst() {
 		if gains, err := r.anyGains(ctx, f.tensors); err != nil {
 			return err
-		} else if !gains {
+		} else if !gains && f.tensors[0].span != r.Unfinished {
 			continue
 		}
 		for _, t := range f.tensors {
 			if b.Stored.Load() >= r.Budget {
+				r.Unfinished = f.tensors[0].span
 				return nil
 			}
 			if _, err := r.derive(ctx, t, true); err != nil {
@@ -55,7 +61,6 @@ func (r *Round) Write(ctx context.Context, b *batch.Batch, copies *Copies) error
 	return nil
 }
 
-// anyGains starts with the last tensor, which is left to do for as long as any is.
 func (r *Round) anyGains(ctx context.Context, tensors []held) (bool, error) {
 	step := (len(tensors) + samples - 1) / samples
 	for i := len(tensors) - 1; i >= 0; i -= step {
@@ -117,16 +122,14 @@ func (r *Round) writeAll(ctx context.Context, t held, span object.Span, source r
 	for i := range span {
 		space := bufpool.Borrow(0)
 		var header pack.Header
+		var encoded []byte
 		encode := func() (err error) {
-			header, *space, err = r.encode(*space, t, span, source, i)
+			header, encoded, err = r.encode(*space, t, span, source, i)
 			return err
 		}
 		if queue.Go(encode, func() error {
-			if !header.IsDelta() {
-				return nil
-			}
 			defer bufpool.Return(space)
-			return r.write(header, *space)
+			return r.write(header, encoded)
 		}) != nil {
 			break
 		}
@@ -136,6 +139,12 @@ func (r *Round) writeAll(ctx context.Context, t held, span object.Span, source r
 
 // write reads the new copy back, since the old one is about to go. Its bases are those that the index names.
 func (r *Round) write(header pack.Header, encoded []byte) error {
+	if !header.IsDelta() {
+		return nil
+	}
+	if isClaimed, err := r.claim(header); !isClaimed || err != nil {
+		return err
+	}
 	if err := r.batch.Write(header, encoded); err != nil {
 		return err
 	}
@@ -154,7 +163,6 @@ func (r *Round) write(header pack.Header, encoded []byte) error {
 	if err := reader.CheckBytes(header.Key); err != nil {
 		return fmt.Errorf("a new copy does not read back: %s", err.Error()) // unlike damage, this must end the round
 	}
-	r.written = append(r.written, pack.NewEntry(header.Key, staged.Location))
 	return nil
 }
 
@@ -169,7 +177,7 @@ func (r *Round) encode(dst []byte, t held, span object.Span, source relative.Rel
 	if err != nil || !d.IsDelta() || d == old.Delta {
 		return pack.Header{}, nil, err
 	}
-	if isSafe, err := mayReplace(r.Repo, key, d); !isSafe || err != nil {
+	if isSafe, err := r.mayReplace(key, d); !isSafe || err != nil {
 		return pack.Header{}, nil, err
 	}
 	space := bufpool.Borrow(0)

@@ -8,43 +8,54 @@ import (
 	"tensorfs/store/internal/maintain/derive"
 	"tensorfs/store/internal/storage/batch"
 	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
 )
 
 // deriveCopies does one round of finding better sources for quantized and converted tensors. It returns the bytes committed.
 func (c *collector) deriveCopies(ctx context.Context) (written int64, err error) {
-	if c.isReclaim && !c.hasLateSource && len(c.live.OnlyBases()) == 0 {
+	if c.isReclaim && !c.hasLateSource && c.live.OnlyBaseBytes() == 0 {
 		return 0, nil
 	}
 	if !c.isReclaim {
-		if err := c.addSigns(ctx); err != nil {
-			return 0, err
+		if written, err := c.addSigns(ctx); written > 0 || err != nil {
+			return written, err
 		}
 	}
 	if c.live.copies.IsEmpty() {
 		return 0, nil
 	}
-	round := derive.Round{Repo: c.repo, Live: c.live.Walk, Budget: c.roundBudget(), Transposes: !c.isReclaim}
-	if written, err = c.inBatch(nil, func(b *batch.Batch) error { return round.Write(ctx, b, &c.live.copies) }); written == 0 || err != nil {
+	b, err := batch.BeginLocked(c.repo)
+	if err != nil {
 		return 0, err
 	}
-	var adopted int
-	err = c.withoutWriters(func() (err error) {
-		adopted, err = round.Adopt()
+	defer b.Close()
+	round := derive.Round{Repo: c.repo, Live: c.live.Walk, Budget: c.roundBudget(), Transposes: !c.isReclaim, Unfinished: c.unfinished}
+	if err := round.Write(ctx, b, &c.live.copies); round.Count() == 0 || err != nil {
+		return 0, err
+	}
+	c.unfinished = round.Unfinished
+	err = c.withoutWriters(func() error {
+		if isSafe, err := round.MayCommit(); !isSafe || err != nil { // the next gc tries again
+			return err
+		}
+		if written, err = c.commit(b, func(record *journal.Record) { record.Deepens = true }); err == nil {
+			c.result.Reencoded += round.Count()
+		}
 		return err
 	})
-	c.result.Reencoded += adopted
 	return written, err
 }
 
 // allHaveSigns is the key of a memo, which spares later runs the reading of every tensor's header.
 var allHaveSigns = object.ID(blake3.Sum256([]byte("every tensor has its signs")))
 
-func (c *collector) addSigns(ctx context.Context) error {
+// addSigns returns the bytes committed.
+func (c *collector) addSigns(ctx context.Context) (written int64, err error) {
 	if known, err := c.repo.Indexed.Memo(allHaveSigns); known != nil || err != nil {
-		return err
+		return 0, err
 	}
-	_, err := c.inBatch(nil, func(b *batch.Batch) error {
+	written, err = c.inBatch(nil, func(b *batch.Batch) error {
 		for entry, err := range c.repo.Indexed.Objects(object.KindLayout, nil) {
 			if err != nil {
 				return err
@@ -65,5 +76,5 @@ func (c *collector) addSigns(ctx context.Context) error {
 	if err == nil {
 		c.repo.SetMemo(allHaveSigns, []byte{1})
 	}
-	return err
+	return written, err
 }

@@ -74,6 +74,8 @@ type collector struct {
 	unimprovable map[object.ID]bool
 	// unmovable has the packs that it could not rewrite, each with its damage.
 	unmovable map[pack.Name]error
+	// unfinished passes from one derive.Round to the next.
+	unfinished object.ID
 	// dropping has the items that a dry run takes for gone.
 	dropping map[itemName]bool
 

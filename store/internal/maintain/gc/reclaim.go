@@ -35,7 +35,12 @@ func (c *collector) reclaim(ctx context.Context) (err error) {
 	if c.hasLateSource, err = c.repo.HasLateSource(); err != nil {
 		return err
 	} else if c.hasLateSource {
-		c.repo.SetLateSource(false)
+		c.repo.SetLateSource(false) // before the walk, as another may come meanwhile
+		defer func() {
+			if err != nil && !disk.IsFull(err) {
+				c.repo.SetLateSource(true)
+			}
+		}()
 	}
 	if err = c.collect(ctx); disk.IsFull(err) && c.room > 0 {
 		c.room = 0

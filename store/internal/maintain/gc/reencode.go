@@ -111,8 +111,13 @@ func (c *collector) inBatch(replaced []pack.Name, fill func(*batch.Batch) error)
 	if err := fill(b); err != nil {
 		return 0, err
 	}
+	return c.commit(b, func(record *journal.Record) { record.Replaced = replaced })
+}
+
+// commit returns the size of what b has written, with parity.
+func (c *collector) commit(b *batch.Batch, describe func(*journal.Record)) (int64, error) {
 	if err := b.Commit(func(record *journal.Record) error {
-		record.Replaced = replaced
+		describe(record)
 		return nil
 	}); err != nil {
 		return 0, err

@@ -23,6 +23,8 @@ type markedPack struct {
 type mark struct {
 	// height is the true depth of the object, which may be less than its header says.
 	height uint8
+	// below is the least depth of a delta that has the object as a base, or 0.
+	below uint8
 	// partial is set for a layout or span under which there is damage, so that it is visited again.
 	partial bool
 }
@@ -67,6 +69,12 @@ func (w *Walk) checkPlace(entry pack.Entry) error {
 func (w *Walk) HasCopy(at pack.Location) bool {
 	_, found := w.markAt(at)
 	return found
+}
+
+// AllowsDepth reports whether the walk has found the chunk at a location, and only deltas on it that are deeper than depth.
+func (w *Walk) AllowsDepth(at pack.Location, depth uint8) bool {
+	m, found := w.markAt(at)
+	return found && (m.below == 0 || depth < m.below)
 }
 
 // Has reports whether the walk has found key. If the lookup fails, it reports true.

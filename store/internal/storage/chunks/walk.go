@@ -213,11 +213,17 @@ func (w *Walk) visitBases(deltas []pack.Entry) error {
 	for _, entry := range deltas {
 		var height uint8
 		for range BasesOf(entry.Delta) {
-			base, _ := w.markAt(locations[0])
+			base, found := w.markAt(locations[0])
+			if found && (base.below == 0 || entry.Depth < base.below) {
+				base.below = entry.Depth
+				w.setMark(locations[0], base)
+			}
 			height, locations = max(height, base.height+1), locations[1:]
 		}
 		if height < entry.Depth {
-			w.setMark(entry.Location, mark{height: height})
+			m, _ := w.markAt(entry.Location)
+			m.height = height
+			w.setMark(entry.Location, m)
 			w.overstated[entry.Key] = height
 		}
 	}

@@ -30,6 +30,8 @@ type Record struct {
 	Packs []pack.Name `json:"packs,omitempty"`
 	// AllNew says that the store had none of the objects in Packs, so nothing older needs them.
 	AllNew bool `json:"all_new,omitempty"`
+	// Deepens has the chunks in Packs take the place of older copies, even of shallower ones.
+	Deepens bool `json:"deepens,omitempty"`
 	// Replaced are the packs whose live objects gc has moved to Packs.
 	Replaced []pack.Name  `json:"replaced,omitempty"`
 	Names    []NameChange `json:"names,omitempty"`

@@ -17,11 +17,13 @@ type applier struct {
 	disk   *disk.Disk
 	index  *tables.Index
 	writer *tables.Writer
+	// deepens is that of the record at hand. A new index does without, as the shallower copy serves too.
+	deepens bool
 }
 
 // applyRecord brings x from the record before this one up to this one.
 func applyRecord(d *disk.Disk, x *tables.Index, record *journal.Record, encoded []byte) error {
-	a := applier{d, x, x.Writer()}
+	a := applier{d, x, x.Writer(), record.Deepens}
 	for _, name := range record.Packs {
 		if _, err := a.addPack(name, record.Number); err != nil {
 			return err
@@ -70,7 +72,7 @@ func (a applier) addEntry(entry pack.Entry, record uint64) error {
 // replaces prefers the newer copy, which may heal the older one. It keeps an older
 // copy that is shallower and still exists, since deltas may need it as their base.
 func (a applier) replaces(entry pack.Entry, indexed pack.Location) (bool, error) {
-	if entry.Location.Depth <= indexed.Depth {
+	if a.deepens || entry.Location.Depth <= indexed.Depth {
 		return true, nil
 	}
 	kept, err := a.disk.Exists(indexed.Pack.Path())

@@ -41,7 +41,7 @@ type builder struct {
 // buildIndex fills the empty index x. From old, which may be nil,
 // it takes the objects whose headers are damaged.
 func buildIndex(d *disk.Disk, x, old *tables.Index) (Rebuilt, error) {
-	b := &builder{applier: applier{d, x, x.Writer()}, old: old, fold: tables.NewFold()}
+	b := &builder{applier: applier{disk: d, index: x, writer: x.Writer()}, old: old, fold: tables.NewFold()}
 	start := func() error { return x.ChangeState(func(*tables.State) {}) }
 	for _, step := range []func() error{start, b.countRecords, b.readJournal, b.addPacks, b.putState, b.useSoundCopies, b.dropIncomplete} {
 		if err := step(); err != nil {
@@ -162,7 +162,7 @@ func (b *builder) useSoundCopies() error {
 	for _, entry := range spares {
 		needed, err := reader.IsOnlySoundCopy(entry)
 		if needed {
-			err = b.index.UseCopies(entry)
+			err = b.index.UseCopy(entry)
 		}
 		if err != nil {
 			return err

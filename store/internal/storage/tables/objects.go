@@ -170,15 +170,9 @@ func offerCopy(tx *index.Tx, entry pack.Entry, replaces replaceFunc) error {
 	return tx.Put(objectTable, entry.Key.Bytes(), entry.Location.Encode())
 }
 
-// UseCopies points the index at entries, whatever other copies it names.
-func (x *Index) UseCopies(entries ...pack.Entry) error {
-	w := x.Writer()
-	for _, entry := range entries {
-		if err := w.putRow(objectTable, entry.Key.Bytes(), entry.Location.Encode()); err != nil {
-			return err
-		}
-	}
-	return w.Flush()
+// UseCopy points the index at entry, whatever other copy it names.
+func (x *Index) UseCopy(entry pack.Entry) error {
+	return x.index.Update(func(tx *index.Tx) error { return tx.Put(objectTable, entry.Key.Bytes(), entry.Location.Encode()) })
 }
 
 // ForgetCopies drops the rows that name entries, whose pack is gone.
@@ -213,12 +207,27 @@ func (x *Index) ForgetPacks(isGone func(pack.Name) (bool, error)) error {
 			if !gone {
 				continue
 			}
-			if err := w.queue(1, func(tx *index.Tx) error { return deleteUnchanged(tx, table, row) }); err != nil {
+			if err := w.queue(1, func(tx *index.Tx) error { return forgetRow(tx, table, row) }); err != nil {
 				return err
 			}
 		}
 	}
 	return w.Flush()
+}
+
+// forgetRow keeps the row of a base and its delta if the copy in the index has that base too.
+func forgetRow(tx *index.Tx, table index.Bucket, row index.Row) error {
+	const idSize = len(object.ID{})
+	if table == parentTable && object.Kind(row.Key[idSize]) == object.KindChunk {
+		at, err := locate(tx, object.ChunkKey(object.ID(row.Key[idSize+1:])))
+		if err != nil {
+			return err
+		}
+		if at.Pack != pack.Name(row.Value) && slices.Contains(at.Bases(), object.ID(row.Key)) {
+			return tx.Put(table, row.Key, at.Pack[:])
+		}
+	}
+	return deleteUnchanged(tx, table, row)
 }
 
 func deleteUnchanged(tx *index.Tx, table index.Bucket, row index.Row) error {

@@ -113,3 +113,23 @@ func (s scenario) fail(w, scratch World, plan *Plan, checked map[string]bool) {
 		medium.Images()[0].Restore(scratch).Expect(when+"; then a second try and a power cut", s.after)
 	}
 }
+
+// An index that finds no room moves to memory, and back. What gc has done meanwhile must be in the journal.
+func TestAnIndexThatIsFullForAWhile(t *testing.T) {
+	start := NewWorld(t, "add matrix a", "add codes b", "rm a", "gc", "add matrix a")
+	for first := range 6 {
+		for length := 1; length <= 4; length++ {
+			w, commits := start.Copy(), 0
+			err := w.Try(func(op disk.Op) error {
+				if op.Verb != disk.Commit {
+					return nil
+				}
+				if commits++; commits > first && commits <= first+length {
+					return syscall.ENOSPC
+				}
+				return nil
+			}, "gc")
+			w.Expect(fmt.Sprintf("%d commits failed after %d, and gc gave %v", length, first, err), "a=matrix b=codes")
+		}
+	}
+}
