@@ -2,7 +2,7 @@ package derive
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"slices"
 
 	"tensorfs/store/internal/model/relative"
@@ -160,10 +160,10 @@ func (r *Round) write(header pack.Header, encoded []byte) error {
 		}
 		return indexed(key)
 	}
-	if err := reader.CheckBytes(header.Key); err != nil {
-		return fmt.Errorf("a new copy does not read back: %s", err.Error()) // unlike damage, this must end the round
+	if err = reader.CheckBytes(header.Key); chunks.IsLost(err) { // unlike old damage, this must end the round
+		return errors.New("a new copy does not read back: " + err.Error())
 	}
-	return nil
+	return err
 }
 
 // encode appends chunk i to dst as a delta against source. It returns no delta if the chunk is to stay as it is.
