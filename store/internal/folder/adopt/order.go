@@ -13,7 +13,11 @@ import (
 // Where there is room for any of them, quantized and converted files wait for their sources.
 func (f *Folder) sortToAbsorb(due []candidate) {
 	slices.SortFunc(due, func(a, b candidate) int { return cmp.Or(cmp.Compare(a.Size, b.Size), a.Mtime.Compare(b.Mtime)) })
-	if len(due) < 2 || volume.Free(f.repo.Dir()) < due[len(due)-1].Size+due[len(due)-1].Size/8 {
+	free := volume.Free(f.repo.Dir())
+	if exists, _ := f.repo.Exists(); !exists { // in a dry run
+		free = volume.Free(f.path)
+	}
+	if len(due) < 2 || free < due[len(due)-1].Size+due[len(due)-1].Size/8 {
 		return
 	}
 	const leastWorthWaiting = 1 << 20

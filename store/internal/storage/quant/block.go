@@ -1,21 +1,31 @@
 package quant
 
+import "sync"
+
 // Batch is the most values that a Block's methods take at once. So many stay in the fastest cache.
 const Batch = 4096
 
+type room struct {
+	groups [Batch / 16]group
+	codes  [Batch]byte
+}
+
+var rooms = sync.Pool{New: func() any { return new(room) }}
+
 // Predict fills codes with those that are nearest to values, going by the fields of blocks.
 func (b *Block) Predict(codes, values, blocks []byte) {
-	var room [Batch / 16]group
-	b.grid.quantize(codes, values, b.groups(room[:], blocks), b.groupLength)
+	room := rooms.Get().(*room)
+	defer rooms.Put(room)
+	b.grid.quantize(codes, values, b.groups(room.groups[:], blocks), b.groupLength)
 }
 
 // Dequantize fills values with the weights of blocks.
 func (b *Block) Dequantize(values, blocks []byte) {
-	var groups [Batch / 16]group
-	var room [Batch]byte
-	codes := room[:len(blocks)/b.Bytes*b.Values]
+	room := rooms.Get().(*room)
+	defer rooms.Put(room)
+	codes := room.codes[:len(blocks)/b.Bytes*b.Values]
 	b.Unpack(codes, blocks)
-	b.grid.dequantize(values, codes, b.groups(groups[:], blocks), b.groupLength)
+	b.grid.dequantize(values, codes, b.groups(room.groups[:], blocks), b.groupLength)
 }
 
 func (b *Block) groups(room []group, blocks []byte) []group {
@@ -75,7 +85,11 @@ func (b *Block) unpackSingleBits(codes, blocks []byte, where bits) {
 	}
 }
 
+// packSingleBits is for blocks of 32 values.
 func (b *Block) packSingleBits(blocks, codes []byte, where bits) {
+	if len(codes) == 0 || packSingleBitsVector(blocks[where.offset:], b.Bytes, codes, where.shift) {
+		return
+	}
 	for ; len(codes) >= b.Values; codes, blocks = codes[b.Values:], blocks[b.Bytes:] {
 		packed := blocks[where.offset:][:b.Values/8]
 		for i := range packed {

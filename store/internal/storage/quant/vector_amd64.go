@@ -24,6 +24,15 @@ func moveBitsVector(dst, src strided, mask uint64, count int) bool {
 	return true
 }
 
+func packSingleBitsVector(dst []byte, stride int, codes []byte, shift int) bool {
+	count := len(codes) / 32
+	if !useVectors || count == 0 {
+		return false
+	}
+	packSingleBitsAVX2(first(dst, (count-1)*stride+4), first(codes, 32*count), stride, 7-shift, count)
+	return true
+}
+
 // addVector returns how far it got.
 func addVector(codes, other []byte, sign byte) int {
 	n := len(codes) &^ 31
@@ -58,6 +67,9 @@ func dequantizeVector(g *grid, values, codes []byte, groups []group, length int)
 
 //go:noescape
 func moveBitsAVX2(dst, src *byte, dstStride, srcStride, dstShift, srcShift int, mask uint64, count int)
+
+//go:noescape
+func packSingleBitsAVX2(dst, codes *byte, stride, up, count int)
 
 //go:noescape
 func addAVX2(codes, other *byte, n int, sign byte)

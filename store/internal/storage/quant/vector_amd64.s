@@ -135,3 +135,23 @@ loop:
 	JNZ  group
 	VZEROUPPER
 	RET
+
+// func packSingleBitsAVX2(dst, codes *byte, stride, up, count int)
+TEXT ·packSingleBitsAVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), DI
+	MOVQ         codes+8(FP), SI
+	MOVQ         stride+16(FP), R8
+	VPBROADCASTQ up+24(FP), Y14
+	MOVQ         count+32(FP), CX
+
+loop:
+	VMOVDQU   (SI), Y0
+	VPSLLVQ   Y14, Y0, Y0
+	VPMOVMSKB Y0, AX
+	MOVL      AX, (DI)
+	ADDQ      $32, SI
+	ADDQ      R8, DI
+	DECQ      CX
+	JNZ       loop
+	VZEROUPPER
+	RET

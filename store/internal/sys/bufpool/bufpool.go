@@ -32,7 +32,7 @@ func Borrow(size int) *[]byte {
 	}
 	buffer := pool.Get().(*[]byte)
 	if cap(*buffer) < size {
-		*buffer = make([]byte, size)
+		*buffer = make([]byte, (size+object.ChunkSize-1)&^(object.ChunkSize-1)) // so that it fits the next, whose size is near
 	}
 	*buffer = (*buffer)[:size]
 	return buffer
