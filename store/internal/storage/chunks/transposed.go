@@ -34,10 +34,9 @@ func (t *transposedSources) source(r Reader, d pack.Delta, size int, once bool) 
 	whole := t.entry(d)
 	whole.read.Do(func() {
 		r.transposed = nil
-		var read Source
-		read, whole.err = r.readSource(d, size, 0, size, once)
-		defer read.Close()
-		whole.data = bytes.Clone(read.Source)
+		read, err := r.readSource(d, size, 0, size, once)
+		whole.data, whole.err = bytes.Clone(read.Source), err
+		read.Close()
 	})
 	if whole.err != nil {
 		t.recent.Remove(d)
