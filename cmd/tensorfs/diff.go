@@ -19,6 +19,9 @@ func (a *app) diff() *cobra.Command {
 		Short: "Compare two models, or prove that an original can be deleted",
 		Long: `Compare two models, or prove that an original can be deleted.
 
+Tensors are paired by name, and else by their values, as a model's are with
+those of its GGUF.
+
 With a PATH it reads both sides, and exits 0 only if deleting PATH would lose
 nothing. A path wins over a name: write NAME@ID for the other. A model in an
 adopted folder proves nothing, so after one a name wins.
@@ -150,15 +153,21 @@ func printDifference(difference store.Difference) {
 }
 
 func detail(tensor store.TensorChange) string {
+	var parts []string
 	if tensor.From != "" {
-		return "was " + tensor.From
-	} else if tensor.Floats == nil {
-		return ""
+		parts = append(parts, "was "+tensor.From)
 	}
-	f := tensor.Floats
-	text := fmt.Sprintf("%.3g%% of elements, largest %.3g, relative %.3g", 100*f.Share, f.Largest, f.Relative)
-	if f.NotFinite > 0 {
-		text += fmt.Sprintf(", %d not finite", f.NotFinite)
+	if tensor.DType != "" {
+		parts = append(parts, tensor.FromDType+" -> "+tensor.DType)
 	}
-	return text
+	if tensor.Rows != "" {
+		parts = append(parts, "rows "+tensor.Rows)
+	}
+	if f := tensor.Floats; f != nil {
+		parts = append(parts, fmt.Sprintf("%.3g%% of elements, largest %.3g, relative %.3g", 100*f.Share, f.Largest, f.Relative))
+		if f.NotFinite > 0 {
+			parts = append(parts, fmt.Sprintf("%d not finite", f.NotFinite))
+		}
+	}
+	return strings.Join(parts, ", ")
 }

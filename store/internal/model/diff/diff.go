@@ -7,8 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"tensorfs/store/internal/format"
-	"tensorfs/store/internal/format/tensor"
 	"tensorfs/store/internal/model/inspect"
 	"tensorfs/store/internal/model/names"
 	"tensorfs/store/internal/storage/object"
@@ -68,7 +66,7 @@ func Tensors(ctx context.Context, a, b side, files []FileChange) (changes []Tens
 	for _, file := range files {
 		differs[file.Path] = true
 	}
-	// gone lists, by ID, the names that only a has. Each is removed, unless it turns out to be renamed.
+	// gone lists, by ID, the names that only a has. Each is removed, unless it turns out to be renamed or to have a counterpart.
 	gone := map[object.ID][]string{}
 	for _, name := range slices.Sorted(maps.Keys(old)) {
 		if _, kept := fresh[name]; !kept {
@@ -88,8 +86,7 @@ func Tensors(ctx context.Context, a, b side, files []FileChange) (changes []Tens
 		case existed && (same(was, is) || is.ID == nil && was.File == is.File && b.untouched(is, differs)):
 			change.Change = ChangeShared
 		case existed:
-			change.Change = ChangeChanged
-			if change.Floats, err = diffFloats(a, b, was, is); err != nil {
+			if change, err = changed(a, b, named{name, was}, named{name, is}); err != nil {
 				return nil, err
 			}
 		case is.ID != nil:
@@ -100,33 +97,29 @@ func Tensors(ctx context.Context, a, b side, files []FileChange) (changes []Tens
 		}
 		changes = append(changes, change)
 	}
-	removed := slices.Concat(slices.Collect(maps.Values(gone))...)
-	slices.Sort(removed)
-	for _, name := range removed {
-		changes = append(changes, TensorChange{Change: ChangeRemoved, Name: name, Bytes: old[name].Bytes})
+	var removed, added []named
+	for _, name := range slices.Sorted(slices.Values(slices.Concat(slices.Collect(maps.Values(gone))...))) {
+		removed = append(removed, named{name, old[name]})
+	}
+	for _, change := range changes {
+		if change.Change == ChangeAdded {
+			added = append(added, named{change.Name, fresh[change.Name]})
+		}
+	}
+	paired, err := counterparts(ctx, a, b, removed, added)
+	if err != nil {
+		return nil, err
+	}
+	taken := map[string]bool{}
+	for i := range changes {
+		if change, ok := paired[changes[i].Name]; ok {
+			changes[i], taken[change.From] = change, true
+		}
+	}
+	for _, was := range removed {
+		if !taken[was.name] {
+			changes = append(changes, TensorChange{Change: ChangeRemoved, Name: was.name, Bytes: was.Bytes})
+		}
 	}
 	return changes, nil
-}
-
-// floatType is the type of the bytes that tensor.Write gives, if they are floats.
-func floatType(t tensor.Tensor) (format.DType, bool) {
-	if t.Encoding == tensor.Halved {
-		return format.BFloat16, true
-	}
-	dtype := format.DType(t.DType)
-	return dtype, isFloat(dtype) && (t.Encoding == tensor.Plain || t.Encoding == tensor.Compressed)
-}
-
-func diffFloats(a, b side, was, is tensor.Tensor) (*FloatChange, error) {
-	typeA, okA := floatType(was)
-	typeB, okB := floatType(is)
-	elements, _ := format.ByteSize(is.Shape, 1)
-	if !okA || !okB || elements == 0 || !slices.Equal(was.Shape, is.Shape) {
-		return nil, nil
-	}
-	readerA, readerB := a.open(was), b.open(is)
-	defer readerA.Close()
-	defer readerB.Close()
-	d, err := compareFloats(readerA, readerB, typeA, typeB, elements)
-	return &FloatChange{float64(d.Changed) / float64(elements), d.Largest, d.Relative, d.NotFinite}, err
 }

@@ -26,10 +26,15 @@ type TensorChange struct {
 	// with its file, if on either side others in the directory have that name too.
 	// Repeats within a file end in #2, #3 and so on.
 	Name string `json:"name"`
-	// From is the old name of a renamed tensor.
+	// From is the old name of a renamed tensor, or of a changed one that was paired by its values.
 	From  string `json:"from,omitempty"`
 	Bytes int64  `json:"bytes"`
-	// Floats is set for changed floats of one shape.
+	// FromDType and DType are the old and the new type, if they differ.
+	FromDType string `json:"from_dtype,omitempty"`
+	DType     string `json:"dtype,omitempty"`
+	// Rows is "interleaved" or "deinterleaved" if the rows of each head have moved. Floats leaves that out.
+	Rows string `json:"rows,omitempty"`
+	// Floats is set for changed floats of one shape, which may be quantized in ggml's blocks.
 	Floats *FloatChange `json:"floats,omitempty"`
 }
 

@@ -6,6 +6,8 @@ import (
 	"math"
 
 	"tensorfs/store/internal/format"
+	"tensorfs/store/internal/model/relative"
+	"tensorfs/store/internal/storage/codec"
 )
 
 var le = binary.LittleEndian
@@ -37,11 +39,9 @@ func nanIf(isNaN bool, value float64) float64 {
 	return value
 }
 
+// decoders has the types that are compared as they are, with no codec.Hint.
 var decoders = map[format.DType]func([]byte) float64{
 	format.Float64:        func(b []byte) float64 { return math.Float64frombits(le.Uint64(b)) },
-	format.Float32:        func(b []byte) float64 { return float64(math.Float32frombits(le.Uint32(b))) },
-	format.BFloat16:       func(b []byte) float64 { return float64(math.Float32frombits(uint32(le.Uint16(b)) << 16)) },
-	format.Float16:        func(b []byte) float64 { return half(le.Uint16(b)) },
 	format.Float8E5M2:     func(b []byte) float64 { return half(uint16(b[0]) << 8) },
 	format.Float8E4M3:     func(b []byte) float64 { return nanIf(b[0]&0x7f == 0x7f, small(uint16(b[0]), 4, 3, 7)) },
 	format.Float8E4M3FNUZ: func(b []byte) float64 { return nanIf(b[0] == 0x80, small(uint16(b[0]), 4, 3, 8)) },
@@ -49,8 +49,43 @@ var decoders = map[format.DType]func([]byte) float64{
 	format.Float8E8M0:     func(b []byte) float64 { return nanIf(b[0] == 0xff, math.Ldexp(1, int(b[0])-127)) },
 }
 
-// isFloat reports whether Compare can read dtype.
-func isFloat(dtype format.DType) bool { return decoders[dtype] != nil }
+// decoder turns some of a tensor's bytes into values.
+type decoder struct {
+	sizeOf func(count int64) int64
+	decode func(dst []float64, raw []byte)
+}
+
+// read fills dst from r, by way of room.
+func (d decoder) read(dst []float64, r io.Reader, room []byte) error {
+	raw := room[:d.sizeOf(int64(len(dst)))]
+	_, err := io.ReadFull(r, raw)
+	if err == nil {
+		d.decode(dst, raw)
+	}
+	return err
+}
+
+// hintDecoder also puts rows in an order, for which it must be given whole heads.
+func hintDecoder(hint codec.Hint, how codec.Derivation) decoder {
+	how.From, how.To = hint, hint
+	return decoder{hint.SizeOf, func(dst []float64, raw []byte) {
+		for i, x := range (codec.Base{Derivation: how, Source: raw}).Values(0, len(raw)) {
+			dst[i] = float64(x)
+		}
+	}}
+}
+
+func floatDecoder(dtype format.DType) (decoder, bool) {
+	decode, width := decoders[dtype], dtype.Width()
+	if hint := relative.Describe(format.Tensor{DType: dtype}).Hint; hint.IsFloat() && hint.SizeOf(1) == width {
+		return hintDecoder(hint, codec.Derivation{}), true
+	}
+	return decoder{func(count int64) int64 { return count * width }, func(dst []float64, raw []byte) {
+		for i := range dst {
+			dst[i] = decode(raw[int64(i)*width:])
+		}
+	}}, decode != nil
+}
 
 // floatDifference sums up how two arrays differ.
 type floatDifference struct {
@@ -62,22 +97,22 @@ type floatDifference struct {
 	Relative float64
 }
 
-// compareFloats reads the given number of elements from each of a and b.
-func compareFloats(a, b io.Reader, typeA, typeB format.DType, elements int64) (d floatDifference, err error) {
-	const block = 1 << 16
-	decodeA, decodeB, widthA, widthB := decoders[typeA], decoders[typeB], typeA.Width(), typeB.Width()
-	bytesA, bytesB := make([]byte, min(block, elements)*widthA), make([]byte, min(block, elements)*widthB)
+// compareFloats reads the given number of elements from each of a and b, step at a time.
+func compareFloats(a, b io.Reader, decoderA, decoderB decoder, elements, step int64) (d floatDifference, err error) {
+	step = min(step, elements)
+	bytesA, bytesB := make([]byte, decoderA.sizeOf(step)), make([]byte, decoderB.sizeOf(step))
+	valuesA, valuesB := make([]float64, step), make([]float64, step)
 	var squaresA, squaresB, squares float64
-	for ; elements > 0; elements -= block {
-		n := min(block, elements)
-		if _, err := io.ReadFull(a, bytesA[:n*widthA]); err != nil {
+	for ; elements > 0; elements -= step {
+		n := min(step, elements)
+		if err := decoderA.read(valuesA[:n], a, bytesA); err != nil {
 			return d, err
 		}
-		if _, err := io.ReadFull(b, bytesB[:n*widthB]); err != nil {
+		if err := decoderB.read(valuesB[:n], b, bytesB); err != nil {
 			return d, err
 		}
-		for i := range n {
-			x, y := decodeA(bytesA[i*widthA:]), decodeB(bytesB[i*widthB:])
+		for i, x := range valuesA[:n] {
+			y := valuesB[i]
 			differs := x != y && (!math.IsNaN(x) || !math.IsNaN(y))
 			if differs {
 				d.Changed++

@@ -20,8 +20,26 @@ func TestKnownValues(t *testing.T) {
 		{format.Float8E5M2, "\x7b", 57344}, {format.Float8E4M3FNUZ, "\x7f", 240}, {format.Float8E5M2FNUZ, "\x7f", 57344},
 		{format.Float8E8M0, "\x80", 2},
 	} {
-		if got := decoders[c.dtype]([]byte(c.bits)); got != c.want && (!math.IsNaN(got) || !math.IsNaN(c.want)) {
+		d, _ := floatDecoder(c.dtype)
+		values := make([]float64, 1)
+		d.decode(values, []byte(c.bits))
+		if got := values[0]; got != c.want && (!math.IsNaN(got) || !math.IsNaN(c.want)) {
 			t.Errorf("%s %x is %v, not %v", c.dtype, c.bits, got, c.want)
+		}
+	}
+}
+
+func TestEveryFloat16(t *testing.T) {
+	var raw []byte
+	for bits := range 1 << 16 {
+		raw = le.AppendUint16(raw, uint16(bits))
+	}
+	d, _ := floatDecoder(format.Float16)
+	values := make([]float64, 1<<16)
+	d.decode(values, raw)
+	for bits, got := range values {
+		if want := half(uint16(bits)); got != want && (!math.IsNaN(got) || !math.IsNaN(want)) {
+			t.Fatalf("%x is %v, not %v", bits, got, want)
 		}
 	}
 }
