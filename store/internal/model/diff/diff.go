@@ -60,6 +60,10 @@ func Entries(a, b object.Snapshot) []FileChange {
 
 // Tensors compares the tensors of two models, whose files differ as files says.
 func Tensors(ctx context.Context, a, b side, files []FileChange) (changes []TensorChange, err error) {
+	dirA, dirB := keepOpen(a.dir), keepOpen(b.dir)
+	defer dirA.close()
+	defer dirB.close()
+	a.dir, b.dir = dirA, dirB
 	ambiguous := ambiguousNames(a, b)
 	old, fresh := a.byName(ambiguous), b.byName(ambiguous)
 	differs := map[string]bool{}
