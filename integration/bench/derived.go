@@ -23,6 +23,9 @@ func measureLaptop(b *bench) *table {
 	t.add("tensorfs", column, 100*sizeOf(b.fill(b.ours(), all))/sizeOf(all))
 	originals := b.fill(b.ours(), b.laptop("base"), b.laptop("instruct"), b.laptop("minilm"))
 	t.add("its three originals alone", column, 100*sizeOf(originals)/sizeOf(all))
+	archive := filepath.Join(b.scratch, "laptop.lmz")
+	run(b.command("lmz", "compress", "--quiet", all, archive))
+	t.add("lmz", column, 100*sizeOf(archive)/sizeOf(all))
 	return t
 }
 
