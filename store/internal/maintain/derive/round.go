@@ -89,11 +89,15 @@ func (r *Round) derive(ctx context.Context, t held, write bool) (gains bool, err
 	if err != nil || source.Derivation.IsZero() {
 		return false, err
 	}
-	if first, _, err := r.encode(nil, t, span, source, 0); !first.IsDelta() || err != nil || !write {
+	first, encoded, err := r.encode(nil, t, span, source, 0)
+	if !first.IsDelta() || err != nil || !write {
 		return first.IsDelta(), err
 	}
 	r.sources[source.ID], r.derived[t.span] = true, true
-	return true, r.writeAll(ctx, t, span, source)
+	if err := r.write(first, encoded); err != nil {
+		return true, err
+	}
+	return true, r.writeRest(ctx, t, span, source)
 }
 
 func (r *Round) findSource(t held, span object.Span) (relative.Relative, error) {
@@ -117,9 +121,10 @@ func (r *Round) hasDeadBase(d pack.Delta) bool {
 	return slices.ContainsFunc(chunks.BasesOf(d), r.Live.IsOnlyBase)
 }
 
-func (r *Round) writeAll(ctx context.Context, t held, span object.Span, source relative.Relative) error {
+// writeRest does the chunks after the first.
+func (r *Round) writeRest(ctx context.Context, t held, span object.Span, source relative.Relative) error {
 	queue := pipeline.New(ctx)
-	for i := range span {
+	for i := 1; i < len(span); i++ {
 		space := bufpool.Borrow(0)
 		var header pack.Header
 		var encoded []byte
