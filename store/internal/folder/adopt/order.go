@@ -14,12 +14,15 @@ import (
 // sortToAbsorb has each small file make room for a larger one. Among equals the older is the likelier base.
 // Where there is room for any of them, quantized and converted files wait for their sources.
 func (f *Folder) sortToAbsorb(due []candidate) {
-	slices.SortFunc(due, func(a, b candidate) int { return cmp.Or(cmp.Compare(a.Size, b.Size), a.Mtime.Compare(b.Mtime)) })
-	free := volume.Free(f.repo.Dir())
-	if exists, _ := f.repo.Exists(); !exists { // in a dry run
-		free = volume.Free(f.path)
+	if len(due) < 2 {
+		return
 	}
-	if len(due) < 2 || free < due[len(due)-1].Size+due[len(due)-1].Size/8 {
+	slices.SortFunc(due, func(a, b candidate) int { return cmp.Or(cmp.Compare(a.Size, b.Size), a.Mtime.Compare(b.Mtime)) })
+	target := f.repo.Dir()
+	if exists, _ := f.repo.Exists(); !exists { // in a dry run
+		target = f.path
+	}
+	if largest := due[len(due)-1].Size; volume.Free(target) < largest+largest/8 {
 		return
 	}
 	const leastWorthWaiting = 1 << 20
