@@ -29,7 +29,7 @@ func (k *keptOpen) Open(path string) (format.File, error) {
 		}
 		k.files[path] = file
 	}
-	return borrowed{k.files[path]}, nil
+	return format.Section(k.files[path], 0, k.files[path].Size()), nil
 }
 
 func (k *keptOpen) close() {
@@ -40,7 +40,3 @@ func (k *keptOpen) close() {
 	}
 	k.files = nil
 }
-
-type borrowed struct{ format.File }
-
-func (borrowed) Close() error { return nil }

@@ -3,6 +3,7 @@ package relative
 import (
 	"io"
 
+	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/storage/batch"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/codec"
@@ -53,15 +54,15 @@ func isLikeGap(reader chunks.Reader, span object.Span, gap *io.SectionReader) (b
 	if len(span) == 0 || pieces.Size() > gap.Size() {
 		return false, nil
 	}
-	size := min(span[middle].Size, codec.FrameSize)
-	raw, held := make([]byte, size), make([]byte, size)
-	if n, err := gap.ReadAt(raw, pieces.Starts[middle]); n < len(raw) {
+	raw, err := format.ReadAt(gap, pieces.Starts[middle], min(span[middle].Size, codec.FrameSize))
+	if err != nil {
 		return false, err
 	}
 	hint := codec.Guess(raw)
 	if hint == codec.Ints {
 		return false, nil
 	}
+	held := make([]byte, len(raw))
 	if err := reader.ReadFrames(held, span[middle], 0, false); err != nil {
 		return false, err
 	}

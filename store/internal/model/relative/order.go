@@ -1,6 +1,7 @@
 package relative
 
 import (
+	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/storage/codec"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
@@ -115,9 +116,5 @@ func (s *Search) sample(offset, size int64) ([]byte, error) {
 	if start := offset - int64(s.Index)*object.ChunkSize; start >= 0 && start+size <= int64(len(s.Chunk)) {
 		return s.Chunk[start:][:size], nil
 	}
-	raw := make([]byte, size)
-	if n, err := s.Data.ReadAt(raw, offset); n < len(raw) {
-		return nil, err
-	}
-	return raw, nil
+	return format.ReadAt(s.Data, offset, size)
 }

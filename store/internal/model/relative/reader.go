@@ -4,6 +4,7 @@ import (
 	"io"
 	"slices"
 
+	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/storage/codec"
 )
 
@@ -14,11 +15,7 @@ type Reader struct {
 }
 
 func (r Reader) bytes(first, count int64) ([]byte, error) {
-	raw := make([]byte, r.Hint.SizeOf(count))
-	if n, err := r.Data.ReadAt(raw, r.Hint.SizeOf(first)); n < len(raw) {
-		return nil, err
-	}
-	return raw, nil
+	return format.ReadAt(r.Data, r.Hint.SizeOf(first), r.Hint.SizeOf(count))
 }
 
 // startOfRow is how many values of a row are looked at.
