@@ -38,23 +38,28 @@ func (r Reader) readFrames(dst []byte, chunk object.Piece, first int, once bool)
 	space := bufpool.Borrow(int(at.Length) + disk.Slack)
 	defer bufpool.Return(space)
 	// For part of a chunk, only the table of frames is read at first.
-	encoded, have := (*space)[:at.Length], int(at.Length)
+	have := int(at.Length)
 	if first > 0 || int64(len(dst)) < chunk.Size || len(dst)+mostOverhead < have {
 		have = min(have, codec.TableBound(object.ChunkSize))
 	}
-	if once && have > SmallRead && r.Scrubber == nil {
-		encoded, err = r.readStoredOnce(key, at, *space)
-	} else {
-		err = r.readStored(key, at, encoded[:have], 0)
-	}
+	encoded, err := r.readRange(key, at, *space, 0, have, once)
 	if err != nil {
 		return 0, err
 	}
-	table, err := codec.ParseTable(encoded[:have])
+	table, err := codec.ParseTable(encoded)
 	if err != nil || chunk.Size > 0 && int64(table.Size) != chunk.Size || table.Size <= first*codec.FrameSize {
 		return 0, mismatch(key, at)
 	}
 	dst = dst[:min(len(dst), table.Size-first*codec.FrameSize)]
+	from, _ := table.Frame(first)
+	_, to := table.Frame(first + (len(dst)-1)/codec.FrameSize)
+	if to > int(at.Length) {
+		return 0, mismatch(key, at)
+	} else if to <= have {
+		encoded = encoded[from:to]
+	} else if encoded, err = r.readRange(key, at, *space, from, to, once); err != nil {
+		return 0, err
+	}
 	var source Source
 	if at.IsDelta() {
 		if source, err = r.readSource(at.Delta, table.Size, first*codec.FrameSize, len(dst), once); err != nil {
@@ -65,15 +70,7 @@ func (r Reader) readFrames(dst []byte, chunk object.Piece, first int, once bool)
 	i := first
 	for frame := range slices.Chunk(dst, codec.FrameSize) {
 		start, end := table.Frame(i)
-		if end > len(encoded) {
-			return 0, mismatch(key, at)
-		}
-		if end > have {
-			if err := r.readStored(key, at, encoded[start:end], start); err != nil {
-				return 0, err
-			}
-		}
-		if table.DecodeFrame(frame, key.ID, i, encoded[start:end], source.Base) != nil {
+		if table.DecodeFrame(frame, key.ID, i, encoded[start-from:end-from], source.Base) != nil {
 			return 0, mismatch(key, at)
 		}
 		i++

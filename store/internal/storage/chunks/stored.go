@@ -38,14 +38,17 @@ func (r Reader) readStored(key object.Key, at Place, p []byte, offset int) error
 	})
 }
 
-// readStoredOnce returns an object's encoding, somewhere in space.
-func (r Reader) readStoredOnce(key object.Key, at Place, space []byte) ([]byte, error) {
+// readRange returns a range of an object's encoding, somewhere in space. With once, a large one passes by the page cache.
+func (r Reader) readRange(key object.Key, at Place, space []byte, from, to int, once bool) ([]byte, error) {
+	if !once || to-from <= SmallRead || r.Scrubber != nil {
+		return space[:to-from], r.readStored(key, at, space[:to-from], from)
+	}
 	file, err := r.Disk.Open(at.Path)
 	if err != nil {
 		return nil, readFailure(key, at, err)
 	}
 	defer file.Close()
-	encoded, err := file.ReadOnce(space, at.Offset, int(at.Length))
+	encoded, err := file.ReadOnce(space, at.Offset+int64(from), to-from)
 	return encoded, readFailure(key, at, err)
 }
 

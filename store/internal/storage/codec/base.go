@@ -39,9 +39,9 @@ func (b Base) Values(start, size int) []float32 {
 
 // workspace is the memory in which a prediction is made.
 type workspace struct {
-	reordered, cast []byte
 	values          [4 * quant.Batch]byte
 	codes           [quant.Batch]byte
+	reordered, cast []byte
 }
 
 // predict returns what predicts some bytes of the object, or nil if b lacks that. It is as long as

@@ -8,12 +8,12 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// A decoder holds the working memory for one frame at a time.
+// A decoder holds the working memory for one frame at a time. Its arrays come first, so that vectors in them are aligned.
 type decoder struct {
-	workspace
-	scales []byte
 	planes [FrameSize]byte
 	spare  [spareSize]byte
+	workspace
+	scales []byte
 	huff   huff0.Scratch
 	zstd   *zstd.Decoder
 }

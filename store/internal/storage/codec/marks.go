@@ -6,7 +6,7 @@ import "math/bits"
 // the exceptions, which are stored apart from the rest.
 
 // scatterSlack is how far past the last exception scatter may read.
-const scatterSlack = 8
+const scatterSlack = 16
 
 // escape is the nibble of a byte outside the window, and so the window's length.
 const escape = 15

@@ -14,7 +14,7 @@
 	VMOVQ        AX, x     \
 	VPBROADCASTW x, y
 
-// GATHER and SCATTER move 8 exceptions (at DI) even where fewer count.
+// GATHER moves 8 exceptions (at DI) even where fewer count.
 #define GATHER(i) \
 	MOVBLZX i(R8), AX      \
 	VMOVQ   (8*i)(SI), X0  \
@@ -23,17 +23,6 @@
 	VMOVQ   X0, (DI)       \
 	POPCNTL AX, AX         \
 	ADDQ    AX, DI
-
-#define SCATTER(i) \
-	MOVBLZX   i(R8), AX      \
-	VMOVQ     (DI), X0       \
-	VMOVQ     (R9)(AX*8), X1 \
-	VMOVQ     (8*i)(SI), X2  \
-	VPSHUFB   X1, X0, X0     \
-	VPBLENDVB X1, X2, X0, X0 \
-	VMOVQ     X0, (8*i)(SI)  \
-	POPCNTL   AX, AX         \
-	ADDQ      AX, DI
 
 // func markOthersAVX2(marks, plane *byte, n int, common byte)
 TEXT ·markOthersAVX2(SB), NOSPLIT, $0-25
@@ -129,27 +118,62 @@ next:
 	MOVQ DI, ret+40(FP)
 	RET
 
-// func scatterAVX2(plane, marks, exceptions *byte, n int, shuffles *[256][8]byte) int
-TEXT ·scatterAVX2(SB), NOSPLIT, $0-48
-	MOVQ plane+0(FP), SI
-	MOVQ marks+8(FP), R8
-	MOVQ exceptions+16(FP), DI
-	MOVQ n+24(FP), CX
-	MOVQ shuffles+32(FP), R9
+// func scatterAVX2(plane, marks, exceptions *byte, n int) int
+TEXT ·scatterAVX2(SB), NOSPLIT, $0-40
+	MOVQ         plane+0(FP), SI
+	MOVQ         marks+8(FP), R8
+	MOVQ         exceptions+16(FP), DI
+	MOVQ         n+24(FP), CX
+	MOVQ         $0x8040201008040201, AX
+	VMOVQ        AX, X15
+	VPBROADCASTQ X15, Y15
+	VMOVDQU      byteOfMark<>(SB), Y14
+	VMOVDQU      endOfLowHalf<>(SB), Y13
 
 loop:
-	CMPL (R8), $0
-	JEQ  next
-	SCATTER(0)
-	SCATTER(1)
-	SCATTER(2)
-	SCATTER(3)
+	VPBROADCASTD (R8), Y0
+	VPSHUFB      Y14, Y0, Y0
+	VPAND        Y15, Y0, Y0
+	VPCMPEQB     Y15, Y0, Y0 // -1 for each mark
 
-next:
+	// Sum those up to each byte, in each lane of 16. NOT of that sum is the number of earlier marks.
+	VPSLLQ   $8, Y0, Y1
+	VPADDB   Y0, Y1, Y1
+	VPSLLQ   $16, Y1, Y2
+	VPADDB   Y2, Y1, Y1
+	VPSLLQ   $32, Y1, Y2
+	VPADDB   Y2, Y1, Y1
+	VPSHUFB  Y13, Y1, Y2
+	VPADDB   Y2, Y1, Y1
+	VPXOR    Y0, Y1, Y1
+
+	MOVWLZX     (R8), AX
+	POPCNTL     AX, AX
+	POPCNTL     (R8), DX
+	VMOVDQU     (DI), X2
+	VINSERTI128 $1, (DI)(AX*1), Y2, Y2
+	ADDQ        DX, DI
+	VPSHUFB     Y1, Y2, Y2
+	VMOVDQU     (SI), Y3
+	VPBLENDVB   Y0, Y2, Y3, Y3
+	VMOVDQU     Y3, (SI)
 	REPEAT
+	VZEROUPPER
 	SUBQ exceptions+16(FP), DI
-	MOVQ DI, ret+40(FP)
+	MOVQ DI, ret+32(FP)
 	RET
+
+DATA byteOfMark<>+0(SB)/8, $0x0000000000000000
+DATA byteOfMark<>+8(SB)/8, $0x0101010101010101
+DATA byteOfMark<>+16(SB)/8, $0x0202020202020202
+DATA byteOfMark<>+24(SB)/8, $0x0303030303030303
+GLOBL byteOfMark<>(SB), RODATA, $32
+
+DATA endOfLowHalf<>+0(SB)/8, $0x8080808080808080
+DATA endOfLowHalf<>+8(SB)/8, $0x0707070707070707
+DATA endOfLowHalf<>+16(SB)/8, $0x8080808080808080
+DATA endOfLowHalf<>+24(SB)/8, $0x0707070707070707
+GLOBL endOfLowHalf<>(SB), RODATA, $32
 
 // IN_RANGE gives ones for the floats at from that are in the range. Y13 has all bits but the sign.
 // Y14 and Y15 are such that a signed comparison does the work of an unsigned one.

@@ -111,21 +111,19 @@ func gatherVector(room, marks, plane []byte) (done, n int) {
 
 func scatterVector(plane, marks, exceptions []byte) (done, n int) {
 	if done = vectorPart(len(plane)); done > 0 {
-		n = scatterAVX2(first(plane, done), first(marks, done/8), first(exceptions, scatterSlack), done, &scatterShuffles)
+		n = scatterAVX2(first(plane, done), first(marks, done/8), first(exceptions, scatterSlack), done)
 	}
 	return done, n
 }
 
-// For each byte of marks, the VPSHUFB patterns that pack and spread 8 bytes.
-var gatherShuffles, scatterShuffles = func() (pack, spread [256][8]byte) {
+// For each byte of marks, the VPSHUFB pattern that packs 8 bytes.
+var gatherShuffles = func() (pack [256][8]byte) {
 	for marks := range 256 {
-		fill(spread[marks][:], 0x80)
 		for n, m := 0, uint8(marks); m != 0; n, m = n+1, m&(m-1) {
-			at := bits.TrailingZeros8(m)
-			pack[marks][n], spread[marks][at] = byte(at), byte(n)
+			pack[marks][n] = byte(bits.TrailingZeros8(m))
 		}
 	}
-	return pack, spread
+	return pack
 }()
 
 //go:noescape
@@ -162,7 +160,7 @@ func unpackNibblesAVX2(plane, marks, packed *byte, n int, low byte)
 func gatherAVX2(exceptions, marks, plane *byte, n int, shuffles *[256][8]byte) int
 
 //go:noescape
-func scatterAVX2(plane, marks, exceptions *byte, n int, shuffles *[256][8]byte) int
+func scatterAVX2(plane, marks, exceptions *byte, n int) int
 
 // blockHeightVector is not ok for a type whose blocks it cannot take.
 func blockHeightVector(block []byte, width, exponentBits int) (height float64, ok bool) {

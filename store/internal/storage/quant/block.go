@@ -30,6 +30,11 @@ func (b *Block) Dequantize(values, blocks []byte) {
 
 func (b *Block) groups(room []group, blocks []byte) []group {
 	perBlock, n := b.Values/b.groupLength, 0
+	if b.scales == nil { // a call would cost more than the rest of so short a block
+		for ; len(blocks) >= b.Bytes; blocks, n = blocks[b.Bytes:], n+1 {
+			room[n] = group{half(blocks), 0}
+		}
+	}
 	for ; len(blocks) >= b.Bytes; blocks, n = blocks[b.Bytes:], n+perBlock {
 		b.scales(room[n:], blocks)
 	}

@@ -23,7 +23,8 @@ type Block struct {
 
 	bits []bits
 	grid *grid
-	// scales reads the groups of one block, which have groupLength values each.
+	// scales reads the groups of one block, which have groupLength values each. It is nil where a block
+	// starts with its only scale, as an f16.
 	scales      func(groups []group, block []byte)
 	groupLength int
 }
@@ -44,11 +45,11 @@ type group struct{ scale, offset float32 }
 
 // The block types.
 var (
-	Q40 = &Block{32, 18, singly(0, 2), []bits{{2, 16, 4, 0}}, linear(8, 15), scaleOnly, 32}
+	Q40 = &Block{32, 18, singly(0, 2), []bits{{2, 16, 4, 0}}, linear(8, 15), nil, 32}
 	Q41 = &Block{32, 20, singly(0, 4), []bits{{4, 16, 4, 0}}, linear(0, 15), scaleAndOffset, 32}
-	Q50 = &Block{32, 22, singly(0, 2), []bits{{6, 16, 4, 0}, {2, 1, 1, 4}}, linear(16, 31), scaleOnly, 32}
+	Q50 = &Block{32, 22, singly(0, 2), []bits{{6, 16, 4, 0}, {2, 1, 1, 4}}, linear(16, 31), nil, 32}
 	Q51 = &Block{32, 24, singly(0, 4), []bits{{8, 16, 4, 0}, {4, 1, 1, 4}}, linear(0, 31), scaleAndOffset, 32}
-	Q80 = &Block{32, 34, singly(0, 2), []bits{{2, 32, 8, 0}}, int8Grid, scaleOnly, 32}
+	Q80 = &Block{32, 34, singly(0, 2), []bits{{2, 32, 8, 0}}, int8Grid, nil, 32}
 
 	Q2K = &Block{256, 84, append(singly(80, 4), Field{0, 16}), []bits{{16, 32, 2, 0}}, linear(0, 3), q2KScales, 16}
 	Q3K = &Block{256, 110, append(singly(108, 2), Field{96, 8}, Field{104, 4}), []bits{{32, 32, 2, 0}, {0, 32, 1, 2}}, linear(4, 7), q3KScales, 16}
@@ -56,7 +57,7 @@ var (
 	Q5K = &Block{256, 176, q4KFields, []bits{{48, 32, 4, 0}, {16, 32, 1, 4}}, linear(0, 31), q4KScales, 32}
 	Q6K = &Block{256, 210, append(singly(208, 2), Field{192, 16}), []bits{{0, 64, 4, 0}, {128, 32, 2, 4}}, linear(32, 63), q6KScales, 16}
 
-	IQ4NL = &Block{32, 18, singly(0, 2), []bits{{2, 16, 4, 0}}, iq4Grid, scaleOnly, 32}
+	IQ4NL = &Block{32, 18, singly(0, 2), []bits{{2, 16, 4, 0}}, iq4Grid, nil, 32}
 	IQ4XS = &Block{256, 136, append(singly(0, 2), Field{2, 2}, Field{4, 4}), []bits{{8, 16, 4, 0}}, iq4Grid, iq4XSScales, 32}
 	MXFP4 = &Block{32, 17, singly(0, 1), []bits{{1, 16, 4, 0}}, fp4Grid, powerOfTwo, 32}
 )
@@ -75,8 +76,6 @@ func singly(offset, size int) (fields []Field) {
 	}
 	return fields
 }
-
-func scaleOnly(groups []group, block []byte) { groups[0] = group{half(block), 0} }
 
 func scaleAndOffset(groups []group, block []byte) { groups[0] = group{half(block), half(block[2:])} }
 
