@@ -7,6 +7,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"tensorfs/store/internal/storage/codec"
 	"tensorfs/store/internal/storage/pack"
 )
 
@@ -28,8 +29,8 @@ func newTransposedSources() *transposedSources {
 	return &transposedSources{recent: recent}
 }
 
-func (t *transposedSources) source(r Reader, d pack.Delta, size int, once bool) (Source, error) {
-	s := newSource(d, size)
+func (t *transposedSources) source(r Reader, d pack.Delta, size int, once bool) (codec.Base, error) {
+	s := newSource(d, size).Base
 	d.Index = 0
 	whole := t.entry(d)
 	whole.read.Do(func() {

@@ -6,7 +6,7 @@ import "math/bits"
 // the exceptions, which are stored apart from the rest.
 
 // scatterSlack is how far past the last exception scatter may read.
-const scatterSlack = 16
+const scatterSlack = 64
 
 // escape is the nibble of a byte outside the window, and so the window's length.
 const escape = 15
@@ -73,8 +73,9 @@ func scatter(plane, marks, exceptions []byte) {
 	}
 }
 
-func countMarks(marks []byte) (n int) {
-	for ; len(marks) >= 8; marks = marks[8:] {
+func countMarks(marks []byte) int {
+	done, n := countMarksVector(marks)
+	for marks = marks[done:]; len(marks) >= 8; marks = marks[8:] {
 		n += bits.OnesCount64(le.Uint64(marks))
 	}
 	for _, m := range marks {

@@ -163,6 +163,51 @@ loop:
 	MOVQ DI, ret+32(FP)
 	RET
 
+// func scatterAVX512(plane, marks, exceptions *byte, n int) int
+TEXT ·scatterAVX512(SB), NOSPLIT, $0-40
+	MOVQ plane+0(FP), SI
+	MOVQ marks+8(FP), R8
+	MOVQ exceptions+16(FP), DI
+	MOVQ n+24(FP), CX
+
+loop:
+	KMOVQ     (R8), K1
+	POPCNTQ   (R8), AX
+	VMOVDQU64 (DI), Z0
+	VMOVDQU64 (SI), Z1
+	VPEXPANDB Z0, K1, Z1
+	VMOVDQU64 Z1, (SI)
+	ADDQ      AX, DI
+	ADDQ      $8, R8
+	ADDQ      $64, SI
+	SUBQ      $64, CX
+	JNZ       loop
+	VZEROUPPER
+	SUBQ      exceptions+16(FP), DI
+	MOVQ      DI, ret+32(FP)
+	RET
+
+// func countMarksPOPCNT(marks *byte, n int) int
+TEXT ·countMarksPOPCNT(SB), NOSPLIT, $0-24
+	MOVQ marks+0(FP), SI
+	MOVQ n+8(FP), CX
+	XORQ DI, DI
+
+loop:
+	POPCNTQ (SI), AX
+	POPCNTQ 8(SI), BX
+	POPCNTQ 16(SI), DX
+	POPCNTQ 24(SI), R8
+	ADDQ    BX, AX
+	ADDQ    R8, DX
+	ADDQ    AX, DI
+	ADDQ    DX, DI
+	ADDQ    $32, SI
+	SUBQ    $32, CX
+	JNZ     loop
+	MOVQ    DI, ret+16(FP)
+	RET
+
 DATA byteOfMark<>+0(SB)/8, $0x0000000000000000
 DATA byteOfMark<>+8(SB)/8, $0x0101010101010101
 DATA byteOfMark<>+16(SB)/8, $0x0202020202020202

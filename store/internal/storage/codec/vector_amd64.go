@@ -11,6 +11,9 @@ import (
 
 var useVectors = cpu.X86.HasAVX2 && cpu.X86.HasPOPCNT
 
+// useExpand says that one instruction can do the work of scatter.
+var useExpand = cpu.X86.HasAVX512VBMI2 && cpu.X86.HasAVX512BW
+
 const vectorSize = 32
 
 // The assembly checks no bounds and needs a positive multiple of vectorSize
@@ -110,8 +113,19 @@ func gatherVector(room, marks, plane []byte) (done, n int) {
 }
 
 func scatterVector(plane, marks, exceptions []byte) (done, n int) {
-	if done = vectorPart(len(plane)); done > 0 {
-		n = scatterAVX2(first(plane, done), first(marks, done/8), first(exceptions, scatterSlack), done)
+	kernel, done := scatterAVX2, vectorPart(len(plane))
+	if useExpand {
+		kernel, done = scatterAVX512, done&^(2*vectorSize-1)
+	}
+	if done > 0 {
+		n = kernel(first(plane, done), first(marks, done/8), first(exceptions, scatterSlack), done)
+	}
+	return done, n
+}
+
+func countMarksVector(marks []byte) (done, n int) {
+	if done = vectorPart(len(marks)); done > 0 {
+		n = countMarksPOPCNT(first(marks, done), done)
 	}
 	return done, n
 }
@@ -161,6 +175,12 @@ func gatherAVX2(exceptions, marks, plane *byte, n int, shuffles *[256][8]byte) i
 
 //go:noescape
 func scatterAVX2(plane, marks, exceptions *byte, n int) int
+
+//go:noescape
+func scatterAVX512(plane, marks, exceptions *byte, n int) int
+
+//go:noescape
+func countMarksPOPCNT(marks *byte, n int) int
 
 // blockHeightVector is not ok for a type whose blocks it cannot take.
 func blockHeightVector(block []byte, width, exponentBits int) (height float64, ok bool) {

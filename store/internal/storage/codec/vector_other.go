@@ -174,9 +174,10 @@ func unpackNibblesVector(plane, marks, packed []byte, low byte) int {
 	return n
 }
 
-// Words are no help with these two.
+// Words are no help with these.
 func gatherVector(_, _, _ []byte) (done, n int)  { return 0, 0 }
 func scatterVector(_, _, _ []byte) (done, n int) { return 0, 0 }
+func countMarksVector([]byte) (done, n int)      { return 0, 0 }
 
 func blockHeightVector([]byte, int, int) (height float64, ok bool) { return 0, false }
 

@@ -7,20 +7,22 @@ import (
 	"pgregory.net/rapid"
 )
 
-// checkTwins runs a kernel in both forms. Each writes into the middle of the
+// checkTwins runs a kernel in all its forms. Each writes into the middle of the
 // same noise, so a write out of bounds shows too.
 func checkTwins(t *rapid.T, size int, kernel func(dst []byte)) {
 	const margin = 2 * vectorSize
-	available := useVectors
-	defer func() { useVectors = available }()
-	var results [2][]byte
+	available, canExpand := useVectors, useExpand
+	defer func() { useVectors, useExpand = available, canExpand }()
+	var results [3][]byte
 	for i := range results {
-		useVectors = available && i == 0
+		useVectors, useExpand = available && i > 0, canExpand && i > 1
 		results[i] = noise(9, size+2*margin)
 		kernel(results[i][margin : margin+size])
 	}
-	if !bytes.Equal(results[0], results[1]) {
-		t.Fatalf("vector form:\n%x\nplain loop:\n%x", results[0], results[1])
+	for _, result := range results[1:] {
+		if !bytes.Equal(result, results[0]) {
+			t.Fatalf("vector form:\n%x\nplain loop:\n%x", result, results[0])
+		}
 	}
 }
 
@@ -50,6 +52,7 @@ func TestVectorKernelsMatchPlainLoops(t *testing.T) {
 		markOthers(marks, a, s.common)
 		checkTwins(t, size, func(dst []byte) { clear(dst[len(gather(dst, marks, a)):]) })
 		checkTwins(t, size, func(dst []byte) { scatter(dst, marks, spare) })
+		checkTwins(t, 4, func(dst []byte) { le.PutUint32(dst, uint32(countMarks(a))) })
 	})
 }
 

@@ -1,0 +1,6 @@
+//go:build !amd64 || purego
+
+package codec
+
+// useExpand changes nothing without assembly.
+var useExpand = false
