@@ -16,7 +16,10 @@ func (a *app) warm() *cobra.Command {
 		Long: `Keep plain copies of a model's files, to read at the speed of the disk.
 
 A copy takes the file's full size. A mount checks it at the first open, and
-again if it changes. In place of a damaged copy it reads the packs.`,
+again if it changes. In place of a damaged copy it reads the packs.
+
+A quantized file that is loaded again within a week gets a copy by itself,
+for as long as it is in use and the disk has room.`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(nameArg),
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) (err error) {

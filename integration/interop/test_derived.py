@@ -1,5 +1,6 @@
 """What llama.cpp and PyTorch make of a model costs little beside it."""
 
+import json
 import shutil
 
 import gguf
@@ -8,7 +9,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from adopted import adopt
+from adopted import adopt, wait_until
 from compare import assert_same_tree, digest
 from harness import run, tree_size
 from llama_gguf import write_gguf
@@ -102,4 +103,19 @@ def test_llama_cpp_runs_a_copy_whose_source_came_later(smollm, source, tmp_path)
 
         assert folder.space_after_gc() < 0.72 * (smollm / "model.safetensors").stat().st_size
         assert digest(folder.path / "q4.gguf") == digest(source / "q4.gguf")
+        assert_same_completion(folder.path / "q4.gguf", source / "q4.gguf")
+
+
+def test_a_copy_that_is_run_again_gets_a_warm_copy(smollm, source, tmp_path):
+    write_gguf(smollm, source / "f16.gguf")
+    run("llama-quantize", source / "f16.gguf", source / "q4.gguf", "Q4_K_M")
+    with adopt(tmp_path) as folder:
+        shutil.copytree(source, folder.path, dirs_exist_ok=True)
+        for _ in range(2):
+            folder.settle()
+            assert digest(folder.path / "q4.gguf") == digest(source / "q4.gguf")
+
+        size = (source / "q4.gguf").stat().st_size
+        wait_until("it has a warm copy", lambda: json.loads(folder.run("du", "--json"))["warm"] == size)
+        folder.settle()
         assert_same_completion(folder.path / "q4.gguf", source / "q4.gguf")

@@ -3,6 +3,7 @@
 package viewfs
 
 import (
+	"context"
 	"log/slog"
 	"path"
 	"sync"
@@ -34,6 +35,9 @@ type Tree struct {
 	layerPath string
 	// failures maps the fingerprint of a file to the extent of it that could not be read.
 	failures sync.Map
+	// warming tends the automatic warm copies until stopWarming.
+	warming     sync.WaitGroup
+	stopWarming func()
 	table
 	inheritance
 }
@@ -49,11 +53,16 @@ func New(files *view.FS, options Options, mounting *fuse.MountOptions) *Tree {
 	root.number, root.lookups = nodefs.Root, 1
 	t.insert(root)
 	t.inherit()
+	ctx, cancel := context.WithCancel(context.Background())
+	t.stopWarming = cancel
+	t.warming.Go(func() { files.Store().TendWarm(ctx, options.Log) })
 	return t
 }
 
 // Close is for a mount that has ended. It stores what was finished in the writable directory.
 func (t *Tree) Close() {
+	t.stopWarming()
+	t.warming.Wait()
 	if t.reopening.Wait(); t.dropPins != nil {
 		t.dropPins() // resuming may have failed
 	}

@@ -4,18 +4,31 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"tensorfs/store/internal/storage/object"
 )
 
-// maxIdle is how long a chunk may wait for its reader before it gives way to
-// one decoded ahead. Without it, many streams would evict each other's work.
-// A longer wait would let abandoned chunks hold up fast readers.
-const maxIdle = 2 * time.Second
+// Only an abandoned chunk gives way to one that is decoded ahead, or many streams would evict each other's work.
+// It is abandoned after maxIdle, or once so many other bytes of its file have been served: more if its reader is yet to come.
+const (
+	maxIdle           = 2 * time.Second
+	maxPassedIfBegun  = maxStreams * object.ChunkSize
+	maxPassedIfUnread = poolSize * object.ChunkSize
+)
 
-// chunkLoader fills dst with a chunk.
-type chunkLoader func(dst []byte, chunk object.Piece) error
+// A request asks for whole frames of a chunk of an open file.
+type request struct {
+	chunk  object.Piece
+	frames extent
+	// wanted is how many of their bytes will be read.
+	wanted int64
+	// load fills dst with the frames.
+	load func(dst []byte) error
+	// served counts the bytes that the file has given out.
+	served *atomic.Int64
+}
 
 // chunkCache has a fixed number of buffers. Concurrent readers share one decode.
 //
@@ -36,14 +49,35 @@ type chunkPool struct {
 }
 
 type entry struct {
-	owner  uint64
-	chunk  object.Piece
-	data   []byte
-	once   sync.Once
-	err    error
-	users  int
-	used   time.Time
-	unread int64
+	owner   uint64
+	chunk   object.Piece
+	frames  extent
+	data    []byte
+	load    func(dst []byte) error
+	once    sync.Once
+	err     error
+	users   int
+	unread  int64
+	isBegun bool
+	// used is when it was last asked for, and servedThen what served then said.
+	used       time.Time
+	served     *atomic.Int64
+	servedThen int64
+}
+
+func (e *entry) use(r request) {
+	e.users++
+	e.served, e.servedThen = r.served, r.served.Load()
+}
+
+func (e *entry) isUnused() bool { return e.users == 0 }
+
+func (e *entry) isAbandoned() bool {
+	maxPassed := int64(maxPassedIfUnread)
+	if e.isBegun {
+		maxPassed = maxPassedIfBegun
+	}
+	return e.isUnused() && (e.served.Load()-e.servedThen > maxPassed || time.Since(e.used) >= maxIdle)
 }
 
 // poolSize is in chunks.
@@ -73,58 +107,62 @@ func (l chunkLoan) moveTo(p []byte) {
 	l.Return()
 }
 
-// lend returns size bytes of a chunk, starting at offset. Unless admit is set it
-// uses only a chunk that is here already. It returns false if it could not, for
+// lend returns a part of r's frames. Unless admit is set it
+// uses only frames that are here already. It returns false if it could not, for
 // whatever reason: the caller's own attempt will find any error again.
-func (c *chunkCache) lend(chunk object.Piece, offset int64, size int, load chunkLoader, admit bool) (chunkLoan, bool) {
+func (c *chunkCache) lend(r request, part extent, admit bool) (chunkLoan, bool) {
 	c.mu.Lock()
-	e := c.find(chunk)
-	if e == nil && admit && c.makeRoom(c.capacity, 0) {
-		e = c.insert(chunk)
+	e := c.find(r.chunk, part)
+	if e == nil && admit && (c.makeRoom(c.forAhead(), (*entry).isAbandoned) || c.makeRoom(c.capacity, (*entry).isUnused)) {
+		e = c.insert(r)
 	}
 	if e == nil {
 		c.mu.Unlock()
 		return chunkLoan{}, false
 	}
-	e.users++
+	e.use(r)
 	c.mu.Unlock()
-	if e.fill(load); e.err != nil {
+	if e.fill(); e.err != nil {
 		c.done(e, 0)
 		return chunkLoan{}, false
 	}
-	return chunkLoan{e.data[offset:][:size], c, e}, true
+	return chunkLoan{e.data[part.start-e.frames.start:][:part.size()], c, e}, true
 }
 
-// prefetch starts to decode a chunk, unless that would leave readers too little room.
-func (c *chunkCache) prefetch(chunk object.Piece, load chunkLoader) {
+// forAhead is how many buffers may be taken for decoding ahead to go on. It leaves readers some room.
+func (p *chunkPool) forAhead() int { return p.capacity - p.capacity/3 }
+
+// prefetch starts to decode a chunk, if there is room.
+func (c *chunkCache) prefetch(r request) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.find(chunk) != nil || !c.makeRoom(c.capacity-c.capacity/3, maxIdle) {
+	if c.find(r.chunk, r.frames) != nil || !c.makeRoom(c.forAhead(), (*entry).isAbandoned) {
 		return
 	}
-	e := c.insert(chunk)
-	e.users++
+	e := c.insert(r)
+	e.use(r)
 	go func() {
 		defer c.done(e, 0)
-		e.fill(load)
+		e.fill()
 	}()
 }
 
-func (e *entry) fill(load chunkLoader) {
-	e.once.Do(func() { e.err = load(e.data, e.chunk) })
+func (e *entry) fill() {
+	e.once.Do(func() { e.err, e.load = e.load(e.data), nil })
 }
 
-func (c *chunkCache) find(chunk object.Piece) *entry {
-	if i := slices.IndexFunc(c.entries, func(e *entry) bool { return e.owner == c.owner && e.chunk == chunk }); i >= 0 {
+func (c *chunkCache) find(chunk object.Piece, part extent) *entry {
+	has := func(e *entry) bool { return e.owner == c.owner && e.chunk == chunk && e.frames.contains(part) }
+	if i := slices.IndexFunc(c.entries, has); i >= 0 {
 		return c.entries[i]
 	}
 	return nil
 }
 
-// makeRoom evicts chunks that have been idle that long, until fewer than limit are left.
-func (c *chunkCache) makeRoom(limit int, idle time.Duration) bool {
+// makeRoom evicts chunks that may go, until fewer than limit are left.
+func (c *chunkCache) makeRoom(limit int, mayGo func(*entry) bool) bool {
 	for len(c.entries) >= limit {
-		i := slices.IndexFunc(c.entries, func(e *entry) bool { return e.users == 0 && time.Since(e.used) >= idle })
+		i := slices.IndexFunc(c.entries, mayGo)
 		if i < 0 {
 			return false
 		}
@@ -133,11 +171,11 @@ func (c *chunkCache) makeRoom(limit int, idle time.Duration) bool {
 	return true
 }
 
-func (c *chunkCache) insert(chunk object.Piece) *entry {
+func (c *chunkCache) insert(r request) *entry {
 	if len(c.free) == 0 {
 		c.free = append(c.free, make([]byte, object.ChunkSize))
 	}
-	e := &entry{owner: c.owner, chunk: chunk, data: c.free[len(c.free)-1][:chunk.Size], unread: chunk.Size}
+	e := &entry{owner: c.owner, chunk: r.chunk, frames: r.frames, load: r.load, data: c.free[len(c.free)-1][:r.frames.size()], unread: r.wanted}
 	c.free, c.entries = c.free[:len(c.free)-1], append(c.entries, e)
 	return e
 }
@@ -146,6 +184,7 @@ func (c *chunkCache) done(e *entry, served int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e.users, e.used, e.unread = e.users-1, time.Now(), e.unread-int64(served)
+	e.isBegun = e.isBegun || served > 0
 	if e.users == 0 && (e.unread <= 0 || e.err != nil) {
 		c.evict(slices.Index(c.entries, e))
 	}

@@ -10,21 +10,24 @@ import (
 	"tensorfs/store/internal/storage/object"
 )
 
-func chunk(n byte) object.Piece { return object.Piece{ID: object.ID{n}, Size: 4} }
-
-// counting returns a loader that gives chunk n the bytes n, n+1, and so on.
-func counting(loads *atomic.Int32) chunkLoader {
-	return func(dst []byte, chunk object.Piece) error {
-		loads.Add(1)
-		for i := range dst {
-			dst[i] = chunk.ID[0] + byte(i)
-		}
-		return nil
-	}
+// counter makes requests for chunks of one file. Chunk n has the bytes n, n+1, and so on.
+type counter struct {
+	loads  atomic.Int32
+	served atomic.Int64
 }
 
-func read(c *chunkCache, p []byte, chunk object.Piece, offset int64, load chunkLoader, admit bool) bool {
-	loan, ok := c.lend(chunk, offset, len(p), load, admit)
+func (c *counter) chunk(n byte) request {
+	return request{object.Piece{ID: object.ID{n}, Size: 4}, extent{0, 4}, 4, func(dst []byte) error {
+		c.loads.Add(1)
+		for i := range dst {
+			dst[i] = n + byte(i)
+		}
+		return nil
+	}, &c.served}
+}
+
+func read(c *chunkCache, p []byte, r request, offset int64, admit bool) bool {
+	loan, ok := c.lend(r, extent{offset, offset + int64(len(p))}, admit)
 	if ok {
 		loan.moveTo(p)
 	}
@@ -32,71 +35,93 @@ func read(c *chunkCache, p []byte, chunk object.Piece, offset int64, load chunkL
 }
 
 func TestAChunkIsDecodedOnceAndLeavesWhenRead(t *testing.T) {
-	var loads atomic.Int32
-	c, load, p := newChunkCache(1), counting(&loads), make([]byte, 2)
+	var file counter
+	c, p := newChunkCache(1), make([]byte, 2)
 	for _, offset := range []byte{2, 0} {
-		if !read(c, p, chunk(10), int64(offset), load, true) || p[0] != 10+offset || p[1] != 11+offset {
+		if !read(c, p, file.chunk(10), int64(offset), true) || p[0] != 10+offset || p[1] != 11+offset {
 			t.Fatalf("at %d: %v", offset, p)
 		}
 	}
-	if read(c, p, chunk(10), 0, load, false) || loads.Load() != 1 {
-		t.Errorf("the chunk stayed, or was decoded %d times", loads.Load())
+	if read(c, p, file.chunk(10), 0, false) || file.loads.Load() != 1 {
+		t.Errorf("the chunk stayed, or was decoded %d times", file.loads.Load())
 	}
-	if !read(c, p, chunk(20), 0, load, true) || p[0] != 20 {
+	if !read(c, p, file.chunk(20), 0, true) || p[0] != 20 {
 		t.Errorf("its buffer does not serve the next: %v", p)
 	}
 }
 
 func TestAReaderSharesTheDecodeThatWasStartedForIt(t *testing.T) {
-	var loads atomic.Int32
-	c, load, p := newChunkCache(1), counting(&loads), make([]byte, 4)
-	c.prefetch(chunk(10), load)
-	c.prefetch(chunk(10), load)
-	if !read(c, p, chunk(10), 0, load, false) || p[3] != 13 || loads.Load() != 1 {
-		t.Errorf("%v after %d decodes", p, loads.Load())
+	var file counter
+	c, p := newChunkCache(1), make([]byte, 4)
+	c.prefetch(file.chunk(10))
+	c.prefetch(file.chunk(10))
+	if !read(c, p, file.chunk(10), 0, false) || p[3] != 13 || file.loads.Load() != 1 {
+		t.Errorf("%v after %d decodes", p, file.loads.Load())
 	}
 }
 
 func TestAFailedDecodeIsNeitherServedNorKept(t *testing.T) {
-	var loads atomic.Int32
+	var file counter
 	c, p := newChunkCache(1), make([]byte, 2)
-	if read(c, p, chunk(10), 0, func([]byte, object.Piece) error { return errors.New("damaged") }, true) {
+	damaged := file.chunk(10)
+	damaged.load = func([]byte) error { return errors.New("damaged") }
+	if read(c, p, damaged, 0, true) {
 		t.Error("served")
 	}
-	if !read(c, p, chunk(10), 0, counting(&loads), true) || p[0] != 10 {
+	if !read(c, p, file.chunk(10), 0, true) || p[0] != 10 {
 		t.Errorf("after healing: %v", p)
 	}
 }
 
 func TestALentBufferIsNotReused(t *testing.T) {
-	var loads atomic.Int32
-	c, load, p := newChunkCache(1), counting(&loads), make([]byte, 4)
-	loan, _ := c.lend(chunk(10), 0, 4, load, true)
-	if read(c, p, chunk(20), 0, load, true) || loan.Data[0] != 10 {
+	var file counter
+	c, p := newChunkCache(1), make([]byte, 4)
+	loan, _ := c.lend(file.chunk(10), extent{0, 4}, true)
+	if read(c, p, file.chunk(20), 0, true) || loan.Data[0] != 10 {
 		t.Errorf("another chunk took the buffer: %v", loan.Data)
 	}
 	loan.Return()
-	if !read(c, p, chunk(20), 0, load, true) || p[0] != 20 {
+	if !read(c, p, file.chunk(20), 0, true) || p[0] != 20 {
 		t.Errorf("the returned buffer does not serve the next: %v", p)
 	}
 }
 
 func TestDecodingAheadLeavesRoomAndEvictsOnlyAbandonedChunks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var loads atomic.Int32
-		c, load, p := newChunkCache(3), counting(&loads), make([]byte, 1)
-		held := func(n byte) bool { return read(c, p, chunk(n), 0, load, false) }
+		var file counter
+		c, p := newChunkCache(3), make([]byte, 1)
+		held := func(n byte) bool { return read(c, p, file.chunk(n), 0, false) }
 		for _, n := range []byte{10, 20, 30} {
-			c.prefetch(chunk(n), load)
+			c.prefetch(file.chunk(n))
 			synctest.Wait()
 		}
-		if !read(c, p, chunk(40), 0, load, true) || !held(10) || !held(20) || held(30) {
+		if !read(c, p, file.chunk(40), 0, true) || !held(10) || !held(20) || held(30) {
 			t.Error("a chunk gave way before its reader came")
 		}
 		time.Sleep(maxIdle)
-		c.prefetch(chunk(30), load)
+		c.prefetch(file.chunk(30))
 		if !held(30) || held(10) {
 			t.Error("an abandoned chunk stayed")
+		}
+	})
+}
+
+func TestAChunkIsAbandonedOnceItsFileHasMovedOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var file, other counter
+		c, p := newChunkCache(3), make([]byte, 1)
+		read(c, p, file.chunk(10), 0, true)
+		c.prefetch(other.chunk(20))
+		file.served.Add(maxPassedIfBegun + 1)
+		other.served.Add(maxPassedIfBegun + 1)
+		for _, n := range []byte{30, 40} {
+			synctest.Wait()
+			c.prefetch(other.chunk(n))
+		}
+		for n, want := range map[byte]bool{10: false, 20: true, 30: true, 40: false} {
+			if held := read(c, p, other.chunk(n), 0, false); held != want {
+				t.Errorf("chunk %d is held: %v", n, held)
+			}
 		}
 	})
 }

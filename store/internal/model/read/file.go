@@ -19,15 +19,21 @@ type File struct {
 	reader  *Reader
 	spans   *object.Pieces
 	streams streams
+	hops    hops
+	given   given
 	regions func() regions
 	// closed ends the lookups that run ahead of a stream.
 	closed atomic.Bool
+	// served lies apart, so that a cached chunk does not keep the file in memory.
+	served *atomic.Int64
+	// stored is nil unless this is a whole file of the store itself.
+	stored *storedFile
 	unpin  func()
 }
 
 // newFile reads spans, which the caller keeps from gc until unpin is called.
 func (r *Reader) newFile(spans []object.Piece, unpin func()) *File {
-	f := &File{reader: r, spans: object.NewPieces(spans), unpin: sync.OnceFunc(unpin)}
+	f := &File{reader: r, spans: object.NewPieces(spans), served: new(atomic.Int64), unpin: sync.OnceFunc(unpin)}
 	f.regions = sync.OnceValue(func() regions { return regionsOf(f.spans) })
 	return f
 }
@@ -38,6 +44,7 @@ func (f *File) Size() int64 { return f.spans.Size() }
 // Close lets gc have what only this file kept.
 func (f *File) Close() error {
 	f.closed.Store(true)
+	f.served.Add(maxPassedIfUnread + 1) // its chunks are abandoned
 	f.unpin()
 	return nil
 }
@@ -70,6 +77,7 @@ func (f *File) LendAt(p []byte, offset int64) (parts [][]byte, done func(), err 
 		done()
 		return nil, nil, err
 	}
+	f.stored.countLoaded(len(p))
 	return append(parts, p[given:]), done, nil
 }
 
@@ -79,28 +87,23 @@ func (f *File) read(p []byte, offset int64, once bool, take func(at int, loan ch
 	if offset < 0 {
 		return 0, fs.ErrInvalid
 	}
-	end := offset + min(int64(len(p)), f.Size()-offset)
-	load := func(dst []byte, chunk object.Piece) error { return f.reader.objects.ReadFrames(dst, chunk, 0, once) }
-	streaming := f.decodeAhead(offset, end, load)
-	keepRest := streaming || f.reader.readahead.WholeChunks
-	for chunk, err := range f.locatedChunks(offset, end, streaming, once) {
+	read := extent{offset, offset + int64(len(p))}.within(extent{0, f.Size()})
+	f.served.Add(read.size())
+	streaming := f.decodeAhead(read, once)
+	for chunk, err := range f.locatedChunks(read.start, read.end, streaming, once) {
 		if err != nil {
 			return n, err
 		}
-		from := offset + int64(n) - chunk.start
-		part := p[n:][:min(chunk.Size, end-chunk.start)-from]
-		whole := int64(len(part)) == chunk.Size
-		if loan, ok := f.reader.chunks.lend(chunk.Piece, from, len(part), load, keepRest && !whole); ok {
+		part := read.within(chunk.extent())
+		if loan, ok := f.borrow(chunk, part, streaming, once); ok {
 			take(n, loan)
-		} else if whole {
-			err = load(part, chunk.Piece)
-		} else {
-			err = f.readPart(part, chunk.Piece, from)
-		}
-		if err != nil {
+		} else if err := f.readPart(p[n:][:part.size()], chunk, part, once); err != nil {
 			return n, err
 		}
-		n += len(part)
+		n += int(part.size())
+	}
+	if once && n > 0 {
+		f.given.add(read)
 	}
 	if n < len(p) {
 		return n, io.EOF
@@ -108,24 +111,71 @@ func (f *File) read(p []byte, offset int64, once bool, take func(at int, loan ch
 	return n, nil
 }
 
-// readPart decodes only the frames that p needs.
-func (f *File) readPart(p []byte, chunk object.Piece, offset int64) error {
-	first := offset / codec.FrameSize
-	last := (offset + int64(len(p)) - 1) / codec.FrameSize
-	start, end := first*codec.FrameSize, min(chunk.Size, (last+1)*codec.FrameSize)
-	frames := bufpool.Borrow(int(end - start))
-	defer bufpool.Return(frames)
-	if err := f.reader.objects.ReadFrames(*frames, chunk, int(first), false); err != nil {
+// borrow gets part of a chunk from the cache. It puts the chunk there if the rest is likely to be read.
+func (f *File) borrow(chunk placedChunk, part extent, streaming, once bool) (chunkLoan, bool) {
+	rest, count := f.toDecode(chunk, chunk.extent())
+	if !rest.contains(part) {
+		rest, count = chunk.extent(), chunk.Size
+	}
+	admit := (streaming || f.reader.readahead.WholeChunks) && part != chunk.extent()
+	return f.reader.chunks.lend(f.request(chunk, rest, count, once), chunk.relative(part), admit)
+}
+
+// toDecode returns what is worth decoding for a part of a chunk, and how many of those bytes will be read.
+func (f *File) toDecode(chunk placedChunk, part extent) (extent, int64) {
+	rest, count := f.given.rest(part)
+	if f.reader.readahead.WholeChunks {
+		return chunk.extent(), count
+	}
+	return rest, count
+}
+
+func (f *File) request(chunk placedChunk, part extent, wanted int64, once bool) request {
+	frames := chunk.framesOf(part)
+	load := func(dst []byte) error { return f.readFrames(dst, chunk, frames, once) }
+	return request{chunk.Piece, frames, wanted, load, f.served}
+}
+
+// readPart decodes only the frames that a part of a chunk needs.
+func (f *File) readPart(dst []byte, chunk placedChunk, part extent, once bool) error {
+	frames := chunk.framesOf(part)
+	if frames.size() == part.size() {
+		return f.readFrames(dst, chunk, frames, once)
+	}
+	space := bufpool.Borrow(int(frames.size()))
+	defer bufpool.Return(space)
+	if err := f.readFrames(*space, chunk, frames, false); err != nil {
 		return err
 	}
-	copy(p, (*frames)[offset-start:])
+	copy(dst, (*space)[chunk.relative(part).start-frames.start:])
 	return nil
+}
+
+func (f *File) readFrames(dst []byte, chunk placedChunk, frames extent, once bool) error {
+	if once && f.stored.readCopy(dst, chunk, frames) {
+		return nil
+	}
+	return f.reader.objects.ReadFrames(dst, chunk.Piece, int(frames.start/codec.FrameSize), once)
 }
 
 // placedChunk is a chunk and its offset in a file.
 type placedChunk struct {
 	object.Piece
 	start int64
+}
+
+func (c placedChunk) extent() extent { return extent{c.start, c.start + c.Size} }
+
+// relative converts a part of the file to one of the chunk.
+func (c placedChunk) relative(part extent) extent {
+	return extent{part.start - c.start, part.end - c.start}
+}
+
+// framesOf returns the whole frames that hold a part of the file, as a part of the chunk.
+func (c placedChunk) framesOf(part extent) extent {
+	const size = codec.FrameSize
+	part = c.relative(part)
+	return extent{part.start / size * size, min(c.Size, (part.end+size-1)/size*size)}
 }
 
 // chunks yields the chunks that overlap a range of the file.

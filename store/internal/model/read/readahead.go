@@ -1,9 +1,11 @@
 package read
 
 import (
+	"iter"
 	"runtime"
 	"sync"
 
+	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/codec"
 	"tensorfs/store/internal/storage/object"
 )
@@ -34,10 +36,12 @@ type stream struct {
 	end   int64 // of its furthest read
 	read  int64 // bytes so far
 	ahead int64 // up to where decoding has been started
+	// firstEnd is the end of the span in which it began.
+	firstEnd int64
 }
 
-// observe notes a read and returns the range to start decoding.
-func (s *streams) observe(start, end, limit int64) (from, to int64, streaming bool) {
+// observe notes a read, whose last span ends at spanEnd, and returns the range to start decoding.
+func (s *streams) observe(start, end, spanEnd, limit int64) (from, to int64, streaming bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i := range s.recent {
@@ -53,37 +57,56 @@ func (s *streams) observe(start, end, limit int64) (from, to int64, streaming bo
 			return 0, 0, false
 		}
 		from = max(known.ahead, known.end)
-		to = known.end + min(limit, 2*known.read)
+		// Its reader may want only one tensor, so a stream earns anew what is decoded beyond that.
+		to = min(known.end+min(limit, 2*known.read), known.firstEnd+max(0, known.end-known.firstEnd)*3/2)
 		known.ahead = max(from, to)
 		return from, to, true
 	}
-	s.recent[s.next] = stream{end: end, read: end - start}
+	s.recent[s.next] = stream{end: end, read: end - start, firstEnd: spanEnd}
 	s.next = (s.next + 1) % len(s.recent)
 	return 0, 0, false
 }
 
-// decodeAhead reports whether a read continues a stream, and if so starts on what follows it.
-func (f *File) decodeAhead(start, end int64, load chunkLoader) bool {
-	if start >= end {
+// decodeAhead starts on what is likely to be read next, and reports whether this read continues a stream.
+func (f *File) decodeAhead(read extent, once bool) bool {
+	if read.size() == 0 {
 		return false
 	}
-	from, to, streaming := f.streams.observe(start, end, f.reader.readahead.Ahead)
-	if to = min(to, f.Size()); from < to {
-		f.prefetch(from, to, load)
+	if windows, isHopping := f.hops.observe(read, f.spans); isHopping && once {
+		for _, window := range windows {
+			for chunk := range f.largeChunks(window) {
+				f.prefetch(chunk, window.within(chunk.extent()), once)
+			}
+		}
+		return false
+	}
+	from, to, streaming := f.streams.observe(read.start, read.end, startFrom(f.spans, read.end), f.reader.readahead.Ahead)
+	for chunk := range f.largeChunks(extent{from, to}) {
+		if chunk.start >= from {
+			f.prefetch(chunk, chunk.extent(), once)
+		}
 	}
 	return streaming
 }
 
-// prefetch starts on the large chunks that begin in a range. The read that gets there reports any error.
-func (f *File) prefetch(from, to int64, load chunkLoader) {
-	for i := f.spans.Find(from); i < len(f.spans.List) && f.spans.Starts[i] < to; i++ {
-		if f.spans.List[i].Size <= codec.FrameSize {
-			continue
-		}
-		for chunk, err := range f.chunks(max(from, f.spans.Starts[i]), min(to, f.spans.Starts[i+1])) {
-			if err == nil && chunk.start >= from && chunk.Size > codec.FrameSize {
-				f.reader.chunks.prefetch(chunk.Piece, load)
+// largeChunks yields the chunks in a range that are worth a goroutine. The read that gets there reports any error.
+func (f *File) largeChunks(in extent) iter.Seq[placedChunk] {
+	return func(yield func(placedChunk) bool) {
+		for i := f.spans.Find(in.start); in.size() > 0 && i < len(f.spans.List) && f.spans.Starts[i] < in.end; i++ {
+			if f.spans.List[i].Size <= chunks.SmallRead {
+				continue
+			}
+			for chunk, err := range f.chunks(max(in.start, f.spans.Starts[i]), min(in.end, f.spans.Starts[i+1])) {
+				if err == nil && chunk.Size > chunks.SmallRead && !yield(chunk) {
+					return
+				}
 			}
 		}
+	}
+}
+
+func (f *File) prefetch(chunk placedChunk, part extent, once bool) {
+	if rest, count := f.toDecode(chunk, part); count > 0 {
+		f.reader.chunks.prefetch(f.request(chunk, rest, count, once))
 	}
 }

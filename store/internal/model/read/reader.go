@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"sync/atomic"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
@@ -13,6 +14,7 @@ import (
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/storage/tables"
+	"tensorfs/store/internal/sys/disk"
 )
 
 // Objects gives the bytes of objects, checked: from a store's packs or from a remote's.
@@ -32,6 +34,10 @@ type Reader struct {
 	readahead Readahead
 	// packs is told which objects will be read next. It is nil for a remote, where a lookup costs nothing beside a request.
 	packs *chunks.Cached
+	// disk may have warm copies. It and loads are nil for a remote too.
+	disk  *disk.Disk
+	loads chan Load
+	lent  atomic.Int64
 
 	chunks *chunkCache
 	spans  *lru.Cache[object.ID, *object.Pieces]
@@ -53,7 +59,7 @@ func NewReader(index tables.Reader, objects Objects, readahead Readahead) *Reade
 func Local(r *repo.Repo) *Reader {
 	objects := localObjects{r.NewCached(), r}
 	reader := NewReader(r.Latest, objects, localReadahead)
-	reader.packs = objects.Cached
+	reader.packs, reader.disk, reader.loads = objects.Cached, r.Disk, make(chan Load, maxUnheardLoads)
 	return reader
 }
 

@@ -19,6 +19,8 @@ type Source interface {
 	SnapshotIDs(prefix []byte) ([]object.ID, error)
 	// TreeOfSnapshot returns a tree of a snapshot that gc has left whole.
 	TreeOfSnapshot(snapshot object.ID) (*Tree, error)
+	// Loads tells of the store's own files that are loaded.
+	Loads() <-chan Load
 }
 
 // Layer shows the content of remote wherever own has none. Snapshots that

@@ -20,7 +20,11 @@ func (t *Tree) Open(path string) (*File, error) {
 	if !found || t.Cuts[i] == nil {
 		return nil, fmt.Errorf("%s is %w", path, chunks.ErrNotFound)
 	}
-	return t.OpenSpans(t.Cuts[i].Spans)
+	file, err := t.OpenSpans(t.Cuts[i].Spans)
+	if err == nil && t.reader.disk != nil {
+		file.stored = newStoredFile(Load{t, t.Entries[i]})
+	}
+	return file, err
 }
 
 // OpenSpans opens, as one file, spans that the tree keeps alive.

@@ -1,4 +1,5 @@
-// Package warm keeps plain copies of stored files, which a mount serves at the speed of the disk.
+// Package warm keeps plain copies of stored files, which a mount serves at the speed of the disk:
+// those that a user asks for, and automatic ones of quantized files that are loaded again and again.
 package warm
 
 import (
@@ -106,13 +107,15 @@ func Check(r *repo.Repo, entry object.Entry) error {
 // Drop removes the copies of a snapshot's files. Readers that have one open keep it.
 func Drop(r *repo.Repo, entries object.Snapshot) (dropped Copies, err error) {
 	for _, entry := range entries {
-		exists, err := r.Disk.Exists(pathOf(entry.ID))
-		if exists {
-			dropped.count(entry)
-			err = r.Disk.Remove(pathOf(entry.ID))
-		}
-		if err != nil {
-			return dropped, err
+		for _, path := range []string{pathOf(entry.ID), autoPathOf(entry.ID)} {
+			exists, err := r.Disk.Exists(path)
+			if exists {
+				dropped.count(entry)
+				err = r.Disk.Remove(path)
+			}
+			if err != nil {
+				return dropped, err
+			}
 		}
 	}
 	return dropped, nil
@@ -127,20 +130,27 @@ func Path(r *repo.Repo, file object.ID, size int64) string {
 	return path
 }
 
-// Collect removes the copies of files that no live snapshot has, and returns their size.
+// Collect removes the copies of files that no live snapshot has, and the automatic ones that are due. It returns their size.
 func Collect(r *repo.Repo, isLive func(object.Key) bool, dryRun bool) (freed int64, err error) {
+	isDead := func(file object.ID) (bool, error) {
+		needed, err := isNeeded(r, file, isLive)
+		return !needed && err == nil, err
+	}
+	if freed, _, err = newAuto(r).trim(0, isDead, dryRun); err != nil {
+		return freed, err
+	}
 	entries, err := r.Disk.List(repo.WarmDir)
 	if err != nil {
-		return 0, err
+		return freed, err
 	}
 	for _, entry := range entries {
 		var file object.ID
 		if file.UnmarshalText([]byte(entry.Name())) != nil {
 			continue // not ours to judge
 		}
-		if needed, err := isNeeded(r, file, isLive); err != nil {
+		if dead, err := isDead(file); err != nil {
 			return freed, err
-		} else if needed {
+		} else if !dead {
 			continue
 		}
 		size, err := r.Disk.SizeOf(pathOf(file))

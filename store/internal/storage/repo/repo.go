@@ -36,6 +36,8 @@ import (
 const (
 	// WarmDir has plain copies of files.
 	WarmDir = "warm"
+	// AutoWarmDir has those that mounts make and remove by themselves.
+	AutoWarmDir = WarmDir + "/auto"
 	// RemotesDir has the remote indexes.
 	RemotesDir = "remotes"
 

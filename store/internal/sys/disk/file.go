@@ -101,6 +101,9 @@ func (f *File) Sync() error {
 	return f.file.Sync()
 }
 
+// DropCache takes what has been synced out of the page cache.
+func (f *File) DropCache() { dropCache(f.file) }
+
 // Size returns the file's length.
 func (f *File) Size() (int64, error) {
 	info, err := f.file.Stat()

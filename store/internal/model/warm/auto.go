@@ -1,0 +1,136 @@
+package warm
+
+import (
+	"errors"
+	"io/fs"
+	"slices"
+	"strings"
+	"time"
+
+	"tensorfs/store/internal/folder/history"
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/internal/userfiles/volume"
+)
+
+// A file that has been loaded has an empty file with this suffix, whose time is that of the last load.
+const loadedSuffix = ".loaded"
+
+func autoPathOf(file object.ID) string { return repo.AutoWarmDir + "/" + file.String() }
+
+// auto decides which automatic copies stay. They are a cache, so any process may remove one at any time.
+type auto struct {
+	repo *repo.Repo
+	// free returns the free space of the store's disk.
+	free func() int64
+	// oldBytes is the most that old versions hold, as of the record with the number seen.
+	oldBytes int64
+	seen     uint64
+}
+
+func newAuto(r *repo.Repo) *auto {
+	return &auto{repo: r, free: func() int64 { return volume.Free(r.Dir()) }}
+}
+
+// loaded is a file that has been loaded. Its size is zero unless it has a copy.
+type loaded struct {
+	file object.ID
+	last time.Time
+	size int64
+}
+
+func (l loaded) isRecent() bool { return time.Since(l.last) < history.Keep }
+
+// list returns the last loaded first.
+func (a *auto) list() (all []loaded, err error) {
+	entries, err := a.repo.Disk.List(repo.AutoWarmDir)
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range entries {
+		var file object.ID
+		name, isTime := strings.CutSuffix(entry.Name(), loadedSuffix)
+		if file.UnmarshalText([]byte(name)) != nil {
+			continue // not ours to judge
+		}
+		info, err := entry.Info()
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		if len(all) == 0 || all[len(all)-1].file != file { // the two names are neighbours
+			all = append(all, loaded{file: file})
+		}
+		if l := &all[len(all)-1]; isTime {
+			l.last = info.ModTime()
+		} else {
+			l.size = info.Size()
+		}
+	}
+	slices.SortFunc(all, func(a, b loaded) int { return b.last.Compare(a.last) })
+	return all, nil
+}
+
+// fits reports whether copies of the given size fit in what old versions leave of their room. onDisk is what copies take now.
+func (a *auto) fits(size, onDisk int64) (bool, error) {
+	state, err := a.repo.Indexed.State()
+	if err != nil {
+		return false, err
+	}
+	if state.Applied != a.seen {
+		old, err := history.OldVersions(a.repo.Indexed)
+		if err != nil {
+			return false, err
+		}
+		a.oldBytes, a.seen = 0, state.Applied
+		for _, o := range old {
+			a.oldBytes += o.Next.Replaced
+		}
+	}
+	return size+a.oldBytes <= history.Room(a.free()+onDisk-size), nil
+}
+
+func sizeOf(all []loaded) (size int64) {
+	for _, l := range all {
+		size += l.size
+	}
+	return size
+}
+
+// trim removes the copies that do not fit beside extra bytes, the least recently used first, and forgets
+// the files that are dead or were not loaded for a week. It returns the size of what goes and of what stays.
+func (a *auto) trim(extra int64, isDead func(object.ID) (bool, error), dryRun bool) (freed, kept int64, err error) {
+	all, err := a.list()
+	if err != nil {
+		return 0, 0, err
+	}
+	onDisk := sizeOf(all)
+	for _, l := range all {
+		dead, err := isDead(l.file)
+		stays := !dead && l.isRecent()
+		goes := []string{autoPathOf(l.file)}
+		if !stays {
+			goes = append(goes, autoPathOf(l.file)+loadedSuffix)
+		} else if l.size > 0 && err == nil {
+			stays, err = a.fits(extra+kept+l.size, onDisk)
+		}
+		if err != nil {
+			return freed, kept, err
+		} else if stays {
+			kept += l.size
+			continue
+		}
+		for _, path := range goes {
+			if dryRun {
+				break
+			} else if err := a.repo.Disk.Remove(path); err != nil {
+				return freed, kept, err
+			}
+		}
+		freed += l.size
+	}
+	return freed, kept, nil
+}
+
+func noneIsDead(object.ID) (bool, error) { return false, nil }

@@ -1,0 +1,28 @@
+package warm
+
+import (
+	"context"
+
+	"tensorfs/store/internal/model/read"
+	"tensorfs/store/internal/storage/repo"
+)
+
+// Hear does what Tend does for one load, on a disk of the given size that holds nothing but the copies.
+func Hear(ctx context.Context, r *repo.Repo, load read.Load, diskSize int64) error {
+	return onDisk(r, diskSize).hear(ctx, load)
+}
+
+// Trim does what Tend does between loads.
+func Trim(r *repo.Repo, diskSize int64) error {
+	_, _, err := onDisk(r, diskSize).trim(0, noneIsDead, false)
+	return err
+}
+
+func onDisk(r *repo.Repo, size int64) *auto {
+	a := newAuto(r)
+	a.free = func() int64 {
+		all, _ := a.list()
+		return size - sizeOf(all)
+	}
+	return a
+}
