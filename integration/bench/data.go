@@ -84,3 +84,8 @@ func appendWeights(dst []byte, size int64) []byte {
 	}
 	return dst
 }
+
+// berts returns a fine-tune, and then its base.
+func (b *bench) berts() []string {
+	return b.download("bert", "dslim/bert-base-NER", "google-bert/bert-base-cased")
+}

@@ -3,8 +3,11 @@
 package main
 
 import (
+	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
+	"time"
 )
 
 // laptop returns a file or directory of what make-laptop writes.
@@ -14,7 +17,7 @@ func (b *bench) laptop(path string) string {
 
 // measureDerived measures quantized and converted copies.
 func measureDerived(b *bench) []*table {
-	return []*table{measureLaptop(b), measureSources(b), measureDerivedReads(b)}
+	return []*table{measureLaptop(b), measureSources(b), measureBlockTypes(b), measureDerivedReads(b)}
 }
 
 func measureLaptop(b *bench) *table {
@@ -29,27 +32,54 @@ func measureLaptop(b *bench) *table {
 	return t
 }
 
+const alone, givenOriginal, givenBase, givenQ8 = "alone", "given the original", "given the base model's", "given Q8_0"
+
+// growthBy returns by how much a store with the held models grows, in percent of the one that is added.
+func (b *bench) growthBy(model string, held ...string) float64 {
+	store := b.fill(b.ours(), held...)
+	before := sizeOf(store)
+	run(b.onStore(store, "add", model, "copy"))
+	defer os.RemoveAll(store)
+	return 100 * (sizeOf(store) - before) / sizeOf(model)
+}
+
 func measureSources(b *bench) *table {
 	t := newTable("stored, % of the file")
 	add := func(row, column, path string, held ...string) {
-		store := b.fill(b.ours(), held...)
-		before := sizeOf(store)
-		run(b.onStore(store, "add", b.laptop(path), "copy"))
-		t.add(row, column, 100*(sizeOf(store)-before)/sizeOf(b.laptop(path)))
+		t.add(row, column, b.growthBy(b.laptop(path), held...))
 	}
-	const alone, original = "alone", "given the original"
 	for _, kind := range []string{"f16", "Q8_0", "Q4_K_M", "Q4_0"} {
 		row, path := "GGUF, "+kind, "gguf/instruct-"+kind+".gguf"
 		add(row, alone, path)
-		add(row, original, path, b.laptop("instruct"))
-		add(row, "given the base model's", path, b.laptop("gguf/base-"+kind+".gguf"))
+		add(row, givenOriginal, path, b.laptop("instruct"))
+		add(row, givenBase, path, b.laptop("gguf/base-"+kind+".gguf"))
 		if strings.HasPrefix(kind, "Q4") {
-			add(row, "given Q8_0", path, b.laptop("gguf/instruct-Q8_0.gguf"))
+			add(row, givenQ8, path, b.laptop("gguf/instruct-Q8_0.gguf"))
 		}
 	}
 	for _, c := range [][3]string{{"fp8", "fp8", "instruct"}, {"int8", "int8", "instruct"}, {"ONNX", "minilm-onnx", "minilm"}} {
 		add(c[0], alone, c[1])
-		add(c[0], original, c[1], b.laptop(c[2]))
+		add(c[0], givenOriginal, c[1], b.laptop(c[2]))
+	}
+	add("safetensors, bf16", alone, "instruct")
+	add("safetensors, bf16", givenBase, "instruct", b.laptop("base"))
+	return t
+}
+
+func measureBlockTypes(b *bench) *table {
+	kinds := []string{"Q8_0", "Q6_K", "Q5_K", "Q5_0", "Q4_K", "Q4_1", "Q4_0", "IQ4_XS", "Q3_K", "Q2_K"}
+	models := b.berts()
+	tuned, base := models[0], models[1]
+	dir := b.cached("bert-gguf", func(dir string) { run(b.python("quantize.py", dir, strings.Join(kinds, ","), tuned, base)) })
+	file := func(model, kind string) string { return filepath.Join(dir, filepath.Base(model), kind+".gguf") }
+	t := newTable("BERT, stored, % of the file")
+	for _, kind := range kinds {
+		t.add(kind, alone, b.growthBy(file(tuned, kind)))
+		t.add(kind, givenOriginal, b.growthBy(file(tuned, kind), tuned))
+		t.add(kind, givenBase, b.growthBy(file(tuned, kind), file(base, kind)))
+		if kind != "Q8_0" {
+			t.add(kind, givenQ8, b.growthBy(file(tuned, kind), file(tuned, "Q8_0")))
+		}
 	}
 	return t
 }
@@ -72,12 +102,33 @@ func measureDerivedReads(b *bench) *table {
 					t.add(files[i], column, 1000*seconds)
 				})
 			}
-			alone := b.fill(b.ours(), model)
+			own, warm := b.fill(b.ours(), model), ""
+			if strings.Contains(model, "-Q") {
+				warm = b.fill(b.ours(), models[0], model)
+				b.warmByLoading(subject{keeper: b.ours(), repository: warm, model: model, file: filepath.Base(model)})
+			}
 			for range 2 * b.runs {
-				read("alone", alone)
-				read("beside its relatives", together)
+				read(alone, own)
+				check(os.RemoveAll(filepath.Join(together, "warm")))
+				read("first load, beside its relatives", together)
+				if warm != "" {
+					read("from its warm copy", warm)
+				}
 			}
 		}
 	}
 	return t
+}
+
+// warmByLoading loads a file twice, and waits for the copy that this earns it.
+func (b *bench) warmByLoading(s subject) {
+	b.cold(s, func(path string, _ *mount) { b.probe(root, "read", path) })
+	b.cold(s, func(path string, _ *mount) {
+		b.probe(root, "read", path)
+		for start := time.Now(); sizeOf(filepath.Join(s.repository, "warm")) == 0; time.Sleep(100 * time.Millisecond) {
+			if time.Since(start) > time.Minute {
+				check(fmt.Errorf("%s gets no warm copy: its disk needs eleven times its size free", s.model))
+			}
+		}
+	})
 }

@@ -17,9 +17,8 @@ const inUse, fresh = "after rm and gc", "in a fresh store"
 
 func measureRemoval(b *bench) *table {
 	const pair, steps = "bert-base-cased, added after bert-base-NER", "the last three bf16 checkpoints"
-	models := b.download("bert", "dslim/bert-base-NER", "google-bert/bert-base-cased")
 	t := newTable("stored, % of what is kept")
-	b.keepLast(t, pair, 1, models)
+	b.keepLast(t, pair, 1, b.berts())
 	b.keepLast(t, steps, 3, b.checkpoints("bf16"))
 	return t
 }
@@ -45,7 +44,7 @@ func (b *bench) derived(form string) string {
 }
 
 func measureCopies(b *bench) *table {
-	const original, alone, held = "f32 safetensors", "alone", "when the f32 safetensors is held"
+	const original, held = "f32 safetensors", "when the f32 safetensors is held"
 	t, base := newTable("stored, % of the file"), b.fill(b.ours(), b.realPair()[0])
 	t.add(original, alone, 100*sizeOf(base)/sizeOf(b.realPair()[0]))
 	add := func(row, form string) {
