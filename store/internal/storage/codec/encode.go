@@ -4,7 +4,6 @@ import (
 	"crypto/subtle"
 	"sync"
 
-	"github.com/klauspost/compress/huff0"
 	"github.com/klauspost/compress/zstd"
 )
 
@@ -14,7 +13,7 @@ type encoder struct {
 	residual [FrameSize]byte
 	planes   [FrameSize]byte
 	spare    [spareSize]byte
-	huff     huff0.Scratch
+	huffman  huffmanEncoder
 	zstd     *zstd.Encoder
 	rival    []byte // a second encoding of the frame, to compare
 	trial    []byte // an encoding made only to learn its size
@@ -26,7 +25,7 @@ var encoders = sync.Pool{New: func() any {
 	if err != nil {
 		panic(err) // the options are constants
 	}
-	return &encoder{zstd: z, huff: huff0.Scratch{Reuse: huff0.ReusePolicyNone}}
+	return &encoder{zstd: z}
 }}
 
 // appendAlone appends the method and body of a frame that needs no base. It lies at offset in its tensor.

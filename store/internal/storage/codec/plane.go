@@ -40,22 +40,12 @@ func (e *encoder) appendPlane(dst, plane, spare []byte, maxKind byte) []byte {
 	case s.windowShare > 0.85 && maxKind >= nibblePlane && n >= minNibblePlane:
 		dst = e.appendNibbles(dst, plane, spare, s.low)
 	default:
-		dst = e.appendHuffman(dst, plane)
+		dst = e.huffman.appendPlane(dst, plane)
 	}
 	if size := len(dst) - start; size > 0 && worthDecoding(size, n) {
 		return dst
 	}
 	return append(append(dst[:start], rawPlane), plane...)
-}
-
-// appendHuffman appends nothing if huff0 declines the plane.
-func (e *encoder) appendHuffman(dst, plane []byte) []byte {
-	coded, _, err := huff0.Compress4X(plane, &e.huff)
-	if err != nil {
-		return dst
-	}
-	dst = binary.AppendUvarint(append(dst, huffmanPlane), uint64(len(coded)))
-	return append(dst, coded...)
 }
 
 // appendSparse serves planes in which one byte is very common or comes in

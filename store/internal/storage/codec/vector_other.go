@@ -182,3 +182,7 @@ func countMarksVector([]byte) (done, n int)      { return 0, 0 }
 func blockHeightVector([]byte, int, int) (height float64, ok bool) { return 0, false }
 
 func castVector(Cast, []byte, []byte) int { return 0 }
+
+func hasStreamVectors() bool { return false }
+
+func streamVector([]byte, []byte, *codeTable) (done, written int, recent uint64) { return 0, 0, 0 }
