@@ -80,7 +80,11 @@ func (w bits) place(code int) (offset, shift int) {
 
 const ones = 0x0101010101010101
 
+// unpackSingleBits is for blocks of 32 values.
 func (b *Block) unpackSingleBits(codes, blocks []byte, where bits) {
+	if len(codes) == 0 || unpackSingleBitsVector(codes, blocks[where.offset:], b.Bytes, where.shift) {
+		return
+	}
 	for ; len(codes) >= b.Values; codes, blocks = codes[b.Values:], blocks[b.Bytes:] {
 		for i, eight := range blocks[where.offset:][:b.Values/8] {
 			// Byte k keeps bit k, and the sum carries that to the byte's top.

@@ -24,6 +24,15 @@ func moveBitsVector(dst, src strided, mask uint64, count int) bool {
 	return true
 }
 
+func unpackSingleBitsVector(codes, src []byte, stride, shift int) bool {
+	count := len(codes) / 32
+	if !useVectors || count == 0 {
+		return false
+	}
+	unpackSingleBitsAVX2(first(codes, 32*count), first(src, (count-1)*stride+4), stride, count, 1<<shift)
+	return true
+}
+
 func packSingleBitsVector(dst []byte, stride int, codes []byte, shift int) bool {
 	count := len(codes) / 32
 	if !useVectors || count == 0 {
@@ -67,6 +76,9 @@ func dequantizeVector(g *grid, values, codes []byte, groups []group, length int)
 
 //go:noescape
 func moveBitsAVX2(dst, src *byte, dstStride, srcStride, dstShift, srcShift int, mask uint64, count int)
+
+//go:noescape
+func unpackSingleBitsAVX2(codes, src *byte, stride, count int, bit byte)
 
 //go:noescape
 func packSingleBitsAVX2(dst, codes *byte, stride, up, count int)

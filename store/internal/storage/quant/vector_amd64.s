@@ -136,6 +136,40 @@ loop:
 	VZEROUPPER
 	RET
 
+// Eight codes each get a copy of one byte.
+DATA eightEach<>+0(SB)/8, $0x0000000000000000
+DATA eightEach<>+8(SB)/8, $0x0101010101010101
+DATA eightEach<>+16(SB)/8, $0x0202020202020202
+DATA eightEach<>+24(SB)/8, $0x0303030303030303
+GLOBL eightEach<>(SB), RODATA|NOPTR, $32
+
+// func unpackSingleBitsAVX2(codes, src *byte, stride, count int, bit byte)
+TEXT ·unpackSingleBitsAVX2(SB), NOSPLIT, $0-33
+	MOVQ         codes+0(FP), DI
+	MOVQ         src+8(FP), SI
+	MOVQ         stride+16(FP), R8
+	MOVQ         count+24(FP), CX
+	VPBROADCASTB bit+32(FP), Y14
+	VMOVDQU      eightEach<>(SB), Y13
+	MOVQ         $0x8040201008040201, AX
+	VMOVQ        AX, X12
+	VPBROADCASTQ X12, Y12
+
+loop:
+	VPBROADCASTD (SI), Y0
+	VPSHUFB      Y13, Y0, Y0
+	VPAND        Y12, Y0, Y0
+	VPCMPEQB     Y12, Y0, Y0
+	VPAND        Y14, Y0, Y0
+	VPOR         (DI), Y0, Y0
+	VMOVDQU      Y0, (DI)
+	ADDQ         R8, SI
+	ADDQ         $32, DI
+	DECQ         CX
+	JNZ          loop
+	VZEROUPPER
+	RET
+
 // func packSingleBitsAVX2(dst, codes *byte, stride, up, count int)
 TEXT ·packSingleBitsAVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), DI
