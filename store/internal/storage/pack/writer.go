@@ -4,17 +4,13 @@ import (
 	"errors"
 	"sync"
 
-	"tensorfs/store/internal/storage/parity"
 	"tensorfs/store/internal/sys/disk"
 )
 
 // TargetSize is the size at which a pack is closed.
 const TargetSize = 64 << 20
 
-const (
-	maxUnwritten  = 256 << 10
-	writebackStep = 4 << 20
-)
+const maxUnwritten = 256 << 10
 
 // Writer fills packs in a staging directory and then moves them into the store.
 // Add may be called concurrently. After an error the Writer must be closed.
@@ -22,19 +18,20 @@ type Writer struct {
 	disk    *disk.Disk
 	staging string
 
-	mu   sync.Mutex
-	file *disk.File
-	size int64
+	mu     sync.Mutex
+	output *output
+	size   int64
 	// unwritten is the end of the pack. Small objects wait there, to share a system call.
 	unwritten []byte
-	// started is how much of the pack is on its way to the device.
-	started int64
-	parity  parity.Encoder
-	staged  []Name
-	sealed  chan error
-	err     error
+	staged    []Name
+	sealed    chan error
+	err       error
 
 	parityBytes int64
+
+	// writing guards the content of output, and spare, which takes turns with unwritten. It is locked after mu.
+	writing sync.Mutex
+	spare   []byte
 }
 
 // NewWriter stages packs in the directory staging, which the caller makes and removes.
@@ -46,26 +43,9 @@ func (w *Writer) StagedPath(name Name) string { return w.staging + "/" + name.St
 // Add appends an encoded object. It also returns how many bytes that took.
 func (w *Writer) Add(header Header, encoded []byte) (Location, int64, error) {
 	w.mu.Lock()
-	defer w.mu.Unlock()
-	location, size, err := w.append(header, encoded)
-	if w.err = err; err == nil && w.size >= TargetSize {
-		w.startSeal()
-	}
-	return location, size, w.err
-}
-
-func (w *Writer) append(header Header, encoded []byte) (Location, int64, error) {
-	if w.err != nil {
+	if w.open(); w.err != nil {
+		defer w.mu.Unlock()
 		return Location{}, 0, w.err
-	}
-	if w.file == nil {
-		name := newName()
-		file, err := w.disk.Create(w.StagedPath(name))
-		if err != nil {
-			return Location{}, 0, err
-		}
-		w.file, w.size, w.started, w.parity = file, 0, 0, parity.Encoder{}
-		w.staged = append(w.staged, name)
 	}
 	name := w.staged[len(w.staged)-1]
 	head := header.encode(name, w.size, len(encoded))
@@ -73,53 +53,61 @@ func (w *Writer) append(header Header, encoded []byte) (Location, int64, error) 
 	w.size = location.Offset + location.Length
 	size := int64(len(head) + len(encoded))
 	w.unwritten = append(w.unwritten, head...)
-	if len(w.unwritten)+len(encoded) > maxUnwritten {
-		return location, size, w.write(encoded)
+	switch {
+	case w.size >= TargetSize:
+		w.startSeal(encoded)
+	case len(w.unwritten)+len(encoded) <= maxUnwritten:
+		w.unwritten = append(w.unwritten, encoded...)
+	default:
+		return location, size, w.unlockAndWrite(encoded)
 	}
-	w.unwritten = append(w.unwritten, encoded...)
-	return location, size, nil
+	defer w.mu.Unlock()
+	return location, size, w.err
 }
 
-// write writes what is waiting, and then more.
-func (w *Writer) write(more []byte) error {
-	for _, data := range [][]byte{w.unwritten, more} {
-		if len(data) == 0 {
-			continue
-		}
-		if _, err := w.file.Write(data); err != nil {
-			return err
-		}
-		w.parity.Add(data)
+// open starts a pack, unless one is being filled.
+func (w *Writer) open() {
+	if w.output != nil || w.err != nil {
+		return
 	}
-	w.unwritten = w.unwritten[:0]
-	// The device works meanwhile, which leaves the last sync little to wait for.
-	if end := w.size / writebackStep * writebackStep; end > w.started {
-		w.file.StartWriteback(w.started, end-w.started)
-		w.started = end
+	name := newName()
+	var file *disk.File
+	if file, w.err = w.disk.Create(w.StagedPath(name)); w.err == nil {
+		w.output, w.size, w.staged = &output{file: file}, 0, append(w.staged, name)
 	}
-	return nil
+}
+
+// unlockAndWrite writes what is waiting, and then more. Others go on adding small objects meanwhile.
+func (w *Writer) unlockAndWrite(more []byte) error {
+	w.writing.Lock() // first, so that writes keep their order
+	defer w.writing.Unlock()
+	output, waiting := w.output, w.unwritten
+	w.unwritten, w.spare = w.spare[:0], waiting
+	w.mu.Unlock()
+	return output.write(waiting, more)
 }
 
 // Flush lets all that has been added be read from the staged packs.
 func (w *Writer) Flush() error {
 	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.err == nil && w.file != nil {
-		w.err = w.write(nil)
+	if w.err == nil && w.output != nil {
+		return w.unlockAndWrite(nil)
 	}
+	defer w.mu.Unlock()
 	return w.err
 }
 
-// startSeal lets the current pack reach the disk while the next one fills.
-func (w *Writer) startSeal() {
-	if w.err = w.write(nil); w.err != nil {
+// startSeal ends the current pack with last, and lets it reach the disk while the next one fills.
+func (w *Writer) startSeal(last []byte) {
+	w.writing.Lock()
+	defer w.writing.Unlock()
+	if w.err = w.output.write(w.unwritten, last); w.err != nil {
 		return
 	}
 	w.awaitSeal()
-	file, sealed := w.file, make(chan error, 1)
-	w.file, w.sealed = nil, sealed
 	name := w.staged[len(w.staged)-1]
-	blocks := w.parity.Blocks(name)
+	file, blocks, sealed := w.output.file, w.output.parity.Blocks(name), make(chan error, 1)
+	w.output, w.unwritten, w.sealed = nil, w.unwritten[:0], sealed
 	w.parityBytes += int64(len(blocks))
 	go func() { sealed <- errors.Join(w.writeParity(name, blocks), file.Sync(), file.Close()) }()
 }
@@ -149,8 +137,8 @@ func (w *Writer) awaitSeal() {
 
 // Seal does the slow part of Publish. No Add may be under way.
 func (w *Writer) Seal() error {
-	if w.file != nil && w.err == nil {
-		w.startSeal()
+	if w.output != nil && w.err == nil {
+		w.startSeal(nil)
 	}
 	w.awaitSeal()
 	return w.err
@@ -197,7 +185,7 @@ func (w *Writer) moveStaged() error {
 // Close abandons what has not been published.
 func (w *Writer) Close() {
 	w.awaitSeal()
-	if w.file != nil {
-		_ = w.file.Close()
+	if w.output != nil {
+		_ = w.output.file.Close()
 	}
 }
