@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 
+	"tensorfs/store/internal/storage/parity"
 	"tensorfs/store/internal/sys/disk"
 )
 
@@ -48,15 +49,24 @@ func readAsItIs(d *disk.Disk, name Name) (Contents, error) {
 func Scan(name Name, r io.ReaderAt, size int64) (Contents, error) {
 	contents := Contents{Size: size}
 	buffer := make([]byte, 64<<10)
+	var read []byte // the bytes before readEnd
+	var readEnd int64
 	for offset, want := int64(0), headerSize; offset < size; {
-		data := buffer[:min(int64(want), size-offset)]
-		if _, err := io.ReadFull(io.NewSectionReader(r, offset, size), data); err != nil {
-			return Contents{}, err
+		if readEnd < min(offset+MaxHeader, size) {
+			read = buffer[:min(int64(want), size-offset)]
+			if _, err := io.ReadFull(io.NewSectionReader(r, offset, size), read); err != nil {
+				return Contents{}, err
+			}
+			readEnd = offset + int64(len(read))
 		}
+		data := read[int64(len(read))-(readEnd-offset):]
 		entry, ok := decodeEntry(name, offset, data)
 		if end := entry.Location.Offset + entry.Location.Length; ok && end <= size {
 			contents.Entries = append(contents.Entries, entry)
-			offset, want = end, headerSize
+			// Small objects come in runs, whose headers can share a system call.
+			if offset, want = end, headerSize; entry.Location.Length < MaxHeader {
+				want = max(headerSize, parity.SectorSize-int(offset%parity.SectorSize))
+			}
 			continue
 		}
 		skip := bytes.IndexByte(data[1:], magic[0]) + 1
