@@ -87,23 +87,29 @@ func readTensors(path string, f format.File) ([]format.Tensor, error) {
 	if data > f.Size() {
 		return nil, format.Truncated(path, f.Size(), data)
 	}
-	tensors, err := readHeader(path, io.NewSectionReader(f, lengthSize, int64(length)), data)
+	listed, err := readHeader(path, io.NewSectionReader(f, lengthSize, int64(length)), data)
 	if err != nil {
 		return nil, err
 	}
 	end := data
-	for _, tensor := range tensors {
+	for _, tensor := range listed {
 		end = max(end, tensor.Offset+tensor.Size)
 	}
 	if end > f.Size() {
 		return nil, format.Damaged(path, "is truncated, or its offsets are out of range (%d bytes; its header expects %d)", f.Size(), end)
 	}
-	slices.SortStableFunc(tensors, func(a, b format.Tensor) int { return cmp.Compare(a.Offset, b.Offset) })
+	// Pointers are sorted, as moving whole tensors would take longer than parsing them.
+	slices.SortStableFunc(listed, func(a, b *format.Tensor) int { return cmp.Compare(a.Offset, b.Offset) })
+	var tensors []format.Tensor
+	tensors = slices.Grow(tensors, len(listed))
+	for _, tensor := range listed {
+		tensors = append(tensors, *tensor)
+	}
 	return tensors, nil
 }
 
 // readHeader streams, so that it sees duplicate names and stops at the limit.
-func readHeader(path string, r io.Reader, data int64) ([]format.Tensor, error) {
+func readHeader(path string, r io.Reader, data int64) ([]*format.Tensor, error) {
 	malformed := func(err error) error {
 		if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
 			return err
@@ -114,7 +120,7 @@ func readHeader(path string, r io.Reader, data int64) ([]format.Tensor, error) {
 	if token, err := decoder.Token(); token != json.Delim('{') {
 		return nil, malformed(cmp.Or(err, errors.New("it is not a JSON object")))
 	}
-	var tensors []format.Tensor
+	var tensors []*format.Tensor
 	seen := map[string]bool{}
 	for decoder.More() {
 		token, err := decoder.Token()
@@ -141,7 +147,7 @@ func readHeader(path string, r io.Reader, data int64) ([]format.Tensor, error) {
 		if err != nil {
 			return nil, err
 		}
-		tensors = append(tensors, tensor)
+		tensors = append(tensors, &tensor)
 	}
 	if _, err := decoder.Token(); err != nil {
 		return nil, malformed(err)

@@ -12,11 +12,12 @@ import (
 // and without overlap. A region wins over a tensor, and a larger tensor over
 // one that starts with it.
 func payloads(part format.Part, size int64) []format.Tensor {
-	var regions, tensors []format.Tensor
+	var regions []format.Tensor
 	for _, region := range part.Regions {
 		regions = append(regions, format.Tensor{DType: region.DType, Offset: region.Offset, Size: region.Size})
 	}
 	regions = disjoint(regions, size)
+	tensors := make([]format.Tensor, 0, len(part.Tensors)+len(regions))
 	for _, t := range part.Tensors {
 		if !t.InFile() {
 			continue
@@ -31,7 +32,7 @@ func payloads(part format.Part, size int64) []format.Tensor {
 			regions[i].Name, regions[i].Shape = cmp.Or(regions[i].Name, t.Name), t.Shape
 		}
 	}
-	return disjoint(append(regions, tensors...), size)
+	return disjoint(slices.Insert(tensors, 0, regions...), size)
 }
 
 func disjoint(ranges []format.Tensor, size int64) []format.Tensor {
