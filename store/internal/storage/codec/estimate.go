@@ -42,9 +42,8 @@ func jitter(i, limit int) int { return int(uint64(uint32(i)*0x9e3779b9) * uint64
 type statistics struct {
 	entropy     float32 // bits a byte
 	common      byte    // the most frequent
-	commonShare float32
-	sparse      bool // common is most of the plane, or comes in runs
-	low         byte // the start of the fullest window of nibbles
+	sparse      bool    // common is most of the plane, or comes in runs
+	low         byte    // the start of the fullest window of nibbles
 	windowShare float32
 }
 
@@ -103,7 +102,7 @@ func survey(plane []byte) (s statistics) {
 	// A sample looks more orderly than its source: this is Miller's correction.
 	bias := float32(symbols-1) / (2 * math.Ln2)
 	s.entropy = (xLog2x[left] - sum + bias) / n
-	s.commonShare, s.windowShare = float32(most)/n, float32(mostInWindow)/n
+	s.windowShare = float32(mostInWindow) / n
 	return s
 }
 

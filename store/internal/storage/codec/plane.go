@@ -30,11 +30,13 @@ const (
 // appendPlane appends plane in the kind that a sample of it suggests, up to maxKind.
 func (e *encoder) appendPlane(dst, plane, spare []byte, maxKind byte) []byte {
 	start, n := len(dst), len(plane)
-	s := survey(plane)
-	switch {
-	case n > 0 && s.commonShare == 1 && isConstant(plane):
+	if n > 0 && isConstant(plane) {
 		return append(dst, constantPlane, plane[0])
-	case n < minCodedPlane || !worthDecoding(s.codedSize(n), n):
+	} else if n < minCodedPlane {
+		return append(append(dst, rawPlane), plane...)
+	}
+	switch s := survey(plane); {
+	case !worthDecoding(s.codedSize(n), n):
 	case s.sparse && maxKind >= sparsePlane:
 		dst = e.appendSparse(dst, plane, spare, s.common)
 	case s.windowShare > 0.85 && maxKind >= nibblePlane && n >= minNibblePlane:

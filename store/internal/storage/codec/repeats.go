@@ -1,5 +1,7 @@
 package codec
 
+import "bytes"
+
 // minZstdSize spares the span of a single chunk, which is little more than a hash.
 const minZstdSize = 40
 
@@ -36,20 +38,26 @@ func repeats(raw []byte, phraseSize, unit int) bool {
 	if len(raw) < FrameSize/4 {
 		noteStride, seekStride = 16*unit, 32
 	}
-	type words struct{ first, last uint64 }
-	phrase := func(at int) words { return words{le.Uint64(raw[at:]), le.Uint64(raw[at+phraseSize-8:])} }
-	slot := func(p words) uint64 { return (p.first + p.last>>7) * 0x9e3779b97f4a7c15 >> (64 - tableBits) }
-	var places [1 << tableBits]uint32
+	hash := func(phrase []byte) uint64 {
+		return (le.Uint64(phrase) + le.Uint64(phrase[len(phrase)-8:])>>7) * 0x9e3779b97f4a7c15
+	}
+	// A note is a place in the frame, below more bits of the hash, which spare most comparisons.
+	var notes [1 << tableBits]uint32
 	for at := 0; at+phraseSize <= len(raw); at += noteStride {
-		places[slot(phrase(at))] = uint32(at)
+		h := hash(raw[at : at+phraseSize])
+		notes[h>>(64-tableBits)] = uint32(h>>20)&^(FrameSize-1) | uint32(at)
 	}
 	found := 0
-	for i := 0; (i+1)*seekStride+phraseSize <= len(raw) && found < enough; i++ {
+	for i := range (len(raw) - phraseSize) / seekStride {
 		at := (i*seekStride + jitter(i, seekStride)) &^ (unit - 1)
-		p := phrase(at)
-		if other := int(places[slot(p)]); phrase(other) == p && other != at && p != (words{}) {
-			found++
+		phrase := raw[at : at+phraseSize]
+		h := hash(phrase)
+		other := int(notes[h>>(64-tableBits)] ^ uint32(h>>20)&^(FrameSize-1))
+		if other < FrameSize && other != at && bytes.HasPrefix(raw[other:], phrase) && (phrase[0] != 0 || !isConstant(phrase)) {
+			if found++; found == enough {
+				return true
+			}
 		}
 	}
-	return found == enough
+	return false
 }

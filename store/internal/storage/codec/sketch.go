@@ -80,7 +80,7 @@ type sketched struct {
 	width, exponentBits int
 }
 
-func (s sketched) from(offset int) []byte {
+func (s *sketched) from(offset int) []byte {
 	if offset < len(s.first) {
 		return s.first[offset:]
 	}
@@ -104,31 +104,34 @@ func (h Hint) exponentBits() int {
 // findPeak names the place and sign of the largest Hadamard coefficient in a
 // group of blocks. Noise seldom dethrones it, and scaling never does. The
 // transform gives even uniform or clipped values a clear peak.
-func (s sketched) findPeak(group int) (peak int, found bool) {
+func (s *sketched) findPeak(group int) (peak int, found bool) {
 	blockSize, size := blockLength*s.width, len(s.first)+len(s.rest)
-	blocks := min(groupBlocks, size/blockSize/groupCount)
-	stride := size / blockSize / (blocks * groupCount)
-	block := func(b int) []byte {
+	count := min(groupBlocks, size/blockSize/groupCount)
+	stride := size / blockSize / (count * groupCount)
+	var blocks [groupBlocks][]byte
+	for b := range count {
 		cell := b*groupCount + group
-		return s.from((cell*stride + jitter(cell, stride)) * blockSize)
+		blocks[b] = s.from((cell*stride + jitter(cell, stride)) * blockSize)[:blockSize]
+	}
+	var heights [groupBlocks]float64
+	if !blockHeightsVector(&heights, blocks[:count], s.width, s.exponentBits) {
+		for b := range count {
+			heights[b], _ = s.peakOf(blocks[b])
+		}
 	}
 	var highest float64
 	var best int
-	for b := range blocks {
-		height, ok := blockHeightVector(block(b), s.width, s.exponentBits)
-		if !ok {
-			height, _ = s.peakOf(block(b))
-		}
+	for b, height := range heights[:count] {
 		if height > highest {
 			highest, best = height, b
 		}
 	}
-	_, peak = s.peakOf(block(best))
+	_, peak = s.peakOf(blocks[best])
 	return best*blockLength<<1 | peak, highest > 0
 }
 
 // peakOf returns the magnitude of a block's largest coefficient, and its place and sign.
-func (s sketched) peakOf(block []byte) (height float64, peak int) {
+func (s *sketched) peakOf(block []byte) (height float64, peak int) {
 	var v [blockLength]float64
 	loadBlock(&v, block, s.width, s.exponentBits)
 	hadamard(&v)

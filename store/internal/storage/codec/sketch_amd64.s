@@ -2,16 +2,23 @@
 
 #include "textflag.h"
 
-// Y12 has the sign bit and Y13 the bias in each lane. X14 and X15 count the shifts up and down.
+// Y12 has the sign bit in each lane, Y13 the bias, and Y14 the bits that an element may set. X15 counts the shift down.
 
-// WIDEN does to the elements in the lanes of r what loadBlock does.
+// WIDEN does to the f32s in the lanes of r what loadBlock does.
 #define WIDEN(r) \
-	VPSLLQ X14, r, r; \
-	VPAND  Y12, r, Y4; \
-	VPXOR  Y4, r, r; \
-	VPSRLQ X15, r, r; \
-	VPADDQ Y13, r, r; \
+	VPSLLQ $32, r, Y4; \
+	VPSLLQ $33, r, r; \
+	VPSRLQ $4, r, r; \
+	VPAND  Y12, Y4, Y4; \
+	VPOR   Y13, r, r; \
 	VPOR   Y4, r, r
+
+// COLUMN gives r one 16-bit element from each lane of Y3, widened.
+#define COLUMN(up, r) \
+	VPSLLQ $up, Y3, r; \
+	VPSRAD X15, r, r; \
+	VPAND  Y14, r, r; \
+	VPOR   Y13, r, r
 
 // TRANSPOSE swaps the rows and columns of Y0 to Y3.
 #define TRANSPOSE \
@@ -35,39 +42,47 @@
 	VSUBPD Y6, Y4, Y2; \
 	VSUBPD Y7, Y5, Y3
 
-// func blockHeightAVX2(block *byte, width, exponentBits int) float64
-TEXT ·blockHeightAVX2(SB), NOSPLIT, $0-32
-	MOVQ     block+0(FP), SI
+// func blockHeightsAVX2(heights *float64, blocks *[]byte, n, width, exponentBits int)
+TEXT ·blockHeightsAVX2(SB), NOSPLIT, $0-40
+	MOVQ     heights+0(FP), DI
+	MOVQ     blocks+8(FP), BX
+	MOVQ     n+16(FP), CX
+	MOVQ     width+24(FP), DX
 	MOVQ     $11, AX
-	SUBQ     exponentBits+16(FP), AX
+	SUBQ     exponentBits+32(FP), AX
 	VMOVQ    AX, X15
-	VPCMPEQQ Y12, Y12, Y12
-	VPSLLQ   $63, Y12, Y12
-	VPSRLQ   $2, Y12, Y13        // 512 << 52
-	CMPQ     width+8(FP), $2
-	JNE      wide
+	VPCMPEQQ Y14, Y14, Y14
+	VPSLLQ   $63, Y14, Y12
+	VPSRLQ   $2, Y12, Y13            // 512 << 52
+	VPSLLQ   $49, Y14, Y14
+	VPSRLQ   $1, Y14, Y14
+	VPSRLQ   X15, Y14, Y14
+	VPOR     Y12, Y14, Y14
 
-	MOVQ      $48, AX
-	VPMOVZXWQ (SI), Y0
-	VPMOVZXWQ 8(SI), Y1
-	VPMOVZXWQ 16(SI), Y2
-	VPMOVZXWQ 24(SI), Y3
-	JMP       loaded
+block:
+	MOVQ (BX), SI
+	CMPQ DX, $2
+	JNE  wide
+
+	VMOVDQU (SI), Y3
+	COLUMN(48, Y0)
+	COLUMN(32, Y1)
+	COLUMN(16, Y2)
+	COLUMN(0, Y3)
+	JMP     columns
 
 wide:
-	MOVQ      $32, AX
 	VPMOVZXDQ (SI), Y0
 	VPMOVZXDQ 16(SI), Y1
 	VPMOVZXDQ 32(SI), Y2
 	VPMOVZXDQ 48(SI), Y3
-
-loaded:
-	VMOVQ AX, X14
 	WIDEN(Y0)
 	WIDEN(Y1)
 	WIDEN(Y2)
 	WIDEN(Y3)
 	TRANSPOSE
+
+columns:
 	HADAMARD4
 	TRANSPOSE
 	HADAMARD4
@@ -85,6 +100,10 @@ loaded:
 	VMAXPD       X1, X0, X0
 	VUNPCKHPD    X0, X0, X1
 	VMAXSD       X1, X0, X0
-	VMOVSD       X0, ret+24(FP)
+	VMOVSD       X0, (DI)
+	ADDQ         $8, DI
+	ADDQ         $24, BX
+	DECQ         CX
+	JNZ          block
 	VZEROUPPER
 	RET

@@ -182,16 +182,17 @@ func scatterAVX512(plane, marks, exceptions *byte, n int) int
 //go:noescape
 func countMarksPOPCNT(marks *byte, n int) int
 
-// blockHeightVector is not ok for a type whose blocks it cannot take.
-func blockHeightVector(block []byte, width, exponentBits int) (height float64, ok bool) {
+// blockHeightsVector takes whole blocks. It is not ok for a type that it does not know.
+func blockHeightsVector(heights *[groupBlocks]float64, blocks [][]byte, width, exponentBits int) (ok bool) {
 	if !useVectors || width != 2 && width != 4 {
-		return 0, false
+		return false
 	}
-	return blockHeightAVX2(first(block, blockLength*width), width, exponentBits), true
+	blockHeightsAVX2(&heights[:len(blocks)][0], &blocks[0], len(blocks), width, exponentBits)
+	return true
 }
 
 //go:noescape
-func blockHeightAVX2(block *byte, width, exponentBits int) float64
+func blockHeightsAVX2(heights *float64, blocks *[]byte, n, width, exponentBits int)
 
 // castVector fills dst, which src covers, for the casts that are common.
 func castVector(c Cast, dst, src []byte) int {

@@ -179,7 +179,7 @@ func gatherVector(_, _, _ []byte) (done, n int)  { return 0, 0 }
 func scatterVector(_, _, _ []byte) (done, n int) { return 0, 0 }
 func countMarksVector([]byte) (done, n int)      { return 0, 0 }
 
-func blockHeightVector([]byte, int, int) (height float64, ok bool) { return 0, false }
+func blockHeightsVector(*[groupBlocks]float64, [][]byte, int, int) (ok bool) { return false }
 
 func castVector(Cast, []byte, []byte) int { return 0 }
 

@@ -60,10 +60,14 @@ func TestVectorSketchMatchesPlainLoop(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		hint := rapid.SampledFrom([]Hint{BF16, F16, F32}).Draw(t, "hint")
 		s := sketched{width: hint.Width(), exponentBits: hint.exponentBits()}
-		block := drawBytes(t, blockLength*s.width)
-		want, _ := s.peakOf(block)
-		if got, ok := blockHeightVector(block, s.width, s.exponentBits); ok && got != want {
-			t.Fatalf("%x has the height %g, not %g", block, want, got)
+		var blocks [][]byte
+		var got, want [groupBlocks]float64
+		for b := range rapid.IntRange(1, groupBlocks).Draw(t, "blocks") {
+			blocks = append(blocks, drawBytes(t, blockLength*s.width))
+			want[b], _ = s.peakOf(blocks[b])
+		}
+		if blockHeightsVector(&got, blocks, s.width, s.exponentBits) && got != want {
+			t.Fatalf("%x have the heights %g, not %g", blocks, want, got)
 		}
 	})
 }
