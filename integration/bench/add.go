@@ -28,5 +28,32 @@ func measureAdd(b *bench) []*table {
 			check(os.RemoveAll(repository))
 		}
 	}
-	return []*table{t}
+	return []*table{t, measureUnrelated(b)}
+}
+
+// measureUnrelated adds files for which the search for a relative finds nothing.
+func measureUnrelated(b *bench) *table {
+	t := newTable("with no relative, MB/s")
+	for _, c := range [][2]string{
+		{"bf16", "base/" + weightsFile},
+		{"GGUF, f16", "gguf/base-f16.gguf"},
+		{"Q8_0", "gguf/base-Q8_0.gguf"},
+		{"Q4_K_M", "gguf/base-Q4_K_M.gguf"},
+		{"Q4_0", "gguf/base-Q4_0.gguf"},
+	} {
+		file := b.laptop(c[1])
+		measure := func(variant string, held ...string) {
+			for _, k := range b.versions() {
+				repository := b.fill(k, held...)
+				t.add(k.name+variant, c[0], sizeOf(file)/megabyte/run(k.add(repository, file, "new")).seconds)
+				check(os.RemoveAll(repository))
+			}
+		}
+		run(b.child("probe", "read", file))
+		for range b.runs {
+			measure("")
+			measure(", beside another model", b.laptop("minilm"))
+		}
+	}
+	return t
 }

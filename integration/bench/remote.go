@@ -4,10 +4,12 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"syscall"
 )
 
 // s3Server is what integration/interop/seaweedfs.py reports.
@@ -17,9 +19,9 @@ type s3Server struct {
 	Environment       []string
 }
 
-func (b *bench) startS3() (server s3Server, stop func()) {
+func startS3(dir string) (server s3Server, stop func()) {
 	// Not b.command: a kill would leave the server behind. It ends with its input.
-	script := exec.Command("python", filepath.Join("integration", "interop", "seaweedfs.py"), b.newDir())
+	script := exec.Command("python", filepath.Join("integration", "interop", "seaweedfs.py"), dir)
 	script.Stderr = os.Stderr
 	input, output := must(script.StdinPipe()), must(script.StdoutPipe())
 	check(script.Start())
@@ -32,8 +34,6 @@ func (b *bench) startS3() (server s3Server, stop func()) {
 
 func measureRemote(b *bench) []*table {
 	const speed, cpu, peak = "stored MB/s", "CPU s/GB", "peak RSS, MiB"
-	server, stop := b.startS3()
-	defer stop()
 	source, t := b.newDir(), newTable("transfer")
 	// Models that share nothing, so that the time to start counts for little.
 	for i := range 4 {
@@ -46,21 +46,25 @@ func measureRemote(b *bench) []*table {
 		check(os.RemoveAll(dir))
 	}
 	size := sizeOf(filepath.Join(source, "packs"))
-	measure := func(row string, command *exec.Cmd) {
-		command.Env = append(os.Environ(), server.Environment...)
-		c := run(command)
-		t.add(row, speed, size/megabyte/c.seconds)
-		t.add(row, cpu, c.cpuSeconds/size*1e9)
-		t.add(row, peak, c.peakMiB)
-	}
-	measure("push", b.onStore(source, "push", server.URL))
 	for range b.runs {
-		pulled, copied := b.newDir(), b.newDir()
-		measure("pull", b.onStore(pulled, "pull", server.URL))
-		measure("rclone copy", b.command(server.Rclone, "copy", server.Path, copied))
-		evict(copied) // or its writes would slow the next pull
-		check(os.RemoveAll(pulled))
-		check(os.RemoveAll(copied))
+		served, pulled, copied := b.newDir(), b.newDir(), b.newDir()
+		func() { // a server for each run, as one does not free what is deleted
+			server, stop := startS3(served)
+			defer stop()
+			measure := func(row string, command *exec.Cmd) {
+				syscall.Sync() // or earlier writes would slow this one
+				command.Env = append(os.Environ(), server.Environment...)
+				c := run(command)
+				t.add(row, speed, size/megabyte/c.seconds)
+				t.add(row, cpu, c.cpuSeconds/size*1e9)
+				t.add(row, peak, c.peakMiB)
+			}
+			measure("push", b.onStore(source, "push", server.URL))
+			measure("pull", b.onStore(pulled, "pull", server.URL))
+			measure("rclone, down", b.command(server.Rclone, "copy", server.Path, copied))
+			measure("rclone, up", b.command(server.Rclone, "copy", copied, server.Path+"-copy"))
+		}()
+		check(errors.Join(os.RemoveAll(served), os.RemoveAll(pulled), os.RemoveAll(copied)))
 	}
 	return []*table{t}
 }
