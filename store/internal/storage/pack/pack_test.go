@@ -7,9 +7,11 @@ import (
 	"os"
 	"reflect"
 	"slices"
+	"sync"
 	"testing"
 
 	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/parity"
 	"tensorfs/store/internal/sys/disk"
 )
 
@@ -72,6 +74,64 @@ func TestWriter(t *testing.T) {
 			t.Errorf("a pack holds %+v (error: %v), want %+v", got, err, want)
 		}
 	}
+}
+
+func TestObjectsAddedAtOnceLieWhereTheyAreSaidTo(t *testing.T) {
+	d := &disk.Disk{Root: t.TempDir()}
+	if err := d.Mkdir("staging"); err != nil {
+		t.Fatal(err)
+	}
+	w := NewWriter(d, "staging")
+	defer w.Close()
+	var adders sync.WaitGroup
+	for adder := range 4 {
+		adders.Go(func() {
+			for i := range 250 { // in all, more than a pack
+				payload := bytes.Repeat([]byte{byte(adder), byte(i)}, []int{20, 6000, 40_000, maxUnwritten}[(adder+i)%4])
+				at, _, err := w.Add(sampleHeaders[0], payload)
+				if err == nil && i%3 == 0 {
+					err = errors.Join(w.Flush(), compareStaged(d, w, at, payload))
+				}
+				if err != nil {
+					t.Error(err)
+					return
+				}
+			}
+		})
+	}
+	adders.Wait()
+	if err := w.Seal(); err != nil {
+		t.Fatal(err)
+	}
+	entries := 0
+	for _, name := range w.Staged() {
+		data, _ := os.ReadFile(d.Path(w.StagedPath(name)))
+		contents, err := Scan(name, bytes.NewReader(data), int64(len(data)))
+		if entries += len(contents.Entries); err != nil || contents.Stray > 0 {
+			t.Errorf("a pack has %d stray bytes (error: %v)", contents.Stray, err)
+		}
+		var want parity.Encoder
+		want.Add(data)
+		if got, err := os.ReadFile(d.Path(w.stagedParityPath(name))); !bytes.Equal(got, want.Blocks(name)) {
+			t.Errorf("a pack has the wrong parity (error: %v)", err)
+		}
+	}
+	if entries != 1000 || len(w.Staged()) != 3 {
+		t.Errorf("%d packs have %d entries", len(w.Staged()), entries)
+	}
+}
+
+func compareStaged(d *disk.Disk, w *Writer, at Location, want []byte) error {
+	file, err := d.Open(w.StagedPath(at.Pack))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	got := make([]byte, at.Length)
+	if _, err := file.ReadAt(got, at.Offset); err != nil || bytes.Equal(got, want) {
+		return err
+	}
+	return errors.New("an object reads back as other bytes")
 }
 
 func TestDamageCostsOneEntryAtMost(t *testing.T) {
