@@ -31,7 +31,7 @@ type huffmanEncoder struct {
 // appendPlane appends nothing if Huffman coding does not suit the plane.
 func (h *huffmanEncoder) appendPlane(dst, plane []byte) []byte {
 	var coded []byte
-	if hasStreamVectors() && len(plane) >= minVectorHuffman {
+	if useAVX512 && len(plane) >= minVectorHuffman {
 		coded = h.compress(plane)
 	} else {
 		h.huff.Reuse = huff0.ReusePolicyNone

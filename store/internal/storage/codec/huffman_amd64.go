@@ -2,20 +2,12 @@
 
 package codec
 
-import "golang.org/x/sys/cpu"
-
-func hasStreamVectors() bool {
-	return useVectors && cpu.X86.HasAVX512BW && cpu.X86.HasAVX512VBMI2
-}
-
 // streamVector writes the codes of the last done bytes of plane. They take written bits, and end with the top ones of recent.
 func streamVector(room, plane []byte, codes *codeTable) (done, written int, recent uint64) {
-	if !hasStreamVectors() {
+	if done = vectorPart(len(plane)); done == 0 || !useAVX512 {
 		return 0, 0, 0
 	}
-	if done = vectorPart(len(plane)); done > 0 {
-		written, recent = streamAVX512(first(room, done*longestCode/8+streamSlack), first(plane[len(plane)-done:], done), done, codes)
-	}
+	written, recent = streamAVX512(first(room, done*longestCode/8+streamSlack), first(plane[len(plane)-done:], done), done, codes)
 	return done, written, recent
 }
 

@@ -96,6 +96,26 @@ loop:
 	VZEROUPPER
 	RET
 
+// func gatherAVX512(exceptions, marks, plane *byte, n int) int
+TEXT ·gatherAVX512(SB), NOSPLIT, $0-40
+	MOVQ exceptions+0(FP), DI
+	MOVQ marks+8(FP), R8
+	MOVQ plane+16(FP), SI
+	MOVQ n+24(FP), CX
+
+loop:
+	KMOVD       (R8), K1
+	POPCNTL     (R8), AX
+	VMOVDQU     (SI), Y0
+	VPCOMPRESSB Y0, K1, Y0
+	VMOVDQU     Y0, (DI)
+	ADDQ        AX, DI
+	REPEAT
+	VZEROUPPER
+	SUBQ        exceptions+0(FP), DI
+	MOVQ        DI, ret+32(FP)
+	RET
+
 // func gatherAVX2(exceptions, marks, plane *byte, n int, shuffles *[256][8]byte) int
 TEXT ·gatherAVX2(SB), NOSPLIT, $0-48
 	MOVQ exceptions+0(FP), DI

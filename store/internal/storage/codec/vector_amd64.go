@@ -11,8 +11,8 @@ import (
 
 var useVectors = cpu.X86.HasAVX2 && cpu.X86.HasPOPCNT
 
-// useExpand says that one instruction can do the work of scatter.
-var useExpand = cpu.X86.HasAVX512VBMI2 && cpu.X86.HasAVX512BW
+// useAVX512 says that one instruction can pack the chosen bytes of a vector, or spread them.
+var useAVX512 = cpu.X86.HasAVX512BW && cpu.X86.HasAVX512VL && cpu.X86.HasAVX512VBMI2
 
 const vectorSize = 32
 
@@ -106,7 +106,9 @@ func unpackNibblesVector(plane, marks, packed []byte, low byte) int {
 }
 
 func gatherVector(room, marks, plane []byte) (done, n int) {
-	if done = vectorPart(len(plane)); done > 0 {
+	if done = vectorPart(len(plane)); done > 0 && useAVX512 {
+		n = gatherAVX512(first(room, done), first(marks, done/8), first(plane, done), done)
+	} else if done > 0 {
 		n = gatherAVX2(first(room, done), first(marks, done/8), first(plane, done), done, &gatherShuffles)
 	}
 	return done, n
@@ -114,7 +116,7 @@ func gatherVector(room, marks, plane []byte) (done, n int) {
 
 func scatterVector(plane, marks, exceptions []byte) (done, n int) {
 	kernel, done := scatterAVX2, vectorPart(len(plane))
-	if useExpand {
+	if useAVX512 {
 		kernel, done = scatterAVX512, done&^(2*vectorSize-1)
 	}
 	if done > 0 {
@@ -169,6 +171,9 @@ func packNibblesAVX2(packed, marks, plane *byte, n int, low byte)
 
 //go:noescape
 func unpackNibblesAVX2(plane, marks, packed *byte, n int, low byte)
+
+//go:noescape
+func gatherAVX512(exceptions, marks, plane *byte, n int) int
 
 //go:noescape
 func gatherAVX2(exceptions, marks, plane *byte, n int, shuffles *[256][8]byte) int

@@ -183,6 +183,6 @@ func blockHeightsVector(*[groupBlocks]float64, [][]byte, int, int) (ok bool) { r
 
 func castVector(Cast, []byte, []byte) int { return 0 }
 
-func hasStreamVectors() bool { return false }
+var useAVX512 = false
 
 func streamVector([]byte, []byte, *codeTable) (done, written int, recent uint64) { return 0, 0, 0 }

@@ -11,11 +11,11 @@ import (
 // same noise, so a write out of bounds shows too.
 func checkTwins(t *rapid.T, size int, kernel func(dst []byte)) {
 	const margin = 2 * vectorSize
-	available, canExpand := useVectors, useExpand
-	defer func() { useVectors, useExpand = available, canExpand }()
+	available, hasAVX512 := useVectors, useAVX512
+	defer func() { useVectors, useAVX512 = available, hasAVX512 }()
 	var results [3][]byte
 	for i := range results {
-		useVectors, useExpand = available && i > 0, canExpand && i > 1
+		useVectors, useAVX512 = available && i > 0, hasAVX512 && i > 1
 		results[i] = noise(9, size+2*margin)
 		kernel(results[i][margin : margin+size])
 	}

@@ -1,6 +1,0 @@
-//go:build !amd64 || purego
-
-package codec
-
-// useExpand changes nothing without assembly.
-var useExpand = false
