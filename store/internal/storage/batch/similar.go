@@ -22,8 +22,12 @@ func (b *Batch) SimilarSpans(sketch []uint64, perKey int) (spans []object.ID, er
 	var staged []tables.Match
 	b.mu.Lock()
 	for _, key := range sketch {
-		found := slices.DeleteFunc(slices.Clone(b.families[key>>8]), func(m tables.Match) bool { return m.Key != key })
-		staged = append(staged, found[:min(len(found), perKey)]...)
+		most := len(staged) + perKey
+		for _, match := range b.families[key>>8] {
+			if match.Key == key && len(staged) < most {
+				staged = append(staged, match)
+			}
+		}
 	}
 	b.mu.Unlock()
 	indexed, err := b.index().Similar(sketch, perKey)
