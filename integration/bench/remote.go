@@ -51,10 +51,15 @@ func measureRemote(b *bench) []*table {
 		func() { // a server for each run, as one does not free what is deleted
 			server, stop := startS3(served)
 			defer stop()
+			reach := func(command *exec.Cmd) cost {
+				command.Env = append(os.Environ(), server.Environment...)
+				return run(command)
+			}
+			// For its first quarter of a minute, the server keeps all but tiny objects waiting.
+			reach(b.command(server.Rclone, "copy", b.tensorfs, server.Path+"-first"))
 			measure := func(row string, command *exec.Cmd) {
 				syscall.Sync() // or earlier writes would slow this one
-				command.Env = append(os.Environ(), server.Environment...)
-				c := run(command)
+				c := reach(command)
 				t.add(row, speed, size/megabyte/c.seconds)
 				t.add(row, cpu, c.cpuSeconds/size*1e9)
 				t.add(row, peak, c.peakMiB)
