@@ -54,24 +54,33 @@ var xLog2x = func() (t [planeSampleSize + 1]float32) {
 	return t
 }()
 
+// A tally counts up to a frame of bytes in four parts. With one, each count of a repeated byte would wait for the last.
+type tally [4][256]uint16
+
+func (t *tally) add(data []byte) {
+	for ; len(data) >= 8; data = data[8:] {
+		t[0][data[0]]++
+		t[1][data[1]]++
+		t[2][data[2]]++
+		t[3][data[3]]++
+		t[0][data[4]]++
+		t[1][data[5]]++
+		t[2][data[6]]++
+		t[3][data[7]]++
+	}
+	for _, b := range data {
+		t[0][b]++
+	}
+}
+
 func survey(plane []byte) (s statistics) {
 	if len(plane) == 0 {
 		return s
 	}
 	var buf [planeSampleSize]byte
 	seen := sample(buf[:], plane)
-	// With one table, each count of a repeated byte would wait for the last.
-	var counts [4][256]uint16
-	rest := seen
-	for ; len(rest) >= 4; rest = rest[4:] {
-		counts[0][rest[0]]++
-		counts[1][rest[1]]++
-		counts[2][rest[2]]++
-		counts[3][rest[3]]++
-	}
-	for _, b := range rest {
-		counts[0][b]++
-	}
+	var counts tally
+	counts.add(seen)
 	var sum float32
 	var symbols, most, inWindow, mostInWindow uint16
 	total := &counts[0]

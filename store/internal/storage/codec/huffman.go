@@ -69,23 +69,10 @@ func (h *huffmanEncoder) compress(plane []byte) []byte {
 
 // histogram counts each byte, and gives the highest count.
 func histogram(plane []byte) (counts [256]uint32, most uint32) {
-	// With one table, each count of a repeated byte would wait for the last.
-	var parts [4][256]uint32
-	for ; len(plane) >= 8; plane = plane[8:] {
-		parts[0][plane[0]]++
-		parts[1][plane[1]]++
-		parts[2][plane[2]]++
-		parts[3][plane[3]]++
-		parts[0][plane[4]]++
-		parts[1][plane[5]]++
-		parts[2][plane[6]]++
-		parts[3][plane[7]]++
-	}
-	for _, b := range plane {
-		parts[0][b]++
-	}
+	var parts tally
+	parts.add(plane)
 	for b := range counts {
-		counts[b] = parts[0][b] + parts[1][b] + parts[2][b] + parts[3][b]
+		counts[b] = uint32(parts[0][b]) + uint32(parts[1][b]) + uint32(parts[2][b]) + uint32(parts[3][b])
 		most = max(most, counts[b])
 	}
 	return counts, most
