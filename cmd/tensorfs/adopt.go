@@ -267,7 +267,7 @@ func freeSpace(dir string) int64 {
 // checkGain is for the file systems, such as ZFS, that do not say which extents a snapshot holds.
 func checkGain(status folder.Status, gained int64) {
 	const aboveNoise = 1 << 30
-	if saved := status.Plain - status.Stored - status.Shared; saved > aboveNoise && gained < saved/2 {
+	if saved := status.Plain - status.Holes - status.Stored - status.Shared; saved > aboveNoise && gained < saved/2 {
 		warn(fmt.Sprintf("so far the disk has gained only %s: a snapshot may still hold the originals", size(gained)))
 	}
 }

@@ -150,7 +150,7 @@ func printOverview(o overview) {
 }
 
 func printSaving(s folder.Status, takes, absorbed string) {
-	saved := max(s.Plain-s.Stored, 0)
+	saved := max(s.Plain-s.Holes-s.Stored, 0)
 	share := ""
 	if s.Plain > 0 {
 		share = fmt.Sprintf(" (%s, %s saved)", percent(s.Stored, s.Plain), size(saved-s.Shared))

@@ -14,8 +14,8 @@ type (
 	// absorb, how long it must Settle, and whether to AllowOther users into the mount.
 	Settings = adopt.Settings
 	// Options adjusts Adopt. Beside the Settings it has RestoreMissing, a Log, a State for Resume, and
-	// Worker: the command line of a program that calls [Work]. With one, each file
-	// is stored by a process of its own, which for Run has a low priority.
+	// Worker: the command line of a program that calls [Work]. With one, files
+	// are stored by another process, which for Run has a low priority.
 	Options = adopt.Options
 )
 
@@ -66,5 +66,5 @@ func (f *Folder) Run(ctx context.Context) { f.inner.Run(ctx) }
 // Close lets another process have the folder. Its mount must have ended, and no method may be running.
 func (f *Folder) Close() { f.inner.Close() }
 
-// Work is the body of the program that Options.Worker names. It stores one file.
+// Work is the body of the program that Options.Worker names. It stores the files that it is sent.
 func Work(ctx context.Context) error { return adopt.Work(ctx) }

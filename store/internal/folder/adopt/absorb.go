@@ -108,7 +108,7 @@ func (f *Folder) round(ctx context.Context, isAwaited bool, report progress.Func
 			next = earlier(next, when)
 		}
 	}
-	due = f.worthAbsorbing(ctx, due, s.settings.Settings)
+	due = f.worthAbsorbing(ctx, f.newFinder(), due, s.settings.Settings)
 	f.sortToAbsorb(due)
 	var total, done int64
 	for _, c := range due {
@@ -117,6 +117,8 @@ func (f *Folder) round(ctx context.Context, isAwaited bool, report progress.Func
 	if len(due) > 0 {
 		defer signal(f.trashed) // one of them may be the source of an earlier file
 	}
+	storer := f.newStorer(!isAwaited)
+	defer storer.close()
 	for _, c := range due {
 		// Storing and proving count for half each.
 		advance := progress.Counter(func(read, _ int64) {
@@ -124,7 +126,7 @@ func (f *Folder) round(ctx context.Context, isAwaited bool, report progress.Func
 				report(done+read/2, total)
 			}
 		}, 2*c.Size)
-		err := f.absorb(ctx, c.Entry, isAwaited, advance)
+		err := f.absorb(ctx, c.Entry, storer, advance)
 		if done += c.Size; ctx.Err() != nil {
 			return next, ctx.Err()
 		} else if err != nil {
@@ -186,7 +188,7 @@ func (f *Folder) forgetFailures(s *scan) {
 }
 
 // absorb stores a file, proves that, and exchanges it with a stub.
-func (f *Folder) absorb(ctx context.Context, e backing.Entry, isAwaited bool, advance func(int64)) error {
+func (f *Folder) absorb(ctx context.Context, e backing.Entry, storer storer, advance func(int64)) error {
 	// An inode's number and birth tell it from its successor only if the clock has ticked in between.
 	const tick = 20 * time.Millisecond
 	time.Sleep(min(tick, time.Until(time.Unix(0, e.ID.Born).Add(tick))))
@@ -204,7 +206,7 @@ func (f *Folder) absorb(ctx context.Context, e backing.Entry, isAwaited bool, ad
 	meta.Shared = volume.SharedBytes(lease.File)
 	staged, done := f.stage(backing.Old)
 	defer done()
-	err = f.runJob(ctx, job{Store: []byte(f.repo.Dir()), Staged: staged, Record: meta, Floor: floor, Background: !isAwaited}, lease, advance)
+	err = storer.store(ctx, job{Staged: staged, Record: meta, Floor: floor}, lease, advance)
 	if !lease.Intact() {
 		return errChanged
 	} else if disk.IsFull(err) {

@@ -138,7 +138,7 @@ func (f *Folder) restore(ctx context.Context, guest Guest, staged string, a *abs
 		meta.Size, meta.Mtime = size, stub.Time{Nsec: unix.UTIME_NOW}
 	}
 	mayUseReserve := isRoot() && guest == nil
-	if volume.Free(f.Anchor()) < min(meta.Size, roomFor(a.Metadata)) && !mayUseReserve {
+	if volume.Free(f.Anchor()) < min(meta.Size, roomOf(a.Attr)) && !mayUseReserve {
 		return nil, syscall.ENOSPC
 	}
 	file, err := f.dir.Create(staged)
@@ -181,8 +181,8 @@ func checkOnDevice(ctx context.Context, file *os.File, written object.ID) error 
 	return err
 }
 
-// roomFor returns the space that a file takes when it is brought back.
-func roomFor(meta *stub.Metadata) int64 { return min(meta.Size, 512*meta.Blocks) }
+// roomOf returns the space that a file takes while it is plain, which is its size without its holes.
+func roomOf(file stub.Attr) int64 { return min(file.Size, 512*file.Blocks) }
 
 // copyContent returns the hash of what it has written.
 func (f *Folder) copyContent(ctx context.Context, guest Guest, file *os.File, a *absorbed, size int64, advance func(int64)) (id object.ID, err error) {
@@ -207,7 +207,7 @@ func (f *Folder) copyContent(ctx context.Context, guest Guest, file *os.File, a 
 			return id, errors.Join(err, io.ErrUnexpectedEOF)
 		}
 		hash.Write(data)
-		if err := guest.do(func() error { return f.dir.WriteOut(file, data, offset, roomFor(a.Metadata) < a.Size) }); err != nil {
+		if err := guest.do(func() error { return f.dir.WriteOut(file, data, offset, roomOf(a.Attr) < a.Size) }); err != nil {
 			return id, err
 		}
 		advance(int64(len(data)))

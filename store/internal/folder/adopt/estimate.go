@@ -42,7 +42,7 @@ func Estimate(ctx context.Context, r *repo.Repo, path string, settings Settings,
 		return status, err
 	}
 	status.NotStored = append(status.NotStored, found.omitted...)
-	err = f.rehearse(ctx, f.worthAbsorbing(ctx, due, settings), found, &status, report)
+	err = f.rehearse(ctx, f.worthAbsorbing(ctx, f.newFinder(), due, settings), found, &status, report)
 	return status, err
 }
 
@@ -54,9 +54,10 @@ func (f *Folder) rehearse(ctx context.Context, due []candidate, found *scan, sta
 	}
 	advance := progress.Counter(report, total)
 	f.sortToAbsorb(due)
+	finder := f.newFinder()
 	stored, err := add.Rehearse(ctx, f.repo, func(put func(add.Input) error) error {
 		for _, c := range due {
-			shared, err := f.rehearseOne(c, put, advance)
+			shared, err := f.rehearseOne(c, finder, put, advance)
 			if ctx.Err() != nil {
 				return ctx.Err()
 			} else if err != nil {
@@ -64,7 +65,7 @@ func (f *Folder) rehearse(ctx context.Context, due []candidate, found *scan, sta
 				continue
 			}
 			status.Absorbed, status.AbsorbedBytes = status.Absorbed+1, status.AbsorbedBytes+c.Size
-			status.Stored, status.Shared = status.Stored-c.Size, status.Shared+shared
+			status.Stored, status.Shared = status.Stored-roomOf(c.Attr), status.Shared+shared
 		}
 		return f.rehearseCopies(ctx, due, found, put)
 	})
@@ -101,7 +102,7 @@ func (f *Folder) rehearseCopies(ctx context.Context, due []candidate, found *sca
 	return cmp.Or(err, ctx.Err())
 }
 
-func (f *Folder) rehearseOne(c candidate, put func(add.Input) error, advance func(int64)) (shared int64, err error) {
+func (f *Folder) rehearseOne(c candidate, finder *finder, put func(add.Input) error, advance func(int64)) (shared int64, err error) {
 	if err := f.checkParent(c.Path); err != nil {
 		return 0, err
 	}
@@ -115,7 +116,7 @@ func (f *Folder) rehearseOne(c candidate, put func(add.Input) error, advance fun
 		return 0, err
 	}
 	defer file.Close()
-	input := (&finder{dir: f.dir, reader: f.reader}).input(c.Path, file, c.Size)
+	input := finder.input(c.Path, file, c.Size)
 	input.Files, input.Advance = byPath{&model{f.dir, f.reader, []string{c.Path}}}, advance
 	return volume.SharedBytes(file), put(input)
 }

@@ -35,8 +35,8 @@ type Options struct {
 	Settings
 	// RestoreMissing gives each Missing file a stub again, if its path is free.
 	RestoreMissing bool
-	// Worker is the command line of a program that calls Work. Each file is then
-	// stored by a process of its own, which for Run has a low priority.
+	// Worker is the command line of a program that calls Work. The files of each
+	// round are then stored by a process of their own, which for Run has a low priority.
 	Worker []string
 	// Log defaults to slog.Default().
 	Log *slog.Logger
@@ -71,6 +71,8 @@ type Folder struct {
 
 	versions *capture.Capturer
 	trash    *trash.Trash
+	// finderForVersion is replaced after each version. Only one is made at a time.
+	finderForVersion atomic.Pointer[finder]
 	// requests are the commits that others have asked for, which end with closing.
 	requests   sync.WaitGroup
 	closing    context.Context
@@ -193,6 +195,7 @@ func newFolder(r *repo.Repo, path string, dir *backing.Dir, sameDisk bool, log *
 		return nil, err
 	}
 	f.addNode(f.root.ID, nil).lookups = 1
+	f.finderForVersion.Store(f.newFinder())
 	f.versions = capture.New(r, dir, captured{f}, f.root.Encrypted)
 	return f, nil
 }

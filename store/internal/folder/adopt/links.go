@@ -15,24 +15,35 @@ import (
 // namesOf returns the paths by which a manifest may know a file. A blob
 // of a Hugging Face cache is known only by its links in snapshots/.
 func (f *finder) namesOf(file string) (names []string) {
-	// Each name costs a look at its directory, and each link a look at its target.
-	const mostNames, mostEntries = 8, 1 << 14
-	seen := 0
 	for _, repository := range f.repositoriesOf(file) {
-		_ = f.dir.Walk(path.Join(repository, "snapshots"), func(e backing.Entry, _ error) error { // it may have none
-			if seen++; seen > mostEntries || len(names) == mostNames {
-				return fs.SkipAll
-			}
-			if target, ok := follow(f.dir, e); ok && target.Path == file {
-				names = append(names, e.Path)
-			}
-			return nil
-		})
+		names = append(names, f.linksIn(repository)[file]...)
 	}
 	if len(names) == 0 {
 		return []string{file}
 	}
-	return names
+	const mostNames = 8 // each costs a look at its directory
+	return names[:min(len(names), mostNames)]
+}
+
+// linksIn returns the paths in a repository's snapshots, by the files that they lead to.
+func (f *finder) linksIn(repository string) map[string][]string {
+	if links, found := f.links[repository]; found {
+		return links
+	}
+	const mostEntries = 1 << 14
+	links, seen := map[string][]string{}, 0
+	_ = f.dir.Walk(path.Join(repository, "snapshots"), func(e backing.Entry, _ error) error { // it may have none
+		if seen++; seen > mostEntries {
+			return fs.SkipAll
+		}
+		if target, ok := follow(f.dir, e); ok {
+			links[target.Path] = append(links[target.Path], e.Path)
+		}
+		return nil
+	})
+	f.makeRoom(1 + seen)
+	f.links[repository] = links
+	return links
 }
 
 // repositoriesOf returns the models of a Hugging Face cache that have a file as a blob.

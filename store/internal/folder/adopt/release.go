@@ -121,7 +121,7 @@ func (f *Folder) release(ctx context.Context, options ReleaseOptions, result *Re
 	var needs []*fileState
 	for _, a := range stubs {
 		total += a.Size
-		needs = append(needs, &fileState{layout: a.stub.Layout, room: roomFor(a.Metadata)})
+		needs = append(needs, &fileState{layout: a.stub.Layout, room: roomOf(a.Attr)})
 	}
 	if err := checkRoom(f.repo, f.path, f.id, needs); err != nil {
 		return err
@@ -130,8 +130,16 @@ func (f *Folder) release(ctx context.Context, options ReleaseOptions, result *Re
 		return err
 	}
 	advance := progress.Counter(options.Progress, total)
+	var unfreed int64
 	for _, a := range stubs {
-		err := f.giveBack(ctx, a, advance, result)
+		room := roomOf(a.Attr)
+		if f.isTimeToFree(room, unfreed, result.Files == 0) {
+			if err := f.freeAll(ctx, result); err != nil {
+				return fmt.Errorf("cannot bring back %s: %w", a.FullPath(), err)
+			}
+			unfreed = 0
+		}
+		err := f.giveBack(ctx, a, advance)
 		if errors.Is(err, chunks.ErrDamaged) || errors.Is(err, chunks.ErrNotFound) {
 			result.Problems = append(result.Problems, Note{string(a.Path), a.Size, adviceOnDamage(err)})
 			continue
@@ -139,6 +147,7 @@ func (f *Folder) release(ctx context.Context, options ReleaseOptions, result *Re
 			return fmt.Errorf("cannot bring back %s: %w", a.FullPath(), err)
 		}
 		result.Files, result.Bytes = result.Files+1, result.Bytes+a.Size
+		unfreed += max(room, 4096) // a file that is all holes takes some room too
 	}
 	if len(result.Problems) > 0 {
 		return despiteDamage(f.log, f.reclaim(ctx))
@@ -218,13 +227,16 @@ func (f *Folder) listStubs(ctx context.Context, result *Released) (stubs []*abso
 	return stubs, err
 }
 
-func (f *Folder) giveBack(ctx context.Context, a *absorbed, advance func(int64), result *Released) error {
+// isTimeToFree reports whether the store should give space back before a file takes room.
+// unfreed is what others have taken since it last did. Freeing surveys the whole folder and
+// store, so small files share one, until they would take an eighth of what is left.
+func (f *Folder) isTimeToFree(room, unfreed int64, isFirst bool) bool {
 	const margin = 128 << 20 // for gc to rewrite packs in
-	if volume.Free(f.Anchor()) < roomFor(a.Metadata)+margin && (f.hasStaged() || result.Files == 0) {
-		if err := f.freeAll(ctx, result); err != nil {
-			return err
-		}
-	}
+	free := volume.Free(f.Anchor())
+	return free < room+margin && (isFirst || unfreed > 0 && unfreed+room > free/8)
+}
+
+func (f *Folder) giveBack(ctx context.Context, a *absorbed, advance func(int64)) error {
 	staged, done := f.stage(backing.New)
 	defer done()
 	file, err := f.restore(ctx, nil, staged, a, Whole, advance)

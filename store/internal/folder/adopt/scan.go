@@ -44,9 +44,9 @@ type scan struct {
 	// closed are the directories that could not be read. mayMissStubs is set if one could hold a stub.
 	closed       []string
 	mayMissStubs bool
-	// files and bytes count the plain files.
-	files int
-	bytes int64
+	// files, bytes and room count the plain files.
+	files       int
+	bytes, room int64
 }
 
 // fileState is what a scan keeps of an item.
@@ -137,7 +137,7 @@ func listItems(r *repo.Repo, folderID string) (map[string]*fileState, error) {
 func stateOf(layout object.ID, meta *stub.Metadata) *fileState {
 	return &fileState{
 		layout: layout, folder: unique.Make(meta.Folder), path: string(meta.Path),
-		size: meta.Size, room: roomFor(meta), shared: meta.Shared,
+		size: meta.Size, room: roomOf(meta.Attr), shared: meta.Shared,
 	}
 }
 
@@ -213,7 +213,7 @@ func (f *Folder) noteEntry(s *scan, e backing.Entry, exclude walk.Patterns) erro
 		s.escaped = append(s.escaped, e)
 	case e.IsFile():
 		s.files++
-		s.bytes += e.Size
+		s.bytes, s.room = s.bytes+e.Size, s.room+roomOf(e.Attr)
 		if e.Size >= max(1, s.settings.MinSize) {
 			s.large = append(s.large, candidate{e, cmp.Or(omission, exclusion(e, exclude), obstacle(e, f.root))})
 		}
@@ -275,6 +275,9 @@ func obstacle(e backing.Entry, root backing.Info) string {
 		return "it is setuid or setgid"
 	case e.ID.Device != 0:
 		return "it lies in another subvolume"
+	case e.Size > 256<<20 && roomOf(e.Attr) < e.Size/100:
+		// A file's ID is the hash of all its bytes, so storing and proving it cost by its size, and would save next to nothing.
+		return "more than 99% of it is holes"
 	}
 	return whyPrivate(e, root)
 }

@@ -22,8 +22,7 @@ func (f *Folder) staysPlain(c candidate, settings Settings) bool {
 }
 
 // worthAbsorbing drops from files those that are too small unless they hold tensors, and hold none.
-func (f *Folder) worthAbsorbing(ctx context.Context, files []candidate, settings Settings) []candidate {
-	finder := finder{dir: f.dir, reader: f.reader}
+func (f *Folder) worthAbsorbing(ctx context.Context, finder *finder, files []candidate, settings Settings) []candidate {
 	return slices.DeleteFunc(files, func(c candidate) bool {
 		if c.Size >= settings.MinSizeWithoutTensors || ctx.Err() != nil {
 			return false
@@ -66,7 +65,7 @@ func (f *Folder) bringBackSmallFiles(ctx context.Context, s *scan) error {
 	if _, err := f.commit(ctx, capture.Removals, nil); err != nil {
 		return err
 	}
-	finder, finished := finder{dir: f.dir, reader: f.reader}, true
+	finder, finished := f.newFinder(), true
 	for _, seen := range small {
 		if err := ctx.Err(); err != nil {
 			return err

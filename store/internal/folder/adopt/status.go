@@ -41,6 +41,8 @@ type Status struct {
 	// Files and Plain count all regular files, as they look through the mount.
 	Files int   `json:"files"`
 	Plain int64 `json:"plain"`
+	// Holes is the part of Plain that takes no room in plain files either, and so is no saving.
+	Holes int64 `json:"holes"`
 	// Stored is what they take now: those that are plain, and in the store all that the current version and the absorbed files need.
 	Stored int64 `json:"stored"`
 	// Version is the current one, or nil. OldVersions counts the others, and OldBytes is what they hold beyond Stored.
@@ -115,7 +117,7 @@ func NewStatus(adopted Adopted) Status {
 
 func (f *Folder) statusOf(ctx context.Context, s *scan) (Status, error) {
 	status := NewStatus(s.settings.Adopted)
-	status.Files, status.Plain, status.Stored = s.files, s.bytes, s.bytes
+	status.Files, status.Plain, status.Holes, status.Stored = s.files, s.bytes, s.bytes-s.room, s.room
 	if !s.settings.Released {
 		f.notePlain(&status, s)
 	}
@@ -218,7 +220,7 @@ func (f *Folder) noteFile(status *Status, s *scan, key string, seen *fileState, 
 	}
 	status.Files, status.Plain = status.Files+1, status.Plain+seen.size
 	status.Absorbed, status.AbsorbedBytes = status.Absorbed+1, status.AbsorbedBytes+seen.size
-	status.Shared += seen.shared
+	status.Holes, status.Shared = status.Holes+seen.size-seen.room, status.Shared+seen.shared
 	f.mu.Lock()
 	cause := f.unreadable[key]
 	f.mu.Unlock()
@@ -294,7 +296,7 @@ func StatusOf(ctx context.Context, r *repo.Repo, id string, stopped []string) (s
 	if err != nil {
 		return status, err
 	}
-	s.large = f.worthAbsorbing(ctx, s.large, e.Settings)
+	s.large = f.worthAbsorbing(ctx, f.newFinder(), s.large, e.Settings)
 	return f.statusOf(ctx, s)
 }
 

@@ -13,6 +13,7 @@ import (
 	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/sys/disk"
+	"tensorfs/store/internal/userfiles/volume"
 )
 
 // itemsPerCommit keeps journal records small.
@@ -101,7 +102,8 @@ func (f *Folder) isStored(ctx context.Context, staged backing.Entry, layouts []o
 		return false
 	}
 	defer lease.Close()
-	return proveStored(ctx, f.repo, layouts[0], lease) == nil
+	extent, err := volume.ExtentOf(f.repo.Dir())
+	return err == nil && proveStored(ctx, f.repo, extent, layouts[0], lease) == nil
 }
 
 // separate makes each name of a hard-linked stub a copy, as a swap replaces only one name.

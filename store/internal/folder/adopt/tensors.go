@@ -28,9 +28,30 @@ type finder struct {
 	reader *read.Reader
 	// noManifests has it go by a file's content alone.
 	noManifests bool
-	// parts are those that the manifests describe for what was examined: a directory, or a TensorFlow checkpoint.
-	examined string
-	parts    map[string]format.Part
+
+	// What it has found serves all later files, so a finder is for one pass over the folder.
+	// examined is by directory or TensorFlow checkpoint, and links by repository: see linksIn.
+	examined map[string]examination
+	links    map[string]map[string][]string
+	// remembered counts the entries of both, with their tensors.
+	remembered int
+}
+
+// examination has the parts that manifests describe, as of a directory's mtime.
+type examination struct {
+	mtime stub.Time
+	parts map[string]format.Part
+}
+
+func (f *Folder) newFinder() *finder { return &finder{dir: f.dir, reader: f.reader} }
+
+// makeRoom is called before the finder remembers so many more entries.
+func (f *finder) makeRoom(entries int) {
+	const mostRemembered = 1 << 16
+	if f.examined == nil || f.remembered > mostRemembered {
+		f.examined, f.links, f.remembered = map[string]examination{}, map[string]map[string][]string{}, 0
+	}
+	f.remembered += entries
 }
 
 // part is empty for a file that is damaged or unknown, which is plain bytes.
@@ -52,13 +73,22 @@ func (f *finder) partsAround(name string) map[string]format.Part {
 	if !isCheckpoint {
 		scope = path.Dir(name) + "/"
 	}
-	if f.examined != scope {
-		f.examined, f.parts = scope, nil
-		if model := f.modelAround(name); model != nil {
-			f.parts = model.parts()
-		}
+	// A manifest that arrives meanwhile changes the mtime, and absorbing does not.
+	dir, _ := f.dir.LookAt(path.Dir(name)) // one that is gone has no parts
+	if known, found := f.examined[scope]; found && known.mtime == dir.Mtime {
+		return known.parts
 	}
-	return f.parts
+	var parts map[string]format.Part
+	if model := f.modelAround(name); model != nil {
+		parts = model.parts()
+	}
+	entries := 1 + len(parts)
+	for _, part := range parts {
+		entries += len(part.Tensors) + len(part.Regions)
+	}
+	f.makeRoom(entries)
+	f.examined[scope] = examination{dir.Mtime, parts}
+	return parts
 }
 
 // partAt takes the path of a plain file or of a stub.
@@ -156,7 +186,7 @@ func (f *finder) modelAround(name string) *model {
 	return nil
 }
 
-// list adds the files whose paths start with prefix. It gives up on a directory that is too large to examine for each of them.
+// list adds the files whose paths start with prefix. It gives up on a directory that is too large to examine.
 func (m *model) list(top string, deep bool, prefix string) bool {
 	const mostFiles = 2048
 	err := m.dir.Walk(top, func(e backing.Entry, _ error) error {

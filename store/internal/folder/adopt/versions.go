@@ -43,8 +43,10 @@ func (f captured) HasWriter(file backing.ID) bool {
 }
 
 func (f captured) Input(path string, content io.ReaderAt, size int64) add.Input {
-	// Looking for a manifest would cost more than a small file.
-	return (&finder{dir: f.dir, reader: f.reader, noManifests: size < object.ChunkSize}).input(path, content, size)
+	if size < object.ChunkSize { // looking for a manifest would cost more than the file
+		return (&finder{noManifests: true}).input(path, content, size)
+	}
+	return f.finderForVersion.Load().input(path, content, size)
 }
 
 func (f captured) FateOf(ctx context.Context, e backing.Entry) capture.Fate {
@@ -59,7 +61,7 @@ func (f captured) FateOf(ctx context.Context, e backing.Entry) capture.Fate {
 		return capture.Fate{Lacks: "it is smaller than --min-size, and too large to keep twice"}
 	case isSmall:
 		return capture.Fate{}
-	case e.Size < largestCopy && len(f.worthAbsorbing(ctx, []candidate{{Entry: e}}, settings)) == 0:
+	case e.Size < largestCopy && len(f.worthAbsorbing(ctx, f.finderForVersion.Load(), []candidate{{Entry: e}}, settings)) == 0:
 		return capture.Fate{}
 	case obstacle(e, f.root) != "":
 		return capture.Fate{Lacks: obstacle(e, f.root)}
@@ -87,6 +89,7 @@ func (f *Folder) commit(ctx context.Context, haste capture.Haste, report progres
 	f.mu.Lock()
 	f.settings = e.Settings
 	f.mu.Unlock()
+	defer f.finderForVersion.Store(f.newFinder())
 	next, err = f.versions.Commit(ctx, capture.Rules{ID: f.id, Path: e.Path, Exclude: exclude, Settle: e.Settle}, haste, report)
 	if errors.Is(err, capture.ErrForgotten) {
 		f.trash.Add(object.ID{}, math.MaxInt32)

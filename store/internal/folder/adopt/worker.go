@@ -3,7 +3,6 @@
 package adopt
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,34 +16,22 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"tensorfs/store/handover"
 	"tensorfs/store/internal/folder/backing"
-	"tensorfs/store/internal/folder/stub"
-	"tensorfs/store/internal/maintain/check"
-	"tensorfs/store/internal/model/add"
-	"tensorfs/store/internal/model/prove"
 	"tensorfs/store/internal/model/read"
-	"tensorfs/store/internal/storage/batch"
-	"tensorfs/store/internal/storage/journal"
-	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/sys/disk"
 	"tensorfs/store/internal/userfiles/inuse"
-	"tensorfs/store/internal/userfiles/volume"
 )
 
-// job is the long part of absorbing: to store a file, stage its stub, commit its item and prove it.
-type job struct {
-	// Store is a path, which as a string JSON would make valid UTF-8.
-	Store  []byte
-	Staged string
-	Record *stub.Metadata
-	// Floor is the free space of the store's disk at which it gives up.
-	Floor int64
-	// Background lowers the worker's priority.
-	Background bool
+// setup is the first line of a worker's input. Each later one is a job, whose leased file comes over a link.
+type setup struct {
+	// Store and Folder are paths, which as strings JSON would make valid UTF-8.
+	Store, Folder []byte
+	InBackground  bool
 }
 
-// message is a line of a worker's output. The last has Proved or Error.
+// message is a line of a worker's output. The last of a job has Proved or Error.
 type message struct {
 	Read   int64  `json:",omitempty"`
 	Proved bool   `json:",omitempty"`
@@ -52,117 +39,114 @@ type message struct {
 	Full   bool   `json:",omitempty"`
 }
 
-func (j job) run(ctx context.Context, r *repo.Repo, dir *backing.Dir, lease *inuse.Lease, advance func(int64)) error {
-	r = r.Until(ctx)
-	layout, err := j.commit(ctx, r, dir, lease, advance)
-	if err != nil {
-		return err
-	}
-	defer advance(j.Record.Size)
-	return proveStored(ctx, r, layout, lease)
+// workerStorer has another process do the jobs. Starting one costs more than
+// a small file, so it goes on to the next job unless it has failed or been killed.
+type workerStorer struct {
+	folder       *Folder
+	inBackground bool
+	// running is nil until there is a job.
+	running *worker
 }
 
-// proveStored succeeds only if the leased file can be deleted, as the store has it under layout, with parity.
-func proveStored(ctx context.Context, r *repo.Repo, layout object.ID, lease *inuse.Lease) error {
-	if err := check.Protect(ctx, r, layout); err != nil {
-		return err
-	}
-	extent, err := volume.ExtentOf(r.Dir())
-	if err != nil {
-		return err
-	}
-	return r.WithoutGC(func() error {
-		stored, err := read.NewChecker(r).Listing(layout)
-		if err != nil {
+func (s *workerStorer) store(ctx context.Context, j job, lease *inuse.Lease, advance func(int64)) (err error) {
+	if s.running == nil {
+		if s.running, err = s.folder.startWorker(s.inBackground); err != nil {
 			return err
 		}
-		return prove.File(ctx, r, extent, stored, 0, lease)
-	})
-}
-
-func (j job) commit(ctx context.Context, r *repo.Repo, dir *backing.Dir, lease *inuse.Lease, advance func(int64)) (layout object.ID, err error) {
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	input := (&finder{dir: dir, reader: read.Local(r)}).input(string(j.Record.Path), lease.File, j.Record.Size)
-	b, err := batch.Begin(r)
-	if err != nil {
-		return layout, err
 	}
-	defer b.Close()
-	input.Advance = func(size int64) {
-		advance(size)
-		if !lease.Intact() {
-			stop(errChanged)
-		} else if volume.Free(r.Dir()) < j.Floor {
-			stop(errNoRoom)
-		}
-	}
-	version, err := add.Store(ctx, b, input)
-	if ctx.Err() != nil {
-		return layout, context.Cause(ctx)
-	} else if err != nil {
-		return layout, err
-	}
-	a := &absorbed{stub: stub.New(version.Layout), Metadata: j.Record}
-	link, err := dir.Link(j.Staged, a.stub.Target(), stubAttr(j.Record))
-	if err != nil {
-		return layout, err
-	}
-	a.link = link.ID
-	return version.Layout, b.Commit(func(commit *journal.Record) error {
-		commit.Items = []journal.Item{a.item()}
+	spare := context.AfterFunc(ctx, s.running.kill)
+	last := s.running.do(j, lease, advance)
+	if spare() && last.Proved {
 		return nil
-	})
-}
-
-// runJob succeeds only if the file has been proved.
-func (f *Folder) runJob(ctx context.Context, j job, lease *inuse.Lease, advance func(int64)) error {
-	if f.worker == nil {
-		return j.run(ctx, f.repo, f.dir, lease, advance)
 	}
-	request, err := json.Marshal(j)
-	if err != nil {
-		return err
-	}
-	output, writeEnd, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	defer output.Close()
-	worker := exec.CommandContext(ctx, f.worker[0], f.worker[1:]...)
-	worker.Stdin, worker.Stdout, worker.Stderr = bytes.NewReader(request), writeEnd, os.Stderr
-	// It shares our lease and our claim, and must not outlive us.
-	worker.ExtraFiles = []*os.File{lease.File, f.dir.Root, f.dir.Staging}
-	worker.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setsid: true}
-	ended := make(chan error, 1)
-	go func() {
-		defer writeEnd.Close()
-		if j.Background {
-			ended <- runLowPriority(worker)
-			return
-		}
-		runtime.LockOSThread() // Pdeathsig goes by the thread
-		defer runtime.UnlockOSThread()
-		ended <- worker.Run()
-	}()
-	var last message
-	for lines := json.NewDecoder(output); ; advance(last.Read) {
-		var next message
-		if lines.Decode(&next) != nil {
-			break
-		}
-		last = next
-	}
-	switch err := <-ended; {
+	err, s.running = s.running.end(), nil
+	switch {
 	case last.Full:
 		return errNoRoom
 	case last.Error != "":
 		return errors.New(last.Error)
-	case err != nil || !last.Proved:
-		_ = f.repo.SweepStaging() // or the next write will
-		return fmt.Errorf("the process that was storing it has ended early: %w", errors.Join(err, io.ErrUnexpectedEOF))
 	}
-	return nil
+	_ = s.folder.repo.SweepStaging() // or the next write will
+	return fmt.Errorf("the process that was storing it has ended early: %w", errors.Join(err, io.ErrUnexpectedEOF))
+}
+
+func (s *workerStorer) close() {
+	if s.running != nil {
+		_ = s.running.end() // all its jobs are done
+	}
+}
+
+// worker is a process that calls Work.
+type worker struct {
+	files   handover.Link
+	input   io.Writer
+	output  *os.File
+	answers *json.Decoder
+	kill    func()
+	ended   chan error
+}
+
+func (f *Folder) startWorker(inBackground bool) (*worker, error) {
+	output, theirOutput, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	files, link, err := handover.NewLink()
+	if err != nil {
+		return nil, errors.Join(err, output.Close(), theirOutput.Close())
+	}
+	theirFiles := os.NewFile(uintptr(link), "link")
+	ctx, kill := context.WithCancel(context.Background())
+	w := &worker{files: files, output: output, answers: json.NewDecoder(output), kill: kill, ended: make(chan error, 1)}
+	command := exec.CommandContext(ctx, f.worker[0], f.worker[1:]...)
+	command.Stdout, command.Stderr = theirOutput, os.Stderr
+	// It shares our leases and our claim, and must not outlive us.
+	command.ExtraFiles = []*os.File{theirFiles, f.dir.Root, f.dir.Staging}
+	command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setsid: true}
+	finish := func(outcome error) {
+		_, _ = theirOutput.Close(), theirFiles.Close()
+		w.ended <- outcome
+	}
+	if w.input, err = command.StdinPipe(); err != nil {
+		finish(err)
+		return nil, w.end()
+	}
+	go func() {
+		if inBackground {
+			finish(runLowPriority(command))
+			return
+		}
+		runtime.LockOSThread() // Pdeathsig goes by the thread
+		defer runtime.UnlockOSThread()
+		finish(command.Run())
+	}()
+	_ = json.NewEncoder(w.input).Encode(setup{[]byte(f.repo.Dir()), []byte(f.path), inBackground}) // or the first job fails too
+	return w, nil
+}
+
+// do returns the job's last message, which is empty if the worker has given none.
+func (w *worker) do(j job, lease *inuse.Lease, advance func(int64)) message {
+	if w.files.Send(handover.Message{Verb: handover.Keep, File: int(lease.File.Fd())}) != nil || json.NewEncoder(w.input).Encode(j) != nil {
+		w.kill() // it may have said why it takes no job
+	}
+	for {
+		var m message
+		if w.answers.Decode(&m) != nil {
+			w.kill()
+			return message{}
+		} else if m.Proved || m.Error != "" {
+			return m
+		}
+		advance(m.Read)
+	}
+}
+
+// end returns once the process is gone.
+func (w *worker) end() error {
+	defer w.kill()
+	defer w.output.Close()
+	w.files.Close()
+	return <-w.ended
 }
 
 // niceness is how much lower the priority is in the background. It leaves a ninth of the usual weight.
@@ -186,38 +170,55 @@ func runLowPriority(command *exec.Cmd) error {
 	return command.Run()
 }
 
-// Work is the body of the program that Options.Worker names. It does one job, and reports on stdout.
+// Work is the body of the program that Options.Worker names. It does jobs until one fails or none is left, and reports on stdout.
 func Work(ctx context.Context) error {
 	output := json.NewEncoder(os.Stdout)
-	err := work(ctx, func(size int64) { _ = output.Encode(message{Read: size}) })
-	if err != nil {
+	if err := work(ctx, func(m message) { _ = output.Encode(m) }); err != nil {
 		return output.Encode(message{Error: err.Error(), Full: disk.IsFull(err)})
 	}
-	return output.Encode(message{Proved: true})
+	return nil
 }
 
-func work(ctx context.Context, advance func(int64)) error {
-	var j job
-	if err := json.NewDecoder(os.Stdin).Decode(&j); err != nil {
+func work(ctx context.Context, say func(message)) error {
+	input := json.NewDecoder(os.Stdin)
+	var s setup
+	if err := input.Decode(&s); err != nil {
 		return err
 	}
 	// Where the scheduler groups processes by session, their own niceness counts only within that, so the two do not add up.
-	if session, _ := unix.Getsid(0); j.Background && session == os.Getpid() {
+	if session, _ := unix.Getsid(0); s.InBackground && session == os.Getpid() {
 		_ = os.WriteFile("/proc/self/autogroup", []byte(strconv.Itoa(niceness)), 0) // many kernels lack it
 	}
-	r, err := repo.Open(string(j.Store), nil)
+	r, err := repo.Open(string(s.Store), nil)
 	if err != nil {
 		return err
 	}
 	defer r.Close()
-	dir, err := backing.Inherit(os.NewFile(4, j.Record.Folder), os.NewFile(5, backing.StagingName))
+	dir, err := backing.Inherit(os.NewFile(4, string(s.Folder)), os.NewFile(5, backing.StagingName))
 	if err != nil {
 		return err
 	}
-	// The lease is our parent's too, so it is never closed here.
-	lease, err := inuse.LeaseOn(os.NewFile(3, j.Record.FullPath()))
-	if err != nil {
-		return err
+	local := &localStorer{repo: r, finder: &finder{dir: dir, reader: read.Local(r)}}
+	for {
+		sent, err := handover.Link(3).Receive()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		var j job
+		if err := input.Decode(&j); err != nil {
+			return err
+		}
+		lease, err := inuse.LeaseOn(os.NewFile(uintptr(sent.File), j.Record.FullPath()))
+		if err != nil {
+			return err
+		}
+		err = local.store(ctx, j, lease, func(size int64) { say(message{Read: size}) })
+		// Before the answer, on which our parent goes on with the same lease.
+		if lease.Leave(); err != nil {
+			return err
+		}
+		say(message{Proved: true})
 	}
-	return j.run(ctx, r, dir, lease, advance)
 }

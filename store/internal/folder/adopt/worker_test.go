@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -64,6 +65,55 @@ func TestOnlyAbsorbingInTheBackgroundHasALowerPriority(t *testing.T) {
 		f.rescan()
 		storetest.Must(f.round(t.Context(), false, nil))
 		wantAbsorbed(tuned, priorityOf(min(ownNiceness()+10, 19), "10"))
+	})
+}
+
+// withCountedWorkers gives f workers that each add a line to a file, and returns how to count those.
+func withCountedWorkers(t *testing.T, f *Folder) (started func() int) {
+	dir := t.TempDir()
+	f.worker = []string{"sh", "-c", `echo >>"$1/starts"; exec "$0" worker "$1/priority"`, storetest.Must(os.Executable()), dir}
+	return func() int { return len(storetest.Must(os.ReadFile(filepath.Join(dir, "starts")))) }
+}
+
+func TestOneWorkerStoresAllFilesOfARound(t *testing.T) {
+	x, files := newFixture(t), manyFiles(10)
+	files.WriteTo(t, x.dir)
+	x.with(func(f *Folder) {
+		started := withCountedWorkers(t, f)
+		if x.absorbAll(f); started() != 1 {
+			t.Errorf("%d workers were started", started())
+		}
+		for name, content := range files {
+			x.wantContent(f, name, content)
+		}
+	})
+}
+
+func TestAWorkerThatIsStoppedForAWriterIsReplaced(t *testing.T) {
+	x := newFixture(t)
+	x.with(func(f *Folder) {
+		started := withCountedWorkers(t, f)
+		openFirst := sync.OnceFunc(func() {
+			storetest.Check(t, useOpen(f, base, os.O_WRONLY, func(*Handle) error { return nil }))
+		})
+		storetest.Check(t, f.Absorb(t.Context(), func(int64, int64) { openFirst() }))
+		if got := fmt.Sprint(started(), x.isStub(base), x.isStub(tuned)); got != "2 false true" {
+			t.Errorf("the workers, and whether the first and the second file are absorbed: %s", got)
+		}
+		x.wantPlain(base, originals[base])
+		x.wantContent(f, tuned, originals[tuned])
+	})
+}
+
+func TestAWorkerThatCannotStartLeavesTheFiles(t *testing.T) {
+	x := newFixture(t)
+	x.with(func(f *Folder) {
+		f.worker = []string{x.path("none")}
+		storetest.Check(t, f.Absorb(t.Context(), nil))
+		if left := x.status(f).LeftAlone; len(left) != 2 || !strings.Contains(left[0].Reason, "no such file") {
+			t.Errorf("these are left alone: %v", left)
+		}
+		x.wantPlain(base, originals[base])
 	})
 }
 

@@ -99,6 +99,15 @@ func (l *Lease) Close() {
 	_ = l.File.Close()
 }
 
+// Leave is Close for a file that another process has sent, which keeps the lease.
+func (l *Lease) Leave() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.ended = true
+	l.timer.Stop()
+	_ = l.File.Close()
+}
+
 // HasWriter reports whether the file at path is known to have a writer.
 func HasWriter(path string) bool {
 	lease, err := TakeLease(path)
