@@ -35,8 +35,9 @@ type Device struct {
 	slots  []*Request
 	handle func(*Request)
 
-	readers sync.WaitGroup
-	ended   chan struct{}
+	readers  sync.WaitGroup
+	lingerer lingerer
+	ended    chan struct{}
 
 	mu sync.Mutex
 	// free has the slots without a reader, the one to use next at its end.
@@ -126,9 +127,13 @@ func (d *Device) read(r *Request) {
 			d.end(err)
 			return
 		}
+		isSmallWrite := r.Header().Opcode == opWrite && r.Header().Length <= smallWrite
 		d.run(r, true)
 		if !d.goOn(r) {
 			return
+		}
+		if isSmallWrite {
+			d.lingerer.linger(time.Now, d.hasRequest)
 		}
 	}
 }

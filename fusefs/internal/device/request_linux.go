@@ -19,6 +19,7 @@ const (
 	OpRead = 15
 
 	opForget      = 2
+	opWrite       = 16
 	opInterrupt   = 36
 	opBatchForget = 42
 )
