@@ -41,15 +41,15 @@ func (a adoption) label(row string) string {
 }
 
 func measureFolder(b *bench) []*table {
-	return []*table{measureSaves(b), measureLoads(b)}
+	return []*table{measureSaves(b), measureLoads(b), measureAbsorbing(b)}
 }
 
-// save takes a file to copy, where to, and the size of a write. It prints the
-// seconds from open to close, and those until the copy is on the disk.
+// save takes a file to copy, where to, the size of a write, and the access mode. It prints
+// the seconds from open to close, and those until the copy is on the disk.
 func save(args []string) {
 	data := must(os.ReadFile(args[0]))
 	start := time.Now()
-	file := must(os.Create(args[1]))
+	file := must(os.OpenFile(args[1], must(strconv.Atoi(args[3]))|os.O_CREATE|os.O_TRUNC, 0o666))
 	for block := range slices.Chunk(data, must(strconv.Atoi(args[2]))) {
 		must(file.Write(block))
 	}
@@ -70,22 +70,24 @@ func measureSaves(b *bench) *table {
 	for _, a := range folders[1:] {
 		defer a.serve().stop()
 	}
-	timeOf := func(a adoption, block int) (closed, synced float64) {
-		command := b.child("save", filepath.Join(source, weightsFile), filepath.Join(a.dir, weightsFile), fmt.Sprint(block))
+	timeOf := func(a adoption, block, access int) (closed, synced float64) {
+		command := b.child("save", filepath.Join(source, weightsFile), filepath.Join(a.dir, weightsFile), fmt.Sprint(block), fmt.Sprint(access))
 		must(fmt.Sscan(run(a.as.runs(command)).output, &closed, &synced))
 		return closed, synced
 	}
 	for range 3 * b.runs {
 		for i, a := range folders {
-			closed, synced := timeOf(a, mebibyte)
+			closed, synced := timeOf(a, mebibyte, os.O_RDWR)
 			t.add(rows[i], largeWrites, size/closed)
 			t.add(rows[i], "the same and fsync", size/synced)
 		}
 	}
 	for range b.runs {
 		for i, a := range folders {
-			closed, _ := timeOf(a, 32<<10)
+			closed, _ := timeOf(a, 32<<10, os.O_RDWR)
 			t.add(rows[i], "32 KiB writes", size/closed)
+			closed, _ = timeOf(a, 32<<10, os.O_WRONLY) // as Python, cp and most others open a file
+			t.add(rows[i], "the same, write-only", size/closed)
 		}
 	}
 	return t

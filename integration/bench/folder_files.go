@@ -4,9 +4,14 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/dustin/go-humanize"
 
 	"tensorfs/store"
 	"tensorfs/store/folder"
@@ -45,7 +50,7 @@ func measureManyFiles(b *bench) []*table {
 	fillDirectories(plain.dir, 0, directories, write)
 	plain.useEveryFile(t, "all too small to absorb")
 
-	// To absorb them all would take an hour. A copy of a stub is an absorbed file too, once it has been recorded.
+	// To absorb them all would take long. A copy of a stub is an absorbed file too, once it has been recorded.
 	stubs := b.newAdoption(root)
 	fillDirectories(stubs.dir, 0, 1, write)
 	run(b.child("absorb", stubs.store, stubs.dir))
@@ -72,4 +77,36 @@ func (a adoption) useEveryFile(t *table, row string) {
 	t.add(row, "mount, s", m.startup.Seconds())
 	t.add(row, "status, s", run(a.onStore(a.store, "status")).seconds)
 	t.add(row, peakColumn, m.peakMiB())
+}
+
+// measureAbsorbing counts the command, the daemon's worker, and the processes that this has started to store the files.
+func measureAbsorbing(b *bench) *table {
+	const files = 300
+	t := newTable("absorbing, ms for each file")
+	for range b.runs {
+		for _, size := range []int64{16 << 10, mebibyte} {
+			a := b.newAdoption(root)
+			for i := range files {
+				check(os.WriteFile(filepath.Join(a.dir, fmt.Sprint(i, ".safetensors")), appendWeights(safetensorsHeader([]int64{size}), size), 0o644))
+			}
+			evict(a.dir)
+			m := a.inDaemon(a.dir, "adopt", a.dir, "--no-service", "--min-size=4KiB")
+			row := humanize.IBytes(uint64(size))
+			t.add(row, "CPU", (m.ran.cpuSeconds+cpuSecondsOf(m.worker))*1000/files)
+			t.add(row, "elapsed", m.ran.seconds*1000/files)
+			m.stop()
+			check(errors.Join(os.RemoveAll(a.dir), os.RemoveAll(a.store)))
+		}
+	}
+	return t
+}
+
+// cpuSecondsOf includes the children that a process has waited for.
+func cpuSecondsOf(pid int) (seconds float64) {
+	const ticksPerSecond = 100
+	_, afterName, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)))), ") ")
+	for _, ticks := range strings.Fields(afterName)[11:15] {
+		seconds += must(strconv.ParseFloat(ticks, 64)) / ticksPerSecond
+	}
+	return seconds
 }
