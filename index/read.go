@@ -55,6 +55,7 @@ func (x *Index) once(use func(*snapshot) error) (overtaken bool, err error) {
 		defer file.Close()
 	}
 	s := new(snapshot)
+	defer s.close()
 	if err = s.start(file); err == nil {
 		err = use(s)
 	}

@@ -136,6 +136,30 @@ func TestReadsBesideUpdatesSeeWholeCommits(t *testing.T) {
 	readers.Wait()
 }
 
+// Later transactions read into the same memory.
+func TestRowsOutlastTheirTransaction(t *testing.T) {
+	x := indexOf(t, sample(t))
+	var rows []Row
+	for i := range 200 {
+		must(t, x.Read(func(tx *Tx) error {
+			key := sampleRecord(i).Key
+			if i%2 == 0 {
+				value, err := tx.Get(large, key)
+				rows = append(rows, Row{key, value})
+				return err
+			}
+			found, err := tx.Scan(large, nil, key, 1)
+			rows = append(rows, found...)
+			return err
+		}))
+	}
+	for i := range 200 {
+		if got, want := fmt.Sprintf("%q", rows[i]), fmt.Sprintf("%q", sampleRecord(i)); got != want {
+			t.Fatalf("row %d has become %s, and was %s", i, got, want)
+		}
+	}
+}
+
 func TestReadCannotWrite(t *testing.T) {
 	x := indexOf(t, sample(t))
 	must(t, x.Read(func(tx *Tx) error {

@@ -7,6 +7,8 @@ import (
 	"hash/fnv"
 	"io"
 	"os"
+	"slices"
+	"sync"
 )
 
 // A file starts with two meta pages, which commits overwrite in turn.
@@ -42,6 +44,19 @@ type snapshot struct {
 
 	root, freelist, pages uint64
 	seen                  map[uint64]page
+}
+
+// sparePages saves allocating a page for each that is read, which costs as much as to read it.
+var sparePages = sync.Pool{New: func() any { return new([pageSize]byte) }}
+
+// close gives the pages up for reuse. A Tx returns only copies of their bytes.
+func (s *snapshot) close() {
+	for _, p := range s.seen {
+		if len(p) == pageSize {
+			sparePages.Put((*[pageSize]byte)(p))
+		}
+	}
+	s.seen = nil
 }
 
 // start finds the newest commit.
@@ -122,7 +137,12 @@ func (s *snapshot) read(id uint64) ([]byte, error) {
 }
 
 func (s *snapshot) readPages(first, count uint64) ([]byte, error) {
-	data := make([]byte, count*pageSize)
+	var data []byte
+	if count == 1 {
+		data = sparePages.Get().(*[pageSize]byte)[:]
+	} else {
+		data = make([]byte, count*pageSize)
+	}
 	if _, err := s.file.ReadAt(data, int64(first)*pageSize); err != nil {
 		return nil, fmt.Errorf("%w (%w)", ErrCorrupt, err)
 	}
@@ -212,6 +232,9 @@ func (s *snapshot) scan(name string, prefix, from []byte, limit int) (rows []Row
 		start := 0
 		if first {
 			start, first = leaf.seek(from), false
+		}
+		if room := min(limit, 1<<10) - len(rows); len(rows) > 0 && room > 0 { // a list that goes on is likely to be long
+			rows = slices.Grow(rows, room)
 		}
 		for i := start; i < leaf.count(); i++ {
 			if !bytes.HasPrefix(leaf.key(i), prefix) {

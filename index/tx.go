@@ -39,8 +39,8 @@ const sumSize = 4
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-func checksum(key, value []byte) []byte {
-	return binary.LittleEndian.AppendUint32(nil, crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value))
+func checksum(key, value []byte) uint32 {
+	return crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value)
 }
 
 // mirror sorts after every table, so a list of trees that is cut short cannot
@@ -69,14 +69,15 @@ func (tx *Tx) Get(b Bucket, key []byte) ([]byte, error) {
 	if stored == nil {
 		return nil, nil
 	}
-	return b.unwrap(key, stored)
+	value, err := b.unwrap(key, stored)
+	return bytes.Clone(value), err
 }
 
 func (b Bucket) unwrap(key, stored []byte) ([]byte, error) {
-	if len(stored) < sumSize || !bytes.Equal(stored[:sumSize], checksum(key, stored[sumSize:])) {
+	if len(stored) < sumSize || binary.LittleEndian.Uint32(stored) != checksum(key, stored[sumSize:]) {
 		return nil, b.corrupt()
 	}
-	return bytes.Clone(stored[sumSize:]), nil
+	return stored[sumSize:], nil
 }
 
 // Scan returns up to limit rows whose keys have prefix and are not before from.
@@ -106,9 +107,27 @@ func (tx *Tx) Scan(b Bucket, prefix, from []byte, limit int) ([]Row, error) {
 		if disordered || b.Mirrored && !bytes.Equal(sums[i].Value, row.Value[:sumSize]) {
 			return nil, b.corrupt()
 		}
-		rows[i] = Row{bytes.Clone(row.Key), value}
+		rows[i].Value = value
 	}
+	detach(rows)
 	return rows, nil
+}
+
+// detach moves the bytes of rows out of their pages, all into one allocation.
+func detach(rows []Row) {
+	size := 0
+	for _, row := range rows {
+		size += len(row.Key) + len(row.Value)
+	}
+	room := make([]byte, size)
+	move := func(data []byte) (moved []byte) {
+		n := copy(room, data)
+		moved, room = room[:n:n], room[n:]
+		return moved
+	}
+	for i, row := range rows {
+		rows[i] = Row{move(row.Key), move(row.Value)}
+	}
 }
 
 // Put sets key to value.
@@ -116,7 +135,7 @@ func (tx *Tx) Put(b Bucket, key, value []byte) error {
 	if tx.writer == nil {
 		return bolterrors.ErrTxNotWritable
 	}
-	sum := checksum(key, value)
+	sum := binary.LittleEndian.AppendUint32(nil, checksum(key, value))
 	if b.Mirrored {
 		if err := tx.writer.put(b.mirror(), key, sum); err != nil {
 			return err
