@@ -38,17 +38,16 @@ func (w *Walk) markAt(at pack.Location) (m mark, found bool) {
 
 func (w *Walk) setMark(at pack.Location, m mark) { w.packs[at.Pack].marks[uint32(at.Offset)] = m }
 
-// checkPlace fails unless entry lies within a pack that exists.
-func (w *Walk) checkPlace(entry pack.Entry) error {
-	at := entry.Location
+// homeOf fails unless an object lies within a pack that exists.
+func (w *Walk) homeOf(key object.Key, at pack.Location) (*markedPack, error) {
 	if at.IsZero() {
-		return Damaged(entry.Key, ErrAbsent)
+		return nil, Damaged(key, ErrAbsent)
 	}
 	home := w.packs[at.Pack]
 	if home == nil {
 		size, err := w.disk.SizeOf(at.Pack.Path())
 		if err != nil {
-			return err
+			return nil, err
 		}
 		home = &markedPack{size: size, marks: map[uint32]mark{}}
 		w.packs[at.Pack] = home
@@ -60,9 +59,9 @@ func (w *Walk) checkPlace(entry pack.Entry) error {
 		}
 	}
 	if at.Offset+at.Length > home.size {
-		return Damaged(entry.Key, fmt.Errorf("%s is missing or cut short", at.Pack.Path()))
+		return nil, Damaged(key, fmt.Errorf("%s is missing or cut short", at.Pack.Path()))
 	}
-	return nil
+	return home, nil
 }
 
 // HasCopy reports whether the walk has found the object that lies at a location.
@@ -79,7 +78,7 @@ func (w *Walk) AllowsDepth(at pack.Location, depth uint8) bool {
 
 // Has reports whether the walk has found key. If the lookup fails, it reports true.
 func (w *Walk) Has(key object.Key) bool {
-	at, err := w.index.Locate(key)
+	at, err := w.Locate(key)
 	return err != nil || w.HasCopy(at[0])
 }
 

@@ -23,10 +23,13 @@ type Walk struct {
 	OnUnreadable func(object.Key)
 	// Err, if set, is asked before each layout, and ends the visit with an error.
 	Err func() error
+	// Locate finds objects. It is that of the index, unless the caller has a faster one.
+	Locate func(...object.Key) ([]pack.Location, error)
 
 	disk  *disk.Disk
 	index tables.Reader
 	files *disk.OpenFiles
+	spans spanRun
 
 	packs      map[pack.Name]*markedPack
 	onlyBases  map[object.Key]uint32 // to their sizes
@@ -45,7 +48,7 @@ const lookupsTogether = 1 << 15
 // NewWalk returns a walk that has found nothing yet.
 func NewWalk(d *disk.Disk, index tables.Reader) *Walk {
 	return &Walk{
-		disk: d, index: index, files: d.OpenFiles(),
+		Locate: index.Locate, disk: d, index: index, files: d.OpenFiles(),
 		packs: map[pack.Name]*markedPack{}, onlyBases: map[object.Key]uint32{}, overstated: map[object.Key]uint8{},
 		whole: map[object.Key]bool{},
 	}
@@ -54,6 +57,7 @@ func NewWalk(d *disk.Disk, index tables.Reader) *Walk {
 // Visit adds keys and all under them. If anything is missing it adds the rest, and fails with ErrDamaged.
 func (w *Walk) Visit(keys ...object.Key) error {
 	defer w.files.Close()
+	defer w.spans.drop()
 	w.damage, w.broken = nil, map[object.Key]error{}
 	if err := w.visitAll(keys); err != nil {
 		return err
@@ -83,7 +87,7 @@ func (w *Walk) visitAll(keys []object.Key) error {
 
 // visit returns where the objects lie.
 func (w *Walk) visit(keys []object.Key, asBases bool) ([]pack.Location, error) {
-	locations, err := w.index.Locate(keys...)
+	locations, err := w.Locate(keys...)
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +101,8 @@ func (w *Walk) visit(keys []object.Key, asBases bool) ([]pack.Location, error) {
 		case key.Kind == object.KindLayout:
 			err = w.visitLayout(entry)
 		case key.Kind == object.KindSpan:
-			chunks, err = w.appendChunks(chunks, entry)
+			chunks = slices.Grow(chunks, len(keys)-i) // each span has a chunk
+			chunks, err = w.appendChunks(chunks, entry, locations[i+1:])
 		case entry.IsDelta():
 			deltas = append(deltas, entry)
 		}
@@ -116,17 +121,19 @@ func (w *Walk) visit(keys []object.Key, asBases bool) ([]pack.Location, error) {
 
 // note marks an object, and reports whether what it refers to is still to be visited.
 func (w *Walk) note(entry pack.Entry, asBase bool) (isNew bool, err error) {
-	if m, found := w.markAt(entry.Location); found {
+	home, err := w.homeOf(entry.Key, entry.Location)
+	if err != nil {
+		return false, err
+	}
+	offset := uint32(entry.Location.Offset)
+	if m, found := home.marks[offset]; found {
 		if !asBase {
 			delete(w.onlyBases, entry.Key)
 		}
 		return m.partial, nil
 	}
-	if err := w.checkPlace(entry); err != nil {
-		return false, err
-	}
-	w.setMark(entry.Location, mark{height: entry.Depth})
-	w.packs[entry.Location.Pack].found += entry.Size()
+	home.marks[offset] = mark{height: entry.Depth}
+	home.found += entry.Size()
 	if asBase {
 		w.onlyBases[entry.Key] = uint32(entry.Size())
 	}
@@ -178,8 +185,8 @@ func (w *Walk) visitChildren(entry pack.Entry) error {
 	return nil
 }
 
-func (w *Walk) appendChunks(keys []object.Key, entry pack.Entry) ([]object.Key, error) {
-	span, err := w.loaderOf(entry).Span(entry.Key.ID)
+func (w *Walk) appendChunks(keys []object.Key, entry pack.Entry, next []pack.Location) ([]object.Key, error) {
+	span, err := w.loadSpan(entry, next)
 	w.setMark(entry.Location, mark{partial: err != nil})
 	for _, chunk := range span {
 		if w.OnChunk != nil {
