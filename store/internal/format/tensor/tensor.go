@@ -78,9 +78,17 @@ func idOf(t format.Tensor, spans *object.Pieces) *object.ID {
 	if t.Size == 0 {
 		return new(EmptyID)
 	}
-	i := spans.Find(t.Offset)
-	if i == len(spans.List) || spans.Starts[i] != t.Offset || spans.List[i].Size != t.Size {
-		return nil
+	if id, found := SpanOf(t, spans); found {
+		return new(id)
 	}
-	return new(spans.List[i].ID)
+	return nil
+}
+
+// SpanOf finds the span that has exactly a tensor's bytes.
+func SpanOf(t format.Tensor, spans *object.Pieces) (_ object.ID, found bool) {
+	i := spans.Find(t.Offset)
+	if !t.InFile() || i == len(spans.List) || spans.Starts[i] != t.Offset || spans.List[i].Size != t.Size {
+		return object.ID{}, false
+	}
+	return spans.List[i].ID, true
 }

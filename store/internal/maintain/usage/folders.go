@@ -99,7 +99,7 @@ func (m *meter) measureFolder(ctx context.Context, f *folder) error {
 	if err := m.tolerate(f.path, err); err != nil {
 		return err
 	}
-	f.walk = m.repo.NewWalk()
+	f.walk = m.newWalk()
 	var rest []object.ID
 	for _, layout := range f.models {
 		if !m.inFolder[modelKey{f.path, layout}] {
@@ -113,7 +113,8 @@ func (m *meter) measureFolder(ctx context.Context, f *folder) error {
 	if !f.current.Layout.IsZero() {
 		rest = append(rest, f.current.Layout)
 	}
-	m.follow(f.walk, func(layout object.ID) bool { _, isFile := trees[layout]; return !isFile })
+	finder := m.follow(f.walk)
+	finder.isPage = func(layout object.ID) bool { _, isFile := trees[layout]; return !isFile }
 	for _, file := range f.absorbed {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -121,19 +122,21 @@ func (m *meter) measureFolder(ctx context.Context, f *folder) error {
 		if trees[file.layout]--; trees[file.layout] < 0 { // the version does not have it
 			usage.Files, usage.Size = usage.Files+1, usage.Size+file.size
 		}
-		if err := m.tolerate(file.path, f.walk.Visit(object.LayoutKey(file.layout))); err != nil {
+		if err := m.tolerate(file.path, finder.visit(file.layout)); err != nil {
 			return err
 		}
 	}
 	reported := len(m.result.Damage) > 0
 	for _, layout := range rest {
 		// Damage that has been named by its file or its model is met again here.
-		if err := f.walk.Visit(object.LayoutKey(layout)); !reported || !chunks.IsLost(err) {
+		if err := finder.visit(layout); !reported || !chunks.IsLost(err) {
 			if err := m.tolerate(f.path, err); err != nil {
 				return err
 			}
 		}
 	}
+	m.note(finder.found)
+	f.walk.OnLayout, f.walk.OnObject, f.walk.OnChunk = nil, nil, nil
 	if len(f.old) == 0 {
 		f.walk = nil
 	}
@@ -160,15 +163,13 @@ func (m *meter) treesIn(version history.Version) (trees map[object.ID]int, err e
 }
 
 // measureOld comes after all holders, and counts what none of them needs.
-func (m *meter) measureOld(ctx context.Context, f *folder, usage *FolderUsage, counted map[shortID]bool) error {
+func (m *meter) measureOld(ctx context.Context, f *folder, usage *FolderUsage, counted map[int]bool) error {
 	if f.walk == nil {
 		return nil
 	}
-	f.walk.OnLayout, f.walk.OnChunk = nil, nil
 	f.walk.OnObject = func(entry pack.Entry) {
-		id := shortID(entry.Key.ID[:])
-		if _, isLive := m.at[id]; !isLive && !counted[id] {
-			counted[id] = true
+		if number := m.list.Number(entry.Key); m.object(number).needers == noHolders && !counted[number] {
+			counted[number] = true
 			usage.OldVersions += entry.Size()
 		}
 	}

@@ -2,6 +2,8 @@ package usage_test
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"tensorfs/store"
@@ -85,5 +87,45 @@ func TestRemovingAPrefixFreesWhatItsTotalSays(t *testing.T) {
 	storetest.Must(s.GC(t.Context(), store.GCOptions{}))
 	if freed := before.Stored - storetest.Must(s.Usage(t.Context())).Stored; freed != total.Exclusive {
 		t.Errorf("it freed %d, and was to free %d", freed, total.Exclusive)
+	}
+}
+
+// Models are walked side by side, and there are enough of them and of their tensors for several turns.
+func TestEachOfManyModelsGetsItsOwnFigures(t *testing.T) {
+	const pairs, tensorsEach, floats = 12, 90, 256
+	s := storetest.OpenStore(t)
+	for i := range 2 * pairs {
+		var tensors []modeltest.Tensor
+		for j := range tensorsEach {
+			owner := i
+			if j <= i/2 { // pair n has n+1 tensors in common
+				owner -= i % 2
+			}
+			tensors = append(tensors, modeltest.Weights(fmt.Sprint("w", j), uint64(owner*tensorsEach+j), floats))
+		}
+		storetest.Add(t, s, fmt.Sprintf("m%02d", i), storetest.Model(tensors...))
+	}
+	measured := storetest.Must(s.Measure(t.Context()))
+	if len(measured.Models) != 2*pairs {
+		t.Fatalf("there are %d models", len(measured.Models))
+	}
+	for i, m := range measured.Models {
+		related := measured.Related(m.Name)
+		if len(related) != 1 || related[0].Name != fmt.Sprintf("m%02d", i^1) || related[0].Shares != int64(i/2+1)*4*floats {
+			t.Errorf("%s is related to %+v", m.Name, related)
+		}
+	}
+}
+
+func TestWarmCountsFilesAtAnyDepth(t *testing.T) {
+	s := storetest.OpenStore(t)
+	storetest.Add(t, s, "m", storetest.Text("makes the store"))
+	for name, size := range map[string]int{"warm/a": 1, "warm/auto/b": 20, "warm/auto/deeper/c": 300, "tmp/d": 4000} {
+		path := filepath.Join(s.Dir(), name)
+		storetest.Check(t, os.MkdirAll(filepath.Dir(path), 0o700))
+		storetest.Check(t, os.WriteFile(path, make([]byte, size), 0o600))
+	}
+	if usage := storetest.Must(s.Usage(t.Context())); usage.Warm != 321 {
+		t.Errorf("warm copies take %d bytes", usage.Warm)
 	}
 }

@@ -1,0 +1,54 @@
+package usage
+
+import (
+	"path"
+
+	"tensorfs/store/internal/storage/journal"
+	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/storage/repo"
+)
+
+// sizeDirs returns what the files in each of the store's directories take.
+func (m *meter) sizeDirs() (sizes map[string]int64, err error) {
+	sizes = map[string]int64{}
+	for _, dir := range []string{".", journal.Dir, pack.Dir, pack.ParityDir, repo.WarmDir} {
+		if sizes[dir], err = m.sizeOf(dir, dir == repo.WarmDir); err != nil {
+			return nil, err
+		}
+	}
+	return sizes, nil
+}
+
+// noteDirs adds the figures that come from those sizes.
+func (m *meter) noteDirs(sizes map[string]int64) {
+	c := m.result
+	if m.hidesFolders { // the store's files would tell of them
+		c.OnDisk = c.Stored
+		return
+	}
+	c.Warm = sizes[repo.WarmDir]
+	c.Parity = sizes[pack.ParityDir]
+	c.Index = sizes["."] + sizes[journal.Dir]
+	c.Dead = max(0, sizes[pack.Dir]-c.Stored)
+	c.OnDisk = c.Stored + c.Dead + c.Warm + c.Index + c.Parity
+}
+
+// sizeOf sums the files in a directory, and if deep those at any depth below it.
+func (m *meter) sizeOf(dir string, deep bool) (total int64, _ error) {
+	entries, err := m.repo.Disk.List(dir)
+	if err != nil {
+		return 0, err
+	}
+	for _, entry := range entries {
+		if deep && entry.IsDir() {
+			below, err := m.sizeOf(path.Join(dir, entry.Name()), deep)
+			if err != nil {
+				return 0, err
+			}
+			total += below
+		} else if info, err := entry.Info(); err == nil && info.Mode().IsRegular() {
+			total += info.Size()
+		}
+	}
+	return total, nil
+}
