@@ -132,6 +132,10 @@ func printSavings(usage store.Usage) {
 		if bytes < 0 { // tiny tensors cost more to list than coding saves
 			amount = "-" + size(-bytes)
 		}
+		if usage.Logical == 0 { // there is nothing to take a share of
+			t.row(label, amount)
+			return
+		}
 		t.row(label, amount, percent(max(bytes, 0), usage.Logical), bar(max(bytes, 0), 0, usage.Logical))
 	}
 	share("as plain files", usage.Logical)

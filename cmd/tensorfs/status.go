@@ -53,6 +53,7 @@ of damage. Only verify reads every byte.`,
 				return err
 			}
 			refreshUnit(ctx, s)
+			limitMemory()
 			o, err := overviewOf(ctx, s)
 			if err != nil {
 				return err
