@@ -78,7 +78,7 @@ func (b *bench) wholeStore(store, model string) *table {
 	}
 	writeSmallModel(model)
 	note("add", run(b.onStore(store, "add", model, "last")))
-	for _, verb := range []string{"du", "gc", "verify"} {
+	for _, verb := range []string{"du", "status", "gc", "verify"} {
 		note(verb, run(b.onStore(store, verb)))
 	}
 	note("mount, read by tar", b.readByTar(store))
