@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"testing"
 
 	"tensorfs/store"
@@ -114,6 +115,26 @@ func TestEachOfManyModelsGetsItsOwnFigures(t *testing.T) {
 		if len(related) != 1 || related[0].Name != fmt.Sprintf("m%02d", i^1) || related[0].Shares != int64(i/2+1)*4*floats {
 			t.Errorf("%s is related to %+v", m.Name, related)
 		}
+	}
+}
+
+func TestABadSectorAmongSpansChangesNoFigure(t *testing.T) {
+	s, tensors := storetest.OpenStore(t), make([]modeltest.Tensor, 200)
+	for i := range tensors {
+		tensors[i] = modeltest.Floats(fmt.Sprint("w", i), float32(i))
+	}
+	storetest.Add(t, s, "m", storetest.Model(tensors...))
+	want := storetest.Must(s.Usage(t.Context()))
+	path := storetest.Must(filepath.Glob(filepath.Join(s.Dir(), "packs", "*")))[0]
+	data := storetest.Must(os.ReadFile(path))
+	clear(data[4<<12 : 5<<12])
+	storetest.Check(t, os.WriteFile(path, data, 0o600))
+	if got := storetest.Must(s.Usage(t.Context())); !reflect.DeepEqual(got, want) {
+		t.Errorf("the figures are %+v, and were %+v", got, want)
+	}
+	storetest.Check(t, os.RemoveAll(filepath.Join(s.Dir(), "parity")))
+	if got := storetest.Must(s.Usage(t.Context())); len(got.Damage) != 1 || got.Stored >= want.Stored || got.Stored < want.Stored/2 {
+		t.Errorf("without parity the figures are %+v, and were %+v", got, want)
 	}
 }
 

@@ -14,11 +14,10 @@ const (
 
 // spanRun is a part of a pack with the next spans of a walk. Those of small tensors lie so close that one read gets many.
 type spanRun struct {
-	pack   pack.Name
-	offset int64
-	// data lies in space, which is borrowed.
-	data  []byte
-	space *[]byte
+	pack        pack.Name
+	offset, end int64
+	// data is borrowed. It is nil after a failed read, which is not tried again for each span.
+	data *[]byte
 	// raw is room for a decoded span.
 	raw []byte
 }
@@ -29,8 +28,8 @@ func (w *Walk) loadSpan(entry pack.Entry, next []pack.Location) (object.Span, er
 	if !run.has(at) {
 		w.readRun(at, next)
 	}
-	if run.has(at) && !at.IsDelta() {
-		raw, err := Decode(run.raw[:0], entry.Key, Place{Location: at}, run.data[at.Offset-run.offset:][:at.Length], nil)
+	if run.data != nil && !at.IsDelta() {
+		raw, err := Decode(run.raw[:0], entry.Key, Place{Location: at}, (*run.data)[at.Offset-run.offset:][:at.Length], nil)
 		if err == nil {
 			run.raw = raw
 			if span, err := object.DecodeSpan(raw); err == nil {
@@ -42,17 +41,17 @@ func (w *Walk) loadSpan(entry pack.Entry, next []pack.Location) (object.Span, er
 }
 
 func (r *spanRun) has(at pack.Location) bool {
-	return at.Pack == r.pack && at.Offset >= r.offset && at.Offset+at.Length <= r.offset+int64(len(r.data))
+	return at.Pack == r.pack && at.Offset >= r.offset && at.Offset+at.Length <= r.end
 }
 
 func (r *spanRun) drop() {
-	if r.space != nil {
-		bufpool.Return(r.space)
+	if r.data != nil {
+		bufpool.Return(r.data)
 	}
-	r.data, r.space = nil, nil
+	*r = spanRun{raw: r.raw}
 }
 
-// readRun leaves the run empty after an error.
+// readRun leaves any error for the read of a single span to meet.
 func (w *Walk) readRun(first pack.Location, next []pack.Location) {
 	end := first.Offset + first.Length
 	for _, at := range next {
@@ -61,15 +60,18 @@ func (w *Walk) readRun(first pack.Location, next []pack.Location) {
 		}
 		end = max(end, at.Offset+at.Length)
 	}
-	run, size := &w.spans, int(end-first.Offset)
+	run := &w.spans
 	run.drop()
-	run.pack, run.offset, run.space = first.Pack, first.Offset, bufpool.Borrow(size)
+	run.pack, run.offset, run.end = first.Pack, first.Offset, end
 	file, err := w.files.Open(first.Pack.Path())
 	if err != nil {
 		return
 	}
 	defer file.Close()
-	if _, err := file.ReadAt(*run.space, first.Offset); err == nil {
-		run.data = *run.space
+	data := bufpool.Borrow(int(end - first.Offset))
+	if _, err := file.ReadAt(*data, first.Offset); err != nil {
+		bufpool.Return(data)
+		return
 	}
+	run.data = data
 }
