@@ -109,7 +109,7 @@ func measureDerivedReads(b *bench) *table {
 			}
 			for range 2 * b.runs {
 				read(alone, own)
-				check(os.RemoveAll(filepath.Join(together, "warm")))
+				dropWarmCopies(together)
 				read("first load, beside its relatives", together)
 				if warm != "" {
 					read("from its warm copy", warm)
@@ -132,3 +132,6 @@ func (b *bench) warmByLoading(s subject) {
 		}
 	})
 }
+
+// dropWarmCopies has the next load count as the first.
+func dropWarmCopies(store string) { check(os.RemoveAll(filepath.Join(store, "warm"))) }

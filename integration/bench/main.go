@@ -34,6 +34,8 @@ var sections = []section{
 	{"derived", measureDerived},
 	{"add", measureAdd},
 	{"read", measureRead},
+	{"slow", measureSlowDisk},
+	{"start", measureStart},
 	{"small", measureSmall},
 	{"tenfold", measureTenfold},
 	{"scale", measureScale},
@@ -51,7 +53,7 @@ var sections = []section{
 // children are jobs that need a process of their own, started with [bench.child].
 var children = map[string]func(args []string){
 	"probe": probe, "limit": serveFromMemory, "tenfold": fillTenfold, "populate": populate, "save": save, "absorb": absorb,
-	"touch": touchFreeMemory,
+	"touch": touchFreeMemory, "slow": serveSlowly,
 }
 
 // bench is what every section gets.

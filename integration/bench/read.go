@@ -32,6 +32,21 @@ type subject struct {
 	file string
 }
 
+// label names a row that the account has measured.
+func (a account) label(row string) string {
+	if a == root {
+		return row
+	}
+	return row + asUser
+}
+
+// fillFor is fill for a repository that the account owns.
+func (b *bench) fillFor(as account, k keeper, models ...string) (repository string) {
+	repository = b.fill(k, models...)
+	run(b.command("chown", "-R", fmt.Sprintf("%d:%[1]d", as), repository))
+	return repository
+}
+
 func (b *bench) subjects() []subject {
 	base, tuned := b.smolLM()
 	var subjects []subject
@@ -40,22 +55,16 @@ func (b *bench) subjects() []subject {
 		subjects = append(subjects, subject{label: k.name, keeper: k, repository: copies, model: base, as: root}, subject{label: k.name + ", tuned", keeper: k, repository: copies, model: tuned, as: root})
 	}
 	for _, as := range []account{root, nobody} {
-		user := map[account]string{nobody: asUser}[as]
-		owned := func(k keeper, models ...string) string {
-			repository := b.fill(k, models...)
-			run(b.command("chown", "-R", fmt.Sprintf("%d:%[1]d", as), repository))
-			return repository
-		}
 		for _, k := range b.unlessComparing(b.limit()) {
-			subjects = append(subjects, subject{label: k.name + user, keeper: k, repository: owned(k, base), model: base, as: as})
+			subjects = append(subjects, subject{label: as.label(k.name), keeper: k, repository: b.fillFor(as, k, base), model: base, as: as})
 		}
 		for _, k := range b.versions() {
-			store, warm := owned(k, base, tuned), owned(k, base)
+			store, warm := b.fillFor(as, k, base, tuned), b.fillFor(as, k, base)
 			run(as.runs(b.command(k.program, "--store", warm, "warm", filepath.Base(base))))
 			subjects = append(subjects,
-				subject{label: k.name + user, keeper: k, repository: store, model: base, as: as},
-				subject{label: k.name + user + asDeltas, keeper: k, repository: store, model: tuned, as: as},
-				subject{label: k.name + user + warmed, keeper: k, repository: warm, model: base, as: as})
+				subject{label: as.label(k.name), keeper: k, repository: store, model: base, as: as},
+				subject{label: as.label(k.name) + asDeltas, keeper: k, repository: store, model: tuned, as: as},
+				subject{label: as.label(k.name) + warmed, keeper: k, repository: warm, model: base, as: as})
 		}
 	}
 	for _, k := range b.unlessComparing(b.restic(), b.borg(), b.casync()) {
@@ -92,12 +101,10 @@ type reading struct {
 }
 
 func measureRead(b *bench) []*table {
-	r := &reading{b, newTable("MB/s"), newTable("the same reads"), map[account]*loader{}, map[string]uint32{}}
 	subjects := b.subjects()
-	for _, as := range []account{root, nobody} {
-		r.loaders[as] = b.startLoader(as, filepath.Join(subjects[0].model, weightsFile))
-		defer r.loaders[as].stop()
-	}
+	loaders, stop := b.startLoaders(filepath.Join(subjects[0].model, weightsFile))
+	defer stop()
+	r := &reading{b, newTable("MB/s"), newTable("the same reads"), loaders, map[string]uint32{}}
 	for i := range b.runs {
 		log.Printf("run %d of %d", i+1, b.runs)
 		for _, s := range subjects {
@@ -159,6 +166,15 @@ func (b *bench) startLoader(as account, warmUp string) *loader {
 	check(process.Start())
 	must(fmt.Fscanf(l.seconds, "ready\n"))
 	return l
+}
+
+func (b *bench) startLoaders(warmUp string) (loaders map[account]*loader, stop func()) {
+	loaders = map[account]*loader{root: b.startLoader(root, warmUp), nobody: b.startLoader(nobody, warmUp)}
+	return loaders, func() {
+		for _, l := range loaders {
+			l.stop()
+		}
+	}
 }
 
 func (l *loader) load(path string) (seconds float64) {
