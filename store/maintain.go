@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"log/slog"
 
 	"tensorfs/store/internal/maintain/check"
 	"tensorfs/store/internal/maintain/gc"
@@ -74,11 +73,6 @@ func (s *Store) Reindex() (result Reindexed, err error) { return check.Reindex(s
 // the speed of the disk. OpenWarm opens such a copy.
 func (s *Store) Warm(ctx context.Context, ref string, progress Progress) (result Warmed, err error) {
 	return warm.Keep(ctx, s.repo.Until(ctx), ref, progress)
-}
-
-// TendWarm is for package fusefs. Until ctx ends, it makes and removes the automatic copies of the files that LendAt reads.
-func (s *Store) TendWarm(ctx context.Context, log *slog.Logger) {
-	warm.Tend(ctx, s.repo, s.shown.Loads(), log)
 }
 
 // DropWarm removes the plain copies of a version's files. Readers that have one open keep it.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"tensorfs/store/internal/folder/capture"
-	"tensorfs/store/internal/model/warm"
+	"tensorfs/store/internal/folder/trash"
 	"tensorfs/store/internal/sys/disk"
 )
 
@@ -23,7 +23,7 @@ func (f *Folder) Run(ctx context.Context) {
 	f.clearAfterResume(ctx)
 	var tasks sync.WaitGroup
 	tasks.Go(func() { f.keepAtimes(ctx) })
-	tasks.Go(func() { warm.Tend(ctx, f.repo, f.reader.Loads(), f.log) })
+	tasks.Go(func() { trash.TendWarm(ctx, f.repo, f.reader.Loads(), f.log) })
 	tasks.Go(func() {
 		f.repeat(ctx, f.written, func() (time.Time, error) { return f.round(ctx, false, nil) })
 	})

@@ -122,15 +122,18 @@ func (t *Trash) refresh(r *repo.Repo, ours func() (map[string]bool, error)) erro
 			return err
 		}
 	}
-	folders, err := ours()
-	if err != nil {
-		return err
-	}
 	old, err := history.OldVersions(r.Indexed)
 	if err != nil {
 		return err
 	}
-	t.old, t.seen = slices.DeleteFunc(old, func(o history.Old) bool { return !folders[o.Folder] }), state.Applied
+	if ours != nil {
+		folders, err := ours()
+		if err != nil {
+			return err
+		}
+		old = slices.DeleteFunc(old, func(o history.Old) bool { return !folders[o.Folder] })
+	}
+	t.old, t.seen = old, state.Applied
 	slices.SortStableFunc(t.old, func(a, b history.Old) int { return b.Next.Time.Compare(a.Next.Time) })
 	return nil
 }
@@ -148,30 +151,40 @@ func (t *Trash) bound(retired map[object.ID]int64) int64 {
 	return bound
 }
 
+// measure finds how many of the newest old versions are neither too old nor too large for room, and what they hold. The caller keeps gc away.
+func (t *Trash) measure(r *repo.Repo, room int64) (m *Meter, kept int, held int64, err error) {
+	isOld := map[string]bool{}
+	for _, o := range t.old {
+		isOld[o.Key()] = true
+	}
+	m, err = NewMeter(r, func(hold tables.Hold) bool {
+		kind, key := hold.Item()
+		return kind == stub.VersionKind && isOld[key]
+	})
+	for ; err == nil && kept < len(t.old) && !t.old[kept].Expiry().Before(t.Now()); kept++ {
+		var more int64
+		if more, err = m.Add(t.old[kept].Layout); held+more > room {
+			break
+		}
+		held += more
+	}
+	return m, kept, held, err
+}
+
+func (t *Trash) noteMeasured(held int64) {
+	t.held, t.measured = held, map[object.ID]bool{}
+	for _, o := range t.old {
+		t.measured[o.Layout] = true
+	}
+}
+
 // expire drops the versions that are too old or do not fit. It reports whether there is anything to free.
 func (t *Trash) expire(r *repo.Repo, room int64, retired map[object.ID]int64) (hasGarbage bool, err error) {
 	kept, held := 0, int64(0)
-	err = r.WithoutGC(func() error {
-		isOld := map[string]bool{}
-		for _, o := range t.old {
-			isOld[o.Key()] = true
-		}
-		m, err := NewMeter(r, func(hold tables.Hold) bool {
-			kind, key := hold.Item()
-			return kind == stub.VersionKind && isOld[key]
-		})
-		if err != nil {
+	err = r.WithoutGC(func() (err error) {
+		var m *Meter
+		if m, kept, held, err = t.measure(r, room); err != nil {
 			return err
-		}
-		for _, o := range t.old {
-			if o.Expiry().Before(t.Now()) {
-				return nil
-			}
-			more, err := m.Add(o.Layout)
-			if err != nil || held+more > room {
-				return err
-			}
-			kept, held = kept+1, held+more
 		}
 		hasGarbage = t.held > room
 		for layout := range retired {
@@ -192,10 +205,8 @@ func (t *Trash) expire(r *repo.Repo, room int64, retired map[object.ID]int64) (h
 	if len(dropped) > 0 && t.old[kept].Expiry().After(t.Now()) {
 		slog.Info("old versions have gone early, as they held more than a tenth of the disk's free space", "versions", len(dropped))
 	}
-	t.old, t.held, t.measured = t.old[:kept], held, map[object.ID]bool{}
-	for _, o := range t.old {
-		t.measured[o.Layout] = true
-	}
+	t.old = t.old[:kept]
+	t.noteMeasured(held)
 	return hasGarbage || len(dropped) > 0, nil
 }
 

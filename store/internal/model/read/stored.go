@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"io/fs"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -97,7 +96,7 @@ type storedFile struct {
 func newStoredFile(l Load) *storedFile {
 	s := &storedFile{Load: l}
 	s.copyPath = sync.OnceValue(func() string {
-		for _, path := range []string{s.autoPath(), repo.WarmDir + "/" + l.ID.String()} {
+		for _, path := range []string{AutoWarmPath(l.ID), WarmPath(l.ID)} {
 			if exists, _ := l.tree.reader.disk.Exists(path); exists {
 				return path
 			}
@@ -107,7 +106,11 @@ func newStoredFile(l Load) *storedFile {
 	return s
 }
 
-func (s *storedFile) autoPath() string { return repo.AutoWarmDir + "/" + s.ID.String() }
+// WarmPath returns where in a store the copy of a file lies that a user has asked for.
+func WarmPath(file object.ID) string { return repo.WarmDir + "/" + file.String() }
+
+// AutoWarmPath is WarmPath for an automatic copy.
+func AutoWarmPath(file object.ID) string { return repo.AutoWarmDir + "/" + file.String() }
 
 func (s *storedFile) countLoaded(n int) {
 	if s == nil {
@@ -129,7 +132,6 @@ func (s *storedFile) readCopy(dst []byte, chunk placedChunk, frames extent) bool
 	}
 	file, err := s.tree.reader.disk.Open(s.copyPath())
 	if err != nil {
-		s.hasFailed.Store(errors.Is(err, fs.ErrNotExist))
 		return false
 	}
 	defer file.Close()
@@ -141,9 +143,9 @@ func (s *storedFile) readCopy(dst []byte, chunk placedChunk, frames extent) bool
 		return true
 	}
 	// The other kind is for verify to report.
-	if !s.hasFailed.Swap(true) && s.copyPath() == s.autoPath() {
-		slog.Warn("an automatic warm copy is damaged, so it is dropped", "copy", s.autoPath())
-		_ = s.tree.reader.disk.Remove(s.autoPath()) // or the next load finds the same
+	if !s.hasFailed.Swap(true) && s.copyPath() == AutoWarmPath(s.ID) {
+		slog.Warn("an automatic warm copy is damaged, so it is dropped", "copy", AutoWarmPath(s.ID))
+		_ = s.tree.reader.disk.Remove(AutoWarmPath(s.ID)) // or the next load finds the same
 	}
 	return false
 }

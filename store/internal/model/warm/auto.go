@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"tensorfs/store/internal/folder/history"
+	"tensorfs/store/internal/model/read"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/userfiles/volume"
@@ -16,20 +17,20 @@ import (
 // A file that has been loaded has an empty file with this suffix, whose time is that of the last load.
 const loadedSuffix = ".loaded"
 
-func autoPathOf(file object.ID) string { return repo.AutoWarmDir + "/" + file.String() }
-
 // auto decides which automatic copies stay. They are a cache, so any process may remove one at any time.
 type auto struct {
 	repo *repo.Repo
 	// free returns the free space of the store's disk.
 	free func() int64
-	// oldBytes is the most that old versions hold, as of the record with the number seen.
-	oldBytes int64
-	seen     uint64
+	held Held
 }
 
+// Held returns the most that the old versions of adopted folders hold. It need be exact only above limit.
+type Held func(limit int64) (int64, error)
+
+// newAuto leaves old versions out of account.
 func newAuto(r *repo.Repo) *auto {
-	return &auto{repo: r, free: func() int64 { return volume.Free(r.Dir()) }}
+	return &auto{r, func() int64 { return volume.Free(r.Dir()) }, func(int64) (int64, error) { return 0, nil }}
 }
 
 // loaded is a file that has been loaded. Its size is zero unless it has a copy.
@@ -74,21 +75,12 @@ func (a *auto) list() (all []loaded, err error) {
 
 // fits reports whether copies of the given size fit in what old versions leave of their room. onDisk is what copies take now.
 func (a *auto) fits(size, onDisk int64) (bool, error) {
-	state, err := a.repo.Indexed.State()
-	if err != nil {
-		return false, err
+	left := history.Room(a.free()+onDisk-size) - size
+	if left < 0 {
+		return false, nil
 	}
-	if state.Applied != a.seen {
-		old, err := history.OldVersions(a.repo.Indexed)
-		if err != nil {
-			return false, err
-		}
-		a.oldBytes, a.seen = 0, state.Applied
-		for _, o := range old {
-			a.oldBytes += o.Next.Replaced
-		}
-	}
-	return size+a.oldBytes <= history.Room(a.free()+onDisk-size), nil
+	held, err := a.held(left)
+	return err == nil && held <= left, err
 }
 
 func sizeOf(all []loaded) (size int64) {
@@ -109,9 +101,9 @@ func (a *auto) trim(extra int64, isDead func(object.ID) (bool, error), dryRun bo
 	for _, l := range all {
 		dead, err := isDead(l.file)
 		stays := !dead && l.isRecent()
-		goes := []string{autoPathOf(l.file)}
+		goes := []string{read.AutoWarmPath(l.file)}
 		if !stays {
-			goes = append(goes, autoPathOf(l.file)+loadedSuffix)
+			goes = append(goes, read.AutoWarmPath(l.file)+loadedSuffix)
 		} else if l.size > 0 && err == nil {
 			stays, err = a.fits(extra+kept+l.size, onDisk)
 		}
@@ -134,3 +126,6 @@ func (a *auto) trim(extra int64, isDead func(object.ID) (bool, error), dryRun bo
 }
 
 func noneIsDead(object.ID) (bool, error) { return false, nil }
+
+// DropAutomatic removes all automatic copies, for a command that needs their room.
+func DropAutomatic(r *repo.Repo) error { return r.Disk.Remove(repo.AutoWarmDir) }

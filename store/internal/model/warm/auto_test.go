@@ -18,7 +18,6 @@ import (
 	"tensorfs/store/internal/model/read"
 	"tensorfs/store/internal/model/warm"
 	"tensorfs/store/internal/storage/codec"
-	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/sys/disk"
 	"tensorfs/store/internal/testutil/modeltest"
@@ -54,7 +53,7 @@ func newMount(t *testing.T, names ...string) *mount {
 	m.repo = Must(repo.Open(m.store.Dir(), func(op disk.Op) error {
 		if strings.HasPrefix(op.Path, "packs/") {
 			m.packBytes.Add(op.End - op.Start)
-		} else if op.Verb == disk.Write {
+		} else if op.Verb == disk.Write && strings.HasPrefix(op.Path, "tmp/") {
 			return m.failWrites
 		}
 		return nil
@@ -118,6 +117,9 @@ func TestASecondLoadMakesACopyThatTheThirdReads(t *testing.T) {
 	if warmed := m.load("a"); warmed > cold/5 { // the first read is not known to start a load
 		t.Errorf("%d bytes were read from packs, and %d without the copy", warmed, cold)
 	}
+	if used := Must(m.store.Usage(t.Context())).Warm; used != int64(len(m.files["a"])) {
+		t.Errorf("du counts %d bytes", used)
+	}
 	if dropped := Must(m.store.DropWarm("a")); dropped.Files != 1 {
 		t.Errorf("dropped %+v", dropped)
 	}
@@ -173,18 +175,9 @@ func TestCopiesGiveWayToOtherFilesAndToOldVersions(t *testing.T) {
 	}
 	m.age("a", time.Hour)
 	m.wantCopies("a", "b")
-	Check(t, warm.Trim(m.repo, forOne))
+	Check(t, warm.Trim(m.repo, forOne, 0))
 	m.wantCopies("b")
-
-	layout := Must(m.store.Resolve("a")).Layout
-	Check(t, m.repo.Commit(func(record *journal.Record) error {
-		for i := range 2 {
-			v := history.Version{Folder: "f", Layout: layout, Time: time.Now().Add(time.Duration(i)), Replaced: 2 << 20}
-			record.Items = append(record.Items, v.Item())
-		}
-		return nil
-	}))
-	Check(t, warm.Trim(m.repo, forOne))
+	Check(t, warm.Trim(m.repo, forOne, 2<<20))
 	m.wantCopies()
 }
 
@@ -210,5 +203,28 @@ func TestAFailedCopyLeavesNothing(t *testing.T) {
 	m.wantCopies()
 	if left := Must(os.ReadDir(m.store.Dir() + "/tmp")); len(left) > 0 {
 		t.Errorf("%v are left", left)
+	}
+}
+
+func TestACopyThatIsAskedForTakesThePlaceOfTheAutomaticOne(t *testing.T) {
+	m := newMount(t, "a")
+	m.load("a")
+	cold := m.load("a")
+	Must(m.store.Warm(t.Context(), "a", nil))
+	if warmed := m.load("a"); warmed > cold/5 {
+		t.Errorf("%d bytes were read from packs, and %d without the copy", warmed, cold)
+	}
+	m.wantCopies()
+}
+
+func TestNotingALoadFollowsNoLink(t *testing.T) {
+	m, outside := newMount(t, "a"), filepath.Join(t.TempDir(), "outside")
+	Check(t, os.WriteFile(outside, []byte("text"), 0o600))
+	Check(t, os.Chtimes(outside, time.Time{}, time.Unix(1e9, 0)))
+	Check(t, os.MkdirAll(filepath.Dir(m.copyOf("a")), 0o700))
+	Check(t, os.Symlink(outside, m.copyOf("a")+".loaded"))
+	m.load("a")
+	if info := Must(os.Stat(outside)); info.Size() != 4 || info.ModTime().Unix() != 1e9 {
+		t.Errorf("its target has %d bytes, from %v", info.Size(), info.ModTime())
 	}
 }

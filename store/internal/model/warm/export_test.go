@@ -12,9 +12,11 @@ func Hear(ctx context.Context, r *repo.Repo, load read.Load, diskSize int64) err
 	return onDisk(r, diskSize).hear(ctx, load)
 }
 
-// Trim does what Tend does between loads.
-func Trim(r *repo.Repo, diskSize int64) error {
-	_, _, err := onDisk(r, diskSize).trim(0, noneIsDead, false)
+// Trim does what Tend does between loads, while old versions hold so much.
+func Trim(r *repo.Repo, diskSize, held int64) error {
+	a := onDisk(r, diskSize)
+	a.held = func(int64) (int64, error) { return held, nil }
+	_, _, err := a.trim(0, noneIsDead, false)
 	return err
 }
 

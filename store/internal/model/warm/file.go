@@ -62,7 +62,7 @@ func isKnownDamaged(path string) bool {
 // Open opens the copy of stored, the file with the given ID, and takes stored
 // over if it succeeds. It fails with fs.ErrNotExist if there is no sound copy.
 func Open(r *repo.Repo, id object.ID, stored *read.File) (*File, error) {
-	path := r.Disk.Path(pathOf(id))
+	path := r.Disk.Path(read.WarmPath(id))
 	plain, err := os.Open(path)
 	if err != nil {
 		return nil, err

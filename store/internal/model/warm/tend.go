@@ -26,11 +26,9 @@ const (
 )
 
 // Tend gives a copy to each predicted file that is loaded again within a week, and removes those that are due, until ctx ends.
-func Tend(ctx context.Context, r *repo.Repo, loads <-chan read.Load, log *slog.Logger) {
-	newAuto(r.Until(ctx)).tend(ctx, loads, log)
-}
-
-func (a *auto) tend(ctx context.Context, loads <-chan read.Load, log *slog.Logger) {
+func Tend(ctx context.Context, r *repo.Repo, loads <-chan read.Load, held Held, log *slog.Logger) {
+	a := newAuto(r.Until(ctx))
+	a.held = held
 	warn := func(err error) {
 		if err != nil && ctx.Err() == nil && !disk.IsReadOnly(err) && !disk.IsFull(err) && !errors.Is(err, chunks.ErrNotFound) {
 			log.Warn("tending the automatic warm copies failed", "error", err)
@@ -59,7 +57,7 @@ func (a *auto) hear(ctx context.Context, load read.Load) error {
 	if isPredicted, err := load.IsPredicted(); !isPredicted {
 		return err
 	}
-	if exists, err := a.repo.Disk.Exists(pathOf(load.ID)); exists || err != nil {
+	if exists, err := a.repo.Disk.Exists(read.WarmPath(load.ID)); exists || err != nil {
 		return err
 	}
 	all, err := a.list()
@@ -73,9 +71,11 @@ func (a *auto) hear(ctx context.Context, load read.Load) error {
 	if i < 0 || !all[i].isRecent() || all[i].size > 0 {
 		return nil
 	}
-	waitForQuiet(ctx, load)
+	if err := a.waitForQuiet(ctx, load); err != nil {
+		return err
+	}
 	// The copies that were used since its last load stay, or files that take turns would push each other out for good.
-	if fits, err := a.fits(sizeOf(all[:i])+load.Size, sizeOf(all)); !fits || ctx.Err() != nil {
+	if fits, err := a.fits(sizeOf(all[:i])+load.Size, sizeOf(all)); !fits {
 		return err
 	}
 	if _, _, err := a.trim(load.Size, noneIsDead, false); err != nil {
@@ -85,22 +85,26 @@ func (a *auto) hear(ctx context.Context, load read.Load) error {
 }
 
 func (a *auto) noteLoad(load read.Load) error {
-	d, path := a.repo.Disk, autoPathOf(load.ID)+loadedSuffix
+	d, path := a.repo.Disk, read.AutoWarmPath(load.ID)+loadedSuffix
 	if err := cmp.Or(d.Mkdir(repo.WarmDir), d.Mkdir(repo.AutoWarmDir), d.Touch(path)); err != nil {
 		return err
 	}
-	return d.Shrink(path, 0) // this sets its time, also for a user who only shares the store
+	return d.Renew(path)
 }
 
-func waitForQuiet(ctx context.Context, load read.Load) {
+func (a *auto) waitForQuiet(ctx context.Context, load read.Load) error {
 	for start, lent := time.Now(), int64(-1); lent != load.Lent() && time.Since(start) < patience; {
 		lent = load.Lent()
 		select {
 		case <-ctx.Done():
-			return
+			return ctx.Err()
 		case <-time.After(quiet):
 		}
+		if _, _, err := a.trim(0, noneIsDead, false); err != nil {
+			return err
+		}
 	}
+	return nil
 }
 
 func (a *auto) write(ctx context.Context, load read.Load) error {
@@ -109,7 +113,7 @@ func (a *auto) write(ctx context.Context, load read.Load) error {
 		return err
 	}
 	defer staging.Close()
-	return atomicfile.Write(a.repo.Disk, autoPathOf(load.ID), staging.Dir+"/"+load.ID.String(), func(file *disk.File) error {
+	return atomicfile.Write(a.repo.Disk, read.AutoWarmPath(load.ID), staging.Dir+"/"+load.ID.String(), func(file *disk.File) error {
 		return load.CopyTo(ctx, &copyWriter{auto: a, file: file})
 	})
 }

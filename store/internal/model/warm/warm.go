@@ -32,8 +32,6 @@ func (c *Copies) count(entry object.Entry) {
 	c.Bytes += entry.Size
 }
 
-func pathOf(file object.ID) string { return repo.WarmDir + "/" + file.String() }
-
 // Keep makes sure that each file of a version has a sound copy.
 func Keep(ctx context.Context, r *repo.Repo, ref string, report progress.Func) (kept Copies, err error) {
 	own := names.Shown(r)
@@ -62,6 +60,9 @@ func Keep(ctx context.Context, r *repo.Repo, ref string, report progress.Func) (
 		} else if err := Write(ctx, r, t.Listing, i, advance); err != nil {
 			return kept, fmt.Errorf("%s: %w", entry.Path, err)
 		}
+		if err := r.Disk.Remove(read.AutoWarmPath(entry.ID)); err != nil {
+			return kept, err
+		}
 		kept.count(entry)
 	}
 	if err := r.Disk.Sync(repo.WarmDir); err != nil {
@@ -80,14 +81,14 @@ func Write(ctx context.Context, r *repo.Repo, l *read.Listing, i int, advance fu
 	id := l.Entries[i].ID
 	scrubber := pack.NewScrubber(r.Disk)
 	defer scrubber.LogCorrections()
-	return atomicfile.Write(r.Disk, pathOf(id), staging.Dir+"/"+id.String(), func(file *disk.File) error {
+	return atomicfile.Write(r.Disk, read.WarmPath(id), staging.Dir+"/"+id.String(), func(file *disk.File) error {
 		return read.CheckerThrough(r, scrubber).Copy(ctx, file, l, i, advance)
 	})
 }
 
 // Check fails with ErrDamaged if a file has a copy that is not on the device as it should be.
 func Check(r *repo.Repo, entry object.Entry) error {
-	file, err := r.Disk.OpenOnDevice(pathOf(entry.ID))
+	file, err := r.Disk.OpenOnDevice(read.WarmPath(entry.ID))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -107,7 +108,7 @@ func Check(r *repo.Repo, entry object.Entry) error {
 // Drop removes the copies of a snapshot's files. Readers that have one open keep it.
 func Drop(r *repo.Repo, entries object.Snapshot) (dropped Copies, err error) {
 	for _, entry := range entries {
-		for _, path := range []string{pathOf(entry.ID), autoPathOf(entry.ID)} {
+		for _, path := range []string{read.WarmPath(entry.ID), read.AutoWarmPath(entry.ID)} {
 			exists, err := r.Disk.Exists(path)
 			if exists {
 				dropped.count(entry)
@@ -123,8 +124,8 @@ func Drop(r *repo.Repo, entries object.Snapshot) (dropped Copies, err error) {
 
 // Path returns the full path of a file's copy, or "" if there is none or Open has found it damaged.
 func Path(r *repo.Repo, file object.ID, size int64) string {
-	path := r.Disk.Path(pathOf(file))
-	if info, err := r.Disk.Stat(pathOf(file)); err != nil || info.Size() != size || isKnownDamaged(path) {
+	path := r.Disk.Path(read.WarmPath(file))
+	if info, err := r.Disk.Stat(read.WarmPath(file)); err != nil || info.Size() != size || isKnownDamaged(path) {
 		return ""
 	}
 	return path
@@ -153,9 +154,9 @@ func Collect(r *repo.Repo, isLive func(object.Key) bool, dryRun bool) (freed int
 		} else if !dead {
 			continue
 		}
-		size, err := r.Disk.SizeOf(pathOf(file))
+		size, err := r.Disk.SizeOf(read.WarmPath(file))
 		if err == nil && !dryRun {
-			err = r.Disk.Remove(pathOf(file))
+			err = r.Disk.Remove(read.WarmPath(file))
 		}
 		if err != nil {
 			return freed, err

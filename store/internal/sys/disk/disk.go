@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"tensorfs/store/atomicfile"
 )
 
@@ -161,7 +163,19 @@ func (d *Disk) Shrink(name string, size int64) error {
 	if err := d.Announce(Op{Verb: Shrink, Path: name}); err != nil {
 		return err
 	}
-	return os.Truncate(d.Path(name), size)
+	file, err := os.OpenFile(d.Path(name), os.O_WRONLY|syscall.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Truncate(size), file.Close())
+}
+
+// Renew sets a file's times to now, which anyone may who can write to it.
+func (d *Disk) Renew(name string) error {
+	if err := d.Announce(Op{Verb: Write, Path: name}); err != nil {
+		return err
+	}
+	return os.NewSyscallError("renewing "+name, unix.UtimesNanoAt(unix.AT_FDCWD, d.Path(name), nil, unix.AT_SYMLINK_NOFOLLOW))
 }
 
 // Sync makes a file's bytes, or a directory's entries, durable.
