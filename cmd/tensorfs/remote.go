@@ -151,7 +151,7 @@ func (a *app) gcRemote(ctx context.Context, bucket *remote.Bucket, grace time.Du
 	return a.report(result, func() {
 		format := "freed %s (%s deleted); withdrew %s and wrote %s in their place"
 		if dryRun {
-			format = "would free %s (%s deleted); would withdraw %s and write about %s in their place"
+			format = "would free %s (%s deleted); would withdraw %s and write at least %s in their place"
 		}
 		say(format, size(result.Freed), count(result.Deleted, "pack"), count(result.Withdrawn, "pack"), size(result.Written))
 		if result.Waiting > 0 {

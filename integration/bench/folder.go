@@ -33,13 +33,6 @@ func (a adoption) serve() *daemonMount {
 	return a.inDaemon(a.dir, "adopt", a.dir, "--no-service", "--settle=24h")
 }
 
-func (a adoption) label(row string) string {
-	if a.as == root {
-		return row
-	}
-	return row + asUser
-}
-
 func measureFolder(b *bench) []*table {
 	return []*table{measureSaves(b), measureLoads(b), measureAbsorbing(b)}
 }
@@ -116,7 +109,7 @@ func measureLoads(b *bench) *table {
 			}},
 			{adoptedFolder, ".", a.serve},
 		}
-		s := subject{label: a.label(adoptedFolder), model: base, as: as}
+		s := subject{label: a.as.label(adoptedFolder), model: base, as: as}
 		timers := map[string]func(path string) float64{
 			coldRead:        func(path string) float64 { return r.time(s, "read", path) },
 			coldMmap:        func(path string) float64 { return r.time(s, "mmap", path) },
@@ -127,7 +120,7 @@ func measureLoads(b *bench) *table {
 				for _, way := range ways {
 					evict(a.store)
 					m := way.mount()
-					t.add(a.label(way.row), column, size/timers[column](filepath.Join(m.dir, way.path, weightsFile)))
+					t.add(a.as.label(way.row), column, size/timers[column](filepath.Join(m.dir, way.path, weightsFile)))
 					m.stop()
 				}
 			}

@@ -16,6 +16,7 @@ import (
 
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/folder/trash"
+	"tensorfs/store/internal/model/warm"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/storage/tables"
@@ -95,8 +96,12 @@ func checkRoom(r *repo.Repo, path, folderID string, files []*fileState) error {
 	for _, file := range files {
 		need, largest = need+file.room, max(largest, file.room)
 	}
+	sameDisk := volume.SameFileSystem(path, r.Dir())
+	if sameDisk {
+		warm.MakeRoom(r, need)
+	}
 	free := volume.Free(path)
-	if need > free && volume.SameFileSystem(path, r.Dir()) {
+	if need > free && sameDisk {
 		freed, err := exclusive(r, folderID, files)
 		if err != nil {
 			return err

@@ -189,6 +189,7 @@ func (a *adder) run(ctx context.Context) (Added, error) {
 		input.OnChunk = a.rehearsal.follow(files)
 		return a.put(ctx, a.rehearsal.batch, files, input)
 	}
+	a.makeRoom(input)
 	b, err := batch.Begin(a.repo)
 	if err != nil {
 		return Added{}, err

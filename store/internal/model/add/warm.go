@@ -22,3 +22,11 @@ func (a *adder) dropDamagedCopies(b *batch.Batch, version journal.Version) error
 	}
 	return err
 }
+
+func (a *adder) makeRoom(input Input) {
+	var size int64
+	for _, entry := range input.Entries {
+		size += entry.Size
+	}
+	warm.MakeRoom(a.repo, size+size/32)
+}

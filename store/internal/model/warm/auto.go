@@ -127,5 +127,9 @@ func (a *auto) trim(extra int64, isDead func(object.ID) (bool, error), dryRun bo
 
 func noneIsDead(object.ID) (bool, error) { return false, nil }
 
-// DropAutomatic removes all automatic copies, for a command that needs their room.
-func DropAutomatic(r *repo.Repo) error { return r.Disk.Remove(repo.AutoWarmDir) }
+// MakeRoom removes the automatic copies if the store's disk has less than so much free. No mount may be there to do that.
+func MakeRoom(r *repo.Repo, need int64) {
+	if need > volume.Free(r.Dir()) {
+		_ = r.Disk.Remove(repo.AutoWarmDir) // the command finds out whether it fits
+	}
+}

@@ -39,9 +39,52 @@ func (e *encoder) appendBlocks(dst, raw []byte, hint Hint, offset int64, source 
 				quant.Subtract(codes, e.predictCodes(block, some, from.asF32(&e.values, source, first+at, len(codes))))
 			}
 		}
-		dst = e.appendPlane(dst, plane, e.spare[:], sparsePlane)
+		if source == nil && block.Parts() != nil {
+			dst = e.appendPartsOrWhole(dst, plane, block)
+		} else {
+			dst = e.appendPlane(dst, plane, e.spare[:], sparsePlane)
+		}
 	}
 	return dst
+}
+
+// inParts stands in the place of a plane's kind, before the planes of its parts.
+const inParts = 0xff
+
+// appendPartsOrWhole keeps codes whole if their low bits depend on the others, as they do where few levels are in use.
+func (e *encoder) appendPartsOrWhole(dst, codes []byte, block *quant.Block) []byte {
+	start := len(dst)
+	dst = append(dst, inParts)
+	for _, part := range block.Parts() {
+		packed, spare := cut(e.spare[:], len(codes)/part.Values*part.Bytes)
+		clear(packed)
+		part.Pack(packed, codes)
+		dst = e.appendPlaneIf(savesOnCodes, dst, packed, spare, sparsePlane)
+	}
+	if worthDecoding(survey(codes).codedSize(len(codes)), len(dst)-start) {
+		return e.appendPlane(dst[:start], codes, e.spare[:], sparsePlane)
+	}
+	return dst
+}
+
+// savesOnCodes asks less than worthDecoding, as a few percent is all that codes ever give.
+func savesOnCodes(coded, raw int) bool { return coded < raw-raw/64 }
+
+// readCodes reads what appendBlocks has made of one plane of codes.
+func (d *decoder) readCodes(room, src []byte, block *quant.Block) (codes, rest []byte, ok bool) {
+	if len(src) == 0 || src[0] != inParts {
+		return d.readPlane(room, d.spare[:], src, sparsePlane)
+	}
+	src = src[1:]
+	clear(room)
+	for _, part := range block.Parts() {
+		packed, spare := cut(d.spare[:], len(room)/part.Values*part.Bytes)
+		if packed, src, ok = d.readPlane(packed, spare, src, sparsePlane); !ok {
+			return nil, nil, false
+		}
+		part.AddBits(room, packed)
+	}
+	return room, src, block.Parts() != nil
 }
 
 func (w *workspace) predictCodes(block *quant.Block, blocks, values []byte) []byte {
@@ -74,7 +117,7 @@ func (d *decoder) decodeBlocks(dst, body, source []byte, from Hint) bool {
 		body = rest
 	}
 	for first := 0; first < total; first += codesInPlane {
-		plane, rest, ok := d.readPlane(d.planes[:min(codesInPlane, total-first)], d.spare[:], body, sparsePlane)
+		plane, rest, ok := d.readCodes(d.planes[:min(codesInPlane, total-first)], body, block)
 		if !ok {
 			return false
 		}

@@ -29,6 +29,11 @@ const (
 
 // appendPlane appends plane in the kind that a sample of it suggests, up to maxKind.
 func (e *encoder) appendPlane(dst, plane, spare []byte, maxKind byte) []byte {
+	return e.appendPlaneIf(worthDecoding, dst, plane, spare, maxKind)
+}
+
+// appendPlaneIf leaves plane raw unless a coding is worth its size.
+func (e *encoder) appendPlaneIf(isWorth func(coded, raw int) bool, dst, plane, spare []byte, maxKind byte) []byte {
 	start, n := len(dst), len(plane)
 	if n > 0 && isConstant(plane) {
 		return append(dst, constantPlane, plane[0])
@@ -36,7 +41,7 @@ func (e *encoder) appendPlane(dst, plane, spare []byte, maxKind byte) []byte {
 		return append(append(dst, rawPlane), plane...)
 	}
 	switch s := survey(plane); {
-	case !worthDecoding(s.codedSize(n), n):
+	case !isWorth(s.codedSize(n), n):
 	case s.sparse && maxKind >= sparsePlane:
 		dst = e.appendSparse(dst, plane, spare, s.common)
 	case s.windowShare > 0.85 && maxKind >= nibblePlane && n >= minNibblePlane:
@@ -44,7 +49,7 @@ func (e *encoder) appendPlane(dst, plane, spare []byte, maxKind byte) []byte {
 	default:
 		dst = e.huffman.appendPlane(dst, plane)
 	}
-	if size := len(dst) - start; size > 0 && worthDecoding(size, n) {
+	if size := len(dst) - start; size > 0 && isWorth(size, n) {
 		return dst
 	}
 	return append(append(dst[:start], rawPlane), plane...)

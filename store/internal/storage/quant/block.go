@@ -44,6 +44,11 @@ func (b *Block) groups(room []group, blocks []byte) []group {
 // Unpack fills codes with those of blocks.
 func (b *Block) Unpack(codes, blocks []byte) {
 	clear(codes)
+	b.AddBits(codes, blocks)
+}
+
+// AddBits is Unpack for codes that have other bits already.
+func (b *Block) AddBits(codes, blocks []byte) {
 	count := len(codes) / b.Values
 	for _, where := range b.bits {
 		if where.run == 1 {

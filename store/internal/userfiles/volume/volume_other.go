@@ -22,3 +22,6 @@ func Unfit(string) string { return "" }
 
 // StoreBeside knows no file system here.
 func StoreBeside(string) (string, bool) { return "", false }
+
+// Free knows no file system here.
+func Free(string) int64 { return 0 }
