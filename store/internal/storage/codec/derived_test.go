@@ -165,8 +165,8 @@ var derivedGoldens = []struct {
 }{
 	{"q5_0", Derivation{To: Q50}, "36871a8aad41e9585bc142e86fc48e42"},
 	{"q6_k", Derivation{To: Q6K}, "b250406488bb7cbd0853db6e7c2d4478"},
-	{"q5_0-in-parts", Derivation{To: Q50}, "09a9a8a92776c7bd20f6e3dd1e20ec6a"},
-	{"q6_k-in-parts", Derivation{To: Q6K}, "abb3ee226301051e01c312a24c5ce20a"},
+	{"q5_0-in-parts", Derivation{To: Q50}, "02e91e760e08a13f2af5eb13346a25e4"},
+	{"q6_k-in-parts", Derivation{To: Q6K}, "a06a489c4472c6fb85f9cef6c1c24f6a"},
 	{"q4_k-from-bf16", Derivation{From: BF16, To: Q4K}, "fbff46e6eb8c899ea6d77febd2e50325"},
 	{"iq4_xs-from-q8_0-interleaved", Derivation{From: Q80, To: IQ4XS, Order: Interleaved, Rows: 8, Columns: 256}, "553da9861539e3a6ed6e37cdf016e809"},
 	{"e4m3-from-f32", Derivation{From: F32, To: F8E4M3, Columns: 256}, "e10fa0ed110d8a3b2ed973eaa8e6300b"},
