@@ -18,13 +18,13 @@ const (
 	maxPassedIfUnread = poolSize * object.ChunkSize
 )
 
-// A request asks for whole frames of a chunk of an open file.
+// A request asks for a part of a chunk of an open file.
 type request struct {
-	chunk  object.Piece
-	frames extent
-	// wanted is how many of their bytes will be read.
+	chunk object.Piece
+	part  extent
+	// wanted is how many of its bytes will be read.
 	wanted int64
-	// load fills dst with the frames.
+	// load fills dst with the part.
 	load func(dst []byte) error
 	// served counts the bytes that the file has given out.
 	served *atomic.Int64
@@ -51,7 +51,7 @@ type chunkPool struct {
 type entry struct {
 	owner   uint64
 	chunk   object.Piece
-	frames  extent
+	part    extent
 	data    []byte
 	load    func(dst []byte) error
 	once    sync.Once
@@ -107,12 +107,12 @@ func (l chunkLoan) moveTo(p []byte) {
 	l.Return()
 }
 
-// lend returns a part of r's frames. Unless admit is set it
-// uses only frames that are here already. It returns false if it could not, for
+// lend returns some of r's part. Unless admit is set it
+// uses only what is here already. It returns false if it could not, for
 // whatever reason: the caller's own attempt will find any error again.
-func (c *chunkCache) lend(r request, part extent, admit bool) (chunkLoan, bool) {
+func (c *chunkCache) lend(r request, some extent, admit bool) (chunkLoan, bool) {
 	c.mu.Lock()
-	e := c.find(r.chunk, part)
+	e := c.find(r.chunk, some)
 	if e == nil && admit && (c.makeRoom(c.forAhead(), (*entry).isAbandoned) || c.makeRoom(c.capacity, (*entry).isUnused)) {
 		e = c.insert(r)
 	}
@@ -126,7 +126,7 @@ func (c *chunkCache) lend(r request, part extent, admit bool) (chunkLoan, bool) 
 		c.done(e, 0)
 		return chunkLoan{}, false
 	}
-	return chunkLoan{e.data[part.start-e.frames.start:][:part.size()], c, e}, true
+	return chunkLoan{e.data[some.start-e.part.start:][:some.size()], c, e}, true
 }
 
 // forAhead is how many buffers may be taken for decoding ahead to go on. It leaves readers some room.
@@ -136,7 +136,7 @@ func (p *chunkPool) forAhead() int { return p.capacity - p.capacity/3 }
 func (c *chunkCache) prefetch(r request) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.find(r.chunk, r.frames) != nil || !c.makeRoom(c.forAhead(), (*entry).isAbandoned) {
+	if c.find(r.chunk, r.part) != nil || !c.makeRoom(c.forAhead(), (*entry).isAbandoned) {
 		return
 	}
 	e := c.insert(r)
@@ -152,7 +152,7 @@ func (e *entry) fill() {
 }
 
 func (c *chunkCache) find(chunk object.Piece, part extent) *entry {
-	has := func(e *entry) bool { return e.owner == c.owner && e.chunk == chunk && e.frames.contains(part) }
+	has := func(e *entry) bool { return e.owner == c.owner && e.chunk == chunk && e.part.contains(part) }
 	if i := slices.IndexFunc(c.entries, has); i >= 0 {
 		return c.entries[i]
 	}
@@ -175,7 +175,7 @@ func (c *chunkCache) insert(r request) *entry {
 	if len(c.free) == 0 {
 		c.free = append(c.free, make([]byte, object.ChunkSize))
 	}
-	e := &entry{owner: c.owner, chunk: r.chunk, frames: r.frames, load: r.load, data: c.free[len(c.free)-1][:r.frames.size()], unread: r.wanted}
+	e := &entry{owner: c.owner, chunk: r.chunk, part: r.part, load: r.load, data: c.free[len(c.free)-1][:r.part.size()], unread: r.wanted}
 	c.free, c.entries = c.free[:len(c.free)-1], append(c.entries, e)
 	return e
 }

@@ -21,6 +21,7 @@ type File struct {
 	streams streams
 	hops    hops
 	given   given
+	scraps  scraps
 	regions func() regions
 	// closed ends the lookups that run ahead of a stream.
 	closed atomic.Bool
@@ -44,6 +45,7 @@ func (f *File) Size() int64 { return f.spans.Size() }
 // Close lets gc have what only this file kept.
 func (f *File) Close() error {
 	f.closed.Store(true)
+	f.scraps.close()
 	f.served.Add(maxPassedIfUnread + 1) // its chunks are abandoned
 	f.unpin()
 	return nil
@@ -97,7 +99,7 @@ func (f *File) read(p []byte, offset int64, once bool, take func(at int, loan ch
 		part := read.within(chunk.extent())
 		if loan, ok := f.borrow(chunk, part, streaming, once); ok {
 			take(n, loan)
-		} else if err := f.readPart(p[n:][:part.size()], chunk, part, once); err != nil {
+		} else if err := f.readPart(p[n:][:part.size()], chunk, part, purposeOf(once && part == chunk.framesOf(part))); err != nil {
 			return n, err
 		}
 		n += int(part.size())
@@ -118,7 +120,7 @@ func (f *File) borrow(chunk placedChunk, part extent, streaming, once bool) (chu
 		rest, count = chunk.extent(), chunk.Size
 	}
 	admit := (streaming || f.reader.readahead.WholeChunks) && part != chunk.extent()
-	return f.reader.chunks.lend(f.request(chunk, rest, count, once), chunk.relative(part), admit)
+	return f.reader.chunks.lend(f.request(chunk, rest, count, purposeOf(once)), chunk.relative(part), admit)
 }
 
 // toDecode returns what is worth decoding for a part of a chunk, and how many of those bytes will be read.
@@ -130,24 +132,49 @@ func (f *File) toDecode(chunk placedChunk, part extent) (extent, int64) {
 	return rest, count
 }
 
-func (f *File) request(chunk placedChunk, part extent, wanted int64, once bool) request {
-	frames := chunk.framesOf(part)
-	load := func(dst []byte) error { return f.readFrames(dst, chunk, frames, once) }
-	return request{chunk.Piece, frames, wanted, load, f.served}
+// A purpose says what a part of a chunk is read for.
+type purpose int
+
+const (
+	// The reader may come back for more of the same frames.
+	again purpose = iota
+	// The reader keeps what it gets.
+	onlyOnce
+	// The reader keeps it too, and will want the rest of the frames later.
+	hop
+)
+
+func purposeOf(once bool) purpose {
+	if once {
+		return onlyOnce
+	}
+	return again
+}
+
+func (f *File) request(chunk placedChunk, part extent, wanted int64, why purpose) request {
+	load := func(dst []byte) error { return f.readPart(dst, chunk, part, why) }
+	return request{chunk.Piece, chunk.relative(part), wanted, load, f.served}
 }
 
 // readPart decodes only the frames that a part of a chunk needs.
-func (f *File) readPart(dst []byte, chunk placedChunk, part extent, once bool) error {
+func (f *File) readPart(dst []byte, chunk placedChunk, part extent, why purpose) error {
+	first, last := chunk.framesOf(extent{part.start, part.start + 1}), chunk.framesOf(extent{part.end - 1, part.end})
+	if dst, part = f.scraps.take(dst, part, first.end, last.start); len(dst) == 0 {
+		return nil
+	}
 	frames := chunk.framesOf(part)
-	if frames.size() == part.size() {
-		return f.readFrames(dst, chunk, frames, once)
+	if frames == part {
+		return f.readFrames(dst, chunk, chunk.relative(frames), why != again)
 	}
 	space := bufpool.Borrow(int(frames.size()))
 	defer bufpool.Return(space)
-	if err := f.readFrames(*space, chunk, frames, false); err != nil {
+	if err := f.readFrames(*space, chunk, chunk.relative(frames), why != again); err != nil {
 		return err
 	}
-	copy(dst, (*space)[chunk.relative(part).start-frames.start:])
+	copy(dst, (*space)[part.start-frames.start:])
+	if why == hop {
+		f.scraps.keep(*space, frames.start, part)
+	}
 	return nil
 }
 
@@ -171,11 +198,11 @@ func (c placedChunk) relative(part extent) extent {
 	return extent{part.start - c.start, part.end - c.start}
 }
 
-// framesOf returns the whole frames that hold a part of the file, as a part of the chunk.
+// framesOf returns the whole frames that hold a part of the file.
 func (c placedChunk) framesOf(part extent) extent {
 	const size = codec.FrameSize
 	part = c.relative(part)
-	return extent{part.start / size * size, min(c.Size, (part.end+size-1)/size*size)}
+	return extent{c.start + part.start/size*size, c.start + min(c.Size, (part.end+size-1)/size*size)}
 }
 
 // chunks yields the chunks that overlap a range of the file.

@@ -75,7 +75,7 @@ func (f *File) decodeAhead(read extent, once bool) bool {
 	if windows, isHopping := f.hops.observe(read, f.spans); isHopping && once {
 		for _, window := range windows {
 			for chunk := range f.largeChunks(window) {
-				f.prefetch(chunk, window.within(chunk.extent()), once)
+				f.prefetch(chunk, window.within(chunk.extent()), hop)
 			}
 		}
 		return false
@@ -83,7 +83,7 @@ func (f *File) decodeAhead(read extent, once bool) bool {
 	from, to, streaming := f.streams.observe(read.start, read.end, startFrom(f.spans, read.end), f.reader.readahead.Ahead)
 	for chunk := range f.largeChunks(extent{from, to}) {
 		if chunk.start >= from {
-			f.prefetch(chunk, chunk.extent(), once)
+			f.prefetch(chunk, chunk.extent(), purposeOf(once))
 		}
 	}
 	return streaming
@@ -105,8 +105,8 @@ func (f *File) largeChunks(in extent) iter.Seq[placedChunk] {
 	}
 }
 
-func (f *File) prefetch(chunk placedChunk, part extent, once bool) {
+func (f *File) prefetch(chunk placedChunk, part extent, why purpose) {
 	if rest, count := f.toDecode(chunk, part); count > 0 {
-		f.reader.chunks.prefetch(f.request(chunk, rest, count, once))
+		f.reader.chunks.prefetch(f.request(chunk, rest, count, why))
 	}
 }

@@ -2,6 +2,7 @@ package read
 
 import (
 	"encoding/binary"
+	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -97,6 +98,7 @@ func TestALoaderThatFirstTouchesEachTensorFindsItsBytesDecoded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMadeUp(slices.Repeat([]int64{3*mebibyte + 300<<10}, 40)...)
 		f, size := m.open(), m.starts[40]
+		defer f.Close()
 		for i, start := range m.starts[1:40] {
 			decoded := m.decoded.Load()
 			m.ask(t, f, start-window/2, start+window/2)
@@ -112,7 +114,7 @@ func TestALoaderThatFirstTouchesEachTensorFindsItsBytesDecoded(t *testing.T) {
 			m.ask(t, f, m.starts[i]+window/2, m.starts[i+1]-window/2)
 		}
 		m.ask(t, f, m.starts[39]+window/2, size)
-		if decoded := m.decoded.Load(); decoded > size+size/8 || len(m.reader.chunks.entries) > 2 {
+		if decoded := m.decoded.Load(); decoded > size+size/32 || len(m.reader.chunks.entries) > 2 {
 			t.Errorf("%d bytes were decoded for %d, and %d chunks are left", decoded, size, len(m.reader.chunks.entries))
 		}
 	})
@@ -144,6 +146,33 @@ func TestWhatTheKernelHasLostIsDecodedAheadAgain(t *testing.T) {
 		m.ask(t, f, 0, f.Size())
 		if decoded := m.ask(t, f, 0, 8*mebibyte); decoded < 16*mebibyte {
 			t.Errorf("a second reading of 8 MiB decodes %d bytes", decoded)
+		}
+	})
+}
+
+func TestAnyMixOfHopsAndStreamsGivesTheRightBytes(t *testing.T) {
+	const sector = 512
+	synctest.Test(t, func(t *testing.T) {
+		random, before := rand.New(rand.NewPCG(1, 1)), scrapBytes.Load()
+		for range 20 {
+			var sizes []int64
+			for range 24 {
+				sizes = append(sizes, sector*(1+random.Int64N(8<<random.IntN(11))))
+			}
+			m := newMadeUp(sizes...)
+			f := m.open()
+			ask := func(from, to int64) { m.ask(t, f, max(from, 0), min(to, f.Size())) }
+			for _, start := range m.starts {
+				ask(start&^4095-window/2, start&^4095+window/2)
+			}
+			for range 60 {
+				from := m.starts[random.IntN(len(sizes))] + sector*(random.Int64N(1024)-512)
+				ask(from, from+sector*random.Int64N(8<<random.IntN(10)))
+			}
+			f.Close()
+		}
+		if left := scrapBytes.Load() - before; left != 0 {
+			t.Errorf("closed files keep %d bytes", left)
 		}
 	})
 }
