@@ -56,8 +56,10 @@ func TestAnAutomaticCopyGivesWayToACommand(t *testing.T) {
 	d.add("m", harness.Files{weightsFile: harness.Safetensors(map[string][]byte{"w": harness.Weights(2, 6<<20)})})
 
 	must(t, os.Remove(disk+"/filler"))
-	plantCopy(d, weights, time.Now())
+	warmCopy := plantCopy(d, weights, time.Now())
 	fillUp(t, disk+"/filler", 22<<20)
+	d.run("release", "--dry-run", d.dir)
+	stat(t, warmCopy)
 	d.run("release", d.dir)
 	equal(t, "the released file", hash(read(t, d.path("renamed"))), hash(weights))
 }

@@ -15,6 +15,7 @@ import (
 
 	"tensorfs/store/internal/folder/backing"
 	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/model/warm"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/sys/disk"
@@ -128,6 +129,9 @@ func (f *Folder) release(ctx context.Context, options ReleaseOptions, result *Re
 	}
 	if err := changeEntry(f.repo, f.id, func(e *entry) { e.Released = true }); err != nil && !disk.IsFull(err) {
 		return err
+	}
+	if f.sameDisk {
+		warm.MakeRoom(f.repo, total)
 	}
 	advance := progress.Counter(options.Progress, total)
 	var unfreed int64

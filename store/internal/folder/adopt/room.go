@@ -96,12 +96,9 @@ func checkRoom(r *repo.Repo, path, folderID string, files []*fileState) error {
 	for _, file := range files {
 		need, largest = need+file.room, max(largest, file.room)
 	}
-	sameDisk := volume.SameFileSystem(path, r.Dir())
-	if sameDisk {
-		warm.MakeRoom(r, need)
-	}
 	free := volume.Free(path)
-	if need > free && sameDisk {
+	if need > free && volume.SameFileSystem(path, r.Dir()) {
+		free += warm.AutomaticSize(r)
 		freed, err := exclusive(r, folderID, files)
 		if err != nil {
 			return err

@@ -276,7 +276,7 @@ func obstacle(e backing.Entry, root backing.Info) string {
 	case e.ID.Device != 0:
 		return "it lies in another subvolume"
 	case e.Size > 256<<20 && roomOf(e.Attr) < e.Size/100:
-		// A file's ID is the hash of all its bytes, so storing and proving it cost by its size, and would save next to nothing.
+		// A file's ID is the hash of all its bytes, so storing and proving it would cost a hundred times its data.
 		return "more than 99% of it is holes"
 	}
 	return whyPrivate(e, root)

@@ -72,7 +72,8 @@ func (s *workerStorer) store(ctx context.Context, j job, lease *inuse.Lease, adv
 
 func (s *workerStorer) close() {
 	if s.running != nil {
-		_ = s.running.end() // all its jobs are done
+		s.running.kill() // all its jobs are done, and one that has been stopped would never end
+		_ = s.running.end()
 	}
 }
 

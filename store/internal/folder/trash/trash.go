@@ -112,12 +112,13 @@ func (t *Trash) Tend(ctx context.Context, ours func() (map[string]bool, error)) 
 }
 
 // refresh reads the old versions if anything has changed. The first time, it also finds what an earlier process has left unfreed.
+// Without ours it reads the versions of all folders, and nothing else.
 func (t *Trash) refresh(r *repo.Repo, ours func() (map[string]bool, error)) error {
 	state, err := r.Refresh()
 	if err != nil || state.Applied == t.seen {
 		return err
 	}
-	if t.seen == 0 {
+	if t.seen == 0 && ours != nil {
 		if err := t.addSpares(r); err != nil {
 			return err
 		}

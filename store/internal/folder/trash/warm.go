@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"math"
 	"slices"
+	"time"
 
 	"tensorfs/store/internal/folder/history"
 	"tensorfs/store/internal/model/read"
@@ -28,12 +29,16 @@ func (t *Trash) heldByAll(limit int64) (int64, error) {
 	if bound := t.bound(nil); bound <= limit || isMeasured {
 		return bound, nil
 	}
-	err := t.repo.WithoutGC(func() error {
-		_, _, held, err := t.measure(t.repo, math.MaxInt64)
+	const patience = 5 * time.Second // the disk may be filling
+	ctx, cancel := context.WithTimeout(t.repo.Context(), patience)
+	defer cancel()
+	r := t.repo.Until(ctx)
+	_ = r.WithoutGC(func() error { // the bound still holds
+		_, _, held, err := t.measure(r, math.MaxInt64)
 		if err == nil {
 			t.noteMeasured(held)
 		}
 		return err
 	})
-	return t.held, err
+	return t.bound(nil), nil
 }

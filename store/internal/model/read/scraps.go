@@ -4,10 +4,15 @@ import (
 	"bytes"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
-// maxScraps bounds the bytes of all files' scraps.
-const maxScraps = 32 << 20
+const (
+	// maxScraps bounds the bytes of all files' scraps.
+	maxScraps = 32 << 20
+	// keepScraps ends the wait for a reader that has mapped a file and wants no more of it.
+	keepScraps = 30 * time.Second
+)
 
 var scrapBytes atomic.Int64
 
@@ -16,6 +21,7 @@ type scraps struct {
 	mu sync.Mutex
 	// heads are the starts of frames, by where they start in the file. tails are the ends, by where they end.
 	heads, tails map[int64][]byte
+	expiry       *time.Timer
 	isClosed     bool
 }
 
@@ -23,7 +29,10 @@ type scraps struct {
 func (s *scraps) keep(frames []byte, offset int64, part extent) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.heads == nil {
+	if s.isClosed {
+		return
+	} else if s.heads == nil {
+		s.expiry = time.AfterFunc(keepScraps, s.close)
 		s.heads, s.tails = map[int64][]byte{}, map[int64][]byte{}
 	}
 	s.put(s.heads, offset, frames[:part.start-offset])
@@ -31,7 +40,7 @@ func (s *scraps) keep(frames []byte, offset int64, part extent) {
 }
 
 func (s *scraps) put(into map[int64][]byte, at int64, data []byte) {
-	if len(data) > 0 && into[at] == nil && !s.isClosed && scrapBytes.Load()+int64(len(data)) <= maxScraps {
+	if len(data) > 0 && into[at] == nil && scrapBytes.Load()+int64(len(data)) <= maxScraps {
 		scrapBytes.Add(int64(len(data)))
 		into[at] = bytes.Clone(data)
 	}
@@ -63,7 +72,9 @@ func dropScrap(from map[int64][]byte, at int64) {
 func (s *scraps) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.isClosed = true
+	if s.isClosed = true; s.expiry != nil {
+		s.expiry.Stop()
+	}
 	for _, some := range []map[int64][]byte{s.heads, s.tails} {
 		for at := range some {
 			dropScrap(some, at)

@@ -127,6 +127,12 @@ func (a *auto) trim(extra int64, isDead func(object.ID) (bool, error), dryRun bo
 
 func noneIsDead(object.ID) (bool, error) { return false, nil }
 
+// AutomaticSize returns what MakeRoom can free.
+func AutomaticSize(r *repo.Repo) int64 {
+	all, _ := newAuto(r).list() // what cannot be listed is not counted on
+	return sizeOf(all)
+}
+
 // MakeRoom removes the automatic copies if the store's disk has less than so much free. No mount may be there to do that.
 func MakeRoom(r *repo.Repo, need int64) {
 	if need > volume.Free(r.Dir()) {

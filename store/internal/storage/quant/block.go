@@ -2,7 +2,7 @@ package quant
 
 import "sync"
 
-// Batch is the most values that a Block's methods take at once. So many stay in the fastest cache.
+// Batch is the most values that Predict and Dequantize take at once. So many stay in the fastest cache.
 const Batch = 4096
 
 type room struct {
