@@ -10,6 +10,7 @@ until its model has predicted one token.
 import os
 import sys
 import time
+from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
@@ -18,7 +19,7 @@ from transformers import AutoModelForCausalLM, logging
 
 @torch.no_grad()
 def use(path: str) -> object:
-    if os.path.isdir(path):
+    if Path(path).is_dir():
         model = AutoModelForCausalLM.from_pretrained(path)
         return model, model(torch.tensor([[1]]))
     # Without the copy, the tensors would be maps of pages that nobody has read.

@@ -22,7 +22,7 @@ LAYERS = 12
 def matrices_of(model: Path) -> dict[str, NDArray[np.float16]]:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.BERT, LAYERS)
     return {
-        names.get_name(name.removeprefix("bert."), try_suffixes=[".weight"]): weight.astype(np.float16)
+        names[name.removeprefix("bert.").removesuffix(".weight")] + ".weight": weight.astype(np.float16)
         for name, weight in load_file(model / "model.safetensors").items()
         if ".encoder." in name and weight.ndim == 2
     }
@@ -51,7 +51,7 @@ def write_importance(path: Path, matrices: dict[str, NDArray[np.float16]]) -> No
         for name, matrix in matrices.items():
             calls, columns = 1, matrix.shape[1]
             file.write(struct.pack("<i", len(name)) + name.encode() + struct.pack("<ii", calls, columns))
-            file.write(random.lognormal(size=columns).astype("<f4").tobytes())
+            file.write(np.array(random.lognormal(size=columns), "<f4").tobytes())
 
 
 if __name__ == "__main__":
