@@ -13,6 +13,7 @@ import (
 	"runtime"
 	"strconv"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -72,8 +73,9 @@ func (s *workerStorer) store(ctx context.Context, j job, lease *inuse.Lease, adv
 
 func (s *workerStorer) close() {
 	if s.running != nil {
-		s.running.kill() // all its jobs are done, and one that has been stopped would never end
-		_ = s.running.end()
+		const patience = 10 * time.Second // one that has been stopped would never end
+		defer time.AfterFunc(patience, s.running.kill).Stop()
+		_ = s.running.end() // all its jobs are done
 	}
 }
 
