@@ -376,3 +376,14 @@ func TestReleasingAllFolders(t *testing.T) {
 	}
 	equal(t, "what the store still holds", d.storedBytes(), 0)
 }
+
+func TestASecondRestoreSetsTheTimeThatAKilledOneDidNotGetTo(t *testing.T) {
+	d := rootsAdoption(t)
+	d.write(harness.Files{"step/rng/0": {1}})
+	must(t, os.Chtimes(d.path("step/rng"), time.Time{}, time.Unix(1e9, 0)))
+	d.adopt()
+	version := d.versions()[0].ID.String()
+	must(t, os.Chtimes(d.path("step/rng"), time.Time{}, time.Now()))
+	d.run("restore", d.path("step"), "--version", version)
+	equal(t, "the directory's time", stat(t, d.path("step/rng")).Mtim.Sec, 1e9)
+}

@@ -65,6 +65,8 @@ type writer struct {
 type openDir struct {
 	*history.Entry
 	isNew, isWritten bool
+	// differs is set if one of its entries has been left as something else.
+	differs bool
 	// children counts the entries that it has in the version.
 	children int
 }
@@ -238,6 +240,9 @@ func (w *writer) note(e *history.Entry, err error) error {
 	case err == nil:
 	case errors.Is(err, errDiffers):
 		w.result.Differing = append(w.result.Differing, w.pathOf(e))
+		if len(w.open) > 0 {
+			w.open[len(w.open)-1].differs = true
+		}
 	case disk.IsFull(err) || w.ctx.Err() != nil || errors.Is(err, unix.ENOTCONN):
 		return fmt.Errorf("cannot restore %s: %w", w.pathOf(e), err)
 	default:
@@ -306,9 +311,15 @@ func (w *writer) closeDirs(next string) error {
 	return nil
 }
 
+// lacksItsTime reports whether a restore of this version may have been interrupted after it wrote the directory's last entry.
+func (w *writer) lacksItsTime(dir openDir) bool {
+	isNamed := w.options.Version != "" || !w.options.At.IsZero()
+	return isNamed && !dir.differs && !hasTimeOf(w.pathOf(dir.Entry), dir.Entry)
+}
+
 func (w *writer) finishDir(dir openDir) error {
 	isRestored := history.Within(w.top, dir.Path)
-	if !dir.isNew && !dir.isWritten && (!isRestored || !w.IsElsewhere && !w.options.Force) {
+	if !dir.isNew && !dir.isWritten && (!isRestored || !w.IsElsewhere && !w.options.Force && !w.lacksItsTime(dir)) {
 		return nil
 	}
 	ref, err := w.dir.Resolve(w.nameOf(dir.Entry))
