@@ -110,7 +110,9 @@ def test_a_copy_that_is_run_again_gets_a_warm_copy(smollm, source, tmp_path):
     write_gguf(smollm, source / "f16.gguf")
     run("llama-quantize", source / "f16.gguf", source / "q4.gguf", "Q4_K_M")
     with adopt(tmp_path) as folder:
-        shutil.copytree(source, folder.path, dirs_exist_ok=True)
+        shutil.copyfile(source / "f16.gguf", folder.path / "f16.gguf")
+        folder.settle()  # Loads count only once the copy rests on its source.
+        shutil.copyfile(source / "q4.gguf", folder.path / "q4.gguf")
         for _ in range(2):
             folder.settle()
             assert digest(folder.path / "q4.gguf") == digest(source / "q4.gguf")
