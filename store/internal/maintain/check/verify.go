@@ -25,8 +25,8 @@ import (
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/storage/tables"
+	"tensorfs/store/internal/sys/disk"
 	"tensorfs/store/internal/sys/progress"
-	"tensorfs/store/internal/userfiles/volume"
 )
 
 // VerifyOptions adjusts Verify.
@@ -269,7 +269,7 @@ func uncacheJournalAndIndex(r *repo.Repo) {
 	}
 	for _, name := range names {
 		if file, err := os.Open(r.Disk.Path(name)); err == nil {
-			volume.Uncache(file)
+			disk.Uncache(file)
 			_ = file.Close() // nothing was written
 		}
 	}

@@ -1,6 +1,7 @@
 package read
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 )
@@ -30,7 +31,7 @@ type given struct {
 
 // from returns the first extent that ends at offset or later.
 func (g *given) from(offset int64) int {
-	i, _ := slices.BinarySearchFunc(g.extents, offset, func(e extent, offset int64) int { return int(min(max(e.end-offset, -1), 1)) })
+	i, _ := slices.BinarySearchFunc(g.extents, offset, func(e extent, offset int64) int { return cmp.Compare(e.end, offset) })
 	return i
 }
 

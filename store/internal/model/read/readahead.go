@@ -72,12 +72,7 @@ func (f *File) decodeAhead(read extent, once bool) bool {
 	if read.size() == 0 {
 		return false
 	}
-	if windows, isHopping := f.hops.observe(read, f.spans); isHopping && once {
-		for _, window := range windows {
-			for chunk := range f.largeChunks(window) {
-				f.prefetch(chunk, window.within(chunk.extent()), hop)
-			}
-		}
+	if once && f.decodeAheadOfHops(read) {
 		return false
 	}
 	from, to, streaming := f.streams.observe(read.start, read.end, startFrom(f.spans, read.end), f.reader.readahead.Ahead)
@@ -87,6 +82,17 @@ func (f *File) decodeAhead(read extent, once bool) bool {
 		}
 	}
 	return streaming
+}
+
+// decodeAheadOfHops reports whether the reader hops, and if so starts on its next windows.
+func (f *File) decodeAheadOfHops(read extent) bool {
+	windows, isHopping := f.hops.observe(read, f.spans)
+	for _, window := range windows {
+		for chunk := range f.largeChunks(window) {
+			f.prefetch(chunk, window.within(chunk.extent()), hop)
+		}
+	}
+	return isHopping
 }
 
 // largeChunks yields the chunks in a range that are worth a goroutine. The read that gets there reports any error.

@@ -113,10 +113,11 @@ func (a *auto) trim(extra int64, isDead func(object.ID) (bool, error), dryRun bo
 			kept += l.size
 			continue
 		}
+		if dryRun {
+			goes = nil
+		}
 		for _, path := range goes {
-			if dryRun {
-				break
-			} else if err := a.repo.Disk.Remove(path); err != nil {
+			if err := a.repo.Disk.Remove(path); err != nil {
 				return freed, kept, err
 			}
 		}

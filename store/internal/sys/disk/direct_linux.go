@@ -29,11 +29,13 @@ func (f *File) readDirect(buffer []byte, offset int64, size int) (data []byte, o
 // bypassCache empties the file's page cache where the file system has no direct reads.
 func bypassCache(file *os.File) {
 	if _, err := unix.FcntlInt(file.Fd(), unix.F_SETFL, unix.O_DIRECT); err != nil {
-		dropCache(file)
+		Uncache(file)
 	}
 }
 
-func dropCache(file *os.File) { _ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED) }
+// Uncache makes the next read of a file come from its device, but for the pages
+// that someone has mapped or has yet to write back. Without it the read is still right.
+func Uncache(file *os.File) { _ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED) }
 
 // StartWriteback has the device start on a range, and does not wait. Only Sync tells whether it succeeded.
 func (f *File) StartWriteback(offset, size int64) {

@@ -8,7 +8,8 @@ func (f *File) readDirect([]byte, int64, int) (data []byte, ok bool) { return ni
 
 func bypassCache(*os.File) {}
 
-func dropCache(*os.File) {}
+// Uncache does nothing here.
+func Uncache(*os.File) {}
 
 // StartWriteback leaves all to Sync.
 func (f *File) StartWriteback(offset, size int64) {}

@@ -102,7 +102,7 @@ func (f *File) Sync() error {
 }
 
 // DropCache takes what has been synced out of the page cache.
-func (f *File) DropCache() { dropCache(f.file) }
+func (f *File) DropCache() { Uncache(f.file) }
 
 // Size returns the file's length.
 func (f *File) Size() (int64, error) {

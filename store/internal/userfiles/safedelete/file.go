@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/sys/disk"
 	"tensorfs/store/internal/userfiles/inuse"
-	"tensorfs/store/internal/userfiles/volume"
 	"tensorfs/store/internal/userfiles/walk"
 )
 
@@ -111,7 +111,7 @@ func HashLeased(ctx context.Context, lease *inuse.Lease) (object.ID, error) {
 // hashOnDevice returns the ID of a synced file as its device has it. Otherwise a page
 // that went bad in memory, and was stored so, would be its own proof.
 func hashOnDevice(ctx context.Context, file *os.File, size int64) (object.ID, error) {
-	volume.Uncache(file)
+	disk.Uncache(file)
 	return hashOf(ctx, file, size)
 }
 

@@ -93,9 +93,3 @@ func mountedStores() (map[uint64]bool, error) {
 	}
 	return devices, err
 }
-
-// Uncache makes the next read of a file come from its device, but for the
-// pages that someone has mapped or has yet to write back.
-func Uncache(file *os.File) {
-	_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED) // without it the read is still right
-}

@@ -10,9 +10,6 @@ func KindOf(*os.File) Kind { return Foreign }
 // InMemory knows no file system here.
 func InMemory(string) bool { return false }
 
-// Uncache does nothing here.
-func Uncache(*os.File) {}
-
 func imageOf(uint64) string { return "" }
 
 func mountedStores() (map[uint64]bool, error) { return nil, nil }
