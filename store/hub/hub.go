@@ -61,13 +61,15 @@ func NewHandler(tree *view.FS, options Options) (http.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, isShared := sharedGroup(access.store); options.Token != "" || options.AnyHost || len(options.Origins) > 0 || isShared {
+	_, isShared := sharedGroup(access.store)
+	isOpen := options.Token != "" || options.AnyHost || len(options.Origins) > 0 || isShared
+	if isOpen {
 		tree = tree.WithFolders(options.Folders...)
 	} else {
 		tree = tree.WithAllFolders()
 	}
 	viewCommits, _ := lru.New[viewKey, string](256) // it fails only for a size below 1
-	return &handler{tree, access, cmp.Or(options.Log, slog.Default()), newMetrics(), viewCommits, newChecksums(), page.New(tree)}, nil
+	return &handler{tree, access, cmp.Or(options.Log, slog.Default()), newMetrics(), viewCommits, newChecksums(), page.New(tree, isOpen)}, nil
 }
 
 func (h *handler) ServeHTTP(writer http.ResponseWriter, r *http.Request) {

@@ -44,11 +44,13 @@ type Site struct {
 	store       *store.Store
 	figures     *figures
 	comparisons *comparisons
+	isOpen      bool
 }
 
 // New returns the site of the store that tree shows. It reads nothing until the first request.
-func New(tree *view.FS) *Site {
-	return &Site{tree, tree.Store(), &figures{store: tree.Store()}, newComparisons(tree.Store())}
+// isOpen says that others than the store's owner may visit it.
+func New(tree *view.FS, isOpen bool) *Site {
+	return &Site{tree, tree.Store(), &figures{store: tree.Store()}, newComparisons(tree.Store()), isOpen}
 }
 
 // Owns reports whether a path is one of the site's.
