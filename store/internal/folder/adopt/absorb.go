@@ -344,13 +344,16 @@ func (f *Folder) displace(e backing.Entry, staged string, lease *inuse.Lease) er
 		}
 		return e.Path, nil
 	}
-	confirm := func() error {
+	confirm := func(exchanged bool) error {
 		// The write lease is refused if the file is open anywhere, or if someone is waiting to open it.
 		if !lease.Exclude() {
 			return errInUse
 		}
 		if now, err := f.dir.Stat(file, ""); err != nil || !sameButForCtime(now, e.Info) || !lease.Intact() {
 			return errChanged
+		}
+		if !exchanged {
+			return nil
 		}
 		return f.dir.Remove(staged)
 	}

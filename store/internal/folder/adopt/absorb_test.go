@@ -92,6 +92,31 @@ func TestAWriterBeneathTheMountLosesNothing(t *testing.T) {
 	}
 }
 
+func TestAFileThatAVersionReadsWhileItIsAbsorbedKeepsItsCtime(t *testing.T) {
+	stayed := 0
+	atEachStep(t, func(x fixture, f *Folder) func() {
+		var before, after unix.Stat_t
+		storetest.Check(t, unix.Lstat(x.path(base), &before))
+		var file *os.File
+		open := func() error {
+			file, _ = captured{f}.Open(base) // it may be a stub by now
+			return nil
+		}
+		return meanwhile(t, open, func() {
+			defer file.Close()
+			if storetest.Check(t, unix.Lstat(x.path(base), &after)); after.Ino != before.Ino || after.Mode&unix.S_IFMT != unix.S_IFREG {
+				return
+			}
+			if stayed++; after.Ctim != before.Ctim {
+				t.Errorf("its ctime has gone from %v to %v", before.Ctim, after.Ctim)
+			}
+		})
+	})
+	if stayed == 0 {
+		t.Error("no reader came in time")
+	}
+}
+
 // meanwhile has a request race with the step that is about to happen, since it may have to wait for that.
 func meanwhile(t *testing.T, request func() error, verify func()) func() {
 	result := make(chan error, 1)

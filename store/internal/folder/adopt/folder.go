@@ -279,15 +279,23 @@ func (f *Folder) stage(prefix string) (name string, done func()) {
 
 // swap puts a staged file in the place of the inode leaving. locate says where
 // that is. It runs with names locked, as do confirm and, if all goes well, done.
-func (f *Folder) swap(staged string, leaving backing.ID, locate func() (string, error), confirm func() error, done func()) error {
+// confirm, which may be nil, is asked before the exchange too, since undoing that sets the file's ctime.
+func (f *Folder) swap(staged string, leaving backing.ID, locate func() (string, error), confirm func(exchanged bool) error, done func()) error {
 	f.swapping.Lock()
 	defer f.swapping.Unlock()
 	swap, err := f.lockForSwap(staged, leaving, locate)
 	if err != nil {
 		return errors.Join(err, f.dir.Retract())
 	}
+	if confirm == nil {
+		confirm = func(bool) error { return nil }
+	}
+	if err := confirm(false); err != nil {
+		defer f.names.Unlock()
+		return errors.Join(err, f.dir.Retract())
+	}
 	settle := f.announceSwap(swap)
-	swapped, err := f.dir.Exchange(swap, confirm)
+	swapped, err := f.dir.Exchange(swap, func() error { return confirm(true) })
 	if swapped {
 		done()
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"os"
 	"time"
 
 	"tensorfs/store/internal/folder/backing"
@@ -40,6 +41,13 @@ func (f captured) HasWriter(file backing.ID) bool {
 	defer f.mu.Unlock()
 	n := f.byID[file]
 	return n != nil && n.writers > 0
+}
+
+// Open waits for an exchange, which would be undone if it met a reader.
+func (f captured) Open(path string) (*os.File, error) {
+	f.names.RLock()
+	defer f.names.RUnlock()
+	return f.dir.OpenUnnoticed(path)
 }
 
 func (f captured) Input(path string, content io.ReaderAt, size int64) add.Input {

@@ -113,7 +113,7 @@ func (d *Dir) intended() (in intent, found bool, err error) {
 
 // Exchange carries out a swap that has been intended, and waits for no disk.
 // What was displaced is then staged. It is put back if it is not what the plan
-// says, or if confirm, which may be nil, objects. Only if that fails too is
+// says, or if confirm objects. Only if that fails too is
 // swapped set together with an error.
 func (d *Dir) Exchange(s Swap, confirm func() error) (swapped bool, err error) {
 	parent, err := d.Resolve(path.Dir(string(s.Path)))
@@ -131,7 +131,7 @@ func (d *Dir) Exchange(s Swap, confirm func() error) (swapped bool, err error) {
 	if err == nil {
 		err = d.restoreParent(parent, s)
 	}
-	if err == nil && confirm != nil {
+	if err == nil {
 		err = confirm()
 	}
 	if err == nil {

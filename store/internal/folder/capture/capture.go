@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -32,6 +33,8 @@ type Folder interface {
 	Absorbed(link backing.Entry) (*stub.Metadata, error)
 	// HasWriter reports whether a plain file is open for writing.
 	HasWriter(file backing.ID) bool
+	// Open opens a plain file to read it, and leaves no trace on it.
+	Open(path string) (*os.File, error)
 	// FateOf says how a plain file gets into a version.
 	FateOf(ctx context.Context, file backing.Entry) Fate
 	// Input makes a one-file tree of a file, and finds its tensors.

@@ -122,7 +122,7 @@ func (c *copier) open(d *difference) (*os.File, backing.Info, error) {
 	// A change within the tick of the one before leaves the ctime as it is.
 	const tick = 20 * time.Millisecond
 	time.Sleep(min(tick, time.Until(timeOf(d.plain.Ctime).Add(tick))))
-	file, err := c.dir.OpenUnnoticed(d.After.Path)
+	file, err := c.folder.Open(d.After.Path)
 	if err != nil {
 		return nil, backing.Info{}, whyUnread(err)
 	}
