@@ -153,16 +153,7 @@ func printDifference(difference store.Difference) {
 }
 
 func detail(tensor store.TensorChange) string {
-	var parts []string
-	if tensor.From != "" {
-		parts = append(parts, "was "+tensor.From)
-	}
-	if tensor.DType != "" {
-		parts = append(parts, tensor.FromDType+" -> "+tensor.DType)
-	}
-	if tensor.Rows != "" {
-		parts = append(parts, "rows "+tensor.Rows)
-	}
+	parts := tensor.Remarks()
 	if f := tensor.Floats; f != nil {
 		parts = append(parts, fmt.Sprintf("%.3g%% of elements, largest %.3g, relative %.3g", 100*f.Share, f.Largest, f.Relative))
 		if f.NotFinite > 0 {

@@ -85,7 +85,7 @@ func Tensors(ctx context.Context, a, b side, files []FileChange) (changes []Tens
 		}
 		is := fresh[name]
 		was, existed := old[name]
-		change := TensorChange{Change: ChangeAdded, Name: name, Bytes: is.Bytes}
+		change := TensorChange{Change: ChangeAdded, Name: name, File: is.File, Bytes: is.Bytes}
 		switch {
 		case existed && (same(was, is) || is.ID == nil && was.File == is.File && b.untouched(is, differs)):
 			change.Change = ChangeShared
@@ -122,7 +122,7 @@ func Tensors(ctx context.Context, a, b side, files []FileChange) (changes []Tens
 	}
 	for _, was := range removed {
 		if !taken[was.name] {
-			changes = append(changes, TensorChange{Change: ChangeRemoved, Name: was.name, Bytes: was.Bytes})
+			changes = append(changes, TensorChange{Change: ChangeRemoved, Name: was.name, File: was.File, Bytes: was.Bytes})
 		}
 	}
 	return changes, nil

@@ -26,6 +26,9 @@ func TestDiff(t *testing.T) {
 		{Change: store.ChangeRenamed, Name: "new", From: "old", Bytes: 4},
 		{Change: store.ChangeRemoved, Name: "gone", Bytes: 4},
 	}
+	for i := range want {
+		want[i].File = "model.safetensors"
+	}
 	if got := Must(s.Diff(t.Context(), "a", "b")).Tensors; !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
 	}

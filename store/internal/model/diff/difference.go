@@ -26,6 +26,8 @@ type TensorChange struct {
 	// with its file, if on either side others in the directory have that name too.
 	// Repeats within a file end in #2, #3 and so on.
 	Name string `json:"name"`
+	// File holds it in the second model, or in the first if it was removed.
+	File string `json:"file"`
 	// From is the old name of a renamed tensor, or of a changed one that was paired by its values.
 	From  string `json:"from,omitempty"`
 	Bytes int64  `json:"bytes"`
@@ -36,6 +38,20 @@ type TensorChange struct {
 	Rows string `json:"rows,omitempty"`
 	// Floats is set for changed floats of one shape, which may be quantized in ggml's blocks.
 	Floats *FloatChange `json:"floats,omitempty"`
+}
+
+// Remarks says what has changed besides its values.
+func (t TensorChange) Remarks() (remarks []string) {
+	if t.From != "" {
+		remarks = append(remarks, "was "+t.From)
+	}
+	if t.DType != "" {
+		remarks = append(remarks, t.FromDType+" -> "+t.DType)
+	}
+	if t.Rows != "" {
+		remarks = append(remarks, "rows "+t.Rows)
+	}
+	return remarks
 }
 
 // FloatChange measures a change of values.

@@ -61,7 +61,7 @@ var orders = map[codec.Order]string{codec.Interleaved: "interleaved", codec.Dein
 
 // changed tells how a tensor differs from its counterpart.
 func changed(a, b side, was, is named) (TensorChange, error) {
-	change := TensorChange{Change: ChangeChanged, Name: is.name, Bytes: is.Bytes}
+	change := TensorChange{Change: ChangeChanged, Name: is.name, File: is.File, Bytes: is.Bytes}
 	if was.name != is.name {
 		change.From = was.name
 	}
