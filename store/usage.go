@@ -42,6 +42,12 @@ func (s *Store) Measure(ctx context.Context) (*Measurement, error) {
 	return usage.Measure(ctx, r, s.shown.Scope())
 }
 
+// HaveFilesChanged reports whether the store has got or lost files since it was measured.
+// Unlike Revision it also tells of gc and of warm copies. It costs a few stats.
+func (s *Store) HaveFilesChanged(since *Measurement) (bool, error) {
+	return usage.HaveFilesChanged(s.repo, since)
+}
+
 // Usage is Measure for a caller that needs only the figures.
 func (s *Store) Usage(ctx context.Context) (Usage, error) {
 	measured, err := s.Measure(ctx)

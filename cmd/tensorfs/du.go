@@ -52,7 +52,7 @@ what deleting their files would give back. Old versions count apart.`,
 		"size":  func(m store.ModelUsage) int64 { return m.Size },
 		"takes": func(m store.ModelUsage) int64 { return m.Portion },
 		"frees": func(m store.ModelUsage) int64 { return m.Exclusive },
-		"time":  func(m store.ModelUsage) int64 { return m.Time.Unix() },
+		"time":  store.ModelUsage.Recency,
 	})
 	command.RunE = a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
 		if err := s.MustExist(); err != nil {
@@ -139,9 +139,11 @@ func printSavings(usage store.Usage) {
 		t.row(label, amount, percent(max(bytes, 0), usage.Logical), bar(max(bytes, 0), 0, usage.Logical))
 	}
 	share("as plain files", usage.Logical)
-	share("saved by dedup", usage.Saved.Dedup)
-	share("saved by float coding", usage.Saved.Coding)
-	share("saved by deltas", usage.Saved.Deltas)
+	if len(usage.Damage) == 0 {
+		share("saved by dedup", usage.Saved.Dedup)
+		share("saved by float coding", usage.Saved.Coding)
+		share("saved by deltas", usage.Saved.Deltas)
+	}
 	share("stored", usage.Stored)
 	share("parity", usage.Parity)
 	share("index and journal", usage.Index)

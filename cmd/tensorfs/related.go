@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/spf13/cobra"
@@ -19,7 +20,8 @@ func (a *app) related() *cobra.Command {
   BASE FOR   what the other stores as deltas against REF
   ON DISK    the space that both need; the other three are plain sizes
 
-A NAME stands for all of its versions. Any model can be removed all the same.`,
+A NAME stands for all of its versions. Any model can be removed all the same.
+The row "(no name)" is for bases that were removed, or are in another version than NAME@ID.`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(nameArg),
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
@@ -45,7 +47,7 @@ func printRelations(ref string, relations []store.Relation) {
 	}
 	t := newTable("NAME", "SHARES", "LEANS ON", "BASE FOR", "ON DISK")
 	for _, r := range relations {
-		t.row(r.Name, orDash(r.Shares), orDash(r.LeansOn), orDash(r.BaseFor), size(r.Common))
+		t.row(cmp.Or(r.Name, "(no name)"), orDash(r.Shares), orDash(r.LeansOn), orDash(r.BaseFor), size(r.Common))
 	}
 	t.flush()
 }

@@ -95,7 +95,7 @@ func (m *meter) readCurrent(f *folder) (err error) {
 // measureFolder makes a holder of what the folder needs besides its models, which are holders already.
 func (m *meter) measureFolder(ctx context.Context, f *folder) error {
 	usage := FolderUsage{Path: f.path, Files: f.current.Files, Size: f.current.Size}
-	trees, err := m.treesIn(f.current)
+	trees, err := m.treesIn(f.current, &usage)
 	if err := m.tolerate(f.path, err); err != nil {
 		return err
 	}
@@ -145,8 +145,8 @@ func (m *meter) measureFolder(ctx context.Context, f *folder) error {
 	return nil
 }
 
-// treesIn counts the files of a version by their one-file trees.
-func (m *meter) treesIn(version history.Version) (trees map[object.ID]int, err error) {
+// treesIn counts the files of a version by their one-file trees, and adds up those that are not absorbed.
+func (m *meter) treesIn(version history.Version, usage *FolderUsage) (trees map[object.ID]int, err error) {
 	trees = map[object.ID]int{}
 	tree, err := history.NewPages().Open(m.repo.Reader().Load, version)
 	if err != nil {
@@ -155,8 +155,13 @@ func (m *meter) treesIn(version history.Version) (trees map[object.ID]int, err e
 	for e, pageErr := range tree.Entries(history.Top) {
 		if pageErr != nil {
 			err = pageErr
-		} else if !e.Tree.IsZero() {
+			continue
+		}
+		if !e.Tree.IsZero() {
 			trees[e.Tree]++
+		}
+		if e.Stamp != "" {
+			usage.Unabsorbed += e.Size
 		}
 	}
 	return trees, err

@@ -61,7 +61,10 @@ func newMeter(r *repo.Repo, scope names.Scope) *meter {
 }
 
 func (m *meter) measure(ctx context.Context) (*Measurement, error) {
-	return m.result, m.repo.WithoutGC(func() error {
+	return m.result, m.repo.WithoutGC(func() (err error) {
+		if m.result.stamp, err = stampOf(m.repo); err != nil {
+			return err
+		}
 		models, err := m.listModels()
 		if err != nil {
 			return err
@@ -93,7 +96,7 @@ func (m *meter) measure(ctx context.Context) (*Measurement, error) {
 	})
 }
 
-func (m *meter) measureHolders(ctx context.Context, models [][]names.Version, folders []*folder, items []tables.Hold) error {
+func (m *meter) measureHolders(ctx context.Context, models []model, folders []*folder, items []tables.Hold) error {
 	if err := m.measureModels(ctx, models); err != nil {
 		return err
 	}

@@ -7,10 +7,16 @@ import (
 	"tensorfs/store/internal/sys/pipeline"
 )
 
-// listModels returns the versions of each name, in the order of names.
-func (m *meter) listModels() (models [][]names.Version, _ error) {
+// model is the versions of a name, with the number of the last change that gave it one.
+type model struct {
+	versions []names.Version
+	record   uint64
+}
+
+// listModels returns them in the order of names.
+func (m *meter) listModels() (models []model, _ error) {
 	if m.only != nil && m.only.Name == "" { // it has been removed, and sorts first
-		models = append(models, []names.Version{*m.only})
+		models = append(models, model{versions: []names.Version{*m.only}})
 	}
 	shown := names.Local(m.repo).WithFolders(m.repo, m.scope)
 	for h, err := range shown.Histories("") {
@@ -21,7 +27,7 @@ func (m *meter) listModels() (models [][]names.Version, _ error) {
 		if m.only != nil && m.only.Name == h.Name {
 			versions = []names.Version{*m.only}
 		}
-		models = append(models, versions)
+		models = append(models, model{versions, h.Record})
 	}
 	return models, nil
 }
@@ -30,9 +36,10 @@ func (m *meter) listModels() (models [][]names.Version, _ error) {
 const walkDiscount = 16
 
 // measureModels walks the models on all cores, and makes holders of them in their order.
-func (m *meter) measureModels(ctx context.Context, models [][]names.Version) error {
+func (m *meter) measureModels(ctx context.Context, models []model) error {
 	queue := pipeline.New(ctx)
-	for _, versions := range models {
+	for _, model := range models {
+		versions := model.versions
 		var size int64
 		for _, version := range versions {
 			size += version.Size
@@ -47,7 +54,7 @@ func (m *meter) measureModels(ctx context.Context, models [][]names.Version) err
 			findings = finder.found
 			return ctx.Err()
 		}
-		if queue.Add(size/walkDiscount, walk, func() error { return m.noteModel(versions, findings, errs) }) != nil {
+		if queue.Add(size/walkDiscount, walk, func() error { return m.noteModel(model, findings, errs) }) != nil {
 			break
 		}
 	}
@@ -55,7 +62,8 @@ func (m *meter) measureModels(ctx context.Context, models [][]names.Version) err
 }
 
 // noteModel takes what a model's walk has found, and the error that each version gave it.
-func (m *meter) noteModel(versions []names.Version, findings []finding, errs []error) error {
+func (m *meter) noteModel(model model, findings []finding, errs []error) error {
+	versions := model.versions
 	m.note(findings)
 	for i, version := range versions {
 		if err := m.tolerate(version.Ref(), errs[i]); err != nil {
@@ -68,6 +76,9 @@ func (m *meter) noteModel(versions []names.Version, findings []finding, errs []e
 		}
 	}
 	current := versions[len(versions)-1]
-	m.result.Names = append(m.result.Names, ModelUsage{Name: current.Name, Folder: current.Folder, Versions: len(versions), Size: current.Size, Time: current.Time})
+	m.result.Names = append(m.result.Names, ModelUsage{
+		Name: current.Name, Folder: current.Folder, Versions: len(versions), Size: current.Size, Time: current.Time,
+		since: versions[0].Time, record: model.record,
+	})
 	return nil
 }

@@ -13,7 +13,8 @@ import (
 
 // Relation is what a model has to do with another model, or with the files of an adopted folder that are in no model.
 type Relation struct {
-	// Name is the other's name, or its path if it is a Folder.
+	// Name is the other's name, or its path if it is a Folder. It is empty for the bases
+	// that nothing in the measurement has, such as those of a removed model.
 	Name   string `json:"name"`
 	Folder bool   `json:"folder,omitempty"`
 	// Shares is the plain size of the tensors, and parts of tensors, that both have.
@@ -38,6 +39,7 @@ func (c *Measurement) Related(name string) []Relation {
 	}
 	has, _ := c.sets.match(func(other int) bool { return other == holder })
 	shares, leansOn, baseFor, common := c.sets.tally(), c.sets.tally(), c.sets.tally(), c.sets.tally()
+	var nameless Relation
 	for _, g := range c.groups {
 		if has[g.users] {
 			shares[g.users] += float64(g.tensors)
@@ -45,9 +47,14 @@ func (c *Measurement) Related(name string) []Relation {
 		if has[g.needers] {
 			common[g.needers] += float64(g.stored)
 		}
+		if has[g.needers] && g.users == noHolders {
+			nameless.Common += g.stored
+		}
 	}
 	for _, l := range c.dependencies {
-		if has[l.deltas] {
+		if has[l.deltas] && l.bases == noHolders {
+			nameless.LeansOn += l.size
+		} else if has[l.deltas] {
 			leansOn[l.bases] += float64(l.size)
 		}
 		if has[l.bases] {
@@ -68,6 +75,9 @@ func (c *Measurement) Related(name string) []Relation {
 			r.Name = c.Names[other].Name
 		}
 		relations = append(relations, r)
+	}
+	if nameless.LeansOn > 0 {
+		relations = append(relations, nameless)
 	}
 	slices.SortStableFunc(relations, func(a, b Relation) int { return cmp.Compare(b.Closeness(), a.Closeness()) })
 	return relations

@@ -43,6 +43,9 @@ func (m *meter) sumObjects() {
 	c.dependencies = slices.Collect(maps.Values(s.dependencies))
 	c.Saved.Dedup = c.Logical - c.Unique
 	c.Saved.Coding = c.Unique - c.Stored - c.Saved.Deltas
+	if len(c.Damage) > 0 {
+		c.Saved = Saved{}
+	}
 }
 
 func (s sums) groupOf(known metered) *group {

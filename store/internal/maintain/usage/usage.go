@@ -36,7 +36,7 @@ type Usage struct {
 	Damage []string `json:"damage"`
 }
 
-// Saved splits the difference between Logical and Stored.
+// Saved splits the difference between Logical and Stored. It is zero if there is Damage, as what is lost would pass for saved.
 type Saved struct {
 	Dedup int64 `json:"dedup"`
 	// Coding is what compression saves on all that is no delta, less the store's lists and headers.
@@ -69,14 +69,28 @@ type ModelUsage struct {
 	Portion   int64 `json:"portion"`
 	Shared    int64 `json:"shared"`
 	Exclusive int64 `json:"exclusive"`
+
+	// since is the time of the first version, and record the number of the last change that gave it one.
+	since  time.Time
+	record uint64
 }
+
+// Recency is larger for a model whose current version came later, even within one second.
+func (m ModelUsage) Recency() int64 {
+	const recordBits = 28
+	return m.Time.Unix()<<recordBits | int64(m.record%(1<<recordBits))
+}
+
+// Since returns when its first version was added.
+func (m ModelUsage) Since() time.Time { return m.since }
 
 // FolderUsage is the part of a Usage that one adopted folder has: its current version and its absorbed files.
 type FolderUsage struct {
 	Path  string `json:"path"`
 	Files int    `json:"files"`
-	// Size is theirs as plain files.
-	Size int64 `json:"bytes"`
+	// Size is theirs as plain files. Unabsorbed is the part of it that the folder still has as such, beside the store's copy.
+	Size       int64 `json:"bytes"`
+	Unabsorbed int64 `json:"unabsorbed"`
 	Space
 	// Models are a part of the folder, and of its figures.
 	Models []ModelUsage `json:"models"`
@@ -100,6 +114,7 @@ type Measurement struct {
 	// Names has all models in the order of their names, whether added or in a folder.
 	Names []ModelUsage `json:"-"`
 
+	stamp        stamp
 	sets         holderSets
 	groups       []group
 	dependencies []dependency

@@ -138,6 +138,40 @@ func TestABadSectorAmongSpansChangesNoFigure(t *testing.T) {
 	}
 }
 
+func TestWhatIsLostIsNotSaved(t *testing.T) {
+	s := relatives(t)
+	for _, path := range storetest.Must(filepath.Glob(filepath.Join(s.Dir(), "packs", "*")))[1:] {
+		storetest.Check(t, os.Remove(path))
+	}
+	if got := storetest.Must(s.Usage(t.Context())); len(got.Damage) == 0 || got.Saved != (store.Saved{}) {
+		t.Errorf("it has saved %+v, with the damage %q", got.Saved, got.Damage)
+	}
+}
+
+func TestAMeasurementKnowsOfGCAndWarmCopies(t *testing.T) {
+	s := relatives(t)
+	storetest.Must(s.Remove("run/2", store.RemoveOptions{}))
+	for name, change := range map[string]func(){
+		"gc":   func() { storetest.Must(s.GC(t.Context(), store.GCOptions{})) },
+		"warm": func() { storetest.Must(s.Warm(t.Context(), "base", nil)) },
+	} {
+		measured := storetest.Must(s.Measure(t.Context()))
+		before := storetest.Must(s.HaveFilesChanged(measured))
+		if change(); before || !storetest.Must(s.HaveFilesChanged(measured)) {
+			t.Errorf("files have changed before %s (%t), or not after it", name, before)
+		}
+	}
+}
+
+func TestABaseThatWasRemovedIsARelationWithoutAName(t *testing.T) {
+	s := relatives(t)
+	storetest.Must(s.Remove("base", store.RemoveOptions{}))
+	got := storetest.Must(s.Related(t.Context(), "half"))
+	if len(got) != 2 || got[0].Name != "twice" || got[1].Name != "" || got[1].LeansOn != tensorSize || got[1].Common < tensorSize/4 {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestWarmCountsFilesAtAnyDepth(t *testing.T) {
 	s := storetest.OpenStore(t)
 	storetest.Add(t, s, "m", storetest.Text("makes the store"))
