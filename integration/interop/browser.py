@@ -1,13 +1,17 @@
-"""Drives Debian's Chromium, at servers on 127.0.0.1 only."""
+"""Drives Debian's Chromium, at servers on 127.0.0.1 only, and makes small models for it to look at."""
 
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
+import numpy as np
 import pytest
 from playwright.sync_api import Browser, Dialog, Locator, Page, expect, sync_playwright
+from safetensors.numpy import save_file
 
 from harness import REPOSITORY
 
@@ -23,6 +27,18 @@ QUIET = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 PATIENCE_MS = 120_000
+DESKTOP, PHONE = {"width": 1180, "height": 900}, {"width": 390, "height": 844}
+
+
+def save(tensors: dict[str, np.ndarray], directory: Path) -> Path:
+    directory.mkdir(parents=True)
+    save_file(tensors, directory / "model.safetensors")
+    (directory / "config.json").write_text("{}")
+    return directory
+
+
+def small_weights(seed: int) -> dict[str, np.ndarray]:
+    return {"layers.0.weight": np.random.default_rng(seed).normal(0, 0.02, (600, 512)).astype(np.float32)}
 
 
 @contextmanager
@@ -44,8 +60,8 @@ def visit(browser: Browser, origin: str, **options: Any) -> Iterator[Page]:
         faults.append(dialog.message)
         dialog.dismiss()
 
-    options.setdefault("viewport", {"width": 1180, "height": 900})
-    with browser.new_context(base_url=origin, **options) as context:
+    options.setdefault("viewport", DESKTOP)
+    with browser.new_context(base_url=origin, permissions=["clipboard-read", "clipboard-write"], **options) as context:
         context.set_default_timeout(PATIENCE_MS)
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(str(error)))
@@ -63,6 +79,15 @@ def open_measured(page: Page, query: str = "") -> None:
     page.wait_for_load_state()
 
 
+def open_model(page: Page, ref: str) -> None:
+    open_measured(page, "?" + urlencode({"model": ref}))
+
+
+def names(page: Page) -> list[str]:
+    page.wait_for_load_state()
+    return page.locator("#models tbody th").all_text_contents()
+
+
 def figures(within: Locator) -> dict[str, int]:
     """Returns the exact bytes behind the rounded figures."""
     read = "all => Object.fromEntries(all.map(e => [e.dataset.figure, Number(e.querySelector('data').value)]))"
@@ -71,5 +96,5 @@ def figures(within: Locator) -> dict[str, int]:
 
 def photograph(page: Page, name: str, whole: bool = True) -> None:
     """Saves a screenshot to look at. No page may be wider than its window."""
-    page.screenshot(path=SCREENSHOTS / f"{name}.png", full_page=whole)
+    page.screenshot(path=SCREENSHOTS / f"{name}-{page.evaluate('innerWidth')}.png", full_page=whole)
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), name

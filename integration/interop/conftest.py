@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import snapshot_download
+from playwright.sync_api import Browser
 
+from browser import chromium
 from harness import SMOLLM, Tensorfs
 from seaweedfs import ENVIRONMENT
 
@@ -39,6 +41,12 @@ def source(tmp_path: Path) -> Path:
 def smollm() -> Path:
     """A real bf16 model, as a snapshot directory of links in the Hugging Face cache."""
     return Path(snapshot_download(SMOLLM, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+
+
+@pytest.fixture(scope="module")
+def browser() -> Iterator[Browser]:
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture

@@ -16,10 +16,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 from huggingface_hub import snapshot_download
-from playwright.sync_api import Browser, Page, expect
-from safetensors.numpy import load_file, save_file
+from playwright.sync_api import Page, expect
+from safetensors.numpy import load_file
 
-from browser import chromium, figures, open_measured, photograph, visit
+from browser import figures, names, open_measured, photograph, save, small_weights, visit
 from harness import BINARY, Tensorfs, run
 from serving import serve
 
@@ -27,23 +27,6 @@ BASE = "distilbert/distilbert-base-uncased"
 TUNED = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 STEPS = ["run1/checkpoint-500", "run1/checkpoint-1000", "run1/checkpoint-1500"]
 TOKEN = "token-of-this-test"
-
-
-def save(tensors: dict[str, np.ndarray], directory: Path) -> Path:
-    directory.mkdir(parents=True)
-    save_file(tensors, directory / "model.safetensors")
-    (directory / "config.json").write_text("{}")
-    return directory
-
-
-def small_weights(seed: int) -> dict[str, np.ndarray]:
-    return {"layers.0.weight": np.random.default_rng(seed).normal(0, 0.02, (600, 512)).astype(np.float32)}
-
-
-@pytest.fixture(scope="module")
-def browser() -> Iterator[Browser]:
-    with chromium() as launched:
-        yield launched
 
 
 @pytest.fixture(scope="module")
@@ -75,19 +58,14 @@ def served(family: Tensorfs) -> Iterator[str]:
 
 
 @pytest.fixture
-def page(browser: Browser, served: str) -> Iterator[Page]:
-    with visit(browser, served, permissions=["clipboard-read", "clipboard-write"]) as tab:
+def page(browser, served: str) -> Iterator[Page]:
+    with visit(browser, served) as tab:
         yield tab
 
 
 @pytest.fixture
 def empty(tmp_path: Path) -> Tensorfs:
     return Tensorfs(tmp_path / "store", tmp_path / "mnt")
-
-
-def names(page: Page) -> list[str]:
-    page.wait_for_load_state()
-    return page.locator("#models tbody th").all_text_contents()
 
 
 def assert_among(shown: dict[str, int], printed: dict, count: int) -> None:
@@ -100,22 +78,22 @@ def test_the_figures_of_the_page_du_status_and_related_agree(page, family):
     open_measured(page)
     photograph(page, "overview", whole=False)
     totals = figures(page.locator("#total"))
-    assert_among(totals, du | du["saved"], 8)
+    sums = {"disk": du["on_disk"], "saved": du["logical"] - du["on_disk"], "extra": du["on_disk"] - du["stored"]}
+    assert_among(totals, du | du["saved"] | sums, 10)
     assert (status["plain"], status["stored"]) == (totals["logical"], totals["stored"])
     assert totals["logical"] == totals["stored"] + totals["dedup"] + totals["coding"] + totals["deltas"]
     assert min(totals["dedup"], totals["coding"], totals["deltas"]) > 10 << 20
-    assert totals["on_disk"] == sum(p.stat().st_size for p in family.store.rglob("*") if p.is_file())
+    assert totals["disk"] == sum(p.stat().st_size for p in family.store.rglob("*") if p.is_file())
 
     models = {model["name"]: model for model in du["models"]}
     assert sorted(names(page)) == sorted(models)
     for row in page.locator("#models tbody tr").all():
         assert_among(figures(row), models[row.locator("th").inner_text()], 4)
-    for tile in page.locator(".treemap li").all():
-        area = tile.evaluate(
-            "e => e.offsetWidth * e.offsetHeight / e.parentNode.offsetWidth / e.parentNode.offsetHeight"
-        )
-        portion = models[tile.locator(".name").text_content() or ""]["portion"]
-        assert area == pytest.approx(portion / du["stored"], abs=0.01)
+    tiles = page.locator(".treemap li").all()
+    portions = [models[tile.locator(".name").text_content() or ""]["portion"] for tile in tiles]
+    area = "e => e.offsetWidth * e.offsetHeight / e.parentNode.offsetWidth / e.parentNode.offsetHeight"
+    assert [tile.evaluate(area) for tile in tiles] == pytest.approx([p / sum(portions) for p in portions], abs=0.01)
+    assert sum(portions) > 0.99 * du["stored"]
 
     open_measured(page, "?under=run1/")
     assert_among(figures(page.locator("#total")), family.json("du", "run1/")["total"], 4)
@@ -159,7 +137,7 @@ def tab_to(page: Page, text: str) -> None:
     pytest.fail(f"Tab does not reach {text}")
 
 
-def test_a_model(page, family, tmp_path):
+def test_a_model(page, family):
     open_measured(page, "?" + urlencode({"model": TUNED}))
     photograph(page, "model")
     under_base = page.locator(f'.family li:has(> div > a:text-is("{BASE}")) > ul > li > div > a')
@@ -170,15 +148,6 @@ def test_a_model(page, family, tmp_path):
     with page.expect_download() as download:
         page.get_by_role("link", name="config.json").click()
     assert Path(download.value.path()).read_bytes() == original.read_bytes()
-
-    # What the button copies works in a shell.
-    page.locator("#export button").click()
-    expect(page.locator("#export button")).to_have_text("Copied")
-    lines = page.evaluate("navigator.clipboard.readText()") + "\n" + page.locator("#download code").inner_text()
-    path = f"{BINARY.parent}:{os.environ['PATH']}"
-    run("env", "-C", tmp_path, "bash", "-ec", lines, PATH=path, TENSORFS_STORE=str(family.store), HF_HOME=str(tmp_path))
-    copies = [copy.read_bytes() for copy in tmp_path.rglob("config.json")]
-    assert copies == [original.read_bytes()] * 2
 
     tensors = family.json("inspect", TUNED)["tensors"]
     expect(page.locator("#tensors .pager")).to_contain_text(f"1–25 of {len(tensors)}")  # noqa: RUF001
@@ -250,9 +219,9 @@ def test_hostile_names_stay_text(browser, empty, tmp_path):
             work = tmp_path / f"work-{i}"
             work.mkdir()
             line, path = page.locator("#export code").inner_text(), f"{BINARY.parent}:{os.environ['PATH']}"
-            run("env", "-C", work, "bash", "-ec", line, PATH=path, TENSORFS_STORE=str(empty.store))
-            assert [p.name for p in work.iterdir()] == ["out"]
-            assert (work / "out" / hostile_file).read_text() == f"<script>alert({i})</script>"
+            run("env", "-C", work, "bash", "-ec", line, PATH=path)
+            (out,) = work.iterdir()
+            assert (out / hostile_file).read_text() == f"<script>alert({i})</script>"
         photograph(page, "hostile-model")
         page.locator("#relations").get_by_role("link", name="Compare").first.click()
         expect(page.locator("#layers summary .name").first).to_have_text("</td><script>alert(5)</script>.0")

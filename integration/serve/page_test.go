@@ -15,7 +15,7 @@ import (
 
 // What a visitor sees is tested with a browser, in integration/interop.
 
-var pages = []string{"/views/", "/views/?model=m", "/views/?from=m&to=m", "/views/page/style.css"}
+var pages = []string{"/views/", "/views/?model=m", "/views/?from=m&to=m"}
 
 func basic(user, password string) string {
 	return "Authorization: Basic " + base64.StdEncoding.EncodeToString([]byte(user+":"+password))
@@ -38,6 +38,7 @@ func TestThePageHasTheSameAccessRules(t *testing.T) {
 			guarded.get(path, right).is(200)
 		}
 	}
+	guarded.get("/views/page/measured").is(401)
 	guarded.get(page, basic("", token)).is(200)
 	local.get("/", "Accept: text/html").is(302, "Location: views/")
 	local.get("/").is(404)

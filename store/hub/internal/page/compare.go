@@ -1,52 +1,36 @@
 package page
 
 import (
-	"cmp"
 	"context"
-	"maps"
-	"math"
+	"errors"
 	"net/http"
-	"path"
-	"regexp"
 	"slices"
-	"strings"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"tensorfs/store"
 )
 
-// mostOfALayer bounds the page of a model with thousands of experts.
-const mostOfALayer = 40
+// mostNotFinite bounds the notice of a run that has diverged throughout.
+const mostNotFinite = 5
 
 type comparison struct {
 	// From and To are as the visitor wrote them.
 	From, To string
-	// IsAsking is set until both are given.
+	// IsAsking is set until both name a model. Mistakes say why they do not.
 	IsAsking bool
+	Mistakes []Mistake
 	Totals   []changeTotal
-	Layers   paged[*layer]
-	// Largest is the scale of the chart.
-	Largest float64
-	Files   paged[store.FileChange]
+	// NotFinite has the first of the tensors in which a NaN or an infinity has come or gone.
+	NotFinite paged[store.TensorChange]
+	Layers    paged[*layer]
+	Files     paged[store.FileChange]
 }
 
 type changeTotal struct {
 	Change  store.Change
 	Tensors int
 	Bytes   int64
-}
-
-// layer is the tensors whose names start alike.
-type layer struct {
-	Name string
-	// Change is the root mean square of its tensors' relative changes, weighted by their sizes.
-	Change float64
-	// Remark says what the figure leaves out.
-	Remark string
-	// Tensors are the most changed ones, and More counts the others.
-	Tensors []store.TensorChange
-	More    int
 }
 
 // comparisons runs one at a time, as each reads two models, and keeps the latest.
@@ -79,40 +63,48 @@ func (c *comparisons) of(ctx context.Context, from, to store.Version) (store.Dif
 	return difference, err
 }
 
+func (s *Site) sendComparison(w http.ResponseWriter, r *http.Request) error {
+	c, err := s.compare(r)
+	if err != nil {
+		return err
+	}
+	status := http.StatusOK
+	if len(c.Mistakes) > 0 {
+		status = c.Mistakes[0].Status
+	}
+	return render(w, status, "compare.html", c)
+}
+
 func (s *Site) compare(r *http.Request) (comparison, error) {
 	query := r.URL.Query()
 	c := comparison{From: query.Get("from"), To: query.Get("to")}
-	if c.IsAsking = c.From == "" || c.To == ""; c.IsAsking {
+	var versions []store.Version
+	for _, ref := range []string{c.From, c.To} {
+		if ref == "" {
+			continue
+		}
+		version, err := s.resolve(ref)
+		if mistake, ok := errors.AsType[Mistake](err); ok {
+			c.Mistakes = append(c.Mistakes, mistake)
+		} else if err != nil {
+			return c, err
+		} else {
+			versions = append(versions, version)
+		}
+	}
+	if c.IsAsking = len(versions) < 2; c.IsAsking {
 		return c, nil
 	}
-	from, err := s.resolve(c.From)
+	difference, err := s.comparisons.of(r.Context(), versions[0], versions[1])
 	if err != nil {
 		return c, err
 	}
-	to, err := s.resolve(c.To)
-	if err != nil {
-		return c, err
-	}
-	difference, err := s.comparisons.of(r.Context(), from, to)
-	if err != nil {
-		return c, err
-	}
-	layers := layersOf(difference.Tensors)
-	for _, l := range layers {
-		c.Largest = max(c.Largest, l.Change)
-	}
+	notFinite := slices.DeleteFunc(slices.Clone(difference.Tensors), func(t store.TensorChange) bool { return !isNotFinite(t) })
 	c.Totals = totalsOf(difference.Tensors)
-	c.Layers = paginate(layers, 200, query, "layers")
+	c.NotFinite = paginate(notFinite, mostNotFinite, nil, "")
+	c.Layers = paginate(layersOf(difference.Tensors), 200, query, "layers")
 	c.Files = paginate(difference.Files, 50, query, "files")
 	return c, nil
-}
-
-// Width returns the length of a bar of the chart, in percent.
-func (c comparison) Width(change float64) float64 {
-	if c.Largest == 0 {
-		return 0
-	}
-	return min(100, 100*change/c.Largest)
 }
 
 // totalsOf leaves out the changes that no tensor has.
@@ -130,67 +122,4 @@ func totalsOf(tensors []store.TensorChange) (totals []changeTotal) {
 		}
 	}
 	return totals
-}
-
-// numberedLayer matches a name up to the first number that ends a part of it, as in "model.layers.12" or "params/Dense_3".
-var numberedLayer = regexp.MustCompile(`^((?:.*?[./_])??\d+)[./]`)
-
-// layerOf returns a tensor's name up to its layer's number, or else without its last part.
-func layerOf(name string) string {
-	// The number of a directory such as text_encoder_2 counts only if the rest has none.
-	dir, rest := path.Split(name)
-	if match := numberedLayer.FindStringSubmatch(rest); match != nil {
-		return dir + match[1]
-	}
-	if match := numberedLayer.FindStringSubmatch(name); match != nil {
-		return match[1]
-	}
-	if end := strings.LastIndexAny(name, "./"); end > 0 {
-		return name[:end]
-	}
-	return name
-}
-
-func layersOf(tensors []store.TensorChange) (layers []*layer) {
-	byLayer := map[string][]store.TensorChange{}
-	for _, t := range tensors {
-		name := layerOf(t.Name)
-		byLayer[name] = append(byLayer[name], t)
-	}
-	for _, name := range slices.SortedFunc(maps.Keys(byLayer), compareNames) {
-		layers = append(layers, newLayer(name, byLayer[name]))
-	}
-	return layers
-}
-
-func newLayer(name string, tensors []store.TensorChange) *layer {
-	var squares, weight float64
-	unmeasured := map[string]int{}
-	for _, t := range tensors {
-		switch {
-		case t.Floats != nil && t.Floats.NotFinite > 0:
-			unmeasured["not finite"]++
-		case t.Floats == nil && t.Change == store.ChangeChanged:
-			unmeasured["not comparable"]++
-		case t.Change == store.ChangeAdded || t.Change == store.ChangeRemoved:
-			unmeasured[string(t.Change)]++
-		default:
-			squares += relativeChange(t) * relativeChange(t) * float64(t.Bytes)
-			weight += float64(t.Bytes)
-		}
-	}
-	var remarks []string
-	for _, what := range slices.Sorted(maps.Keys(unmeasured)) {
-		remarks = append(remarks, count(unmeasured[what], "tensor")+" "+what)
-	}
-	slices.SortStableFunc(tensors, func(a, b store.TensorChange) int { return cmp.Compare(relativeChange(b), relativeChange(a)) })
-	shown := min(len(tensors), mostOfALayer)
-	return &layer{name, math.Sqrt(squares / max(weight, 1)), strings.Join(remarks, ", "), tensors[:shown], len(tensors) - shown}
-}
-
-func relativeChange(t store.TensorChange) float64 {
-	if t.Floats == nil {
-		return 0
-	}
-	return t.Floats.Relative
 }

@@ -3,7 +3,6 @@ package page
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"tensorfs/store"
 )
@@ -14,7 +13,7 @@ const (
 	leastInCommon = 0.01
 )
 
-// family is a model's closest relatives as trees: each hangs under the older one that it is closest to.
+// family is a model's closest relatives as trees: each hangs under the earlier one that it is closest to.
 type family struct {
 	Roots []*relative
 	// IsCut is set if it has more members than are shown.
@@ -25,23 +24,44 @@ type relative struct {
 	store.ModelUsage
 	IsSubject bool
 	// Tie is its relation to the one that it hangs under.
-	Tie      *store.Relation
+	Tie      *kin
 	Children []*relative
 	// Scale is the size that fills a bar.
 	Scale int64
 
-	created   time.Time
-	relations []store.Relation
+	// kin has the closest first.
+	kin []kin
 }
 
-// relatedModels leaves out adopted folders, as a relation tells what is in one.
-func relatedModels(usage *store.Measurement, name string) []store.Relation {
-	return slices.DeleteFunc(usage.Related(name), func(r store.Relation) bool { return r.Folder })
+// kin is a relation with the model at its other end.
+type kin struct {
+	store.Relation
+	other store.ModelUsage
 }
 
-func (s *Site) familyOf(usage *store.Measurement, name string) (f family) {
+func (k kin) isBase() bool { return k.LeansOn > k.BaseFor }
+
+// relationsOf has the closest first, and steps that are equally close in their order.
+func relationsOf(usage *store.Measurement, name string) []store.Relation {
+	return slices.SortedFunc(slices.Values(usage.Related(name)), func(a, b store.Relation) int {
+		return cmp.Or(cmp.Compare(b.Closeness(), a.Closeness()), compareNames(a.Name, b.Name))
+	})
+}
+
+func newRelative(usage *store.Measurement, model store.ModelUsage) *relative {
+	m := &relative{ModelUsage: model}
+	for _, r := range relationsOf(usage, model.Name) {
+		other, isModel := usage.Model(r.Name)
+		if isModel && float64(r.Closeness()) >= leastInCommon*float64(min(m.Size, other.Size)) {
+			m.kin = append(m.kin, kin{r, other})
+		}
+	}
+	return m
+}
+
+func familyOf(usage *store.Measurement, model store.ModelUsage) (f family) {
 	var members []*relative
-	if members, f.IsCut = s.gatherFamily(usage, name); len(members) < 2 {
+	if members, f.IsCut = gatherFamily(usage, model); len(members) < 2 {
 		return family{}
 	}
 	members[0].IsSubject = true
@@ -49,7 +69,7 @@ func (s *Site) familyOf(usage *store.Measurement, name string) (f family) {
 	for _, member := range members {
 		scale = max(scale, member.Size, member.Portion)
 	}
-	slices.SortFunc(members, compareAges)
+	members = basesFirst(members)
 	for i, member := range members {
 		member.Scale = scale
 		if parent := member.tieToClosest(members[:i]); parent != nil {
@@ -61,49 +81,79 @@ func (s *Site) familyOf(usage *store.Measurement, name string) (f family) {
 	return f
 }
 
-// gatherFamily goes outward from name, to the closest relatives first.
-func (s *Site) gatherFamily(usage *store.Measurement, name string) (members []*relative, isCut bool) {
-	queue, seen := []string{name}, map[string]bool{name: true}
-	for ; len(queue) > 0 && len(members) < mostRelatives; queue = queue[1:] {
-		member := &relative{}
-		member.ModelUsage, _ = usage.Model(queue[0])
-		member.created = member.Time
-		if model, err := s.store.Model(queue[0]); err == nil { // or it has been removed since the measurement
-			member.created = model.Versions[0].Time
+// gatherFamily takes a model, the line of those that it comes from, and then the closest relatives of these.
+func gatherFamily(usage *store.Measurement, model store.ModelUsage) (members []*relative, isCut bool) {
+	seen := map[string]bool{}
+	take := func(m store.ModelUsage) bool {
+		if seen[m.Name] {
+			return false
 		}
-		for _, r := range relatedModels(usage, queue[0]) {
-			other, _ := usage.Model(r.Name)
-			if float64(r.Closeness()) < leastInCommon*float64(min(member.Size, other.Size)) {
-				continue
-			}
-			if member.relations = append(member.relations, r); !seen[r.Name] {
-				seen[r.Name] = true
-				queue = append(queue, r.Name)
+		if isCut = len(members) == mostRelatives; !isCut {
+			members, seen[m.Name] = append(members, newRelative(usage, m)), true
+		}
+		return !isCut
+	}
+	for take(model) {
+		model = members[len(members)-1].origin()
+	}
+	for i := 0; i < len(members); i++ { //nolint:intrange // they grow meanwhile
+		for _, k := range members[i].kin {
+			take(k.other)
+		}
+	}
+	return members, isCut
+}
+
+// origin returns the base that it leans on most. Without one it is the oldest of its kin and itself.
+func (m *relative) origin() store.ModelUsage {
+	origin, leansOn := m.ModelUsage, int64(0)
+	for _, k := range m.kin {
+		if (k.isBase() || k.BaseFor == 0) && cmp.Or(cmp.Compare(leansOn, k.LeansOn), compareAges(k.other, origin)) < 0 {
+			origin, leansOn = k.other, k.LeansOn
+		}
+	}
+	return origin
+}
+
+func compareAges(a, b store.ModelUsage) int {
+	return cmp.Or(a.Since().Compare(b.Since()), cmp.Compare(a.Recency(), b.Recency()), compareNames(a.Name, b.Name))
+}
+
+// basesFirst orders by age, but puts a base before its deltas, since its name may be newer than its tensors.
+func basesFirst(members []*relative) (ordered []*relative) {
+	slices.SortFunc(members, func(a, b *relative) int { return compareAges(a.ModelUsage, b.ModelUsage) })
+	seen := map[*relative]bool{}
+	var put func(*relative)
+	put = func(m *relative) {
+		if seen[m] {
+			return
+		}
+		seen[m] = true
+		for _, other := range members {
+			if k := m.kinOf(other); k != nil && k.isBase() {
+				put(other)
 			}
 		}
-		members = append(members, member)
+		ordered = append(ordered, m)
 	}
-	return members, len(queue) > 0
-}
-
-// compareAges puts the older first. Times are in seconds, and a tie goes to the one that depends less on others.
-func compareAges(a, b *relative) int {
-	return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.mostAsDeltas(), b.mostAsDeltas()), compareNames(a.Name, b.Name))
-}
-
-func (m *relative) mostAsDeltas() (most int64) {
-	for _, r := range m.relations {
-		most = max(most, r.LeansOn)
+	for _, m := range members {
+		put(m)
 	}
-	return most
+	return ordered
 }
 
-// tieToClosest sets Tie and returns the other end of it: the first of the closest among older, or nil.
-func (m *relative) tieToClosest(older []*relative) (parent *relative) {
-	for _, candidate := range older {
-		i := slices.IndexFunc(m.relations, func(r store.Relation) bool { return r.Name == candidate.Name })
-		if i >= 0 && (m.Tie == nil || m.relations[i].Closeness() > m.Tie.Closeness()) {
-			m.Tie, parent = &m.relations[i], candidate
+func (m *relative) kinOf(other *relative) *kin {
+	if i := slices.IndexFunc(m.kin, func(k kin) bool { return k.Name == other.Name }); i >= 0 {
+		return &m.kin[i]
+	}
+	return nil
+}
+
+// tieToClosest sets Tie and returns the other end of it: the first of the closest among earlier, or nil.
+func (m *relative) tieToClosest(earlier []*relative) (parent *relative) {
+	for _, candidate := range earlier {
+		if k := m.kinOf(candidate); k != nil && (m.Tie == nil || k.Closeness() > m.Tie.Closeness()) {
+			m.Tie, parent = k, candidate
 		}
 	}
 	return parent

@@ -9,13 +9,8 @@ import (
 	"tensorfs/store"
 )
 
-const (
-	// maxWait is how long a page waits for figures before it does without, or with older ones.
-	maxWait = 300 * time.Millisecond
-	// restFactor keeps measuring to a twentieth of the time while the store's names do not change.
-	// Warm copies and dead packs can still come and go.
-	restFactor = 20
-)
+// maxWait is how long a page waits for figures before it does without, or with older ones.
+const maxWait = 300 * time.Millisecond
 
 // figures measures the store in the background, as a large one takes far longer than a page may.
 type figures struct {
@@ -33,7 +28,6 @@ type measurement struct {
 	folders  []string
 	err      error
 	revision uint64
-	ended    time.Time
 	took     time.Duration
 }
 
@@ -66,15 +60,21 @@ func (f *figures) read(ctx context.Context, limit time.Duration) (reading, error
 	if latest == nil {
 		return reading{}, nil
 	}
-	return reading{latest.usage, latest.folders, latest.revision < revision.Number}, latest.err
+	return reading{latest.usage, latest.folders, !f.isCurrent(latest, revision.Number)}, latest.err
+}
+
+func (f *figures) isCurrent(m *measurement, revision uint64) bool {
+	if m == nil || m.err != nil || m.revision < revision {
+		return false
+	}
+	changed, err := f.store.HaveFilesChanged(m.usage)
+	return !changed && err == nil // the next measurement reports the error
 }
 
 func (f *figures) refresh(revision uint64) (latest *measurement, running chan struct{}) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	m := f.latest
-	isFresh := m != nil && m.err == nil && m.revision >= revision && time.Since(m.ended) < restFactor*m.took
-	if !isFresh && f.running == nil {
+	if f.running == nil && !f.isCurrent(f.latest, revision) {
 		f.running = make(chan struct{})
 		go f.measure(revision)
 	}
@@ -86,23 +86,18 @@ func (f *figures) measure(revision uint64) {
 	if m.usage, m.err = f.store.Measure(context.Background()); m.err == nil {
 		m.folders = folderLabels(m.usage.Folders)
 	}
-	m.ended, m.took = time.Now(), time.Since(start)
+	m.took = time.Since(start)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	close(f.running)
 	f.latest, f.running = m, nil
 }
 
-// sendMeasured is for the script of a page without figures. It answers 204 once there are some, and 202 after a while without.
+// sendMeasured is for the script of a page with a notice. It answers 204 once there are
+// figures, which with ?current must not be outdated, and 202 after a while without.
 func (s *Site) sendMeasured(w http.ResponseWriter, r *http.Request) error {
-	s.figures.mu.Lock()
-	isMeasured := s.figures.latest != nil
-	s.figures.mu.Unlock()
-	if !isMeasured {
-		figures, err := s.figures.read(r.Context(), 15*time.Second)
-		isMeasured = figures.Measurement != nil || err != nil
-	}
-	if isMeasured {
+	figures, err := s.figures.read(r.Context(), 15*time.Second)
+	if err != nil || figures.Measurement != nil && (!figures.Outdated || !r.URL.Query().Has("current")) {
 		w.WriteHeader(http.StatusNoContent)
 	} else {
 		w.WriteHeader(http.StatusAccepted)

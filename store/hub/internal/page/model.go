@@ -18,11 +18,14 @@ type model struct {
 	IsCurrent bool
 	Trail     []crumb
 	Figures   reading
+	Place     place
 	Usage     modelRow
 
 	Family    family
 	Relations paged[store.Relation]
-	Recipes   []recipe
+	// Nameless is the plain size of its deltas against bases that the page cannot name.
+	Nameless int64
+	Recipes  []recipe
 	// NeedsToken is set if the visitor has given one.
 	NeedsToken bool
 	Views      []shownView
@@ -65,20 +68,36 @@ func (s *Site) model(r *http.Request) (m model, err error) {
 	if m.IsCurrent = m.Snapshot == history.Current().Snapshot; m.IsCurrent {
 		m.Ref = m.Name
 	}
-	m.Trail, m.NeedsToken = trailTo(m.Name), r.Header.Get("Authorization") != ""
+	m.Trail, m.Place, m.NeedsToken = trailTo(m.Name), s.place(), r.Header.Get("Authorization") != ""
 	m.Versions = paginate(versionRows(history, m.Version), 20, query, "versions")
 	if m.Figures, err = s.figures.read(r.Context(), maxWait); err != nil {
 		return m, err
 	}
 	if m.Usage = rowOf(m.Figures, history); m.Usage.Measured {
-		m.Relations = paginate(relatedModels(m.Figures.Measurement, m.Name), 20, query, "relations")
-		m.Family = s.familyOf(m.Figures.Measurement, m.Name)
+		m.describeRelations(query)
 	}
 	err = s.describeContent(&m, r)
 	if m.IsDamaged = errors.Is(err, store.ErrDamaged); m.IsDamaged {
 		return m, nil // its other versions and its family are still worth showing
 	}
 	return m, err
+}
+
+func (m *model) describeRelations(query url.Values) {
+	var shown []store.Relation
+	for _, r := range relationsOf(m.Figures.Measurement, m.Name) {
+		// A relation tells what is in a folder, whose files outside its models are for the owner alone.
+		if r.Name == "" || r.Folder && m.Place.IsOpen {
+			m.Nameless += r.LeansOn
+			continue
+		}
+		if r.Folder {
+			r.Name = m.Figures.folders[slices.IndexFunc(m.Figures.Folders, func(f store.FolderUsage) bool { return f.Path == r.Name })]
+		}
+		shown = append(shown, r)
+	}
+	m.Relations = paginate(shown, 20, query, "relations")
+	m.Family = familyOf(m.Figures.Measurement, m.Usage.ModelUsage)
 }
 
 func versionRows(history store.Model, shown store.Version) (rows []versionRow) {
@@ -113,8 +132,7 @@ func (s *Site) describeContent(m *model, r *http.Request) error {
 		}
 		m.Views = append(m.Views, shownView{container, availability})
 	}
-	_, hasConfig := tree.Entry("config.json")
-	m.Recipes = recipes(m, endpointOf(r), hasConfig)
+	m.Recipes = loading{m, tree, endpointOf(r)}.recipes()
 	return nil
 }
 

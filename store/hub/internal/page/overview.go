@@ -12,6 +12,8 @@ import (
 
 type overview struct {
 	Figures reading
+	Place   place
+	Disk    diskUse
 	// Under is the prefix that the page is narrowed to, and Total the figures of that.
 	Under  string
 	Total  store.PrefixUsage
@@ -19,13 +21,31 @@ type overview struct {
 	Search string
 	Sort   string
 
-	Tiles   []tile
+	Picture picture
 	Columns []heading
 	Models  paged[modelRow]
 	// Largest is the scale of the rows' bars.
 	Largest int64
 	Folders []folderRow
-	IsEmpty bool
+	// IsBare is set if the page has no model, folder or catalogue to show.
+	IsBare bool
+}
+
+// diskUse sets all that the files take against their plain size.
+type diskUse struct {
+	// Total counts the store, and the Unabsorbed files that adopted folders still have.
+	Total, Unabsorbed int64
+	// Extra is the part of Total that is not the stored files, and Saved what is left of the savings after it.
+	Extra, Saved int64
+}
+
+func diskUseOf(usage store.Usage) (d diskUse) {
+	for _, folder := range usage.Folders {
+		d.Unabsorbed += folder.Unabsorbed
+	}
+	d.Total = usage.OnDisk + d.Unabsorbed
+	d.Extra, d.Saved = d.Total-usage.Stored, usage.Logical-d.Total
+	return d
 }
 
 // HasDead is false for the little that every store counts as dead.
@@ -65,7 +85,7 @@ func (s *Site) overview(r *http.Request) (o overview, err error) {
 	if len(o.Under) > longestName { // its trail would grow with the square of that
 		return o, Mistake{http.StatusNotFound, "No name is that long."}
 	}
-	o.Trail = trailTo(o.Under)
+	o.Trail, o.Place = trailTo(o.Under), s.place()
 	if o.Figures, err = s.figures.read(r.Context(), maxWait); err != nil {
 		return o, err
 	}
@@ -74,14 +94,23 @@ func (s *Site) overview(r *http.Request) (o overview, err error) {
 		return o, err
 	}
 	if o.Figures.Measurement != nil {
-		o.Total = o.Figures.Under(o.Under)
-		parts := partsOf(rows, o.Under)
+		o.Total, o.Disk = o.Figures.Under(o.Under), diskUseOf(o.Figures.Usage)
+		var others []part
 		if o.Under == "" && o.Search == "" {
 			o.Folders = folderRows(o.Figures)
-			parts = append(parts, otherParts(o.Folders, o.Figures.Catalogues)...)
-			o.IsEmpty = len(rows)+len(parts) == 0
+			others = otherParts(o.Folders, o.Figures.Catalogues)
+			o.IsBare = len(rows)+len(others) == 0
 		}
-		o.Tiles = treemap(parts)
+		// Models that would crowd the picture go by directory, unless one or two directories would be all of it.
+		if len(rows) > mostTiles {
+			o.Picture = pictureOf(append(partsByDirectory(rows, o.Under), others...))
+		}
+		if len(o.Picture.Tiles) < 3 {
+			for _, row := range rows {
+				others = append(others, partOf(row, o.Under))
+			}
+			o.Picture = pictureOf(others)
+		}
 	}
 	o.Columns = sortRows(rows, query, o.Figures.Measurement != nil)
 	o.Models = paginate(rows, 100, query, "models")
@@ -128,23 +157,32 @@ func folderRows(figures reading) (rows []folderRow) {
 	return rows
 }
 
-// partsOf gives each model a part of the picture. If that would crowd it, those in one directory share a part.
-func partsOf(rows []modelRow, prefix string) (parts []part) {
+func partOf(row modelRow, prefix string) part {
+	return part{cmp.Or(strings.TrimPrefix(row.Name, prefix), row.Name), "model", row.Portion, 1, "model", row.Name}
+}
+
+// partsByDirectory joins the models of each directory, below the one that has them all. The rows are in the order of bytes.
+func partsByDirectory(rows []modelRow, prefix string) (parts []part) {
+	top, lastDir := commonDir(rows[0].Name, rows[len(rows)-1].Name), ""
 	for _, row := range rows {
-		name := strings.TrimPrefix(row.Name, prefix)
-		dir, _, isNested := strings.Cut(name, "/")
-		next := part{Label: cmp.Or(name, row.Name), Bytes: row.Portion, Kind: "model", Models: 1, key: "model", value: row.Name}
-		if isNested && len(rows) > mostTiles/2 {
-			next.Label, next.Kind, next.key, next.value = dir+"/", "group", "under", prefix+dir+"/"
-		}
-		if last := len(parts) - 1; last >= 0 && parts[last].value == next.value { // the rows are in the order of bytes
-			parts[last].Bytes += next.Bytes
-			parts[last].Models++
+		dir := row.Name[:len(top)+strings.IndexByte(row.Name[len(top):], '/')+1]
+		if dir != top && dir == lastDir {
+			group := &parts[len(parts)-1]
+			*group = part{strings.TrimPrefix(dir, prefix), "group", group.Bytes + row.Portion, group.Models + 1, "under", dir}
 		} else {
-			parts = append(parts, next)
+			parts = append(parts, partOf(row, prefix))
 		}
+		lastDir = dir
 	}
 	return parts
+}
+
+// commonDir returns the longest prefix of both names that ends in a slash, or "".
+func commonDir(a, b string) string {
+	for a != "" && (!strings.HasSuffix(a, "/") || !strings.HasPrefix(b, a)) {
+		a = a[:len(a)-1]
+	}
+	return a
 }
 
 func otherParts(folders []folderRow, catalogues store.Space) (parts []part) {
@@ -174,7 +212,7 @@ var columns = []column{
 	{"shared", "Shared", "Space that it needs and others need too", func(m modelRow) int64 { return m.Shared }},
 	{"frees", "Removal frees", "What rm and gc would give back", func(m modelRow) int64 { return m.Exclusive }},
 	{"versions", "Versions", "", func(m modelRow) int64 { return int64(m.Versions) }},
-	{"time", "Added", "When the current version was added", func(m modelRow) int64 { return m.Time.Unix() }},
+	{"time", "Added", "When the current version was added", modelRow.Recency},
 }
 
 type heading struct {
@@ -193,6 +231,9 @@ func sortRows(rows []modelRow, query url.Values, isMeasured bool) (headings []he
 	slices.SortFunc(rows, func(a, b modelRow) int {
 		if chosen.figure != nil && chosen.figure(a) != chosen.figure(b) {
 			return cmp.Compare(chosen.figure(b), chosen.figure(a))
+		}
+		if chosen.key == "time" { // of two steps that came together, the higher is the newer
+			return compareNames(b.Name, a.Name)
 		}
 		return compareNames(a.Name, b.Name)
 	})

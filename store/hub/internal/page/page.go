@@ -3,7 +3,7 @@
 //	/views/                    the overview; ?under=PREFIX, ?q=WORDS and ?sort=COLUMN narrow and order it
 //	/views/?model=REF          one model
 //	/views/?from=REF&to=REF    two models compared
-//	/views/page/...            the style sheet and the script
+//	/views/page/measured       for the script: whether the figures are ready
 //
 // Names go in the query, where they can be any text, and links are relative, so
 // that a proxy may put it all under another path. The caller checks access.
@@ -15,10 +15,10 @@ import (
 	"errors"
 	"fmt"
 	"html/template"
-	"io/fs"
 	"net/http"
-	"path"
 	"strings"
+
+	"golang.org/x/text/unicode/norm"
 
 	"tensorfs/store"
 	"tensorfs/store/view"
@@ -27,16 +27,12 @@ import (
 // rootPath is the path of the overview.
 const rootPath = "/views/"
 
-const assetsPath = rootPath + "page/"
+const measuredPath = rootPath + "page/measured"
 
-//go:embed templates assets
+//go:embed templates
 var files embed.FS
 
 var templates = template.Must(template.New("").Funcs(functions).ParseFS(files, "templates/*.html"))
-
-// The charts give their sizes in style attributes. No script runs but the page's own file.
-const policy = "default-src 'none'; style-src 'self'; style-src-attr 'unsafe-inline'; script-src 'self'; img-src 'self'; " +
-	"connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 
 // Site answers the requests for which Owns is true. Its methods may be called concurrently.
 type Site struct {
@@ -54,7 +50,7 @@ func New(tree *view.FS, isOpen bool) *Site {
 }
 
 // Owns reports whether a path is one of the site's.
-func Owns(path string) bool { return path == rootPath || strings.HasPrefix(path, assetsPath) }
+func Owns(path string) bool { return path == rootPath || path == measuredPath }
 
 // Mistake is an error in a request, in words for the visitor.
 type Mistake struct {
@@ -67,14 +63,12 @@ func (m Mistake) Error() string { return m.Message }
 // Serve answers a request. With an error it has sent nothing, and the caller should use Fail.
 func (s *Site) Serve(w http.ResponseWriter, r *http.Request) error {
 	switch query := r.URL.Query(); {
-	case r.URL.Path == assetsPath+"measured":
+	case r.URL.Path == measuredPath:
 		return s.sendMeasured(w, r)
-	case r.URL.Path != rootPath:
-		return sendAsset(w, strings.TrimPrefix(r.URL.Path, assetsPath))
 	case query.Has("model"):
 		return show(w, r, "model.html", s.model)
 	case query.Has("from") || query.Has("to"):
-		return show(w, r, "compare.html", s.compare)
+		return s.sendComparison(w, r)
 	}
 	return show(w, r, "overview.html", s.overview)
 }
@@ -104,21 +98,15 @@ func render(w http.ResponseWriter, status int, name string, content any) error {
 	return nil
 }
 
-var assetTypes = map[string]string{".css": "text/css; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".svg": "image/svg+xml"}
-
-func sendAsset(w http.ResponseWriter, name string) error {
-	content, err := fs.ReadFile(files, "assets/"+name)
-	if err != nil {
-		return Mistake{http.StatusNotFound, "There is no such page."}
-	}
-	w.Header().Set("Content-Type", assetTypes[path.Ext(name)])
-	_, _ = w.Write(content)
-	return nil
-}
-
 // resolve finds the version that a visitor has named.
 func (s *Site) resolve(ref string) (store.Version, error) {
 	version, err := s.store.Resolve(ref)
+	// A pasted name may have spaces around it, and an accent can be written in two ways.
+	for _, form := range []norm.Form{norm.NFC, norm.NFD} {
+		if err != nil {
+			version, err = s.store.Resolve(form.String(strings.TrimSpace(ref)))
+		}
+	}
 	// What no name holds is not served, and may belong to an adopted folder that is not shown.
 	if errors.Is(err, store.ErrNotFound) || err == nil && version.Name == "" {
 		return store.Version{}, Mistake{http.StatusNotFound, fmt.Sprintf("The store has no model “%s”.", ref)}

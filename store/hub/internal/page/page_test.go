@@ -17,17 +17,18 @@ import (
 func TestTilesFillThePictureInProportion(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var parts []part
-		var total, covered float64
+		var covered float64
 		for _, bytes := range rapid.SliceOfN(rapid.Int64Range(0, 1<<44), 0, 60).Draw(t, "sizes") {
-			parts = append(parts, part{Bytes: bytes})
-			total += float64(bytes)
+			parts = append(parts, part{Label: "org/model", Bytes: bytes})
 		}
 		const slack = 1e-6
-		tiles := treemap(parts)
+		all := bytesOf(parts)
+		p := pictureOf(parts)
+		tiles, total := p.Tiles, float64(all-p.Rest)
 		for i, a := range tiles {
 			area := a.Width * a.Height / 100 / 100
 			covered += float64(a.Bytes)
-			if !(math.Abs(area-float64(a.Bytes)/total) < slack && a.X+a.Width < 100+slack && a.Y+a.Height < 100+slack) {
+			if !(math.Abs(area-float64(a.Bytes)/total) < slack && a.X+a.Width < 100+slack && a.Y+a.Height < 100+slack) || a.isCramped() {
 				t.Fatalf("%+v of %g", a, total)
 			}
 			for _, b := range tiles[:i] {
@@ -36,7 +37,7 @@ func TestTilesFillThePictureInProportion(t *testing.T) {
 				}
 			}
 		}
-		if covered != total || len(tiles) > mostTiles {
+		if covered != total || len(tiles) > mostTiles || len(tiles) == 0 && all > 0 {
 			t.Fatalf("%d tiles show %g of %g", len(tiles), covered, total)
 		}
 	})
@@ -70,6 +71,76 @@ func TestLayers(t *testing.T) {
 	}
 	if want := []string{"h.9 0 1 tensor not comparable", "h.10 0.25 1 tensor added"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestAnOptimizerInTheModelsFileHasItsOwnScale(t *testing.T) {
+	changed := func(file, name string, by float64) store.TensorChange {
+		return store.TensorChange{File: file, Name: name, Change: store.ChangeChanged, Bytes: 1, Floats: &store.FloatChange{Relative: by}}
+	}
+	var got []string
+	for _, l := range layersOf([]store.TensorChange{
+		changed("epoch=3.ckpt", "optimizer_states.0.state.0.exp_avg", 1),
+		changed("epoch=3.ckpt", "state_dict.h.0.w", 0.25),
+		changed("epoch=3.ckpt", "state_dict.h.1.w", 0.125),
+		changed("vae_2/part-1.bin", "vae_2/h.0.w", 0.5),
+		changed("vae_2/part-2.bin", "vae_2/h.1.w", 0.125),
+	}) {
+		got = append(got, fmt.Sprint(l.Chart.File, " ", l.Name, " ", l.Width()))
+	}
+	want := []string{
+		"epoch=3.ckpt state_dict.h.0 100", "epoch=3.ckpt state_dict.h.1 50",
+		"vae_2/part-*.bin vae_2/h.0 100", "vae_2/part-*.bin vae_2/h.1 25", "epoch=3.ckpt optimizer_states.0 100",
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestModelsGoByDirectoryBelowTheOneThatHasAll(t *testing.T) {
+	var rows []modelRow
+	for _, name := range []string{"hub/a/1", "hub/a/2/x", "hub/b", "hub/c", "hub/d/only"} {
+		rows = append(rows, modelRow{ModelUsage: store.ModelUsage{Name: name, Portion: 10}})
+	}
+	var got []string
+	for _, p := range partsByDirectory(rows, "hu") {
+		got = append(got, fmt.Sprint(p.key, "=", p.value, " ", p.Bytes))
+	}
+	if want := []string{"under=hub/a/ 20", "model=hub/b 10", "model=hub/c 10", "model=hub/d/only 10"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestJoinersAreShownWhereTheySpell(t *testing.T) {
+	for _, text := range []string{"مدل\u200cها", "क्\u200dष", "👩🏽\u200d🔬", "mode\u0300le"} {
+		if got := visible(text); got != text {
+			t.Errorf("%+q is shown as %+q", text, got)
+		}
+	}
+	for text, want := range map[string]string{"a\u200cb": `a\u200cb`, "é\u200d": `é\u200d`, "\u200cم": `\u200cم`, "م\u202e": `م\u202e`} {
+		if got := visible(text); got != want {
+			t.Errorf("%+q is shown as %+q, want %+q", text, got, want)
+		}
+	}
+}
+
+func TestSearch(t *testing.T) {
+	for _, c := range []struct {
+		search, name string
+		want         bool
+	}{
+		{"mod\u00e8le", "mode\u0300le", true},
+		{"mode\u0300le", "MOD\u00c8LE", true},
+		{"modele", "modèle", true},
+		{"STRASSE", "straße", true},
+		{"\ufeffｌｌａｍａ\u00a07b\r\n", "Llama-7B", true},
+		{"مدل\u200cها", "مدلها", true},
+		{"か", "が", false},
+		{"llama 7b", "llama-8b", false},
+	} {
+		if got := matcher(c.search)(c.name); got != c.want {
+			t.Errorf("a search for %+q finds %+q: %t", c.search, c.name, got)
+		}
 	}
 }
 

@@ -1,25 +1,33 @@
 package page
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"net/http"
+	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 
+	"tensorfs/store"
 	"tensorfs/store/view"
 )
 
-// recipe is some lines to copy.
-type recipe struct{ Key, Title, Lines string }
-
-// repositoryName matches the names that huggingface_hub accepts, but for those with "--" or "..".
-var repositoryName = regexp.MustCompile(`^(\w([\w.-]*\w)?/)?\w([\w.-]{0,94}\w)?$`)
-
-func isRepositoryName(name string) bool {
-	return repositoryName.MatchString(name) && !strings.Contains(name, "--") && !strings.Contains(name, "..")
+// recipe is a way to load a model. It has Lines to copy only if they will work, and else a Hint that says why not.
+type recipe struct {
+	Key, Title, Lines, Hint string
+	// Cure is a command that the hint leads up to.
+	Cure string
 }
 
-// endpointOf returns the server's address as the visitor knows it.
+// loading is what the ways to load one version depend on.
+type loading struct {
+	*model
+	tree *store.Tree
+	// endpoint is the server's address as the visitor knows it.
+	endpoint string
+}
+
 func endpointOf(r *http.Request) string {
 	if r.Header.Get("X-Forwarded-Proto") == "https" {
 		return "https://" + r.Host
@@ -27,37 +35,92 @@ func endpointOf(r *http.Request) string {
 	return "http://" + r.Host
 }
 
-// recipes returns the ways to load a model: first from any machine, then from the store's own.
-func recipes(m *model, endpoint string, hasConfig bool) (all []recipe) {
-	add := func(key, title, format string, args ...any) {
-		all = append(all, recipe{key, title, fmt.Sprintf(format, args...)})
+// recipes returns first those for any machine, and then those for the store's own. Each names the version by its ID.
+func (l loading) recipes() []recipe {
+	all := append(l.fromHub(), l.webLLM(), l.mount(), l.export())
+	return slices.DeleteFunc(all, func(r recipe) bool { return r.Lines == "" && r.Hint == "" })
+}
+
+var repositoryName = regexp.MustCompile(`^(\w([\w.-]{0,94}\w)?/)?\w([\w.-]{0,94}\w)?$`)
+
+// isRepositoryName reports whether huggingface_hub accepts a name.
+func isRepositoryName(name string) bool {
+	return repositoryName.MatchString(name) && !strings.Contains(name, "--") && !strings.Contains(name, "..") && !strings.HasSuffix(name, ".git")
+}
+
+// largestDownload is the size above which huggingface_hub refuses a file.
+const largestDownload = 50e9
+
+func (l loading) fromHub() []recipe {
+	refused := recipe{Key: "download", Title: "With Hugging Face’s clients"}
+	if !isRepositoryName(l.Name) {
+		refused.Hint = "They take only names like org/model, of ASCII letters and digits with “-”, “_” or “.” between them. " +
+			"Give this version a second name on the store’s machine, and open that name’s page:"
+		refused.Cure = l.command("tag", l.plainName())
+		return []recipe{refused}
 	}
-	commit := m.Snapshot.String()[:40]
-	if isRepositoryName(m.Name) {
-		hub := endpoint
-		if first, _, _ := strings.Cut(m.Name, "/"); first == "views" || first == "api" {
-			hub += "/views/models"
-		}
-		if hasConfig {
-			add("transformers", "With transformers",
-				"import os\nos.environ[\"HF_ENDPOINT\"] = %q\nfrom transformers import AutoModel\nmodel = AutoModel.from_pretrained(%q, revision=%q)",
-				hub, m.Name, commit)
-		}
-		add("download", "Download all its files", "HF_ENDPOINT=%s hf download %s --revision %s", shellWord(hub), m.Name, commit)
+	if slices.ContainsFunc(l.tree.Entries(), func(e store.Entry) bool { return e.Size > largestDownload }) {
+		refused.Hint = "They refuse a file of more than 50 GB. The links under Files have no such limit."
+		return []recipe{refused}
 	}
-	for _, shown := range m.Views {
-		if shown.Container == view.TVM && shown.Mounted {
-			add("tvm", "As TVM shards, for WebLLM", "%s/views/tvm/%s/resolve/%s/", endpoint, escapePath(m.Name), m.Snapshot.Short())
-		}
+	hub, commit := l.endpoint, l.Snapshot.String()[:40]
+	if first, _, _ := strings.Cut(l.Name, "/"); first == "views" || first == "api" {
+		hub += "/views/models"
 	}
-	dir, ref := "snapshots/"+m.Snapshot.String(), m.Snapshot.Short()
-	if m.IsCurrent {
-		dir = "models/" + m.Name
+	python := recipe{Key: "transformers", Title: "With transformers"}
+	var class string
+	if class, python.Hint = transformersClass(l.tree); class != "" {
+		python.Lines = fmt.Sprintf("import os\nos.environ[\"HF_ENDPOINT\"] = %q  # before the first import\n"+
+			"from transformers import %s\nmodel = %[2]s.from_pretrained(%q, revision=%q)", hub, class, l.Name, commit)
 	}
-	if !strings.HasPrefix(m.Name, "-") { // or it would be taken for a flag
-		ref = m.Ref
+	download := fmt.Sprintf("HF_ENDPOINT=%s hf download %s --revision %s", shellWord(hub), l.Name, commit)
+	return []recipe{python, {Key: "download", Title: "Download all its files", Lines: download}}
+}
+
+func (l loading) webLLM() recipe {
+	r := recipe{Key: "tvm", Title: "With WebLLM"}
+	_, isForMLC := l.tree.Entry("mlc-chat-config.json")
+	switch {
+	case !slices.ContainsFunc(l.Views, func(v shownView) bool { return v.Container == view.TVM && v.Mounted }):
+	case !isForMLC:
+		r.Hint = "It runs only models that MLC has converted, and this one has no mlc-chat-config.json."
+	case l.NeedsToken:
+		r.Hint = "It sends no token, so it needs a server without one."
+	default:
+		r.Lines = fmt.Sprintf("%s/views/tvm/%s/resolve/%s/", l.endpoint, url.PathEscape(l.Name), l.Snapshot.Short())
+		r.Hint = "This is the model’s URL. The server must have been started with --allow-origin for your page."
 	}
-	add("mount", "In a mount, on the store’s machine", "tensorfs mount ~/mnt --daemon\nls ~/mnt/%s", shellWord(dir))
-	add("export", "As plain files, on the store’s machine", "tensorfs export %s ./out", shellWord(ref))
-	return all
+	return r
+}
+
+func (l loading) mount() recipe {
+	if l.Place.dir == "" {
+		return recipe{}
+	}
+	// Each store gets a directory of its own, as a usual one may have another store's mount.
+	dir := fmt.Sprintf("~/mnt-%.3x", sha256.Sum256([]byte(l.Place.dir)))
+	lines := fmt.Sprintf("[ -d %[2]s/snapshots ] || tensorfs mount %[1]s %[2]s --daemon\nls %[2]s/snapshots/%[3]s", l.Place.Flag(), dir, l.Snapshot.Short())
+	return recipe{Key: "mount", Title: "In a mount, on the store’s machine", Lines: lines}
+}
+
+func (l loading) export() recipe {
+	r, line := recipe{Key: "export", Title: "As plain files, on the store’s machine"}, l.command("export", "./"+l.plainName())
+	if l.Place.dir == "" {
+		r.Hint, r.Cure = "Others can see this page, so it does not say where the store is. Put that in the place of DIR:", line
+	} else {
+		r.Lines = line
+	}
+	return r
+}
+
+// plainName does for a directory and for any client.
+func (l loading) plainName() string { return "model-" + l.Snapshot.Short() }
+
+// command returns one that takes this version and a target.
+func (l loading) command(verb, target string) string {
+	ref := shellWord(l.Version.Ref())
+	if strings.HasPrefix(l.Name, "-") { // or it would be taken for a flag
+		ref = "-- " + ref
+	}
+	return strings.Join([]string{"tensorfs", verb, l.Place.Flag(), ref, target}, " ")
 }

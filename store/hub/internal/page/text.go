@@ -9,10 +9,13 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
+	"golang.org/x/text/cases"
+	"golang.org/x/text/unicode/norm"
 )
 
 var functions = template.FuncMap{
@@ -21,33 +24,50 @@ var functions = template.FuncMap{
 	"comma":   func(n int) string { return humanize.Comma(int64(n)) },
 	"count":   count,
 	"percent": percent,
+	"gain":    func(bytes int64) int64 { return max(bytes, 0) },
 	"amount":  amount,
 	"when":    func(t time.Time) string { return t.Format("2006-01-02 15:04") },
 	"link":    link,
 	"shape":   shape,
+	"style":   func() template.CSS { return style },
+	"script":  func() template.JS { return script },
+	"icon":    iconURL,
 }
 
 // visible escapes what a browser would hide or obey, such as a change of direction.
 // html/template sees to the markup.
 func visible(text string) string {
 	var shown strings.Builder
+	var before rune
 	for len(text) > 0 {
-		_, size := utf8.DecodeRuneInString(text)
-		if letter := text[:size]; letter == `"` || letter == `\` {
+		r, size := utf8.DecodeRuneInString(text)
+		if letter := text[:size]; r == '"' || r == '\\' || isJoiner(r) && takesJoiner(before) {
 			shown.WriteString(letter)
 		} else {
 			shown.WriteString(strings.Trim(strconv.QuoteToGraphic(letter), `"`))
 		}
-		text = text[size:]
+		text, before = text[size:], r
 	}
 	return shown.String()
+}
+
+// isJoiner is true of the zero-width joiner and non-joiner, which are part of the spelling of Persian, Hindi or an emoji.
+func isJoiner(r rune) bool { return unicode.Is(unicode.Join_Control, r) }
+
+// takesJoiner is false where one would not show, and would only make two names look alike.
+func takesJoiner(r rune) bool {
+	return unicode.In(r, unicode.L, unicode.M, unicode.So, unicode.Sk) && r >= utf8.RuneSelf &&
+		!unicode.In(r, unicode.Latin, unicode.Greek, unicode.Cyrillic, unicode.Han)
 }
 
 func size(bytes int64) string {
 	if bytes < 0 {
 		return "−" + size(-bytes)
 	}
-	return humanize.IBytes(uint64(bytes))
+	if bytes < 1024 {
+		return humanize.IBytes(uint64(bytes))
+	}
+	return humanize.IBytesN(uint64(bytes), 3) // with two digits, sums would not seem to add up
 }
 
 func count(n int, noun string) string {
@@ -108,11 +128,24 @@ func shellWord(text string) string {
 	return "$'" + word.String() + "'"
 }
 
-// matcher returns a test for having all the words of a search, in any case.
+// fold takes out of text what people type in several ways or not at all: case, width, accents and what is invisible.
+func fold(text string) string {
+	if !strings.ContainsFunc(text, func(r rune) bool { return r >= utf8.RuneSelf }) {
+		return strings.ToLower(text)
+	}
+	return norm.NFC.String(strings.Map(func(r rune) rune {
+		if isAccent := '\u0300' <= r && r <= '\u036f'; isAccent || unicode.In(r, unicode.Cf, unicode.Variation_Selector) {
+			return -1
+		}
+		return r
+	}, cases.Fold().String(norm.NFKD.String(text))))
+}
+
+// matcher returns a test for having all the words of a search.
 func matcher(search string) func(string) bool {
-	words := strings.Fields(strings.ToLower(search))
+	words := strings.Fields(fold(search))
 	return func(text string) bool {
-		text = strings.ToLower(text)
+		text = fold(text)
 		for _, word := range words {
 			if !strings.Contains(text, word) {
 				return false

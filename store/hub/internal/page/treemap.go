@@ -4,12 +4,22 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"unicode/utf8"
 )
 
+const mostTiles = 16
+
+// These are in pixels, and go with the style sheet. A screen too narrow for the picture gets its tiles as rows.
 const (
-	mostTiles = 36
+	leastWidth, height = 848.0, 288.0
 	// aspect is about how much wider than high the picture is shown.
-	aspect = 3.5
+	aspect = 3.3
+	// margin is what a tile has around its text, in either direction.
+	margin, letterWidth, lineHeight = 22.0, 9.0, 18.0
+	// longestLabel is how much of a name a tile must have room for.
+	longestLabel = 80
+	// shortestLine is the number of letters that a size or a kind takes.
+	shortestLine = 10
 )
 
 // part is something that takes space.
@@ -31,6 +41,32 @@ func (p part) Link() string {
 	return link(p.key, p.value)
 }
 
+// picture shows the largest parts: as many as have room for their names.
+type picture struct {
+	Tiles []tile
+	// Others counts the parts without a tile. Rest is their bytes, and All that of all parts.
+	Others    int
+	Rest, All int64
+}
+
+func pictureOf(parts []part) (p picture) {
+	parts = slices.DeleteFunc(parts, func(p part) bool { return p.Bytes <= 0 })
+	slices.SortStableFunc(parts, func(a, b part) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	n := min(len(parts), mostTiles)
+	for p.Tiles = treemap(parts[:n]); n > 1 && slices.ContainsFunc(p.Tiles, tile.isCramped); p.Tiles = treemap(parts[:n]) {
+		n--
+	}
+	p.Others, p.Rest, p.All = len(parts)-n, bytesOf(parts[n:]), bytesOf(parts)
+	return p
+}
+
+func bytesOf(parts []part) (sum int64) {
+	for _, p := range parts {
+		sum += p.Bytes
+	}
+	return sum
+}
+
 // tile is a part's place in the picture, in percent of its sides.
 type tile struct {
 	part
@@ -39,13 +75,19 @@ type tile struct {
 
 type box struct{ X, Y, Width, Height float64 }
 
-// treemap lays the parts out in rows that keep them close to squares. The smallest share one tile.
-func treemap(parts []part) (tiles []tile) {
-	parts = largest(parts)
-	var remaining float64
-	for _, p := range parts {
-		remaining += float64(p.Bytes)
+// isCramped reports whether the tile lacks room for its name, and below that for its size and kind.
+func (t tile) isCramped() bool {
+	letters := int((t.Width/100*leastWidth - margin) / letterWidth)
+	lines := int((t.Height/100*height - margin) / lineHeight)
+	if t.Kind != "model" {
+		lines--
 	}
+	return letters < shortestLine || letters*(lines-1) < min(utf8.RuneCountInString(t.Label), longestLabel)
+}
+
+// treemap lays the parts out, the largest first, in rows that keep them close to squares.
+func treemap(parts []part) (tiles []tile) {
+	remaining := float64(bytesOf(parts))
 	free := box{0, 0, 100, 100}
 	for len(parts) > 0 {
 		width := free.Width * aspect
@@ -63,20 +105,6 @@ func treemap(parts []part) (tiles []tile) {
 		parts = parts[n:]
 	}
 	return tiles
-}
-
-// largest sorts the parts that take any space, and joins those that are too many or too small to see.
-func largest(parts []part) []part {
-	parts = slices.DeleteFunc(parts, func(p part) bool { return p.Bytes <= 0 })
-	slices.SortStableFunc(parts, func(a, b part) int { return cmp.Compare(b.Bytes, a.Bytes) })
-	if len(parts) <= mostTiles {
-		return parts
-	}
-	rest := part{Label: count(len(parts)-mostTiles+1, "other"), Kind: "rest"}
-	for _, p := range parts[mostTiles-1:] {
-		rest.Bytes += p.Bytes
-	}
-	return append(parts[:mostTiles-1], rest)
 }
 
 // bestRow returns how many parts to lay along the short side of the space that is left, and their sum.

@@ -112,7 +112,7 @@ func TestOthersSeeOnlyTheModelsOfTheFoldersThatAreNamed(t *testing.T) {
 	owner := view.New(s).WithAllFolders()
 	serving := func(folders ...string) func(string) bool {
 		server := must(hub.NewHandler(owner, hub.Options{AnyHost: true, Folders: folders}))
-		if text := get(server, "/views/").Body.String(); strings.Contains(text, "closed") || strings.Contains(text, "open") != (len(folders) > 0) {
+		if text := get(server, "/views/").Body.String(); strings.Contains(text, "closed") || strings.Contains(text, "open/m") != (len(folders) > 0) {
 			t.Errorf("with the folders %q the page is %s", folders, text)
 		}
 		return func(path string) bool {

@@ -35,10 +35,12 @@ for (const slow of document.querySelectorAll("[data-slow]")) {
 }
 
 async function showFiguresWhenMeasured(notice) {
-  const measured = new URL("page/measured", location.origin + location.pathname);
+  const measured = new URL(notice.dataset.measuring, location.origin + location.pathname);
   let response;
-  do response = await fetch(measured);
-  while (response.status === 202);
+  // The pauses grow, so that an open tab does not keep a store that changes all the time being measured.
+  for (let pause = 500; (response = await fetch(measured)).status === 202; pause *= 2) {
+    await new Promise((resume) => setTimeout(resume, Math.min(pause, 60_000)));
+  }
   if (!response.ok) return;
   if (document.activeElement.matches("input")) {
     notice.textContent = "The figures are ready. Load the page again to see them.";
