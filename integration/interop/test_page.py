@@ -104,8 +104,11 @@ def test_the_figures_of_the_page_du_status_and_related_agree(page, family):
         open_measured(page, "?" + urlencode({"model": name}))
         assert_among(figures(page.locator("#total")), models[name], 4)
         rows = page.locator("#relations tbody tr").all()
-        assert [row.locator("th").inner_text() for row in rows] == list(relations)
-        for row, (other, relation) in zip(rows, relations.items(), strict=True):
+        others = [row.locator("th").inner_text() for row in rows]
+        closeness = {other: r["shares"] + r["leans_on"] + r["base_for"] for other, r in relations.items()}
+        assert [closeness[other] for other in others] == list(closeness.values())
+        for row, other in zip(rows, others, strict=True):
+            relation = relations[other]
             assert_among(figures(row), relation, 4)
             assert relation["leans_on"] == related[other][name]["base_for"]
             assert relation["common"] <= models[name]["shared"] + models[name]["exclusive"]

@@ -82,7 +82,8 @@ func (t tile) isCramped() bool {
 	if t.Kind != "model" {
 		lines--
 	}
-	return letters < shortestLine || letters*(lines-1) < min(utf8.RuneCountInString(t.Label), longestLabel)
+	const filled = 0.75 // of a line, as names break at their hyphens
+	return letters < shortestLine || int(filled*float64(letters*(lines-1))) < min(utf8.RuneCountInString(t.Label), longestLabel)
 }
 
 // treemap lays the parts out, the largest first, in rows that keep them close to squares.

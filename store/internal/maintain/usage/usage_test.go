@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"testing"
+	"time"
 
 	"tensorfs/store"
 	"tensorfs/store/internal/testutil/modeltest"
@@ -151,6 +152,8 @@ func TestWhatIsLostIsNotSaved(t *testing.T) {
 func TestAMeasurementKnowsOfGCAndWarmCopies(t *testing.T) {
 	s := relatives(t)
 	storetest.Must(s.Remove("run/2", store.RemoveOptions{}))
+	// The clock of a file system may not tick between the last add and the gc.
+	storetest.Check(t, os.Chtimes(filepath.Join(s.Dir(), "packs"), time.Time{}, time.Unix(1, 0)))
 	for name, change := range map[string]func(){
 		"gc":   func() { storetest.Must(s.GC(t.Context(), store.GCOptions{})) },
 		"warm": func() { storetest.Must(s.Warm(t.Context(), "base", nil)) },
