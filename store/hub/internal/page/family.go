@@ -29,7 +29,6 @@ type relative struct {
 	// Scale is the size that fills a bar.
 	Scale int64
 
-	// kin has the closest first.
 	kin []kin
 }
 
@@ -41,16 +40,15 @@ type kin struct {
 
 func (k kin) isBase() bool { return k.LeansOn > k.BaseFor }
 
-// relationsOf has the closest first, and steps that are equally close in their order.
-func relationsOf(usage *store.Measurement, name string) []store.Relation {
-	return slices.SortedFunc(slices.Values(usage.Related(name)), func(a, b store.Relation) int {
-		return cmp.Or(cmp.Compare(b.Closeness(), a.Closeness()), compareNames(a.Name, b.Name))
-	})
+// compareRelations puts the closer first, and steps that are equally close in their order.
+func compareRelations(a, b store.Relation) int {
+	return cmp.Or(cmp.Compare(b.Closeness(), a.Closeness()), compareNames(a.Name, b.Name))
 }
 
 func newRelative(usage *store.Measurement, model store.ModelUsage) *relative {
-	m := &relative{ModelUsage: model}
-	for _, r := range relationsOf(usage, model.Name) {
+	relations := usage.Related(model.Name)
+	m := &relative{ModelUsage: model, kin: make([]kin, 0, len(relations))}
+	for _, r := range relations {
 		other, isModel := usage.Model(r.Name)
 		if isModel && float64(r.Closeness()) >= leastInCommon*float64(min(m.Size, other.Size)) {
 			m.kin = append(m.kin, kin{r, other})
@@ -96,7 +94,8 @@ func gatherFamily(usage *store.Measurement, model store.ModelUsage) (members []*
 	for take(model) {
 		model = members[len(members)-1].origin()
 	}
-	for i := 0; i < len(members); i++ { //nolint:intrange // they grow meanwhile
+	for i := 0; i < len(members) && !isCut; i++ {
+		slices.SortFunc(members[i].kin, func(a, b kin) int { return compareRelations(a.Relation, b.Relation) })
 		for _, k := range members[i].kin {
 			take(k.other)
 		}
@@ -143,8 +142,10 @@ func basesFirst(members []*relative) (ordered []*relative) {
 }
 
 func (m *relative) kinOf(other *relative) *kin {
-	if i := slices.IndexFunc(m.kin, func(k kin) bool { return k.Name == other.Name }); i >= 0 {
-		return &m.kin[i]
+	for i := range m.kin {
+		if m.kin[i].Name == other.Name {
+			return &m.kin[i]
+		}
 	}
 	return nil
 }

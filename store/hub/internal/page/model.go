@@ -85,7 +85,7 @@ func (s *Site) model(r *http.Request) (m model, err error) {
 
 func (m *model) describeRelations(query url.Values) {
 	var shown []store.Relation
-	for _, r := range relationsOf(m.Figures.Measurement, m.Name) {
+	for _, r := range m.Figures.Related(m.Name) {
 		// A relation tells what is in a folder, whose files outside its models are for the owner alone.
 		if r.Name == "" || r.Folder && m.Place.IsOpen {
 			m.Nameless += r.LeansOn
@@ -96,6 +96,7 @@ func (m *model) describeRelations(query url.Values) {
 		}
 		shown = append(shown, r)
 	}
+	slices.SortFunc(shown, compareRelations)
 	m.Relations = paginate(shown, 20, query, "relations")
 	m.Family = familyOf(m.Figures.Measurement, m.Usage.ModelUsage)
 }
