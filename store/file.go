@@ -1,6 +1,10 @@
 package store
 
-import "tensorfs/store/internal/model/read"
+import (
+	"errors"
+
+	"tensorfs/store/internal/model/read"
+)
 
 // File is an open stored file or tensor. It keeps its content, through Remove
 // and GC in any process, until it is closed. Its methods may be called concurrently.
@@ -9,6 +13,9 @@ type File struct{ file *read.File }
 func newFile(file *read.File, err error) (*File, error) {
 	if err != nil {
 		return nil, err
+	}
+	if err := file.Reach(); err != nil {
+		return nil, errors.Join(err, file.Close())
 	}
 	return &File{file}, nil
 }

@@ -13,3 +13,6 @@ func (s *Store) Unfit() string { return volume.Unfit(s.Dir()) }
 func DirBeside(paths ...string) (dir string, found bool) {
 	return volume.StoreForAll(paths)
 }
+
+// SharesDiskWith reports whether path lies on the store's file system.
+func (s *Store) SharesDiskWith(path string) bool { return volume.SameFileSystem(s.Dir(), path) }

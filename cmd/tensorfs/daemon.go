@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -40,10 +39,18 @@ func (a *app) daemonCommands() []*cobra.Command {
 	}
 	return []*cobra.Command{
 		logged(daemon.KeeperCommand, daemon.Keep),
-		logged(daemon.WorkerCommand, daemon.Work),
+		logged(daemon.WorkerCommand, work),
 		hidden(daemon.FenceCommand, func(context.Context) error { return daemon.Fence() }),
 		hidden(daemon.AbsorbCommand, folder.Work),
 	}
+}
+
+// work is the body of a worker, which also sees to it that the backup is kept current.
+func work(dir string, log *slog.Logger) error {
+	if s, err := store.Open(dir); err == nil { // or the mounts say what is wrong
+		defer watchBackup(s, nil)()
+	}
+	return daemon.Work(dir, log)
 }
 
 func daemonOf(s *store.Store) (daemon.Daemon, error) {
@@ -63,13 +70,10 @@ func openLog(d daemon.Daemon) (*os.File, error) {
 	if err == nil {
 		err = d.CheckOutsideMounts(dir)
 	}
-	if err == nil {
-		err = os.MkdirAll(dir, 0o700)
-	}
 	if err != nil {
 		return nil, err
 	}
-	return os.OpenFile(filepath.Join(dir, "mount.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	return openMountLog()
 }
 
 func describeMounted(dir string, mounted daemon.Mounted) string {

@@ -156,6 +156,9 @@ func printSavings(usage store.Usage) {
 	if removed := usage.Dead - usage.OldVersions; removed*1000 > usage.Stored {
 		share("removed, until gc", removed)
 	}
+	if usage.Evicted > 0 {
+		share("only in the backup", usage.Evicted)
+	}
 	share("on disk", usage.OnDisk)
 	t.flush()
 }

@@ -43,6 +43,11 @@ var tasks = []task{
 		"inspect llama",
 		"diff llama llama-tuned",
 	}},
+	{"Keep a second copy", []string{
+		"backup file:///nas/laptop --max-local 200GiB",
+		"pin llama",
+		"recover file:///nas/laptop",
+	}},
 	{"Share them", []string{
 		"serve --listen 127.0.0.1:8700",
 		"push s3://bucket/models",

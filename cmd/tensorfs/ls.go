@@ -15,10 +15,12 @@ import (
 type listedModel struct {
 	store.Version
 	Versions int `json:"versions"`
+	// Local is the share of its data that is on this disk, from 0 to 1. It is set only in a store that evicts.
+	Local *float64 `json:"local,omitempty"`
 }
 
 func listedOf(model store.Model) listedModel {
-	return listedModel{model.Current(), len(model.Versions)}
+	return listedModel{Version: model.Current(), Versions: len(model.Versions)}
 }
 
 func (a *app) ls() *cobra.Command {
@@ -43,7 +45,15 @@ func (a *app) ls() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			models = append(models, listedOf(model))
+			listed := listedOf(model)
+			if s.Evicts() {
+				share, err := s.LocalShare(listed.Layout)
+				if err != nil {
+					return err
+				}
+				listed.Local = &share
+			}
+			models = append(models, listed)
 		}
 		order.sort(models)
 		return a.reportModels(models, prefix, "no models in "+s.Dir()+": `tensorfs add PATH` adds one")
@@ -62,13 +72,19 @@ func (a *app) reportModels(models []listedModel, prefix, ifEmpty string) error {
 			return
 		}
 		headings := []any{"NAME", "ID", "SIZE", "FILES", "TENSORS", "VERSIONS", "ADDED"}
+		if models[0].Local != nil {
+			headings = append(headings, "LOCAL")
+		}
 		if slices.ContainsFunc(models, func(m listedModel) bool { return m.Folder != "" }) {
 			headings = append(headings, "FOLDER")
 		}
 		t := newTable(headings...)
 		for _, m := range models {
-			cells := []any{m.Name, m.Snapshot.Short(), size(m.Size), m.Files, m.Tensors, m.Versions, when(m.Time), cmp.Or(m.Folder, "-")}
-			t.row(cells[:len(headings)]...)
+			cells := []any{m.Name, m.Snapshot.Short(), size(m.Size), m.Files, m.Tensors, m.Versions, when(m.Time)}
+			if m.Local != nil {
+				cells = append(cells, localShare(*m.Local))
+			}
+			t.row(append(cells, cmp.Or(m.Folder, "-"))[:len(headings)]...)
 		}
 		t.flush()
 	})

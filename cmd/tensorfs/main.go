@@ -69,7 +69,7 @@ func (a *app) root() *cobra.Command {
 	root.AddCommand(
 		a.add(), a.mount(), a.unmount(), a.ls(), a.log(), a.inspect(), a.diff(), a.du(), a.related(), a.export(),
 		a.tag(), a.mv(), a.rm(), a.warm(), a.gc(), a.verify(), a.reindex(), a.upgrade(),
-		a.push(), a.pull(), a.serve(), a.neuron(), a.workload(),
+		a.backup(), a.pin(), a.recover(), a.tendBackup(), a.push(), a.pull(), a.serve(), a.neuron(), a.workload(),
 	)
 	root.AddCommand(a.man())
 	explain(root)
@@ -127,24 +127,52 @@ func (a *app) withStore(body func(ctx context.Context, s *store.Store, args []st
 		if err != nil {
 			return err
 		}
+		defer watchBackup(s, openMountLog)() // after Close, which waits for what is being fetched
 		defer s.Close()
-		ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+		ctx, stop := untilSignal(command.Context())
 		defer stop()
-		context.AfterFunc(ctx, stop)
 		return body(ctx, s.WithContext(ctx), args)
 	}
 }
 
+func untilSignal(ctx context.Context) (_ context.Context, stop func()) {
+	ctx, stop = signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}
+
 func (a *app) open() (*store.Store, error) {
-	dir := cmp.Or(a.storeDir, os.Getenv("TENSORFS_STORE"))
-	if dir == "" {
-		data, err := xdgDir("XDG_DATA_HOME", ".local/share")
-		if err != nil {
-			return nil, fmt.Errorf("%w: name the store with --store", err)
-		}
-		dir = data
+	dir, err := a.dir()
+	if err != nil {
+		return nil, err
 	}
 	return store.Open(dir)
+}
+
+// dir returns the directory of the store.
+func (a *app) dir() (string, error) {
+	if dir := cmp.Or(a.storeDir, os.Getenv("TENSORFS_STORE")); dir != "" {
+		return dir, nil
+	}
+	dir, err := xdgDir("XDG_DATA_HOME", ".local/share")
+	if err != nil {
+		return "", fmt.Errorf("%w: name the store with --store", err)
+	}
+	return dir, nil
+}
+
+func stateDir() (string, error) { return xdgDir("XDG_STATE_HOME", ".local/state") }
+
+// openMountLog opens the log of all that runs in the background.
+func openMountLog() (*os.File, error) {
+	dir, err := stateDir()
+	if err == nil {
+		err = os.MkdirAll(dir, 0o700)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return os.OpenFile(filepath.Join(dir, "mount.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 }
 
 // xdgDir returns our directory under one of the XDG base directories.

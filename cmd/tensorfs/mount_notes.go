@@ -26,8 +26,6 @@ import (
 // the directory, the flags and a remote's variables, with a NUL between them. It lies with the user and
 // not in the store, where any member of a group could write one.
 
-func stateDir() (string, error) { return xdgDir("XDG_STATE_HOME", ".local/state") }
-
 func notesDir() (string, error) {
 	state, err := stateDir()
 	return filepath.Join(state, "mounts"), err

@@ -23,6 +23,8 @@ type overview struct {
 	// Mounts are those of any store, but for the Folders.
 	Mounts  []fusefs.Mounted `json:"mounts"`
 	Folders []folder.Status  `json:"folders"`
+	// Backup is nil if the store has none.
+	Backup *store.BackupStatus `json:"backup"`
 
 	// stopped are the mounts that do not answer.
 	stopped []string
@@ -41,10 +43,10 @@ func (a *app) status() *cobra.Command {
 	return a.withJSON(&cobra.Command{
 		Use:   "status [DIR]",
 		Short: "Show the store, its mounts and its adopted folders",
-		Long: `Show the store, its mounts and its adopted folders. With DIR, the store is that of this folder.
+		Long: `Show the store, its backup, its mounts and its adopted folders. With DIR, the store is that of this folder.
 
-It fails if a folder is not mounted, if a mount does not answer, or if it knows
-of damage. Only verify reads every byte.`,
+It fails if a folder is not mounted, if a mount does not answer, if the backup is
+more than a day behind, or if it knows of damage. Only verify reads every byte.`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: a.complete(pathArg),
 		RunE: a.withFolderStore(func(ctx context.Context, s *store.Store, args []string) error {
@@ -89,6 +91,9 @@ func (o overview) isHealthy() bool {
 		isWanted := !f.Foreign && (!f.Released || f.Absorbed > 0)
 		return len(f.Damage) > 0 || isWanted && !f.Mounted
 	}
+	if o.Backup != nil && !o.Backup.Healthy {
+		return false
+	}
 	return len(o.Store.Damage) == 0 && !slices.ContainsFunc(o.Mounts, isDown) && !slices.ContainsFunc(o.Folders, isUnreadable)
 }
 
@@ -123,7 +128,9 @@ func overviewOf(ctx context.Context, s *store.Store) (o overview, err error) {
 	o.Mounts = slices.DeleteFunc(o.Mounts, func(m fusefs.Mounted) bool {
 		return m.Folder && slices.ContainsFunc(o.Folders, func(f folder.Status) bool { return f.Path == m.Dir && !f.Absent })
 	})
-	return o, nil
+	// It comes last, so that a backup which is current has the versions that are shown.
+	o.Backup, err = backupOf(ctx, s)
+	return o, err
 }
 
 func printOverview(o overview) {
@@ -131,6 +138,9 @@ func printOverview(o overview) {
 	say("store %s: %s, %s; %s stored for %s", s.Path, count(s.Models, "model"), count(len(o.Folders), "adopted folder"), size(s.Stored), size(s.Plain))
 	for _, damage := range s.Damage {
 		say("  damage: %s: run `tensorfs verify`", damage)
+	}
+	if o.Backup != nil {
+		printBackup(*o.Backup)
 	}
 	for _, m := range o.Mounts {
 		line := "mount " + m.Dir
@@ -199,6 +209,9 @@ func printFolder(store string, s folder.Status, isStopped bool) {
 	}
 	if v := s.Version; v != nil {
 		say("  version %s of %s; %s kept for undo, holding %s", v.ID.Short(), when(v.Time), count(s.OldVersions, "old version"), size(s.OldBytes))
+	}
+	if s.Evicted > 0 {
+		say("  %s of that is only in the backup", size(s.Evicted))
 	}
 	if len(s.Beneath) > 0 {
 		say("  nothing is absorbed until these, which are still beneath the mount, have ended or left it:")

@@ -69,7 +69,7 @@ func prepareFolders(ctx context.Context, s *store.Store, names []string) (proble
 			continue
 		}
 		committed[f.ID] = true
-		if err := commitFolder(ctx, s, f); ctx.Err() != nil {
+		if _, err := commitFolder(ctx, s, f); ctx.Err() != nil {
 			return nil, ctx.Err()
 		} else if err != nil {
 			problems = append(problems, fmt.Sprintf("what was pushed of %s may lack its latest changes: %v", f.Path, err))
@@ -121,16 +121,36 @@ func noFolder(name string, notAdopted error) error {
 }
 
 // commitFolder leaves alone a directory that another store serves, as the original of a copied store does.
-func commitFolder(ctx context.Context, s *store.Store, f folder.Adopted) error {
+func commitFolder(ctx context.Context, s *store.Store, f folder.Adopted) (version folder.Version, _ error) {
 	now, err := folder.Find(s, f.Path)
 	dir, hasStore := folder.StoreOf(f.Path)
 	isThere := err == nil && now.ID == f.ID && !f.Released && (!hasStore || realpath.Key(dir) == realpath.Key(s.Dir()))
 	if isThere {
-		_, err = folder.Commit(ctx, s, f.Path, folder.Everything)
+		version, err = folder.Commit(ctx, s, f.Path, folder.Everything)
 	}
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, folder.ErrNotAdopted) || err == nil && !isThere {
 		warn("the folder " + f.Path + " is not there, or is another store's: going by its last version")
-		return nil
+		return version, nil
 	}
-	return err
+	return version, err
+}
+
+// commitAllFolders is for a backup. Its problems say what of the folders' files the store does not have.
+func commitAllFolders(ctx context.Context, s *store.Store) (problems []string, err error) {
+	folders, err := folder.List(s)
+	problems = []string{}
+	for _, f := range folders {
+		if f.Released {
+			continue
+		}
+		switch version, err := commitFolder(ctx, s, f); {
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case err != nil:
+			problems = append(problems, fmt.Sprintf("the backup of %s may lack its latest changes: %v", f.Path, err))
+		case version.Lacking > 0:
+			problems = append(problems, fmt.Sprintf("the backup of %s lacks %s: `tensorfs status` says which, and why", f.Path, count(version.Lacking, "file")))
+		}
+	}
+	return problems, err
 }

@@ -18,3 +18,5 @@ func (a *app) withStoreOfNames(body func(context.Context, *store.Store, []string
 func prepareFolders(ctx context.Context, s *store.Store, names []string) ([]string, error) {
 	return pathsToRefs(ctx, s, names)
 }
+
+func commitAllFolders(context.Context, *store.Store) ([]string, error) { return []string{}, nil }

@@ -12,15 +12,19 @@ import (
 )
 
 func (a *app) verify() *cobra.Command {
-	var repair bool
+	var repair, ofBackup bool
+	var sample string
 	var at remoteFlag
 	command := &cobra.Command{
-		Use:   "verify [REF] [--repair] [--remote URL]",
+		Use:   "verify [REF] [--repair] [--remote URL] [--backup [--sample PERCENT]]",
 		Short: "Read everything back and check it; with --repair, cure what is wrong",
 		Long: `Read everything back from the device, and check its hashes and its parity.
 
 With --repair, write again what is damaged, and give parity to packs that have
-none. With --remote too, fetch from there what parity cannot cure.
+none. What parity cannot cure comes from the backup, or with --remote from there.
+
+With --backup, check the backup and not the store, and with --repair too, write
+again what is damaged there. Only this reads what has been evicted.
 
 With --remote alone, check that remote and not the store. A push then replaces
 what is damaged there.`,
@@ -28,6 +32,13 @@ what is damaged there.`,
 		ValidArgsFunction: a.complete(nameArg),
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
 			limitMemory()
+			if ofBackup && len(args) > 0 {
+				return usagef("--backup takes no REF")
+			} else if ofBackup {
+				return a.verifyBackup(ctx, s, sample, repair)
+			} else if sample != "" {
+				return usagef("--sample needs --backup")
+			}
 			url := at.url
 			if last := len(args) - 1; repair && url == "" && last >= 0 && strings.Contains(args[last], "://") {
 				url, args = args[last], args[:last] // no name has two slashes together
@@ -62,6 +73,9 @@ what is damaged there.`,
 	}
 	command.Flags().BoolVar(&repair, "repair", false, "cure what is damaged, and add missing parity")
 	at.addTo(command, "check the remote at `URL`; with --repair, fetch from there what parity cannot cure")
+	command.Flags().BoolVar(&ofBackup, "backup", false, "check the backup")
+	command.Flags().StringVar(&sample, "sample", "", "read only this `PERCENT` of the backup's packs, chosen at random")
+	command.MarkFlagsMutuallyExclusive("backup", "remote")
 	return a.withJSON(command)
 }
 
@@ -113,5 +127,8 @@ func printVerified(result store.Verified) {
 	}
 	if len(result.Damage) == 0 {
 		say("ok: %s, %s", count(result.Files, "file"), size(result.Bytes))
+	}
+	if result.Evicted > 0 {
+		say("%s evicted in whole or in part: `tensorfs verify --backup` checks the rest", count(result.Evicted, "file"))
 	}
 }

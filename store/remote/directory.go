@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +10,15 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/sys/bufpool"
+	"tensorfs/store/internal/sys/disk"
 )
 
 // directory keeps each object in a file of the same name. The first write creates it.
@@ -26,7 +35,23 @@ func (d directory) fileOf(name string) (string, error) {
 }
 
 // Scan shows temporary files too. The store knows its own objects by their names.
-func (d directory) Scan(_ context.Context, prefix string, visit visitor) error {
+func (d directory) Scan(ctx context.Context, prefix string, visit visitor) error {
+	var found []func() // a call that was left behind must not visit
+	if err := detached(ctx, stallLimit, func(ctx context.Context) error {
+		return d.walk(prefix, func(name string, size int64, modified time.Time) {
+			found = append(found, func() { visit(name, size, modified) })
+			noteProgress(ctx)
+		})
+	}); err != nil {
+		return err
+	}
+	for _, visit := range found {
+		visit()
+	}
+	return nil
+}
+
+func (d directory) walk(prefix string, visit visitor) error {
 	top := path.Dir(prefix)
 	return fs.WalkDir(os.DirFS(string(d)), top, func(name string, entry fs.DirEntry, err error) error {
 		switch {
@@ -51,28 +76,102 @@ func (d directory) Scan(_ context.Context, prefix string, visit visitor) error {
 	})
 }
 
-func (d directory) ReadAt(_ context.Context, name string, p []byte, offset int64) error {
+func (d directory) Size(ctx context.Context, name string) (int64, error) {
+	var size atomic.Int64 // a call that was left behind may still set it
+	err := detached(ctx, stallLimit, func(context.Context) error {
+		found, err := d.sizeOf(name)
+		size.Store(found)
+		return err
+	})
+	return size.Load(), err
+}
+
+func (d directory) sizeOf(name string) (int64, error) {
 	path, err := d.fileOf(name)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	info, err := os.Stat(path)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	if info.IsDir() {
-		return errMissing
+		return 0, errMissing
 	}
-	if info.Size() < offset+int64(len(p)) {
-		return errCutShort
+	return info.Size(), nil
+}
+
+// open opens an object that reaches at least to end.
+func (d directory) open(name string, end int64) (*os.File, error) {
+	if size, err := d.sizeOf(name); err != nil {
+		return nil, err
+	} else if size < end {
+		return nil, errCutShort
 	}
-	file, err := os.Open(path)
+	return os.Open(filepath.Join(string(d), name))
+}
+
+func (d directory) ReadAt(_ context.Context, name string, p []byte, offset int64) error {
+	file, err := d.open(name, offset+int64(len(p)))
 	if err != nil {
 		return err
 	}
 	defer file.Close()
 	_, err = io.ReadFull(io.NewSectionReader(file, offset, int64(len(p))), p)
 	return err
+}
+
+func (d directory) Download(ctx context.Context, name string, p []byte, offset int64) error {
+	// A call that was left behind must not write to p.
+	var filling sync.Mutex
+	err := detached(ctx, stallLimit, func(ctx context.Context) error {
+		file, err := d.open(name, offset+int64(len(p)))
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		disk.UncacheRange(file, offset, int64(len(p)))
+		defer disk.UncacheRange(file, offset, int64(len(p)))
+		space := bufpool.Borrow(object.ChunkSize)
+		defer bufpool.Return(space)
+		source := watchBody(ctx, io.NopCloser(io.NewSectionReader(file, offset, int64(len(p)))))
+		for part := range slices.Chunk(p, len(*space)) {
+			_, err := io.ReadFull(source, (*space)[:len(part)])
+			filling.Lock()
+			if err = cmp.Or(err, ctx.Err()); err == nil {
+				copy(part, *space)
+			}
+			filling.Unlock()
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	filling.Lock()
+	defer filling.Unlock()
+	return err
+}
+
+func (d directory) Upload(ctx context.Context, name string, data *io.SectionReader) error {
+	path, err := d.fileOf(name)
+	if err != nil {
+		return err
+	}
+	dir := filepath.Dir(path)
+	return detached(ctx, uploadStallLimit(data.Size()), func(ctx context.Context) error {
+		if err := cmp.Or(ctx.Err(), makeDir(dir)); err != nil {
+			return err
+		}
+		body := watchBody(ctx, io.NopCloser(io.NewSectionReader(data, 0, data.Size())))
+		if err := replaceFile(path, func(file *os.File) error {
+			_, err := io.CopyBuffer(struct{ io.Writer }{file}, body, make([]byte, 1<<20)) // os.File would use its own, small buffer
+			return err
+		}); err != nil {
+			return err
+		}
+		return cmp.Or(syncDir(dir), syncDir(filepath.Dir(dir)))
+	})
 }
 
 // Write syncs the file and each directory above it, as a backup must survive a power cut.
@@ -87,9 +186,13 @@ func (d directory) Write(ctx context.Context, name string, data []byte) error {
 	if err := makeDirs(filepath.Dir(path)); err != nil {
 		return err
 	}
-	err = replaceFile(path, data)
+	fill := func(file *os.File) error {
+		_, err := file.Write(data)
+		return err
+	}
+	err = replaceFile(path, fill)
 	if errors.Is(err, fs.ErrNotExist) { // another writer's new directory took the place of ours
-		err = replaceFile(path, data)
+		err = replaceFile(path, fill)
 	}
 	if err != nil {
 		return err

@@ -36,11 +36,18 @@ func makeDirs(path string) error {
 	if isDir(path) {
 		return nil
 	}
-	parent := filepath.Dir(path)
-	if err := makeDirs(parent); err != nil {
+	if err := makeDirs(filepath.Dir(path)); err != nil {
 		return err
 	}
-	group, err := groupRights(parent)
+	return makeDir(path)
+}
+
+// makeDir is makeDirs where the parent exists.
+func makeDir(path string) error {
+	if isDir(path) {
+		return nil
+	}
+	group, err := groupRights(filepath.Dir(path))
 	if err != nil {
 		return err
 	}
@@ -68,14 +75,13 @@ func makeSharedDir(path string, mode fs.FileMode) error {
 	return os.Rename(temporary, path)
 }
 
-// replaceFile makes data appear at path whole, or not at all.
-func replaceFile(path string, data []byte) error {
+// replaceFile makes what fill writes appear at path whole, or not at all.
+func replaceFile(path string, fill func(*os.File) error) error {
 	return atomicfile.Write(atomicfile.OS{Mode: 0o644}, path, temporaryName(path), func(file *os.File) error {
 		if err := shareFile(file); err != nil {
 			return err
 		}
-		_, err := file.Write(data)
-		return err
+		return fill(file)
 	})
 }
 

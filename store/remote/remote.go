@@ -5,20 +5,33 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/url"
 	"path/filepath"
 	"strings"
 	"time"
-
-	"tensorfs/store"
 )
 
 // Bucket is a store.Remote: a prefix in an S3 bucket, or a directory. Its Scan visits
 // objects in no particular order, with times by the server's clock, which may count only whole seconds.
 type Bucket struct{ backend }
 
-// backend is one kind of storage.
-type backend store.Remote
+// backend is one kind of storage. Its first five methods are those of store.Remote, and the others serve a backup.
+type backend interface {
+	String() string
+	Scan(ctx context.Context, prefix string, visit visitor) error
+	ReadAt(ctx context.Context, name string, p []byte, offset int64) error
+	Write(ctx context.Context, name string, data []byte) error
+	Delete(ctx context.Context, name string) error
+
+	// Size returns the length of an object.
+	Size(ctx context.Context, name string) (int64, error)
+	// Download is ReadAt past this machine's caches.
+	Download(ctx context.Context, name string, p []byte, offset int64) error
+	// Upload is Write for data that need not be in memory. In a directory it creates only
+	// the object's own parent, so that nothing lands beneath a disk that is not mounted.
+	Upload(ctx context.Context, name string, data *io.SectionReader) error
+}
 
 type visitor = func(name string, size int64, modified time.Time)
 

@@ -6,9 +6,9 @@ import (
 	"context"
 	"crypto/md5"
 	"encoding/base64"
-	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash"
 	"hash/crc32"
 	"io"
 	"net/url"
@@ -124,14 +124,37 @@ func wholeSize(part *s3.GetObjectOutput) int64 {
 	return size
 }
 
-// Write makes one request, as an interrupted upload in parts would leave them behind.
+func (b *s3Bucket) Download(ctx context.Context, name string, p []byte, offset int64) error {
+	return b.ReadAt(ctx, name, p, offset)
+}
+
+// Size reads a byte, as the answer to a HEAD would not say why it has failed.
+func (b *s3Bucket) Size(ctx context.Context, name string) (size int64, err error) {
+	err = b.request(ctx, stallLimit, func(ctx context.Context) error {
+		object, err := b.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.name, Key: aws.String(b.prefix + name), Range: aws.String("bytes=0-0")})
+		if err != nil {
+			return err
+		}
+		size = wholeSize(object)
+		return object.Body.Close()
+	})
+	return size, err
+}
+
 func (b *s3Bucket) Write(ctx context.Context, name string, data []byte) error {
+	return b.Upload(ctx, name, io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data))))
+}
+
+// Upload makes one request, as an interrupted upload in parts would leave them behind.
+func (b *s3Bucket) Upload(ctx context.Context, name string, data *io.SectionReader) error {
 	input := &s3.PutObjectInput{Bucket: &b.name, Key: aws.String(b.prefix + name), ContentType: aws.String("application/octet-stream")}
 	if b.sendsChecksums {
-		b.addChecksum(input, data)
+		if err := b.addChecksum(input, io.NewSectionReader(data, 0, data.Size())); err != nil {
+			return err
+		}
 	}
-	return b.request(ctx, uploadStallLimit(len(data)), func(ctx context.Context) error {
-		input.Body = bytes.NewReader(data)
+	return b.request(ctx, uploadStallLimit(data.Size()), func(ctx context.Context) error {
+		input.Body = io.NewSectionReader(data, 0, data.Size())
 		_, err := b.client.PutObject(ctx, input)
 		return err
 	})
@@ -139,15 +162,15 @@ func (b *s3Bucket) Write(ctx context.Context, name string, data []byte) error {
 
 // addChecksum puts the checksum in a header. Over HTTPS the SDK would send it
 // after the body, in a framing that MinIO and GCS refuse.
-func (b *s3Bucket) addChecksum(input *s3.PutObjectInput, data []byte) {
+func (b *s3Bucket) addChecksum(input *s3.PutObjectInput, data io.Reader) error {
 	// CRC32 is far cheaper, but some hosted services know only MD5. Directory buckets refuse MD5.
+	sum, header := hash.Hash(crc32.NewIEEE()), &input.ChecksumCRC32
 	if strings.HasPrefix(aws.ToString(b.client.Options().BaseEndpoint), "https:") && !b.isDirectoryBucket() {
-		sum := md5.Sum(data)
-		input.ContentMD5 = aws.String(base64.StdEncoding.EncodeToString(sum[:]))
-		return
+		sum, header = md5.New(), &input.ContentMD5
 	}
-	sum := binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(data))
-	input.ChecksumCRC32 = aws.String(base64.StdEncoding.EncodeToString(sum))
+	_, err := io.Copy(sum, data)
+	*header = aws.String(base64.StdEncoding.EncodeToString(sum.Sum(nil)))
+	return err
 }
 
 func (b *s3Bucket) Delete(ctx context.Context, name string) error {

@@ -13,6 +13,7 @@ import (
 	"tensorfs/store/internal/folder/backing"
 	"tensorfs/store/internal/folder/capture"
 	"tensorfs/store/internal/folder/stub"
+	"tensorfs/store/internal/storage/chunks"
 )
 
 // Handle is an open file or directory. While a file has one it is not absorbed.
@@ -135,6 +136,9 @@ func (n *Node) openContent() error {
 	if err != nil {
 		return f.failToRead(a, err, true)
 	}
+	if err := content.Reach(); err != nil {
+		return f.failToRead(a, errors.Join(err, content.Close()), true)
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if n.content != nil {
@@ -154,7 +158,9 @@ func (f *Folder) stopReading(link backing.ID) {
 
 func (f *Folder) failToRead(a *absorbed, err error, opening bool) error {
 	f.mu.Lock()
-	f.unreadable[a.key()] = err.Error()
+	if !errors.Is(err, chunks.ErrUnreachable) {
+		f.unreadable[a.key()] = err.Error()
+	}
 	if opening {
 		f.stopReading(a.link)
 	}

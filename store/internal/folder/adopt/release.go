@@ -68,6 +68,13 @@ func Release(ctx context.Context, r *repo.Repo, path string, options ReleaseOpti
 		if err := checkRoomIfMounted(ctx, r, path, e.ID); err != nil {
 			return result, err
 		}
+		if _, err := os.Lstat(path); err == nil { // what is gone needs no content
+			done, err := fetchEvicted(ctx, r, path, e.ID, options.Progress)
+			if err != nil {
+				return result, err
+			}
+			done()
+		}
 		if err := options.Unmount(); err != nil {
 			return result, err
 		}
@@ -124,6 +131,11 @@ func (f *Folder) release(ctx context.Context, options ReleaseOptions, result *Re
 		total += a.Size
 		needs = append(needs, &fileState{layout: a.stub.Layout, room: roomOf(a.Attr)})
 	}
+	done, err := fetchEvicted(ctx, f.repo, f.path, f.id, options.Progress)
+	if err != nil {
+		return err
+	}
+	defer done()
 	if err := checkRoom(f.repo, f.path, f.id, needs); err != nil {
 		return err
 	}

@@ -49,6 +49,8 @@ type Status struct {
 	Version     *Version `json:"version"`
 	OldVersions int      `json:"old_versions"`
 	OldBytes    int64    `json:"old_bytes"`
+	// Evicted is the part of what the absorbed files need that only the backup has.
+	Evicted int64 `json:"evicted"`
 	// NotStored is what the current version lacks, and so would a restore.
 	NotStored []Note `json:"not_stored"`
 	// Absorbed and AbsorbedBytes count the files that are in the store.
@@ -131,6 +133,11 @@ func (f *Folder) statusOf(ctx context.Context, s *scan) (Status, error) {
 		return status, err
 	}
 	// No lock keeps gc away, as status must answer while that runs. What is held stays readable.
+	evicted, err := evictedOf(f.repo, f.id)
+	if err != nil {
+		return status, err
+	}
+	status.Evicted = evicted.Evicted
 	walk := f.repo.NewWalk()
 	walk.OnObject = func(entry pack.Entry) { status.Stored += entry.Size() }
 	for key, seen := range s.items {

@@ -29,7 +29,7 @@ type Repaired struct {
 	// again, and Protected the packs that have been given parity.
 	Mended    int `json:"mended"`
 	Protected int `json:"protected_packs"`
-	// Fetched counts the bytes that came from a remote.
+	// Fetched counts the bytes that came from the backup or a remote.
 	Fetched int64 `json:"fetched"`
 	// Notices say what a new index has changed.
 	Notices []string `json:"notices"`
@@ -48,6 +48,9 @@ func Repair(ctx context.Context, r *repo.Repo, options VerifyOptions, fetch Fetc
 	if err != nil {
 		return result, err
 	}
+	if found, err = cureFromBackup(ctx, found, options, &result); err != nil {
+		return result, err
+	}
 	if len(found.result.Damage)+found.result.Unprotected == 0 {
 		result.Verified = found.result
 		return result, pack.Sync(r.Disk)
@@ -56,7 +59,8 @@ func Repair(ctx context.Context, r *repo.Repo, options VerifyOptions, fetch Fetc
 		return result, err
 	}
 	if fetch != nil && len(found.lostTrees) > 0 {
-		if result.Fetched, err = fetch(ctx, slices.Collect(maps.Keys(found.lostTrees))); err != nil {
+		fetched, err := fetch(ctx, slices.Collect(maps.Keys(found.lostTrees)))
+		if result.Fetched += fetched; err != nil {
 			return result, err
 		}
 	}
@@ -218,7 +222,7 @@ func protectPack(ctx context.Context, r *repo.Repo, staging string, name pack.Na
 			continue
 		}
 		// A dead delta may outlast its base.
-		if err := reader.Check(entry.Key); err != nil && !errors.Is(err, chunks.ErrAbsent) {
+		if err := reader.Check(entry.Key); err != nil && !errors.Is(err, chunks.ErrAbsent) && !errors.Is(err, chunks.ErrEvicted) {
 			return err
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/zeebo/blake3"
 
+	"tensorfs/store/internal/backup/link"
 	"tensorfs/store/internal/folder/stub"
 	"tensorfs/store/internal/maintain/gc"
 	"tensorfs/store/internal/model/names"
@@ -44,6 +45,8 @@ type Verified struct {
 	Damage []Damage `json:"damage"`
 	// Unprotected counts the packs of which some part has no parity that works. That is no damage.
 	Unprotected int `json:"unprotected_packs"`
+	// Evicted counts those of the Files of which only the local part was checked.
+	Evicted int `json:"evicted_files"`
 }
 
 // Damage is one thing that Verify found wrong.
@@ -82,6 +85,7 @@ type verifier struct {
 	// What Repair needs to know.
 	lostTrees     map[object.ID]bool
 	badWarmCopies []listedFile
+	badOutlines   []pack.Name
 }
 
 type listedFile struct {
@@ -97,7 +101,7 @@ func Verify(ctx context.Context, r *repo.Repo, options VerifyOptions) (Verified,
 
 func verify(ctx context.Context, r *repo.Repo, options VerifyOptions) (*verifier, error) {
 	v := &verifier{repo: r, scrubber: pack.NewScrubber(r.Disk), result: Verified{Damage: []Damage{}}, checked: map[object.ID]error{}, lostTrees: map[object.ID]bool{}}
-	v.checker = read.CheckerThrough(r, v.scrubber)
+	v.checker = read.CheckerThrough(r, v.scrubber).Local()
 	err := r.WithoutGC(func() error {
 		if options.Ref == "" {
 			return v.checkStore(ctx, options.Progress)
@@ -184,6 +188,9 @@ func (v *verifier) add(model string, found Finding, cure string) {
 	if errors.Is(found.Cause, chunks.ErrAbsent) { // it may be the index that has lost them
 		cure = cureByReindex + ", and failing that " + cure
 	}
+	if _, err := link.ReadSettings(v.repo.Disk); err == nil {
+		cure = cureByRepair + ", which asks the backup, and failing that " + cure
+	}
 	if _, isWarm := errors.AsType[badWarmCopy](found.Cause); isWarm {
 		cure = cureByRepair
 	} else {
@@ -217,6 +224,10 @@ func (v *verifier) checkFile(ctx context.Context, listing *read.Listing, i int) 
 		return err
 	}
 	err := v.checker.Check(ctx, listing, i, v.advance)
+	if errors.Is(err, chunks.ErrEvicted) {
+		v.result.Evicted++
+		err = nil
+	}
 	v.checked[identity] = err
 	v.result.Files++
 	v.result.Bytes += entry.Size
@@ -237,10 +248,28 @@ func (v *verifier) scrubPacks(ctx context.Context) error {
 		return err
 	}
 	for _, name := range names {
+		if err := v.checkOutline(name); err != nil {
+			return err
+		}
 		// The pack of an add that has just failed may be gone.
 		if err := v.scrubber.Scrub(ctx, name); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
+	}
+	return nil
+}
+
+// checkOutline reads the headers of an evicted pack. Its objects have been read if a file needs them.
+func (v *verifier) checkOutline(name pack.Name) error {
+	if isEvicted, err := pack.IsEvicted(v.repo.Disk, name); !isEvicted {
+		return err
+	}
+	contents, err := pack.Read(v.repo.Disk, name)
+	if errors.Is(err, pack.ErrBadOutline) || contents.IsEvicted && contents.Stray > 0 {
+		v.badOutlines = append(v.badOutlines, name)
+		v.result.Damage = append(v.result.Damage, Damage{File: name.OutlinePath(), Cause: "it is damaged", Cure: cureByRepair})
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
 	return nil
 }

@@ -42,7 +42,7 @@ func cureInFolder(found Finding) string {
 
 // checkFolder comes to old versions last, so that they are named only for what nothing else needs.
 func (v *verifier) checkFolder(ctx context.Context, f *holdings.Folder) error {
-	reader := v.repo.Reader()
+	reader := v.repo.FetchingReader() // a recovered store may lack a page
 	reader.Scrubber = v.scrubber
 	s := Survey{
 		Load:  func(key object.Key) ([]byte, error) { return reader.LoadChecked(nil, key) },

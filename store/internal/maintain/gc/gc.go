@@ -308,7 +308,7 @@ func (c *collector) deleteLeftovers() error {
 // forgetGonePacks drops the index rows of packs that are gone.
 func forgetGonePacks(r *repo.Repo) error {
 	return r.Index().ForgetPacks(func(name pack.Name) (bool, error) {
-		exists, err := r.Disk.Exists(name.Path())
+		exists, err := pack.Exists(r.Disk, name)
 		return !exists, err
 	})
 }

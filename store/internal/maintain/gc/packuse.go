@@ -55,6 +55,7 @@ func (c *collector) sortPacks() (dead, wasteful []packUse, err error) {
 		c.liveBytes += use.live()
 		switch {
 		case errors.Is(err, fs.ErrNotExist): // an add has failed, and taken it back
+		case errors.Is(err, pack.ErrBadOutline): // it stays, and verify reports it
 		case err != nil:
 			return nil, nil, err
 		case !c.live.needs(name):
@@ -66,7 +67,10 @@ func (c *collector) sortPacks() (dead, wasteful []packUse, err error) {
 	if wasteful, err = choose(needed); err != nil {
 		return nil, nil, err
 	}
-	wasteful, err = c.withSmall(wasteful, needed, many)
+	if wasteful, err = c.withSmall(wasteful, needed, many); err != nil {
+		return nil, nil, err
+	}
+	wasteful, err = c.withoutEvicted(wasteful)
 	return dead, wasteful, err
 }
 
@@ -140,11 +144,11 @@ func mostWasteful(packs []packUse, allowed int64) []packUse {
 
 // estimate does not read the pack, and so takes its sketches for dead.
 func (c *collector) estimate(name pack.Name) (packUse, error) {
-	info, err := c.repo.Disk.Stat(name.Path())
+	size, err := pack.SizeOf(c.repo.Disk, name)
 	if err != nil {
 		return packUse{}, err
 	}
-	use := packUse{name: name, size: info.Size(), dead: max(info.Size()-c.live.BytesIn(name), 0)}
+	use := packUse{name: name, size: size, dead: max(size-c.live.BytesIn(name), 0)}
 	use.parity, err = c.repo.Disk.SizeOf(name.ParityPath())
 	return use, err
 }

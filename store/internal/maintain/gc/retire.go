@@ -40,6 +40,9 @@ func (c *collector) retire(packs []packUse, alongside func() error) error {
 func (c *collector) deletePacks(packs waitingList) error {
 	var entries []pack.Entry
 	for _, p := range packs {
+		if isEvicted, err := pack.IsEvicted(c.repo.Disk, p.Name); isEvicted && err == nil {
+			p.Size, _ = c.repo.Disk.SizeOf(p.Name.OutlinePath()) // it is only for the report
+		}
 		if !c.DryRun {
 			contents, err := pack.Read(c.repo.Disk, p.Name)
 			if errors.Is(err, fs.ErrNotExist) { // an add has failed, and taken it back

@@ -3,20 +3,25 @@ package usage
 import (
 	"path"
 
+	"tensorfs/store/internal/backup/local"
 	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/storage/repo"
 )
 
+// evicted stands among the directories for the packs that only the backup has.
+const evicted = "evicted"
+
 // sizeDirs returns what the files in each of the store's directories take.
 func (m *meter) sizeDirs() (sizes map[string]int64, err error) {
 	sizes = map[string]int64{}
-	for _, dir := range []string{".", journal.Dir, pack.Dir, pack.ParityDir, repo.WarmDir} {
+	for _, dir := range []string{".", journal.Dir, pack.Dir, pack.ParityDir, pack.OutlineDir, repo.WarmDir} {
 		if sizes[dir], err = m.sizeOf(dir, dir == repo.WarmDir); err != nil {
 			return nil, err
 		}
 	}
-	return sizes, nil
+	sizes[evicted], err = local.EvictedSize(m.repo)
+	return sizes, err
 }
 
 // noteDirs adds the figures that come from those sizes.
@@ -28,9 +33,10 @@ func (m *meter) noteDirs(sizes map[string]int64) {
 	}
 	c.Warm = sizes[repo.WarmDir]
 	c.Parity = sizes[pack.ParityDir]
-	c.Index = sizes["."] + sizes[journal.Dir]
-	c.Dead = max(0, sizes[pack.Dir]-c.Stored)
-	c.OnDisk = c.Stored + c.Dead + c.Warm + c.Index + c.Parity
+	c.Index = sizes["."] + sizes[journal.Dir] + sizes[pack.OutlineDir]
+	c.Evicted = sizes[evicted]
+	c.Dead = max(0, sizes[pack.Dir]+c.Evicted-c.Stored)
+	c.OnDisk = c.Stored + c.Dead + c.Warm + c.Index + c.Parity - c.Evicted
 }
 
 // sizeOf sums the files in a directory, and if deep those at any depth below it.

@@ -10,7 +10,7 @@ import (
 )
 
 // stampedDirs have the files that a measurement counts. Those never change in place.
-var stampedDirs = [...]string{journal.Dir, pack.Dir, pack.ParityDir, repo.WarmDir, repo.AutoWarmDir}
+var stampedDirs = [...]string{journal.Dir, pack.Dir, pack.ParityDir, pack.OutlineDir, repo.WarmDir, repo.AutoWarmDir}
 
 // stamp has the time at which each of them last got or lost a file. gc and warm do that without a record.
 type stamp [len(stampedDirs)]int64

@@ -25,12 +25,14 @@ type Usage struct {
 	// part of it that old versions of folders hold, until they expire or gc drops them.
 	Dead        int64 `json:"dead"`
 	OldVersions int64 `json:"old_versions"`
-	// Warm is the size of plain copies, and Index that of the index and the journal.
+	// Warm is the size of plain copies, and Index that of the index, the journal and the outlines of evicted packs.
 	Warm  int64 `json:"warm"`
 	Index int64 `json:"index"`
 	// Parity is what protects the packs against bad sectors.
 	Parity int64 `json:"parity"`
-	// OnDisk is the sum of Stored, Dead, Warm, Index and Parity.
+	// Evicted is the part of Stored and Dead that only the backup has.
+	Evicted int64 `json:"evicted"`
+	// OnDisk is the sum of Stored, Dead, Warm, Index and Parity, less Evicted.
 	OnDisk int64 `json:"on_disk"`
 	// Damage names the versions and items of which a part could not be counted.
 	Damage []string `json:"damage"`

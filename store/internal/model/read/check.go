@@ -1,7 +1,9 @@
 package read
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 
@@ -29,11 +31,18 @@ func NewChecker(r *repo.Repo) Checker {
 	return CheckerThrough(r, scrubber)
 }
 
-// CheckerThrough returns a Checker that reads packs through scrubber.
+// CheckerThrough returns a Checker that reads packs through scrubber, and evicted chunks from the backup.
 func CheckerThrough(r *repo.Repo, scrubber *pack.Scrubber) Checker {
-	reader := r.Reader()
+	reader := r.FetchingReader()
 	reader.Scrubber = scrubber
 	return Checker{r, reader}
+}
+
+// Local returns a Checker that passes over evicted chunks. For a file that has any,
+// and no damage, its Check fails with chunks.ErrEvicted.
+func (c Checker) Local() Checker {
+	c.reader.Backup = nil
+	return c
 }
 
 func (c Checker) load(key object.Key) ([]byte, error) { return c.reader.LoadChecked(nil, key) }
@@ -54,8 +63,11 @@ func (c Checker) Copy(ctx context.Context, w io.Writer, l *Listing, i int, advan
 	c.reader.Locate = chunks.LocatorOf(index.Reader)
 	whole := blake3.New()
 	queue := pipeline.New(ctx)
-	err := c.queueSpans(queue, l.Cuts[i].Spans, func(raw []byte) error {
-		advance(int64(len(raw)))
+	var evicted error
+	err := c.queueSpans(queue, l.Cuts[i].Spans, func(chunk object.Piece, raw []byte) error {
+		if advance(chunk.Size); raw == nil {
+			evicted = chunks.Damaged(object.ChunkKey(chunk.ID), chunks.ErrEvicted)
+		}
 		whole.Write(raw)
 		_, err := w.Write(raw)
 		return err
@@ -63,29 +75,32 @@ func (c Checker) Copy(ctx context.Context, w io.Writer, l *Listing, i int, advan
 	if queueErr := queue.Wait(); queueErr != nil {
 		return queueErr
 	}
-	if err == nil && object.ID(whole.Sum(nil)) != l.Entries[i].ID {
+	if err = cmp.Or(err, evicted); err == nil && object.ID(whole.Sum(nil)) != l.Entries[i].ID {
 		return fmt.Errorf("the file is %w (its chunks do not add up to its hash)", chunks.ErrDamaged)
 	}
 	return err
 }
 
-// queueSpans has all cores read chunks, and hands them to use in order.
-func (c Checker) queueSpans(queue *pipeline.Queue, spans []object.Piece, use func(raw []byte) error) error {
+// queueSpans has all cores read chunks, and hands them to use in order. An evicted one has no bytes.
+func (c Checker) queueSpans(queue *pipeline.Queue, spans []object.Piece, use func(chunk object.Piece, raw []byte) error) error {
 	for _, span := range spans {
-		chunks, err := chunks.Loader(c.load).Span(span.ID)
+		pieces, err := chunks.Loader(c.load).Span(span.ID)
 		if err != nil {
 			return err
 		}
-		for _, chunk := range chunks {
+		for _, chunk := range pieces {
 			space := bufpool.Borrow(int(min(chunk.Size, object.ChunkSize)))
 			var raw []byte
 			read := func() (err error) {
 				raw, err = c.reader.LoadChecked((*space)[:0], object.ChunkKey(chunk.ID))
+				if errors.Is(err, chunks.ErrEvicted) {
+					return nil
+				}
 				return err
 			}
 			finish := func() error {
 				defer bufpool.Return(space)
-				return use(raw)
+				return use(chunk, raw)
 			}
 			if err := queue.Add(chunk.Size, read, finish); err != nil {
 				return err

@@ -73,7 +73,12 @@ func (f *File) locateRegion(region int, once bool) {
 	if earlier, found, _ := regions.located.PeekOrAdd(region, located); found {
 		located = earlier
 	}
-	located.Do(func() { f.locate(regions.starts[region], regions.starts[region+1], once) })
+	located.Do(func() {
+		f.locate(regions.starts[region], regions.starts[region+1], once)
+		if region > 0 && f.served.Load() > object.ChunkSize { // whoever has read less may want only a header
+			f.fetchAhead(regions.starts[region-1])
+		}
+	})
 }
 
 func (f *File) locateInBackground(region int, once bool) {

@@ -12,6 +12,7 @@ import (
 	"tensorfs/store/internal/format/tensor"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/object"
+	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/storage/tables"
 	"tensorfs/store/internal/sys/disk"
@@ -42,7 +43,9 @@ type Reader struct {
 	chunks *chunkCache
 	spans  *lru.Cache[object.ID, *object.Pieces]
 	trees  *treeCache
-	public publicSpans
+	// samples has what File.samples has said of whole files.
+	samples *lru.Cache[object.ID, []pack.Location]
+	public  publicSpans
 }
 
 // NewReader reads from objects what index lists.
@@ -60,6 +63,7 @@ func Local(r *repo.Repo) *Reader {
 	objects := localObjects{r.NewCached(), r}
 	reader := NewReader(r.Latest, objects, localReadahead)
 	reader.packs, reader.disk, reader.loads = objects.Cached, r.Disk, make(chan Load, maxUnheardLoads)
+	reader.samples, _ = lru.New[object.ID, []pack.Location](256) // it fails only for a size below 1
 	return reader
 }
 

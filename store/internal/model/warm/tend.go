@@ -54,6 +54,9 @@ func Tend(ctx context.Context, r *repo.Repo, loads <-chan read.Load, held Held, 
 
 // hear notes a load, and makes a copy if one is due.
 func (a *auto) hear(ctx context.Context, load read.Load) error {
+	if a.repo.Backup.IsLimited() { // a copy would push other models off the disk
+		return nil
+	}
 	if isPredicted, err := load.IsPredicted(); !isPredicted {
 		return err
 	}

@@ -15,8 +15,8 @@ import (
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
-	"tensorfs/store/internal/sys/disk"
 	"tensorfs/store/internal/sys/pipeline"
+	"tensorfs/store/internal/sys/retry"
 )
 
 // Remote is a place for immutable objects. Package store documents it.
@@ -26,33 +26,6 @@ type Remote interface {
 	ReadAt(ctx context.Context, name string, p []byte, offset int64) error
 	Write(ctx context.Context, name string, data []byte) error
 	Delete(ctx context.Context, name string) error
-}
-
-// How long a request is tried again. Even a reader waits longer than one stalled
-// connection lasts, as an error would end a program that has mapped the file.
-const (
-	ShortRetry = 9 * time.Second
-	longRetry  = 30 * time.Second
-	// longestTry is the most that one try counts for, so that a slow link does not use up the retries.
-	longestTry = 8 * time.Second
-)
-
-func retry(ctx context.Context, limit time.Duration, request func() error) error {
-	var spent time.Duration
-	for pause := 100 * time.Millisecond; ; pause *= 2 {
-		start := time.Now()
-		err := request()
-		spent += min(time.Since(start), longestTry) + pause
-		final := errors.Is(err, fs.ErrNotExist) || disk.IsReadOnly(err) || disk.IsFull(err)
-		if err == nil || final || spent > limit {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pause):
-		}
-	}
 }
 
 // Client makes a remote's requests with retries. Its errors name the remote.
@@ -88,7 +61,7 @@ type Stored struct {
 func (c Client) ListAll(ctx context.Context, prefix string) (map[string]Stored, error) {
 	listed := map[string]Stored{}
 	note := func(name string, size int64, modified time.Time) { listed[name] = Stored{size, modified} }
-	if err := retry(ctx, ShortRetry, func() error {
+	if err := retry.For(ctx, retry.Short, func() error {
 		clear(listed)
 		return c.Remote.Scan(ctx, prefix, note)
 	}); err != nil {
@@ -126,7 +99,7 @@ func (c Client) getAll(ctx context.Context, names []string, sizes map[string]int
 
 // ReadPack fills p from a pack, which should hold key. It tries for as long as limit.
 func (c Client) ReadPack(ctx context.Context, limit time.Duration, key object.Key, name pack.Name, p []byte, offset int64) error {
-	err := retry(ctx, limit, func() error { return c.Remote.ReadAt(ctx, name.Path(), p, offset) })
+	err := retry.For(ctx, limit, func() error { return c.Remote.ReadAt(ctx, name.Path(), p, offset) })
 	if errors.Is(err, fs.ErrNotExist) {
 		return c.Failure(BadPack{chunks.Damaged(key, fmt.Errorf("%s is missing or cut short", name.Path())), name})
 	}
@@ -140,9 +113,9 @@ func (c Client) put(ctx context.Context, name string, data []byte) error {
 	return c.request(ctx, name, func() error { return c.Remote.Write(ctx, name, data) })
 }
 
-// request tries send for longRetry. Its error names the remote and the object.
+// request tries send for retry.Long. Its error names the remote and the object.
 func (c Client) request(ctx context.Context, name string, send func() error) error {
-	if err := retry(ctx, longRetry, send); err != nil {
+	if err := retry.For(ctx, retry.Long, send); err != nil {
 		return c.Failure(fmt.Errorf("%s: %w", name, err))
 	}
 	return nil

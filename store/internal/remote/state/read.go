@@ -12,6 +12,7 @@ import (
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/sys/bufpool"
+	"tensorfs/store/internal/sys/retry"
 )
 
 const (
@@ -69,7 +70,7 @@ func (idx *Index) load(ctx context.Context, dst []byte, key object.Key, depth ui
 		}
 		encoded := bufpool.Borrow(int(at.Length))
 		defer bufpool.Return(encoded)
-		if err := idx.ReadPack(ctx, longRetry, key, at.Pack, *encoded, at.Offset); err != nil {
+		if err := idx.ReadPack(ctx, retry.Long, key, at.Pack, *encoded, at.Offset); err != nil {
 			return err
 		}
 		raw, err = idx.Decode(ctx, dst, pack.NewEntry(key, at.Location), *encoded)
@@ -116,7 +117,7 @@ func (idx *Index) readRun(ctx context.Context, run []pack.Entry, use EntryUser) 
 	defer requestBuffers.Put(space)
 	*space = slices.Grow((*space)[:0], max(size, maxRequest+int(pack.MaxHeader)))
 	data := (*space)[:size]
-	damage := idx.ReadPack(ctx, longRetry, run[0].Key, first.Pack, data, start)
+	damage := idx.ReadPack(ctx, retry.Long, run[0].Key, first.Pack, data, start)
 	if damage != nil && !errors.Is(damage, chunks.ErrDamaged) {
 		return damage
 	}

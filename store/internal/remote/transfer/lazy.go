@@ -10,6 +10,7 @@ import (
 	"tensorfs/store/internal/storage/codec"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/sys/bufpool"
+	"tensorfs/store/internal/sys/retry"
 )
 
 // outagePause is how long after a failed request reads fail at once, as the
@@ -93,7 +94,7 @@ func (l *lazyObjects) download(encoded []byte, key object.Key, at chunks.Place) 
 	if failed := l.failedRead.Load(); failed != nil && time.Since(failed.at) < outagePause {
 		return failed.err
 	}
-	err := l.ReadPack(l.ctx, state.ShortRetry, key, at.Pack, encoded, at.Offset)
+	err := l.ReadPack(l.ctx, retry.Short, key, at.Pack, encoded, at.Offset)
 	l.noteOutcome(err)
 	if err != nil && !errors.Is(err, chunks.ErrDamaged) {
 		l.failedRead.Store(&outage{err, time.Now()})

@@ -10,6 +10,7 @@ import (
 	"tensorfs/store/internal/remote/wire"
 	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/sys/retry"
 )
 
 // A page of a listing has 1,000 packs, and costs about as much as ten reads.
@@ -83,7 +84,7 @@ func (p *pusher) probe(ctx context.Context, names []pack.Name, sizes map[string]
 	var marking sync.Mutex
 	_ = state.InParallel(ctx, parallelProbes, names, func(ctx context.Context, name pack.Name) error {
 		last := max(sizes[wire.TableOf(name)]-1, 0)
-		err := p.ReadPack(ctx, state.ShortRetry, object.Key{}, name, make([]byte, 1), last)
+		err := p.ReadPack(ctx, retry.Short, object.Key{}, name, make([]byte, 1), last)
 		marking.Lock()
 		defer marking.Unlock()
 		p.present[name] = err == nil

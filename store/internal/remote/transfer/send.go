@@ -36,7 +36,7 @@ func (p *pusher) send(ctx context.Context, c *uploadPlan) error {
 }
 
 func (p *pusher) sendOrphans(u *state.Uploader, c *uploadPlan) error {
-	reader := p.local.Reader()
+	reader := p.local.FetchingReader()
 	depthOf := func(key object.Key) (uint8, error) { return c.depths[key], nil }
 	var noting sync.Mutex
 	lost := func(key object.Key, damage error) error {
@@ -90,7 +90,7 @@ func (p *pusher) read(dst *[]byte, next asIs) (header pack.Header, err error) {
 		*dst, err = codec.Encode((*dst)[:0], next.key.ID, made.Encode(), codec.Bytes)
 		return pack.Header{Key: next.key}, err
 	}
-	reader := p.local.Reader()
+	reader := p.local.FetchingReader()
 	header, err = reader.Encoded(dst, next.key)
 	header.Depth = next.delta.Depth
 	if err != nil || header.Delta == next.delta {

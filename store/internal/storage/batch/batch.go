@@ -200,9 +200,9 @@ func (b *Batch) claim(key object.Key) bool {
 // ParityBytes returns the size of the parity of the packs that have been committed.
 func (b *Batch) ParityBytes() int64 { return b.writer.ParityBytes() }
 
-// Reader reads the store's objects, and those that the batch has staged.
+// Reader reads the store's objects, and those that the batch has staged. It never asks the backup.
 func (b *Batch) Reader() chunks.Reader {
-	reader := chunks.Reader{Disk: b.repo.Disk, Files: b.files, Locate: b.locate}
+	reader := chunks.Reader{Disk: b.repo.Disk, Files: b.files, Locate: b.locate, OnUse: b.repo.Backup.NoteUse}
 	if b.rehearsal != nil {
 		reader.Unwritten = b.rehearsal.load
 	}

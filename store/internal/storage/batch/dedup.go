@@ -18,8 +18,8 @@ type copyState int
 const (
 	absent copyState = iota
 	sound
-	// needsFullCopy is an object that is damaged, or too deep for the deltas
-	// that depend on it. The cure for both is a copy that is no delta.
+	// needsFullCopy is an object that is damaged, evicted, or too deep for the deltas
+	// that depend on it. The cure for each is a copy that is no delta.
 	needsFullCopy
 )
 
@@ -37,7 +37,12 @@ func (b *Batch) examine(key object.Key, raw []byte) (copyState, error) {
 		return absent, nil
 	}
 	at := chunks.PlaceOf(held.Location)
-	err = b.Reader().Compare(key, at, raw)
+	reader := b.Reader()
+	reader.OnlyWholePacks = true
+	err = reader.Compare(key, at, raw)
+	if errors.Is(err, chunks.ErrEvicted) {
+		return needsFullCopy, nil
+	}
 	if errors.Is(err, chunks.ErrDamaged) && b.mend(key, at, raw) {
 		return sound, nil
 	}

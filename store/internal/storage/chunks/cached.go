@@ -22,12 +22,14 @@ type Cached struct {
 	locations  *lru.Cache[object.Key, pack.Location]
 	stretches  *stretches
 	transposed *transposedSources
+	// Backup has what the store has evicted.
+	Backup Backup
 }
 
 // NewCached reads the copies that index names. refresh brings index up to date.
-func NewCached(d *disk.Disk, files *disk.OpenFiles, index tables.Reader, refresh func() (tables.State, error)) *Cached {
+func NewCached(d *disk.Disk, files *disk.OpenFiles, index tables.Reader, refresh func() (tables.State, error), backup Backup) *Cached {
 	locations, _ := lru.New[object.Key, pack.Location](16384) // it fails only for a size below 1
-	return &Cached{d, files, index, refresh, locations, newStretches(d), newTransposedSources()}
+	return &Cached{d, files, index, refresh, locations, newStretches(d), newTransposedSources(), backup}
 }
 
 // Load is a Loader.
@@ -47,15 +49,24 @@ func (c *Cached) ReadFrames(dst []byte, chunk object.Piece, first int, once bool
 // read runs attempt, and again with fresh lookups if it fails: gc may have
 // moved an object, or an add healed it.
 func (c *Cached) read(attempt func(Reader) error) error {
-	err := attempt(Reader{Disk: c.disk, Files: c.files, Locate: c.locate, stretches: c.stretches, transposed: c.transposed})
-	for tried := ^uint64(0); errors.Is(err, ErrDamaged); {
+	err := attempt(Reader{
+		Disk: c.disk, Files: c.files, Locate: c.locate, Backup: c.Backup, OnUse: c.Backup.NoteUse, stretches: c.stretches, transposed: c.transposed,
+	})
+	for tried := ^uint64(0); errors.Is(err, ErrDamaged) || errors.Is(err, ErrUnreachable); {
 		state, refreshErr := c.refresh()
-		if refreshErr != nil || state.Applied == tried {
+		afresh := Reader{Disk: c.disk, Locate: c.locateAfresh, Backup: c.Backup}
+		switch {
+		case refreshErr != nil:
 			return errors.Join(err, refreshErr)
+		case state.Applied != tried:
+		case errors.Is(err, ErrUnreachable) || errors.Is(err, ErrAbsent):
+			return err
+		default:
+			return afresh.cured(err, attempt)
 		}
 		tried = state.Applied
 		c.files.Close()
-		err = attempt(Reader{Disk: c.disk, Locate: c.locateAfresh})
+		err = attempt(afresh)
 	}
 	return err
 }
@@ -108,4 +119,20 @@ func (c *Cached) ReadTogether(keys []object.Key) {
 		keys = bases
 	}
 	c.stretches.expect(maps.Keys(wanted))
+}
+
+// Locations returns where objects and their bases lie, as far as the index knows. It remembers none of them.
+func (c *Cached) Locations(keys []object.Key) (all []pack.Location, err error) {
+	for range MaxDepth + 1 {
+		found, err := c.index.Locate(keys...)
+		if err != nil {
+			return nil, err
+		}
+		found, keys = slices.DeleteFunc(found, pack.Location.IsZero), nil
+		for _, location := range found {
+			keys = append(keys, BasesOf(location.Delta)...)
+		}
+		all = append(all, found...)
+	}
+	return all, nil
 }

@@ -1,7 +1,9 @@
 package chunks
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 
@@ -45,8 +47,8 @@ func (w *Walk) homeOf(key object.Key, at pack.Location) (*markedPack, error) {
 	}
 	home := w.packs[at.Pack]
 	if home == nil {
-		size, err := w.disk.SizeOf(at.Pack.Path())
-		if err != nil {
+		size, err := pack.SizeOf(w.disk, at.Pack)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, pack.ErrBadOutline) {
 			return nil, err
 		}
 		home = &markedPack{size: size, marks: map[uint32]mark{}}

@@ -25,6 +25,14 @@ type Reader struct {
 	Scrubber *pack.Scrubber
 	// Unwritten loads the objects that a dry run has put nowhere.
 	Unwritten BaseLoader
+	// Backup, if set, gives evicted objects. Without it they fail with ErrEvicted.
+	Backup Backup
+	// OnlyWholePacks has even the objects that an outline keeps count as evicted.
+	OnlyWholePacks bool
+	// OnUse, if set, is told of each pack that is read.
+	OnUse func(pack.Name)
+	// suspects, if set, decides which packs are read from the backup although they are not evicted.
+	suspects map[pack.Name]pack.Health
 	// stretches, if set, may have an object's bytes already.
 	stretches *stretches
 	// transposed, if set, may have a source already.
@@ -45,7 +53,7 @@ func (r Reader) Correcting() Reader {
 // orCorrected runs read, and again with parity if it meets damage.
 func (r Reader) orCorrected(read func(Reader) error) error {
 	err := read(r)
-	if !errors.Is(err, ErrDamaged) || r.Scrubber != nil {
+	if !errors.Is(err, ErrDamaged) || errors.Is(err, ErrEvicted) || r.Scrubber != nil {
 		return err
 	}
 	r = r.Correcting()
@@ -169,8 +177,14 @@ func (r Reader) Encoded(dst *[]byte, key object.Key) (pack.Header, error) {
 //
 // A store holds an object twice after a healing add, after adds that raced and
 // after an interrupted gc. The copy that the index does not name is a spare.
+// An evicted copy counts as sound, as it was when it left.
 func (r Reader) IsOnlySoundCopy(spare pack.Entry) (bool, error) {
-	check := func(r Reader) error { return r.Check(spare.Key) }
+	check := func(r Reader) error {
+		if err := r.Check(spare.Key); !errors.Is(err, ErrEvicted) {
+			return err
+		}
+		return nil
+	}
 	if err := r.orCorrected(check); !IsLost(err) {
 		return false, err
 	}

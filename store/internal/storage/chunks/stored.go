@@ -12,8 +12,21 @@ import (
 
 // withPack lets read see the pack that holds an object, and turns its failure into damage.
 func (r Reader) withPack(key object.Key, at Place, read func(io.ReaderAt) error) error {
+	if r.isSuspect(at.Pack) {
+		if err := r.fromBackup(key, at, read); !IsLost(err) {
+			return err
+		}
+	}
+	err := r.withLocalPack(at, read)
+	if errors.Is(err, fs.ErrNotExist) {
+		return r.withEvicted(key, at, err, read)
+	}
+	return readFailure(key, at, err)
+}
+
+func (r Reader) withLocalPack(at Place, read func(io.ReaderAt) error) error {
 	if r.Scrubber != nil && at.Path == at.Pack.Path() {
-		return readFailure(key, at, read(r.Scrubber.ReaderOf(at.Pack)))
+		return read(r.Scrubber.ReaderOf(at.Pack))
 	}
 	open := r.Disk.Open
 	if r.Files != nil {
@@ -21,14 +34,21 @@ func (r Reader) withPack(key object.Key, at Place, read func(io.ReaderAt) error)
 	}
 	file, err := open(at.Path)
 	if err != nil {
-		return readFailure(key, at, err)
+		return err
 	}
 	defer file.Close()
-	return readFailure(key, at, read(file))
+	return read(file)
+}
+
+func (r Reader) noteUse(key object.Key, at Place) {
+	if r.OnUse != nil && key.Kind == object.KindChunk {
+		r.OnUse(at.Pack)
+	}
 }
 
 // readStored fills p from an object's encoding, unchecked.
 func (r Reader) readStored(key object.Key, at Place, p []byte, offset int) error {
+	r.noteUse(key, at)
 	if r.stretches != nil && r.Scrubber == nil && r.stretches.copyTo(p, at.Location, offset) {
 		return nil
 	}
@@ -44,10 +64,13 @@ func (r Reader) readRange(key object.Key, at Place, space []byte, from, to int, 
 		return space[:to-from], r.readStored(key, at, space[:to-from], from)
 	}
 	file, err := r.Disk.Open(at.Path)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) { // it may be evicted
+		return space[:to-from], r.readStored(key, at, space[:to-from], from)
+	} else if err != nil {
 		return nil, readFailure(key, at, err)
 	}
 	defer file.Close()
+	r.noteUse(key, at)
 	encoded, err := file.ReadOnce(space, at.Offset+int64(from), to-from)
 	return encoded, readFailure(key, at, err)
 }
@@ -66,8 +89,8 @@ func (r Reader) header(key object.Key, at Place) (entry pack.Entry, err error) {
 func readFailure(key object.Key, at Place, err error) error {
 	pathErr, _ := errors.AsType[*fs.PathError](err)
 	switch {
-	case err == nil:
-		return nil
+	case err == nil || errors.Is(err, ErrUnreachable):
+		return err
 	case errors.Is(err, fs.ErrNotExist):
 		return Damaged(key, fmt.Errorf("%s is missing", at.Path))
 	case errors.Is(err, io.EOF):

@@ -22,6 +22,9 @@ func (n Name) ParityPath() string { return ParityDir + "/" + n.String() }
 // HasParity is false if the pack's parity is missing, or in part cut off, wiped or another pack's.
 // Faults that it can correct in itself do not count. Usually the pack need not be read.
 func HasParity(ctx context.Context, d *disk.Disk, name Name) (bool, error) {
+	if isEvicted, err := IsEvicted(d, name); isEvicted || err != nil {
+		return isEvicted, err // its parity has gone with it to the backup
+	}
 	size, err := d.SizeOf(name.Path())
 	if err != nil {
 		return false, err
@@ -46,8 +49,20 @@ func HasParity(ctx context.Context, d *disk.Disk, name Name) (bool, error) {
 	return false, nil
 }
 
-// Remove deletes a pack and its parity.
+// Remove deletes a pack with its parity and its outline.
 func Remove(d *disk.Disk, name Name) error {
+	if exists, err := d.Exists(name.OutlinePath()); err != nil {
+		return err
+	} else if exists {
+		if err := d.Remove(name.OutlinePath()); err != nil {
+			return err
+		}
+	}
+	return Evict(d, name)
+}
+
+// Evict deletes a pack and its parity, and leaves any outline.
+func Evict(d *disk.Disk, name Name) error {
 	if err := d.Remove(name.Path()); err != nil {
 		return err
 	}
@@ -61,7 +76,7 @@ func RemoveStrayParity(d *disk.Disk) error {
 		return err
 	}
 	for _, name := range names {
-		exists, err := d.Exists(name.Path())
+		exists, err := Exists(d, name)
 		if err == nil && !exists {
 			err = d.Remove(name.ParityPath())
 		}
@@ -83,11 +98,14 @@ func Sync(d *disk.Disk) error {
 }
 
 // makeParityDir is left until there is parity, as on a full disk it would stop rm and gc.
-func makeParityDir(d *disk.Disk) error {
-	if exists, err := d.Exists(ParityDir); exists || err != nil {
+func makeParityDir(d *disk.Disk) error { return MakeDir(d, ParityDir) }
+
+// MakeDir makes a durable directory at the top of a store, unless it exists.
+func MakeDir(d *disk.Disk, dir string) error {
+	if exists, err := d.Exists(dir); exists || err != nil {
 		return err
 	}
-	if err := d.Mkdir(ParityDir); err != nil {
+	if err := d.Mkdir(dir); err != nil {
 		return err
 	}
 	return d.Sync(".")

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"slices"
 
 	"tensorfs/store/internal/storage/parity"
 	"tensorfs/store/internal/sys/disk"
@@ -15,12 +16,14 @@ type Contents struct {
 	Size    int64
 	// Stray counts the bytes that belong to no whole entry: damage.
 	Stray int64
+	// IsEvicted says that the scan was of the outline.
+	IsEvicted bool
 }
 
 // Read scans a pack of a store, with the help of its parity if a header is damaged.
 func Read(d *disk.Disk, name Name) (Contents, error) {
 	contents, err := readAsItIs(d, name)
-	if !isBadSector(err) && (err != nil || contents.Stray == 0) {
+	if !isBadSector(err) && (err != nil || contents.Stray == 0 || contents.IsEvicted) {
 		return contents, err
 	}
 	scrubber := NewScrubber(d)
@@ -35,7 +38,13 @@ func Read(d *disk.Disk, name Name) (Contents, error) {
 func readAsItIs(d *disk.Disk, name Name) (Contents, error) {
 	file, err := d.Open(name.Path())
 	if err != nil {
-		return Contents{}, err
+		outline, err := orOutline(d, name, err)
+		if err != nil {
+			return Contents{}, err
+		}
+		contents, err := Scan(name, outline, outline.Size)
+		contents.IsEvicted = true
+		return contents, err
 	}
 	defer file.Close()
 	size, err := file.Size()
@@ -79,8 +88,17 @@ func Scan(name Name, r io.ReaderAt, size int64) (Contents, error) {
 	return contents, nil
 }
 
-// List returns the packs of a store. It ignores other files in their directory.
-func List(d *disk.Disk) ([]Name, error) { return namesIn(d, Dir) }
+// List returns the packs of a store in order, the evicted ones too. It ignores other files in their directory.
+func List(d *disk.Disk) ([]Name, error) {
+	local, err := namesIn(d, Dir)
+	if err != nil {
+		return nil, err
+	}
+	outlined, err := namesIn(d, OutlineDir)
+	names := append(local, outlined...)
+	slices.SortFunc(names, func(a, b Name) int { return bytes.Compare(a[:], b[:]) })
+	return slices.Compact(names), err
+}
 
 func namesIn(d *disk.Disk, dir string) ([]Name, error) {
 	entries, err := d.List(dir)

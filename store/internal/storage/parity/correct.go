@@ -140,3 +140,15 @@ func findLoneFault(differences [][]byte, length int) (sector int, found bool) {
 	}
 	return 0, false
 }
+
+// Matches reports whether whole stripes of a file, which start at offset, have no fault. blocks are those of the whole file.
+func Matches(file [16]byte, data []byte, offset int64, blocks []byte) bool {
+	at := Place{file, offset / StripeSize}
+	for stripe := range slices.Chunk(data, StripeSize) {
+		if b := block(blocks[at.Stripe*BlockSize:][:BlockSize]); !b.isSealed(at) || !b.matchesAll(stripe) {
+			return false
+		}
+		at.Stripe++
+	}
+	return true
+}

@@ -38,10 +38,10 @@ func applyRecord(d *disk.Disk, x *tables.Index, record *journal.Record, encoded 
 	return x.DropRecordsBefore(record.Number)
 }
 
-// readPack gives no entries for a pack that gc has removed since.
+// readPack gives no entries for a pack that gc has removed since, or of which only a damaged outline is here.
 func (a applier) readPack(name pack.Name) (pack.Contents, error) {
 	contents, err := pack.Read(a.disk, name)
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, pack.ErrBadOutline) {
 		return pack.Contents{}, nil
 	}
 	return contents, err
@@ -75,7 +75,7 @@ func (a applier) replaces(entry pack.Entry, indexed pack.Location) (bool, error)
 	if a.deepens || entry.Location.Depth <= indexed.Depth {
 		return true, nil
 	}
-	kept, err := a.disk.Exists(indexed.Pack.Path())
+	kept, err := pack.Exists(a.disk, indexed.Pack)
 	return !kept, err
 }
 

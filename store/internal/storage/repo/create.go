@@ -24,7 +24,8 @@ func (r *Repo) Prepare() error {
 	return r.makeDirs()
 }
 
-func (r *Repo) create() error {
+// makeRoot makes all of an empty store but its format file.
+func (r *Repo) makeRoot() error {
 	if err := r.Disk.MakeRoot(); err != nil {
 		return err
 	}
@@ -35,7 +36,11 @@ func (r *Repo) create() error {
 	if err := r.Disk.Sync("."); err != nil {
 		return err
 	}
-	if err := r.makeDirs(); err != nil {
+	return r.makeDirs()
+}
+
+func (r *Repo) create() error {
+	if err := r.makeRoot(); err != nil {
 		return err
 	}
 	unlock, err := r.lockToCommit()

@@ -15,6 +15,11 @@ const (
 	commitSlot
 	// collectSlot is held for all of a gc or reindex, of which only one may run.
 	collectSlot
+	// backupSlot is held to write to the backup, or to evict.
+	backupSlot
+	// tendSlot is shared by the processes that keep the backup current, and fetchSlot by those that fetch from it.
+	tendSlot
+	fetchSlot
 
 	slotRange    = lock.Range
 	pinSlots     = 1 * slotRange

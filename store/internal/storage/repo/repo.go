@@ -24,6 +24,8 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"tensorfs/store/internal/backup/fetch"
+	"tensorfs/store/internal/backup/link"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/journal"
 	"tensorfs/store/internal/storage/pack"
@@ -64,6 +66,9 @@ type shared struct {
 	Indexed tables.Reader
 	// Latest reads the index with every committed change in it.
 	Latest tables.Reader
+
+	// Backup fetches what the store has evicted.
+	Backup *fetch.Fetcher
 
 	// format is the store's as last read, or 0 while there is no store.
 	format atomic.Int64
@@ -115,6 +120,7 @@ func (r *Repo) Reopen() *Repo { return newRepo(r.Disk).Until(r.ctx) }
 func newRepo(d *disk.Disk) *Repo {
 	r := &Repo{&shared{Disk: d, packs: d.OpenFiles(), committing: semaphore.NewWeighted(1)}, context.Background(), tables.Open(d, tables.File)}
 	r.slots = lock.Slots{File: d.Path(lockFile), Dir: d.Path(journal.Dir)}
+	r.Backup = fetch.New(d, r.newFetchStaging)
 	r.Indexed = tables.Following(func() (*tables.Index, error) { return r.indexToRead(), nil })
 	r.Latest = tables.Following(func() (*tables.Index, error) {
 		_, err := r.Refresh()
@@ -128,6 +134,7 @@ func (r *Repo) Dir() string { return r.Disk.Root }
 
 // Close ends all pins, and leaves no file open.
 func (r *Repo) Close() {
+	r.Backup.Close()
 	r.pins.close()
 	r.packs.Close()
 }
@@ -137,11 +144,18 @@ func (r *Repo) ClosePacks() { r.packs.Close() }
 
 // NewCached reads objects while gc may move them.
 func (r *Repo) NewCached() *chunks.Cached {
-	return chunks.NewCached(r.Disk, r.packs, r.Indexed, r.Refresh)
+	return chunks.NewCached(r.Disk, r.packs, r.Indexed, r.Refresh, r.Backup)
 }
 
-// Reader reads objects as of the last refresh. The caller keeps gc away.
+// Reader reads objects as of the last refresh, but for evicted ones. The caller keeps gc away.
 func (r *Repo) Reader() chunks.Reader { return chunks.NewReader(r.Disk, r.Indexed) }
+
+// FetchingReader is Reader for evicted objects too.
+func (r *Repo) FetchingReader() chunks.Reader {
+	reader := r.Reader()
+	reader.Backup = r.Backup
+	return reader
+}
 
 // CachedIndex is Indexed for many small lookups.
 func (r *Repo) CachedIndex() *tables.CachedReader {
@@ -181,10 +195,15 @@ func (r *Repo) checkEmpty() error {
 	if err != nil {
 		return err
 	}
+	if isRecovering, err := r.Disk.Exists(recoveringFile); err != nil {
+		return err
+	} else if isRecovering {
+		return fmt.Errorf("%s %w", r.Dir(), errRecovering)
+	}
 	allowed := []string{"lost+found"}
 	// The lock file comes first, so it tells our "tmp" from someone else's.
 	if slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == lockFile }) {
-		allowed = append(allowed, lockFile, formatFile, tables.File, reserveFile, stagingDir, WarmDir, RemotesDir, neuronDir, pack.Dir, pack.ParityDir, journal.Dir)
+		allowed = append(allowed, lockFile, formatFile, tables.File, reserveFile, stagingDir, WarmDir, RemotesDir, neuronDir, pack.Dir, pack.ParityDir, pack.OutlineDir, journal.Dir, link.Dir)
 	}
 	for _, entry := range entries {
 		if !slices.Contains(allowed, entry.Name()) {

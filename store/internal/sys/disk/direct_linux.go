@@ -35,7 +35,12 @@ func bypassCache(file *os.File) {
 
 // Uncache makes the next read of a file come from its device, but for the pages
 // that someone has mapped or has yet to write back. Without it the read is still right.
-func Uncache(file *os.File) { _ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED) }
+func Uncache(file *os.File) { UncacheRange(file, 0, 0) }
+
+// UncacheRange is Uncache for a range. A size of 0 reaches to the end.
+func UncacheRange(file *os.File, offset, size int64) {
+	_ = unix.Fadvise(int(file.Fd()), offset, size, unix.FADV_DONTNEED)
+}
 
 // StartWriteback has the device start on a range, and does not wait. Only Sync tells whether it succeeded.
 func (f *File) StartWriteback(offset, size int64) {

@@ -13,3 +13,6 @@ func Uncache(*os.File) {}
 
 // StartWriteback leaves all to Sync.
 func (f *File) StartWriteback(offset, size int64) {}
+
+// UncacheRange does nothing either.
+func UncacheRange(*os.File, int64, int64) {}

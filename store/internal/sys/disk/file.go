@@ -62,6 +62,14 @@ func (f *File) Write(p []byte) (int, error) {
 	return f.file.Write(p)
 }
 
+// WriteAt implements io.WriterAt.
+func (f *File) WriteAt(p []byte, offset int64) (int, error) {
+	if err := f.disk.Announce(Op{Verb: Write, Path: f.name}); err != nil {
+		return 0, err
+	}
+	return f.file.WriteAt(p, offset)
+}
+
 func (f *File) announceRead(offset int64, size int) error {
 	return f.disk.Announce(Op{Verb: Read, Path: f.name, Start: offset, End: offset + int64(size)})
 }

@@ -1,0 +1,205 @@
+package upkeep
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"tensorfs/store/internal/backup/ledger"
+	"tensorfs/store/internal/backup/link"
+	"tensorfs/store/internal/backup/local"
+	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/storage/repo"
+	"tensorfs/store/internal/sys/progress"
+	"tensorfs/store/internal/userfiles/volume"
+)
+
+// ErrNotOwner occurs when a store that may only read a backup would have to write to it.
+var ErrNotOwner = errors.New("this store does not write to it")
+
+// listingLasts is how long a writer goes by its ledger before it lists the backup again.
+const listingLasts = 6 * time.Hour
+
+// Options adjusts Update.
+type Options struct {
+	Progress progress.Func
+}
+
+// Updated is the result of Update.
+type Updated struct {
+	// Copied counts the bytes of the packs that have gone to the backup, and Evicted of those that have left the disk.
+	Copied  int64 `json:"copied"`
+	Evicted int64 `json:"evicted"`
+}
+
+// writer is one process's work on a backup. It remembers from one round to the next what costs requests to learn.
+type writer struct {
+	Options
+	repo *repo.Repo
+	// inBackground has it make way for reads, and wait for no gc.
+	inBackground bool
+
+	settings        link.Settings
+	place           *link.Place
+	ledger          *ledger.Ledger
+	listed, expired time.Time
+	essentials      local.Essentials
+	pace            pace
+	// evicting is held to remove a pack.
+	evicting sync.Mutex
+
+	// These are of one round. readBack has when a pack was found whole in the backup.
+	mu       sync.Mutex
+	readBack map[pack.Name]time.Time
+	damage   []string
+	result   Updated
+	outcome  outcome
+	// isPutOff says that evicting has not finished.
+	isPutOff bool
+}
+
+// Update brings the backup up to date, and then the store within its limit.
+func Update(ctx context.Context, r *repo.Repo, options Options) (Updated, error) {
+	w := &writer{Options: options, repo: r.Until(ctx)}
+	unmark, err := r.MarkTended()
+	if err != nil {
+		return Updated{}, err
+	}
+	defer unmark()
+	err = w.round(ctx)
+	return w.result, err
+}
+
+func (w *writer) round(ctx context.Context) error {
+	return w.exclusively(ctx, func() error {
+		if err := w.update(ctx); err != nil {
+			return errors.Join(err, w.evictAfter(ctx, err))
+		}
+		if err := w.evict(ctx); err != nil {
+			return err
+		}
+		if err := w.expire(ctx); err != nil || len(w.damage) == 0 {
+			return err
+		}
+		return errors.New(w.damage[0])
+	})
+}
+
+// evictAfter still makes room after a failure that leaves the backup readable, such as its being full.
+func (w *writer) evictAfter(ctx context.Context, failure error) error {
+	if ctx.Err() != nil || errors.Is(failure, errDiverged) || w.checkOwner(ctx) != nil {
+		return nil
+	}
+	return w.evict(ctx)
+}
+
+// exclusively runs work as the only writer of the backup, and notes the outcome for status.
+func (w *writer) exclusively(ctx context.Context, work func() error) error {
+	if _, err := link.ReadSettings(w.repo.Disk); err != nil { // the lock would create a store
+		return err
+	}
+	unlock, err := w.repo.LockBackup()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	w.readBack, w.damage, w.result, w.isPutOff = map[pack.Name]time.Time{}, nil, Updated{}, false
+	w.outcome = readOutcome(w.repo)
+	if err = w.open(ctx); err == nil {
+		err = work()
+	}
+	if err != nil {
+		w.ledger = nil
+	}
+	if ctx.Err() == nil && !errors.Is(err, link.ErrNone) {
+		w.noteEnd(err)
+	}
+	return err
+}
+
+// open makes sure that the store may write, and that the ledger is the backup's.
+func (w *writer) open(ctx context.Context) error {
+	settings, err := link.ReadSettings(w.repo.Disk)
+	if err != nil {
+		return err
+	}
+	if w.ledger == nil || !settings.IsSamePlace(w.settings) || settings.Claim != w.settings.Claim || time.Since(w.listed) > listingLasts {
+		w.ledger = nil
+		if w.place, err = link.Open(ctx, settings); err != nil {
+			return link.Unreachable(settings.URL, err)
+		}
+	}
+	w.settings = settings
+	if err := w.checkOwner(ctx); err != nil {
+		return err
+	}
+	if w.ledger != nil {
+		if isCurrent, err := w.ledger.IsCurrent(ctx, settings.Claim.Number); isCurrent || err != nil {
+			return err
+		}
+	}
+	if w.ledger, err = ledger.Load(ctx, w.place); err != nil {
+		return err
+	}
+	w.listed = time.Now()
+	w.dropMissing()
+	return nil
+}
+
+// dropMissing has the packs that the listing lacks count no more, so that they are copied again.
+func (w *writer) dropMissing() {
+	for name, p := range w.ledger.Packs {
+		objects := w.ledger.Objects
+		if objects[name.Path()].Size != p.Size || objects[name.OutlinePath()].Size < p.Outline {
+			delete(w.ledger.Packs, name)
+			w.ledger.Restart(fmt.Errorf("the backup's %s is missing or cut short", name.Path()))
+		}
+	}
+}
+
+func (w *writer) checkOwner(ctx context.Context) error {
+	return checkOwner(ctx, w.repo, w.settings, w.place)
+}
+
+func checkOwner(ctx context.Context, r *repo.Repo, settings link.Settings, place *link.Place) error {
+	owner, err := place.Owner(ctx)
+	if err != nil {
+		return err
+	}
+	identity, err := volume.Identity(r.Dir())
+	const cure = "`tensorfs backup --take-over` makes it this store's"
+	switch {
+	case err != nil:
+		return err
+	case settings.Claim.Store == "":
+		return fmt.Errorf("the backup %v has only been recovered from, so %w: %s", place, ErrNotOwner, cure)
+	case settings.Claim.Store != identity:
+		return fmt.Errorf("the backup %v is that of the store which this one is a copy of, so %w: if that is gone, %s", place, ErrNotOwner, cure)
+	case owner != settings.Claim:
+		return takenOver{fmt.Errorf("the backup %v has been taken over by %s, so %w any more: "+
+			"`tensorfs backup --stop` brings back what is evicted, and should be run within a week", place, place.About(ctx, owner), ErrNotOwner)}
+	}
+	return nil
+}
+
+type takenOver struct{ error }
+
+func (t takenOver) Unwrap() error { return t.error }
+
+// expire follows a fresh listing, and an update that has left nothing out.
+func (w *writer) expire(ctx context.Context) error {
+	if w.expired.After(w.listed) || len(w.damage) > 0 {
+		return nil
+	}
+	if err := w.checkOwner(ctx); err != nil {
+		return err
+	}
+	w.expired = time.Now()
+	if err := w.ledger.Expire(ctx, time.Now()); err != nil && ctx.Err() == nil { // the backup is whole all the same
+		slog.Warn("what the store has freed cannot be deleted from the backup: " + err.Error())
+	}
+	return ctx.Err()
+}
