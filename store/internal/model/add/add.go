@@ -12,6 +12,7 @@ import (
 	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/model/inspect"
 	"tensorfs/store/internal/model/names"
+	"tensorfs/store/internal/model/read"
 	"tensorfs/store/internal/storage/batch"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/journal"
@@ -244,14 +245,20 @@ func (a *adder) examine(files *walk.Tree) (Input, error) {
 		Advance:  progress.Counter(a.options.Progress, files.Size()),
 		OnDamage: func(damage *format.Damage) error { return a.judge(damage) },
 	}
-	if a.options.Base != "" {
-		base, err := a.shown.ResolveTree(a.options.Base)
-		if err != nil {
-			return Input{}, err
-		}
-		input.Base = base.Listing
+	input.Base, err = a.base()
+	return input, err
+}
+
+// base returns the model that the user has chosen to store deltas against, or nil.
+func (a *adder) base() (*read.Listing, error) {
+	if a.options.Base == "" {
+		return nil, nil
 	}
-	return input, nil
+	base, err := a.shown.ResolveTree(a.options.Base)
+	if err != nil {
+		return nil, err
+	}
+	return base.Listing, nil
 }
 
 // judge refuses damage, or with Force turns it into notices.

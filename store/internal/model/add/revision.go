@@ -78,15 +78,21 @@ func (a *revisionAdder) placeRevision(before tables.History, version journal.Ver
 	if err := a.checkHalfCopy(d, before, load); err != nil {
 		return nil, err
 	}
+	version.Source, version.Commit = a.revision.Dir, a.revision.Commit
+	version.HFTree = a.hfTreeOf(before, version, a.stored)
+	return a.placeDownload(d, before, version, load), nil
+}
+
+// placeDownload gives version its refs, and returns what a history gains by it.
+func (a *revisionAdder) placeDownload(d download, before tables.History, version journal.Version, load chunks.Loader) []journal.Version {
 	short := a.compareWithShown(d, before.Current(), load)
 	revision := a.revision
 	if short == interrupted {
 		revision.Refs = slices.DeleteFunc(slices.Clone(revision.Refs), func(ref string) bool { return ref == mainRef })
 	}
-	version.Source, version.Commit, version.Refs = revision.Dir, revision.Commit, refsOf(before, revision)
-	version.HFTree = a.hfTreeOf(before, version, a.stored)
+	version.Refs = refsOf(before, revision)
 	others := withoutMovedRefs(before, version)
-	return append(others, versionsToAdd(before.After(journal.NameChange{Add: others}), version, short == noShortfall)...), nil
+	return append(others, versionsToAdd(before.After(journal.NameChange{Add: others}), version, short == noShortfall)...)
 }
 
 // asDownload finds the parts that the stored revision lacks, and tells the user of them.

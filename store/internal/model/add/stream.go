@@ -118,10 +118,10 @@ type stream struct {
 }
 
 // inTurn returns the numbers of files, with sources before what is made from them.
-func (s *stream) inTurn(files []*object.Entry) []int {
+func (input Input) inTurn(files []*object.Entry) []int {
 	order, turns := make([]int, len(files)), make([]int, len(files))
 	for i, entry := range files {
-		part := s.Parts[entry.Path]
+		part := input.Parts[entry.Path]
 		order[i], turns[i] = i, relative.Turn(part.Format, part.Tensors)
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return turns[a] - turns[b] })
