@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -16,13 +17,16 @@ func (a *app) add() *cobra.Command {
 	var options store.AddOptions
 	var move, each bool
 	command := &cobra.Command{
-		Use:   "add PATH [NAME] | add --each PATH...",
+		Use:   "add PATH [NAME] | add hf://ORG/NAME[@REV] [NAME] | add --each PATH...",
 		Short: "Store a model directory, one file, or a Hugging Face cache",
 		Long: `Store a model directory, one file, or a Hugging Face cache.
 
 NAME defaults to the last element of PATH. Adding to a name again makes a new
 version. Each model of a cache keeps its own name. With --each, every PATH is
 a model of its own, named PARENT/DIR.
+
+hf://ORG/NAME fetches a model from the Hub, or from $HF_ENDPOINT, straight into
+the store. A gated one needs $HF_TOKEN or "hf auth login".
 
 With --move it then proves that the store holds the files, and deletes them.
 It refuses a default store that lies on overlayfs or a network file system.`,
@@ -39,6 +43,9 @@ It refuses a default store that lies on overlayfs or a network file system.`,
 			return a.complete(pathArg, nameArg)(command, args, typed)
 		},
 		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
+			if slices.ContainsFunc(args, isHubAddress) && (move || each || options.DryRun || len(args) == 2 && isHubAddress(args[1])) {
+				return usagef("an hf:// address is added by itself, and without --move, --each or --dry-run")
+			}
 			if move {
 				paths := args[:1]
 				if each {
@@ -56,6 +63,9 @@ It refuses a default store that lies on overlayfs or a network file system.`,
 					return err
 				}
 				options.Name = args[1]
+			}
+			if isHubAddress(args[0]) {
+				return a.addFromHub(ctx, s, args[0], options)
 			}
 			if move {
 				return a.movePath(ctx, s, args[0], options)

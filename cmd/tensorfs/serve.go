@@ -28,10 +28,11 @@ const (
 func (a *app) serve() *cobra.Command {
 	var options hub.Options
 	var listen, tokenFile string
+	var mirror mirrorFlags
 	command := &cobra.Command{
 		Use:   "serve",
 		Short: "Serve the store over HTTP, as a page and a Hugging Face endpoint",
-		Long: `Serve the store over HTTP, read-only, until Ctrl-C.
+		Long: `Serve the store over HTTP until Ctrl-C.
 
   http://127.0.0.1:8700/views/                          a page of what the store holds
   HF_ENDPOINT=http://127.0.0.1:8700                     every model as it was added
@@ -41,7 +42,10 @@ func (a *app) serve() *cobra.Command {
 It answers only the store's owner, its group if it is shared, and root. Other
 users and other machines need a bearer token, from $` + tokenVariable + ` or
 --token-file, or else --allow-anyone. A browser asks for it as a password.
-Such a server shows the models of only those adopted folders that --folder names.`,
+Such a server shows the models of only those adopted folders that --folder names.
+
+With --upstream https://huggingface.co it is a mirror. It fetches what it is
+asked for and lacks, stores that, and serves it also while the upstream is down.`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
@@ -61,23 +65,35 @@ Such a server shows the models of only those adopted folders that --folder names
 		if err := checkAdopted(s, options.Folders); err != nil {
 			return err
 		}
+		if options.Mirror, err = mirror.parse(command.Flags()); err != nil {
+			return err
+		}
+		if err := options.Check(); err != nil {
+			return usageError{err}
+		}
 		options.Log = startLog()
 		handler, err := hub.NewHandler(view.New(s), options)
 		if err != nil {
-			return usageError{err}
+			return err
 		}
 		listener, err := net.ListenTCP("tcp", address)
 		if err != nil {
 			return fmt.Errorf("%w: choose another address with --listen", err)
 		}
 		signal.Ignore(syscall.SIGPIPE) // a server must outlive the reader of its log
-		say("serving on http://%s; %s; Ctrl-C stops", listener.Addr(), browseHint(listener.Addr(), options.Token != ""))
+		role := ""
+		if options.Mirror != nil {
+			limitMemory()
+			role = " as a mirror of " + options.Mirror.URL
+		}
+		say("serving on http://%s%s; %s; Ctrl-C stops", listener.Addr(), role, browseHint(listener.Addr(), options.Token != ""))
 		return hub.Serve(ctx, listener, handler)
 	})
 	command.Flags().StringVar(&listen, "listen", "127.0.0.1:8700", "listen on `HOST:PORT`; port 0 takes a free one")
 	command.Flags().StringVar(&tokenFile, "token-file", "", "demand the bearer token in `FILE` (default $"+tokenVariable+")")
 	command.Flags().BoolVar(&options.AnyHost, "allow-anyone", false, "answer everyone without a token, on any address and under any host name")
 	command.Flags().StringArrayVar(&options.Origins, "allow-origin", nil, "let web pages from `ORIGIN` read; may be repeated")
+	mirror.addTo(command.Flags())
 	addFolderFlag(command.Flags(), &options.Folders)
 	return command
 }
@@ -90,8 +106,7 @@ func browseHint(address net.Addr, hasToken bool) string {
 	return text
 }
 
-// readToken returns "" if none was asked for. Its errors leave out the file's
-// name, which may be a token that was given by mistake.
+// readToken returns "" if none was asked for.
 func readToken(path string, fromFile bool) (string, error) {
 	if !fromFile {
 		text, set := os.LookupEnv(tokenVariable)
@@ -100,6 +115,13 @@ func readToken(path string, fromFile bool) (string, error) {
 		}
 		return text, nil
 	}
+	return readTokenFile(path, "the file of --token-file")
+}
+
+var errNoToken = fmt.Errorf("must hold one token of 1 to %d bytes", maxTokenSize)
+
+// readTokenFile calls the file what, since its path may be a token that was given by mistake.
+func readTokenFile(path, what string) (string, error) {
 	var text []byte
 	file, err := os.Open(path)
 	if err == nil {
@@ -111,9 +133,9 @@ func readToken(path string, fromFile bool) (string, error) {
 	}
 	token := strings.TrimSpace(string(text))
 	if err != nil {
-		return "", fmt.Errorf("the file of --token-file cannot be read: %w", err)
+		return "", fmt.Errorf("%s cannot be read: %w", what, err)
 	} else if token == "" || len(text) > maxTokenSize {
-		return "", fmt.Errorf("the file of --token-file must hold one token of 1 to %d bytes", maxTokenSize)
+		return "", fmt.Errorf("%s %w", what, errNoToken)
 	}
 	return token, nil
 }

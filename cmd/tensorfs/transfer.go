@@ -52,9 +52,9 @@ func (a *app) transfer(d direction) *cobra.Command {
 		Long: d.short + `.
 
 URL is s3://BUCKET/PREFIX, perhaps with ?endpoint=URL, or file://DIR. A NAME may
-also be PREFIX/, @neuron or @workload. With none, everything moves but adopted
-folders. Only missing chunks are sent, and a transfer that is interrupted goes
-on where it was.
+also be PREFIX/, @neuron, @workload or @hub. With none, everything moves but
+adopted folders. Only missing chunks are sent, and a transfer that is interrupted
+goes on where it was.
 
 A DIR such as ./runs is an adopted folder, which moves whole, mounted or not.
 @folder is all of them, and @folder:ID one that "ls --remote URL @" lists. After
@@ -76,9 +76,9 @@ pull also takes @unnamed, the trees that verify --remote finds without a name.`,
 
 func (d direction) checkNames(names []string) error {
 	for _, name := range names {
-		isKnown := name == "@neuron" || name == "@workload" || isFolderRef(name) || name == "@unnamed" && d.verb == "pull"
+		isKnown := name == "@neuron" || name == "@workload" || name == "@hub" || isFolderRef(name) || name == "@unnamed" && d.verb == "pull"
 		if strings.HasPrefix(name, "@") && !isKnown {
-			return usagef("%s is no catalogue: write @neuron, @workload or @folder", name)
+			return usagef("%s is no catalogue: write @neuron, @workload, @hub or @folder", name)
 		}
 		if (isFolderRef(name) || isPath(name)) && d.options.NoFolders {
 			return usagef("--no-folders cannot go with %s", name)

@@ -46,7 +46,7 @@ func TestFilesAndRanges(t *testing.T) {
 	srv.get("/org/m/resolve/main/config.json/below").missing("EntryNotFound")
 	srv.get("/org/m/resolve/other/config.json").missing("RevisionNotFound")
 	srv.get("/org/resolve/main/config.json").missing("RepoNotFound")
-	srv.get("/api/models/org/m/commits/main").missing("")
+	srv.get("/api/models/org/m/discussions").missing("")
 
 	srv.get("/views/objects/" + fileID).holds(want)
 	srv.get("/views/snapshots/" + id + "/model.safetensors").holds(want)

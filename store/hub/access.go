@@ -83,17 +83,35 @@ func (a access) admit(header http.Header, r *http.Request) error {
 	case r.Method == http.MethodOptions: // a preflight never has a token
 		return nil
 	case a.token != nil && !a.hasToken(r):
+		if strings.HasPrefix(r.UserAgent(), "ollama/") { // after a 401 it would show an error of its own
+			return refuse(http.StatusForbidden, "", "this server needs a token, which Ollama cannot send: run one with --allow-anyone")
+		}
 		header.Set("WWW-Authenticate", "Bearer")
 		if page.Owns(r.URL.Path) || wantsHTML(r) {
 			header.Add("WWW-Authenticate", `Basic realm="tensorfs"`)
 			return refuse(http.StatusUnauthorized, "", "this server needs its token: give it as the password, with any user name")
 		}
 		return refuse(http.StatusUnauthorized, "", "the token is missing or wrong: send the server's as a bearer token, or set HF_TOKEN to it")
-	case r.Method != http.MethodGet && r.Method != http.MethodHead:
+	case r.Method != http.MethodGet && r.Method != http.MethodHead && !asksForPaths(r):
 		header.Set("Allow", "GET, HEAD, OPTIONS")
 		return refuse(http.StatusMethodNotAllowed, "", "this server is read-only: use `tensorfs add`")
 	}
 	return nil
+}
+
+// isTrusted reports whether a request that has been admitted may have gated and private models.
+func (a access) isTrusted(r *http.Request) bool {
+	if a.token != nil {
+		return true
+	}
+	// A web page or a proxy may run as the owner, but asks for others.
+	for _, name := range []string{"Origin", "Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-Ip"} {
+		if r.Header.Get(name) != "" {
+			return false
+		}
+	}
+	uid, err := userOf(r)
+	return err == nil && isLoopback(r.Host) && isOwner(uid, a.store)
 }
 
 // hasToken also takes it from a browser's sign-in. A cookie would reach every other port of the host too.
@@ -128,7 +146,7 @@ func (a access) shareWithOrigin(header http.Header, r *http.Request) {
 	header.Set("Access-Control-Allow-Origin", origin)
 	header.Set("Access-Control-Expose-Headers", "Accept-Ranges, Content-Range, ETag, X-Error-Code, X-Error-Message, X-Repo-Commit")
 	if r.Method == http.MethodOptions {
-		header.Set("Access-Control-Allow-Methods", "GET, HEAD")
+		header.Set("Access-Control-Allow-Methods", "GET, HEAD, POST")
 		header.Set("Access-Control-Allow-Headers", "Authorization, *") // the wildcard leaves that one out
 		header.Set("Access-Control-Allow-Private-Network", "true")
 		header.Set("Access-Control-Max-Age", "600")

@@ -13,20 +13,14 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"tensorfs/store"
+	"tensorfs/store/hub/internal/upstream"
 	"tensorfs/store/view"
 )
 
-// lfs is where a listing has a file's SHA-256, by which `hf cache verify` checks it.
-type lfs struct {
-	SHA256 string `json:"oid"`
-	Size   int64  `json:"size"`
-	// PointerSize is the size of what git would hold in the file's place.
-	PointerSize int `json:"pointerSize"`
-}
-
-func newLFS(sum string, size int64) *lfs {
+// newLFS gives a file the SHA-256 by which `hf cache verify` checks it.
+func newLFS(sum string, size int64) *upstream.LFS {
 	pointer := fmt.Sprintf("version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize %d\n", sum, size)
-	return &lfs{sum, size, len(pointer)}
+	return &upstream.LFS{SHA256: sum, Size: size, PointerSize: len(pointer)}
 }
 
 // wantsChecksums is false for two clients that list a model each time they load
@@ -47,15 +41,15 @@ func newChecksums() *checksums {
 	return &checksums{known: known}
 }
 
-// addChecksums gives each file its lfs. One that cannot be read gets none, so that the others can still be downloaded.
-func (h *handler) addChecksums(r *http.Request, entries []entry) {
+// sendEntries gives each of the store's files its LFS. One that cannot be read gets none, so that the others can still be downloaded.
+func (h *handler) sendEntries(w *response, r *http.Request, entries []entry) {
 	var files errgroup.Group
 	files.SetLimit(cap(readers))
 	for i, entry := range entries {
 		if r.Context().Err() != nil { // the client has gone
 			break
 		}
-		if entry.file == nil {
+		if entry.file == nil || !wantsChecksums(r) {
 			continue
 		}
 		files.Go(func() error {
@@ -70,6 +64,7 @@ func (h *handler) addChecksums(r *http.Request, entries []entry) {
 		h.metrics.failures.Inc()
 		h.log.Error("cannot hash a listed file", "path", r.URL.Path, "error", err)
 	}
+	w.json(entries)
 }
 
 // of reads a file once, however many clients wait for it.

@@ -41,17 +41,27 @@ func download(w *response, r *http.Request, node *view.Node) error {
 		return err
 	}
 	defer file.Close()
-	w.Header().Set("ETag", `"`+node.Fingerprint().String()+`"`)
+	return send(w, r, node.Fingerprint().String(), io.NewSectionReader(file, 0, node.Size()), node.Size() > readSize)
+}
+
+// send is download for any content. That takes its turn among the readers if it isLarge.
+func send(w *response, r *http.Request, etag string, content io.ReadSeeker, isLarge bool) error {
+	w.Header().Set("ETag", `"`+etag+`"`)
 	w.Header().Set("Content-Type", "application/octet-stream")
 	w.Header().Set("Content-Disposition", "attachment")
 	if strings.Contains(r.Header.Get("Range"), ",") {
 		// For several ranges ServeContent would hide read errors, and read on after it returns.
-		r = r.Clone(r.Context())
-		r.Header.Del("Range")
+		r = withoutRange(r)
 	}
-	body := &fileResponse{response: w, isLarge: node.Size() > readSize}
-	http.ServeContent(body, r, "", time.Time{}, io.NewSectionReader(file, 0, node.Size()))
+	body := &fileResponse{response: w, isLarge: isLarge}
+	http.ServeContent(body, r, "", time.Time{}, content)
 	return body.readErr
+}
+
+func withoutRange(r *http.Request) *http.Request {
+	r = r.Clone(r.Context())
+	r.Header.Del("Range")
+	return r
 }
 
 // fileResponse keeps the read error that ServeContent would drop.

@@ -1,13 +1,15 @@
 package hub
 
 import (
+	"context"
+	"io"
 	"io/fs"
 	"net/http"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
+	"tensorfs/store/hub/internal/upstream"
 	"tensorfs/store/view"
 )
 
@@ -45,54 +47,73 @@ func (t trail) follow(path string, budget *int) (trail, error) {
 	return t, nil
 }
 
-// find returns the way to a file or a directory. The root is "".
-func (at revision) find(path string, wantDir bool) (trail, error) {
+// find returns the way to a file or a directory, which must be of one of the types. The root is "".
+func (at revision) find(path string, types ...string) (trail, error) {
 	if path == "" || fs.ValidPath(strings.ToValidUTF8(path, "_")) { // stored paths are bytes
 		found, err := trail{at.root}.follow(path, new(maxLinkDepth))
-		if err == nil && found.node().IsDir() == wantDir || err != nil && !isAbsent(err) {
+		if err == nil && slices.Contains(types, entryOf(path, found.node()).Type) || err != nil && !isAbsent(err) {
 			return found, err
 		}
 	}
-	return nil, notFound(noEntry, "%+q has no such file or directory: %+q", at.Ref(), path)
+	return nil, noSuchPath(at.Ref(), path)
+}
+
+func noSuchPath(ref, path string) error {
+	return notFound(noEntry, "%+q has no such file or directory: %+q", ref, path)
 }
 
 func (at revision) sendFile(w *response, r *http.Request, path string) error {
-	found, err := at.find(path, false)
+	found, err := at.find(path, upstream.File)
 	if err != nil {
 		return err
 	}
 	return download(w, r, found.node())
 }
 
-func (h *handler) sendListing(w *response, r *http.Request, at revision, dir string) error {
-	if commitForm.MatchString(at.asked) && at.asked != at.commit {
-		// The client would keep this view's listing as that of the model's own commit.
-		return notFound(noRevision, "%s is the model as it was added: in this view, ask for %s", at.asked, at.commit)
-	}
-	found, err := at.find(dir, true)
+func (at revision) readStart(_ context.Context, path string, size int64) ([]byte, error) {
+	found, err := at.find(path, upstream.File)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	recursive, _ := strconv.ParseBool(r.URL.Query().Get("recursive"))
-	entries, err := list(found, dir, recursive)
+	file, err := found.node().Open()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if wantsChecksums(r) {
-		h.addChecksums(r, entries)
-	}
-	w.json(entries)
-	return nil
+	defer file.Close()
+	return io.ReadAll(io.NewSectionReader(file, 0, min(found.node().Size(), size)))
 }
 
-// entry is a line of a listing, in the Hub's words.
+func (at revision) stat(path string) (entry, error) {
+	found, err := at.find(path, upstream.File, upstream.Directory)
+	if err != nil {
+		return entry{}, err
+	}
+	return entryOf(path, found.node()), nil
+}
+
+func (at revision) list(dir string, recursive bool) ([]entry, error) {
+	if commitForm.MatchString(at.asked) && at.asked != at.commit {
+		// The client would keep this view's listing as that of the model's own commit.
+		return nil, notFound(noRevision, "%s is the model as it was added: in this view, ask for %s", at.asked, at.commit)
+	}
+	found, err := at.find(dir, upstream.Directory)
+	if err != nil {
+		return nil, err
+	}
+	return list(found, dir, recursive)
+}
+
+// entry is a line of a listing. It has a file if that is the store's own.
 type entry struct {
-	Type string `json:"type"`
-	Path string `json:"path"`
-	Size int64  `json:"size"`
-	OID  string `json:"oid"`
-	LFS  *lfs   `json:"lfs,omitempty"`
+	upstream.Entry
 	file *view.Node
+}
+
+func entryOf(path string, node *view.Node) entry {
+	if node.IsDir() {
+		return entry{Entry: upstream.Entry{Type: upstream.Directory, Path: path}}
+	}
+	return entry{upstream.Entry{Type: upstream.File, Path: path, Size: node.Size(), OID: node.Fingerprint().String()}, node}
 }
 
 // list shows a link as the directory that it leads to, as the protocol has no links.
@@ -130,13 +151,9 @@ func (l *lister) add(dir trail, name string, links []string) error {
 			}
 			through = append(slices.Clip(links), link)
 		}
-		node, childName := found.node(), path.Join(name, child.Name())
-		if !node.IsDir() {
-			l.entries = append(l.entries, entry{Type: "file", Path: childName, Size: node.Size(), OID: node.Fingerprint().String(), file: node})
-			continue
-		}
-		l.entries = append(l.entries, entry{Type: "directory", Path: childName})
-		if l.recursive {
+		childName := path.Join(name, child.Name())
+		l.entries = append(l.entries, entryOf(childName, found.node()))
+		if l.recursive && found.node().IsDir() {
 			if err := l.add(found, childName, through); err != nil {
 				return err
 			}

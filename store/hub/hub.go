@@ -1,12 +1,13 @@
-// Package hub serves a store's virtual tree over HTTP, read-only, in the
-// download protocol of the Hugging Face Hub:
+// Package hub serves a store's virtual tree over HTTP in the download protocol of
+// the Hugging Face Hub, and fetches models from a Hub:
 //
 //	/NAME/resolve/REV/PATH            a file
 //	/api/models/NAME[/revision/REV]   a version's commit and files
-//	/api/models/NAME/tree/REV[/DIR]   a listing
-//	/api/models/NAME/refs             its branches
-//	/views/tvm/...                    the same four in a container; also /views/safetensors
+//	/api/models/NAME/tree/REV[/DIR]   a listing; also /paths-info/REV
+//	/api/models/NAME/refs             its branches; also /commits/REV and /auth-check
+//	/views/tvm/...                    the same in a container; also /views/safetensors
 //	/views/objects/ID                 and any other file of the tree, by its path
+//	/v2/NAME/...                      for Ollama
 //	/views/                           a page for people
 //	/metrics                          for Prometheus
 package hub
@@ -15,6 +16,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -22,6 +24,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"tensorfs/store/hub/internal/mirror"
 	"tensorfs/store/hub/internal/page"
 	"tensorfs/store/view"
 )
@@ -41,8 +44,19 @@ type Options struct {
 	Folders []string
 	// Origins are those whose pages may read, such as https://example.com, or "*" for all.
 	Origins []string
+	// Mirror, if set, has the server fetch and store what it is asked for and lacks. Otherwise it only reads.
+	Mirror *MirrorOptions
 	// Log gets the requests that failed through no fault of theirs. The default is slog's.
 	Log *slog.Logger
+}
+
+// Check reports an option that is malformed, or nil.
+func (o Options) Check() error {
+	_, err := newAccess(o, "")
+	if err == nil && o.Mirror != nil {
+		_, err = o.Mirror.client()
+	}
+	return err
 }
 
 type handler struct {
@@ -53,9 +67,11 @@ type handler struct {
 	viewCommits *lru.Cache[viewKey, string]
 	checksums   *checksums
 	site        *page.Site
+	// mirror is nil without an upstream.
+	mirror *mirror.Mirror
 }
 
-// NewHandler returns a handler for tree. It fails only for a malformed option.
+// NewHandler returns a handler for tree. With a Mirror it must be closed, as an io.Closer, which Serve does.
 func NewHandler(tree *view.FS, options Options) (http.Handler, error) {
 	access, err := newAccess(options, tree.Store().Dir())
 	if err != nil {
@@ -69,7 +85,21 @@ func NewHandler(tree *view.FS, options Options) (http.Handler, error) {
 		tree = tree.WithAllFolders()
 	}
 	viewCommits, _ := lru.New[viewKey, string](256) // it fails only for a size below 1
-	return &handler{tree, access, cmp.Or(options.Log, slog.Default()), newMetrics(), viewCommits, newChecksums(), page.New(tree, isOpen)}, nil
+	h := &handler{tree, access, cmp.Or(options.Log, slog.Default()), newMetrics(), viewCommits, newChecksums(), page.New(tree, isOpen), nil}
+	if options.Mirror != nil {
+		if h.mirror, err = h.newMirror(*options.Mirror); err != nil {
+			return nil, err
+		}
+	}
+	return h, nil
+}
+
+// Close waits until what a mirror has fetched is stored.
+func (h *handler) Close() error {
+	if h.mirror != nil {
+		h.mirror.Close()
+	}
+	return nil
 }
 
 func (h *handler) ServeHTTP(writer http.ResponseWriter, r *http.Request) {
@@ -88,8 +118,11 @@ func (h *handler) ServeHTTP(writer http.ResponseWriter, r *http.Request) {
 
 const shutdownGrace = 30 * time.Second
 
-// Serve answers requests until ctx ends, and then gives those in progress 30 s to finish.
+// Serve answers requests until ctx ends, and then gives those in progress 30 s to finish. Last it closes handler, if that can be closed.
 func Serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
+	if closer, ok := handler.(io.Closer); ok {
+		defer closer.Close()
+	}
 	// A WriteTimeout would end long downloads, so each write has its own deadline.
 	server := &http.Server{Handler: handler, ReadTimeout: 20 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 32 << 10}
 	defer server.Close()

@@ -11,6 +11,7 @@ import (
 // metrics have no names of models as labels, so their number stays fixed.
 type metrics struct {
 	http.Handler
+	registry       *prometheus.Registry
 	requests       *prometheus.CounterVec
 	active         prometheus.Gauge
 	sent, failures prometheus.Counter
@@ -20,6 +21,7 @@ func newMetrics() *metrics {
 	registry := prometheus.NewRegistry()
 	m := &metrics{
 		Handler:  promhttp.HandlerFor(registry, promhttp.HandlerOpts{}),
+		registry: registry,
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "tensorfs_http_requests_total", Help: "Requests answered, by status."}, []string{"code"}),
 		active:   prometheus.NewGauge(prometheus.GaugeOpts{Name: "tensorfs_http_requests_in_flight", Help: "Requests being answered."}),
 		sent:     prometheus.NewCounter(prometheus.CounterOpts{Name: "tensorfs_http_sent_bytes_total", Help: "Bytes of response bodies."}),

@@ -39,10 +39,13 @@ func userOf(r *http.Request) (uint32, error) {
 }
 
 func mayRead(uid uint32, dir string) bool {
+	group, isShared := sharedGroup(dir)
+	return isOwner(uid, dir) || isShared && isMember(uid, group)
+}
+
+// isOwner is also true of root, and of the user who runs the server.
+func isOwner(uid uint32, dir string) bool {
 	if uid == 0 || int(uid) == os.Geteuid() {
-		return true
-	}
-	if group, isShared := sharedGroup(dir); isShared && isMember(uid, group) {
 		return true
 	}
 	info, err := os.Stat(dir)

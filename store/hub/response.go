@@ -2,6 +2,7 @@ package hub
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"tensorfs/store"
 	"tensorfs/store/hub/internal/page"
+	"tensorfs/store/hub/internal/upstream"
 )
 
 // A client is dropped if it takes longer than stallTimeout over one write.
@@ -55,16 +57,18 @@ func (w *response) Write(p []byte) (written int, err error) {
 	return written, nil
 }
 
-func (w *response) json(value any) {
-	w.Header().Set("Content-Type", "application/json")
+func (w *response) json(value any) { w.jsonAs("application/json", value) }
+
+func (w *response) jsonAs(contentType string, value any) {
+	w.Header().Set("Content-Type", contentType)
 	_ = json.NewEncoder(w).Encode(value) // it fails only if the client has gone
 }
 
 // The values of X-Error-Code.
 const (
-	noRepository = "RepoNotFound"
-	noRevision   = "RevisionNotFound"
-	noEntry      = "EntryNotFound"
+	noRepository = upstream.NoRepository
+	noRevision   = upstream.NoRevision
+	noEntry      = upstream.NoEntry
 )
 
 // refusal is an error that is meant for the client.
@@ -89,6 +93,9 @@ func refusalFor(err error) refusal {
 	if mistake, ok := errors.AsType[page.Mistake](err); ok {
 		return refusal{status: mistake.Status, message: mistake.Message}
 	}
+	if refused, ok := mirrorRefusal(err); ok {
+		return refused
+	}
 	switch refused, ok := errors.AsType[refusal](err); {
 	case ok:
 		return refused
@@ -102,10 +109,11 @@ func refusalFor(err error) refusal {
 
 func (h *handler) fail(w *response, r *http.Request, err error) {
 	refused, isPage := refusalFor(err), page.Owns(r.URL.Path)
-	if isPage && r.Context().Err() != nil {
+	if r.Context().Err() != nil && (isPage || errors.Is(err, context.Canceled)) {
 		return // the visitor has gone
 	}
-	if w.started || refused.status == http.StatusInternalServerError {
+	// A mirror logs its own failures, once for all clients.
+	if _, isMirrors := mirrorRefusal(err); !isMirrors && (w.started || refused.status == http.StatusInternalServerError) {
 		h.metrics.failures.Inc()
 		h.log.Error("cannot serve", "path", r.URL.Path, "error", err)
 	}
@@ -116,7 +124,7 @@ func (h *handler) fail(w *response, r *http.Request, err error) {
 		page.Fail(w, refused.status, refused.message)
 		return
 	}
-	for _, ofFile := range []string{"Accept-Ranges", "Content-Disposition", "Content-Length", "Content-Range", "ETag"} {
+	for _, ofFile := range []string{"Accept-Ranges", "Content-Disposition", "Content-Length", "Content-Range", "ETag", "Location"} {
 		w.Header().Del(ofFile)
 	}
 	if refused.code != "" {

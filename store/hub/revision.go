@@ -11,6 +11,7 @@ import (
 	"github.com/zeebo/blake3"
 
 	"tensorfs/store"
+	"tensorfs/store/hub/internal/holding"
 	"tensorfs/store/view"
 )
 
@@ -19,7 +20,7 @@ import (
 // not: a cache may hold any part of it, and more later. It is only echoed to a
 // client that asks for it.
 const (
-	mainBranch   = "main"
+	mainBranch   = holding.Main
 	commitDigits = 40
 	// A view's commit starts with this much of its snapshot's ID, by which it is found again.
 	snapshotDigits = 16
@@ -33,13 +34,16 @@ var (
 // revision is one version of a model, as it was added or in a container.
 type revision struct {
 	store.Version
-	root *view.Node
+	handler   *handler
+	model     store.Model
+	container view.Container
+	root      *view.Node
 	// asked is the client's word for it.
 	asked, commit string
 }
 
 func (h *handler) revision(model store.Model, container view.Container, asked string) (at revision, err error) {
-	at.asked = asked
+	at = revision{handler: h, model: model, container: container, asked: asked}
 	if at.Version, err = h.version(model, asked); err != nil {
 		return at, err
 	}
@@ -61,6 +65,8 @@ func (h *handler) revision(model store.Model, container view.Container, asked st
 	}
 	return at, err
 }
+
+func (at revision) commitID() string { return at.commit }
 
 // isAbsent tells a path that is not in a version from a version that cannot be read.
 func isAbsent(err error) bool {

@@ -44,7 +44,12 @@ func (h *handler) route(w *response, r *http.Request) error {
 		h.metrics.ServeHTTP(w, r)
 		return nil
 	case page.Owns(r.URL.Path):
+		if err := h.checkMayBrowse(r, false); err != nil {
+			return err
+		}
 		return h.site.Serve(w, r)
+	case isForOllama(path):
+		return h.ollama(w, r, path[1:3], path[3], path[4])
 	case (r.URL.Path == "/" || r.URL.Path == "/views") && wantsHTML(r):
 		w.Header().Set("Location", "views/")
 		w.WriteHeader(http.StatusFound)
@@ -61,6 +66,9 @@ func (h *handler) route(w *response, r *http.Request) error {
 }
 
 func (h *handler) treeFile(w *response, r *http.Request, path string) error {
+	if err := h.checkMayBrowse(r, strings.HasPrefix(path, "objects/")); err != nil {
+		return err
+	}
 	info, err := h.tree.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrInvalid) || err == nil && info.IsDir() {
 		return notFound(noEntry, "%+q is not a file of the tree", path)
@@ -68,39 +76,6 @@ func (h *handler) treeFile(w *response, r *http.Request, path string) error {
 		return err
 	}
 	return download(w, r, info.(*view.Node))
-}
-
-// repository answers the Hub's routes.
-func (h *handler) repository(w *response, r *http.Request, container view.Container, path segments) error {
-	isAPI := path.take("api", "models")
-	model, path, err := h.model(path)
-	if err != nil {
-		return err
-	}
-	var answer func(revision) error
-	switch {
-	case !isAPI && path.take("resolve"):
-		answer = func(at revision) error { return at.sendFile(w, r, path[1:].String()) }
-	case isAPI && path.String() == "refs":
-		return h.sendRefs(w, model, container)
-	case isAPI && len(path) == 0:
-		path = segments{mainBranch}
-		fallthrough
-	case isAPI && len(path) == 2 && path.take("revision"):
-		answer = func(at revision) error { return at.sendInfo(w) }
-	case isAPI && path.take("tree"):
-		answer = func(at revision) error {
-			return h.sendListing(w, r, at, strings.TrimSuffix(path[1:].String(), "/"))
-		}
-	default:
-		return notFound("", "only downloads are served, as in /NAME/resolve/main/FILE and /api/models/NAME/tree/main")
-	}
-	at, err := h.revision(model, container, path[0])
-	if err != nil {
-		return err
-	}
-	w.Header().Set("X-Repo-Commit", at.commit)
-	return answer(at)
 }
 
 // model finds the longest name that path starts with. Only the models of a folder can lie inside one another.
@@ -115,7 +90,9 @@ func (h *handler) model(path segments) (model store.Model, rest segments, err er
 		}
 	}
 	if model.Name == "" {
-		return model, nil, notFound(noRepository, "%+q does not start with a model's name: `tensorfs ls` lists the names", path)
+		return model, nil, errUnknownName
 	}
 	return model, rest, nil
 }
+
+var errUnknownName = notFound(noRepository, "this path does not start with a model's name: `tensorfs ls` lists the names")

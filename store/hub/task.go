@@ -1,7 +1,7 @@
 package hub
 
 import (
-	"io"
+	"context"
 	"regexp"
 	"strings"
 
@@ -11,19 +11,10 @@ import (
 // maxDescription leaves room for a model card with pages of benchmark results.
 const maxDescription = 4 << 20
 
-// readStart returns the start of a file that describes the model, or nothing.
+// description returns the start of a file that describes the model, or nothing.
 // A file that cannot be read is reported when it is downloaded, and must not hold up the others.
-func (at revision) readStart(path string) []byte {
-	found, err := at.find(path, false)
-	if err != nil {
-		return nil
-	}
-	file, err := found.node().Open()
-	if err != nil {
-		return nil
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.NewSectionReader(file, 0, min(found.node().Size(), maxDescription)))
+func (at revision) description(ctx context.Context, path string) []byte {
+	text, err := at.readStart(ctx, path, maxDescription)
 	if err != nil {
 		return nil
 	}
