@@ -29,6 +29,18 @@ def serve(store: Path, *flags: str | Path) -> Iterator[str]:
     assert server.returncode == 0
 
 
+def client_environment(url: str, home: Path) -> dict[str, str]:
+    """The variables of a client whose cache is in home. As its proxy, the server refuses every other host."""
+    return {
+        **dict.fromkeys(["HF_ENDPOINT", "MODEL_ENDPOINT", "http_proxy", "https_proxy"], url),
+        **dict.fromkeys(["HF_HUB_CACHE", "LLAMA_CACHE"], str(home / "hub")),
+        **dict.fromkeys(["HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_UPDATE_CHECK"], "1"),
+        "no_proxy": "127.0.0.1",
+        "HF_HOME": str(home),
+        "HF_TOKEN": "",
+    }
+
+
 @contextmanager
 def break_once(url: str, after: int) -> Iterator[tuple[str, bytearray]]:
     """Yields a URL that relays to url but hangs up once `after` bytes have come back, and all that clients sent."""

@@ -10,7 +10,7 @@ import pytest
 from compare import assert_same_tree
 from harness import Tensorfs, run
 from llama_gguf import write_gguf
-from serving import serve
+from serving import client_environment, serve
 
 NAME = "org/model"
 HF = Path(sys.executable).with_name("hf")
@@ -24,17 +24,8 @@ def tensorfs(tmp_path):
 
 @pytest.fixture
 def client(tensorfs, tmp_path):
-    """The variables of a client with an empty cache. As its proxy, the server refuses every other host."""
-    cache = str(tmp_path / "home/hub")
     with serve(tensorfs.store) as url:
-        yield {
-            **dict.fromkeys(["HF_ENDPOINT", "MODEL_ENDPOINT", "http_proxy", "https_proxy"], url),
-            **dict.fromkeys(["HF_HUB_CACHE", "LLAMA_CACHE"], cache),
-            **dict.fromkeys(["HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_UPDATE_CHECK"], "1"),
-            "no_proxy": "127.0.0.1",
-            "HF_HOME": str(tmp_path / "home"),
-            "HF_TOKEN": "",
-        }
+        yield client_environment(url, tmp_path / "home")
 
 
 @pytest.fixture
@@ -72,6 +63,20 @@ def test_hf_cache_verify(client, small):
     downloaded.write_text("[]")
     with pytest.raises(AssertionError, match="Verification failed"):
         run(HF, "cache", "verify", NAME, **client)
+
+
+def test_paths_commits_and_auth_check(client, small):
+    script = """
+import json, sys
+import huggingface_hub as hub
+name = sys.argv[1]
+hub.auth_check(name)
+paths = [[type(info).__name__, info.path] for info in hub.get_paths_info(name, ["dir", "absent", "config.json"])]
+print(json.dumps([paths, [commit.commit_id for commit in hub.list_repo_commits(name)]]))
+"""
+    found = json.loads(run(sys.executable, "-c", script, NAME, **client))
+
+    assert found == [[["RepoFolder", "dir"], ["RepoFile", "config.json"]], [small]]
 
 
 def test_pipeline_finds_its_task(tensorfs, client, smollm, source):
