@@ -4,6 +4,7 @@ import (
 	"iter"
 	"time"
 
+	"tensorfs/store/internal/maintain/usage"
 	"tensorfs/store/internal/model/names"
 	"tensorfs/store/internal/storage/tables"
 )
@@ -34,6 +35,9 @@ func (s *Store) described(h tables.History) Model {
 
 // Current returns the version that the name shows.
 func (m Model) Current() Version { return m.Versions[len(m.Versions)-1] }
+
+// Recency is larger for a model whose current version came later, even within one second.
+func (m Model) Recency() int64 { return usage.Recency(m.Current().Time, m.history.Record) }
 
 // ModTime returns when path last changed in tree, which is the current version's.
 func (m Model) ModTime(tree *Tree, path string) time.Time {

@@ -17,10 +17,12 @@ type listedModel struct {
 	Versions int `json:"versions"`
 	// Local is the share of its data that is on this disk, from 0 to 1. It is set only in a store that evicts.
 	Local *float64 `json:"local,omitempty"`
+
+	recency int64
 }
 
 func listedOf(model store.Model) listedModel {
-	return listedModel{Version: model.Current(), Versions: len(model.Versions)}
+	return listedModel{Version: model.Current(), Versions: len(model.Versions), recency: model.Recency()}
 }
 
 func (a *app) ls() *cobra.Command {
@@ -33,7 +35,7 @@ func (a *app) ls() *cobra.Command {
 	}
 	order := addSortFlag(command, map[string]func(listedModel) int64{
 		"size": func(m listedModel) int64 { return m.Size },
-		"time": func(m listedModel) int64 { return m.Time.Unix() },
+		"time": func(m listedModel) int64 { return m.recency },
 	})
 	command.RunE = a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
 		prefix := strings.Join(args, "")

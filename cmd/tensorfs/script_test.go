@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
+	"math/rand/v2"
 	"os"
 	"strconv"
 	"testing"
@@ -20,12 +21,13 @@ func TestScripts(t *testing.T) {
 		Dir: "testdata",
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("XDG_DATA_HOME", env.WorkDir+"/data")
+			env.Setenv("XDG_STATE_HOME", env.WorkDir+"/state")
 			env.Setenv("SYSTEMD_OFFLINE", "1") // so that no script installs a service
 			env.Setenv("ESC", "\x1b")
 			return nil
 		},
 		Condition: func(string) (bool, error) { return os.Getenv("CI") != "" || leavesNoDoubt(t), nil },
-		Cmds:      map[string]func(*testscript.TestScript, bool, []string){"weights": weights, "exits": exits},
+		Cmds:      map[string]func(*testscript.TestScript, bool, []string){"weights": weights, "noise": noise, "exits": exits},
 	})
 }
 
@@ -54,6 +56,15 @@ func weights(ts *testscript.TestScript, _ bool, args []string) {
 		file = binary.LittleEndian.AppendUint32(file, math.Float32bits(float32(value)))
 	}
 	ts.Check(os.WriteFile(ts.MkAbs(args[0]), file, 0o644))
+}
+
+// noise FILE SIZE saves bytes that do not compress.
+func noise(ts *testscript.TestScript, _ bool, args []string) {
+	size, err := strconv.Atoi(args[1])
+	ts.Check(err)
+	data := make([]byte, size)
+	rand.NewChaCha8([32]byte{}).Read(data)
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), data, 0o644))
 }
 
 // exits CODE ARG... runs tensorfs, which must fail with that code.

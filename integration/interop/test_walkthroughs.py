@@ -193,14 +193,11 @@ def test_share_models_with_a_team(shell):
 def test_recover_from_damage(shell):
     back_up, bad_sector, lost_pack, lost_store = blocks("Recover from damage")
     write_model(shell.home / "llama", 0)
-    (shell.home / "run1").mkdir()
-    shell.run("tensorfs adopt run1")  # as after the walk-throughs above
     shell.run(back_up)
-    shell.run("tensorfs release run1")
 
     def cure(script: str) -> None:
         shell.run("if tensorfs diff llama ./llama; then exit 1; fi")
-        shell.run(script + "tensorfs diff llama ./llama")
+        shell.run(script + "tensorfs diff llama ./llama\ntensorfs backup")
 
     (pack,) = (shell.store / "packs").iterdir()
     pack.chmod(0o600)

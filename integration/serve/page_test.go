@@ -56,6 +56,24 @@ func TestThePageShowsNothingThatHasNoName(t *testing.T) {
 	}
 }
 
+func TestThePageSaysWhatIsLocal(t *testing.T) {
+	s, nas := harness.NewStore(t), t.TempDir()
+	add(s, "cold", model(1, 3<<20))
+	add(s, "hot", model(2, 3<<20))
+	s.Run("backup", "file://"+nas)
+	s.Run("pin", "hot")
+	s.Run("backup", "--max-local", "1MiB")
+	if err := os.RemoveAll(nas); err != nil {
+		t.Fatal(err)
+	}
+	server := start(s)
+	for server.get("/views/page/measured?current").status != http.StatusNoContent {
+	}
+	overview := server.get("/views/").is(200)
+	overview.says(`>cold</a> <small class="faint" data-figure="local">in the backup</small>`, `>hot</a></th>`, "that only the backup has", "That saves nothing yet")
+	server.get("/views/?model=cold").is(200).says(`<strong data-figure="local">in the backup</strong>`)
+}
+
 func TestThePageOutlastsDamage(t *testing.T) {
 	s := harness.NewStore(t)
 	add(s, "lost", model(1, 1<<16))

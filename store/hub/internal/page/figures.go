@@ -2,6 +2,7 @@ package page
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"sync"
 	"time"
@@ -25,7 +26,9 @@ type figures struct {
 type measurement struct {
 	usage *store.Measurement
 	// folders has a label for each adopted folder of usage.
-	folders  []string
+	folders []string
+	// local has, for each model that is in part only in the backup, the share that is on this disk.
+	local    map[string]float64
 	err      error
 	revision uint64
 	took     time.Duration
@@ -36,6 +39,7 @@ type reading struct {
 	// Measurement is nil until the first measurement has ended.
 	*store.Measurement
 	folders []string
+	local   map[string]float64
 	// Outdated is set if the store has changed since.
 	Outdated bool
 }
@@ -60,7 +64,7 @@ func (f *figures) read(ctx context.Context, limit time.Duration) (reading, error
 	if latest == nil {
 		return reading{}, nil
 	}
-	return reading{latest.usage, latest.folders, !f.isCurrent(latest, revision.Number)}, latest.err
+	return reading{latest.usage, latest.folders, latest.local, !f.isCurrent(latest, revision.Number)}, latest.err
 }
 
 func (f *figures) isCurrent(m *measurement, revision uint64) bool {
@@ -85,12 +89,51 @@ func (f *figures) measure(revision uint64) {
 	m, start := &measurement{revision: revision}, time.Now()
 	if m.usage, m.err = f.store.Measure(context.Background()); m.err == nil {
 		m.folders = folderLabels(m.usage.Folders)
+		m.local, m.err = f.localShares()
 	}
 	m.took = time.Since(start)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	close(f.running)
 	f.latest, f.running = m, nil
+}
+
+func (f *figures) localShares() (map[string]float64, error) {
+	if !f.store.Evicts() {
+		return nil, nil
+	}
+	shares := map[string]float64{}
+	for model, err := range f.store.Models("") {
+		share := 1.0
+		if err == nil {
+			share, err = f.store.LocalShare(model.Current().Layout)
+		}
+		if err != nil {
+			return nil, err
+		} else if share < 1 {
+			shares[model.Name] = share
+		}
+	}
+	return shares, nil
+}
+
+// LocalNote says how much of a model is on this disk, unless all is.
+func (r reading) LocalNote(name string) string {
+	if share, found := r.local[name]; found {
+		return localNote(share)
+	}
+	return ""
+}
+
+func localNote(share float64) string {
+	switch percent := int(100 * share); percent {
+	case 100:
+		return ""
+	case 0:
+		return "in the backup"
+	default:
+		return fmt.Sprintf("%d%% local", percent)
+	}
 }
 
 // sendMeasured is for the script of a page with a notice. It answers 204 once there are

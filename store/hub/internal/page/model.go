@@ -34,6 +34,8 @@ type model struct {
 	// Search narrows Tensors.
 	Search  string
 	Tensors paged[store.Tensor]
+	// Local says how much of it is on the store's disk, unless all is.
+	Local string
 	// IsDamaged is set if the list of its files is lost.
 	IsDamaged bool
 }
@@ -76,6 +78,11 @@ func (s *Site) model(r *http.Request) (m model, err error) {
 	if m.Usage = rowOf(m.Figures, history); m.Usage.Measured {
 		m.describeRelations(query)
 	}
+	share, err := s.store.LocalShare(m.Layout)
+	if err != nil {
+		return m, err
+	}
+	m.Local = localNote(share)
 	err = s.describeContent(&m, r)
 	if m.IsDamaged = errors.Is(err, store.ErrDamaged); m.IsDamaged {
 		return m, nil // its other versions and its family are still worth showing

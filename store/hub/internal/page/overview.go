@@ -35,7 +35,9 @@ type overview struct {
 type diskUse struct {
 	// Total counts the store, and the Unabsorbed files that adopted folders still have.
 	Total, Unabsorbed int64
-	// Extra is the part of Total that is not the stored files, and Saved what is left of the savings after it.
+	// WithEvicted is Total and what only the backup has.
+	WithEvicted int64
+	// Extra is what they take beyond the stored files, and Saved what is left of the savings after it. Evicting saves nothing.
 	Extra, Saved int64
 }
 
@@ -44,7 +46,8 @@ func diskUseOf(usage store.Usage) (d diskUse) {
 		d.Unabsorbed += folder.Unabsorbed
 	}
 	d.Total = usage.OnDisk + d.Unabsorbed
-	d.Extra, d.Saved = d.Total-usage.Stored, usage.Logical-d.Total
+	d.WithEvicted = d.Total + usage.Evicted
+	d.Extra, d.Saved = d.WithEvicted-usage.Stored, usage.Logical-d.WithEvicted
 	return d
 }
 

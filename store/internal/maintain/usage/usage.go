@@ -78,9 +78,12 @@ type ModelUsage struct {
 }
 
 // Recency is larger for a model whose current version came later, even within one second.
-func (m ModelUsage) Recency() int64 {
+func (m ModelUsage) Recency() int64 { return Recency(m.Time, m.record) }
+
+// Recency orders versions by their time, and within a second by the record that gave each to its name.
+func Recency(added time.Time, record uint64) int64 {
 	const recordBits = 28
-	return m.Time.Unix()<<recordBits | int64(m.record%(1<<recordBits))
+	return added.Unix()<<recordBits | int64(record%(1<<recordBits))
 }
 
 // Since returns when its first version was added.
