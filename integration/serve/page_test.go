@@ -70,7 +70,7 @@ func TestThePageSaysWhatIsLocal(t *testing.T) {
 	for server.get("/views/page/measured?current").status != http.StatusNoContent {
 	}
 	overview := server.get("/views/").is(200)
-	overview.says(`>cold</a> <small class="faint" data-figure="local">in the backup</small>`, `>hot</a></th>`, "that only the backup has", "That saves nothing yet")
+	overview.says(`>cold</a> <small class="faint" data-figure="local">in the backup</small>`, `>hot</a></th>`, "that only the backup has", "or 31.") // evicting saves nothing
 	server.get("/views/?model=cold").is(200).says(`<strong data-figure="local">in the backup</strong>`)
 }
 

@@ -95,8 +95,8 @@ func isSettings(file object.Entry) bool {
 // MayHaveOutline reports whether a pack is large enough.
 func MayHaveOutline(size int64) bool { return size >= smallPack }
 
-// Outline returns the outline of a local pack, or nil if the pack is to stay whole.
-func (e *Essentials) Outline(r *repo.Repo, name pack.Name) ([]byte, error) {
+// Outline returns the outline of a local pack, which keeps some more chunks, or nil if the pack is to stay whole.
+func (e *Essentials) Outline(r *repo.Repo, name pack.Name, more ...pack.Location) ([]byte, error) {
 	size, err := r.Disk.SizeOf(name.Path())
 	if err != nil || !MayHaveOutline(size) {
 		return nil, err
@@ -108,7 +108,7 @@ func (e *Essentials) Outline(r *repo.Repo, name pack.Name) ([]byte, error) {
 	defer file.Close()
 	var kept []pack.Entry
 	outline, err := pack.EncodeOutline(name, file, size, func(entry pack.Entry) bool {
-		keeps := entry.Key.Kind != object.KindChunk || e.all[entry.Key]
+		keeps := entry.Key.Kind != object.KindChunk || e.all[entry.Key] || slices.Contains(more, entry.Location)
 		if keeps {
 			kept = append(kept, entry)
 		}

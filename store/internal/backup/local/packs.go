@@ -39,10 +39,27 @@ func eachChunk(r *repo.Repo, keys []object.Key, use func(pack.Location)) error {
 	return nil
 }
 
-// PacksOf returns the packs that have the chunks under keys. The caller keeps gc away.
-func PacksOf(r *repo.Repo, keys []object.Key) (map[pack.Name]bool, error) {
-	packs := map[pack.Name]bool{}
-	return packs, eachChunk(r, keys, func(at pack.Location) { packs[at.Pack] = true })
+// Needs is what must stay of each pack.
+type Needs map[pack.Name]Need
+
+// Need is the Whole pack, or else the few small Chunks that its outline must keep. Unrelated models often share a header.
+type Need struct {
+	Whole  bool
+	Chunks []pack.Location
+	size   int64
+}
+
+// NeedsOf returns what keeps all under keys local. The caller keeps gc away.
+func NeedsOf(r *repo.Repo, keys []object.Key) (Needs, error) {
+	needs := Needs{}
+	return needs, eachChunk(r, keys, func(at pack.Location) {
+		need := needs[at.Pack]
+		need.Chunks, need.size = append(need.Chunks, at), need.size+at.Length
+		if need.Whole = need.size > smallPack; need.Whole {
+			need.Chunks = nil
+		}
+		needs[at.Pack] = need
+	})
 }
 
 // Share is how many stored bytes something needs, and how many of those only the backup has.

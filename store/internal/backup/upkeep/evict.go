@@ -75,10 +75,11 @@ func (w *writer) chooseVictims(ctx context.Context, settings link.Settings, trie
 	if err != nil {
 		return nil, nil, err
 	}
-	names = slices.DeleteFunc(names, func(name pack.Name) bool { return pinned[name] })
+	w.pinned = pinned
+	names = slices.DeleteFunc(names, func(name pack.Name) bool { return pinned[name].Whole })
 	slices.SortFunc(names, func(a, b pack.Name) int { return space.Packs[a].Used.Compare(space.Packs[b].Used) })
 	// A program that has a file open may never read it again, or may at any moment.
-	isOpen := func(name pack.Name) bool { return open[name] }
+	isOpen := func(name pack.Name) bool { return open[name].Whole }
 	names = append(slices.DeleteFunc(slices.Clone(names), isOpen), slices.DeleteFunc(names, func(name pack.Name) bool { return !isOpen(name) })...)
 	sizes = map[pack.Name]int64{}
 	// The choice is made anew after each group, as reads go on.
@@ -92,8 +93,8 @@ func (w *writer) chooseVictims(ctx context.Context, settings link.Settings, trie
 	return victims, sizes, w.essentials.Update(ctx, w.repo)
 }
 
-// packsInUse returns those that pins need, and those of open files.
-func (w *writer) packsInUse(pins []string) (pinned, open map[pack.Name]bool, err error) {
+// packsInUse returns what pins need, and what open files do.
+func (w *writer) packsInUse(pins []string) (pinned, open local.Needs, err error) {
 	err = w.repo.WithoutGC(func() error {
 		var keys []object.Key
 		for _, pin := range pins {
@@ -105,11 +106,11 @@ func (w *writer) packsInUse(pins []string) (pinned, open map[pack.Name]bool, err
 			}
 			keys = append(keys, more...)
 		}
-		if pinned, err = local.PacksOf(w.repo, keys); err != nil {
+		if pinned, err = local.NeedsOf(w.repo, keys); err != nil {
 			return err
 		}
 		if keys, err = w.repo.PinnedKeys(); err == nil {
-			open, err = local.PacksOf(w.repo, keys)
+			open, err = local.NeedsOf(w.repo, keys)
 		}
 		return err
 	})
@@ -126,7 +127,7 @@ func (w *writer) evictPack(ctx context.Context, settings link.Settings, name pac
 	}
 	var outline []byte
 	if err == nil {
-		outline, err = w.essentials.Outline(w.repo, name)
+		outline, err = w.essentials.Outline(w.repo, name, w.pinned[name].Chunks...)
 	}
 	if err == nil && outline != nil {
 		if err = w.checkOwner(ctx); err == nil {

@@ -48,6 +48,8 @@ type writer struct {
 	listed, expired time.Time
 	essentials      local.Essentials
 	pace            pace
+	// pinned is as of the last choice of packs to evict.
+	pinned local.Needs
 	// evicting is held to remove a pack.
 	evicting sync.Mutex
 
