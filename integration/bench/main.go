@@ -48,6 +48,7 @@ var sections = []section{
 	{"remote", measureRemote},
 	{"growth", measureGrowth},
 	{"serve", measureServe},
+	{"mirror", measureMirror},
 }
 
 // children are jobs that need a process of their own, started with [bench.child].
