@@ -33,6 +33,7 @@ func (w *writer) makeWay(ctx context.Context, n int) {
 // pacedReader reads a pack for an upload, and remembers a failure of the local disk.
 type pacedReader struct {
 	ctx     context.Context
+	giveUp  func()
 	writer  *writer
 	file    *disk.File
 	failure atomic.Pointer[error]
@@ -42,6 +43,7 @@ func (r *pacedReader) ReadAt(p []byte, offset int64) (int, error) {
 	n, err := r.file.ReadAt(p, offset)
 	if err != nil {
 		r.failure.Store(&err)
+		r.giveUp() // another try would meet the same bad sector
 	}
 	r.writer.makeWay(r.ctx, n)
 	return n, err

@@ -131,13 +131,16 @@ func (w *writer) transfer(ctx context.Context, name pack.Name, upload bool) (siz
 	}
 	sendParity := w.place.Compare
 	if upload {
-		if err := w.upload(ctx, name, file, size); err != nil {
-			return 0, false, err
-		}
 		sendParity = w.place.Put
 	}
+	// The parity goes first, so that a line that spoils bytes is found out before it replaces a good pack.
 	if len(blocks) > 0 {
 		if err := sendParity(ctx, name.ParityPath(), blocks); err != nil {
+			return 0, false, err
+		}
+	}
+	if upload {
+		if err := w.upload(ctx, name, file, size); err != nil {
 			return 0, false, err
 		}
 	}
@@ -146,7 +149,9 @@ func (w *writer) transfer(ctx context.Context, name pack.Name, upload bool) (siz
 }
 
 func (w *writer) upload(ctx context.Context, name pack.Name, file *disk.File, size int64) error {
-	source := &pacedReader{ctx: ctx, writer: w, file: file}
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	source := &pacedReader{ctx: ctx, giveUp: giveUp, writer: w, file: file}
 	err := w.place.Upload(ctx, name.Path(), io.NewSectionReader(source, 0, size))
 	if failure := source.failure.Load(); err != nil && failure != nil { // it is not the backup's fault
 		return fmt.Errorf("%w, so the backup's copy %w", *failure, link.ErrDiffers)
