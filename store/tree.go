@@ -1,6 +1,7 @@
 package store
 
 import (
+	"tensorfs/store/internal/format"
 	"tensorfs/store/internal/model/names"
 	"tensorfs/store/internal/model/read"
 	"tensorfs/store/internal/storage/journal"
@@ -69,6 +70,10 @@ func (t *Tree) List(dir string) []Entry { return t.tree.List(dir) }
 
 // Open opens the file at path. It fails with ErrNotFound once gc has taken the tree.
 func (t *Tree) Open(path string) (*File, error) { return newFile(t.tree.Open(path)) }
+
+// OpenHeaders is for package view, whose listings parse files and must not need the
+// backup. In a store that evicts, the file has zeros in the place of its tensors.
+func (t *Tree) OpenHeaders(path string) (format.File, error) { return t.tree.OpenHeaders(path) }
 
 // Keep keeps the whole tree from gc, as an open file does, until unpin is called.
 func (t *Tree) Keep() (unpin func(), err error) { return t.tree.Keep() }

@@ -22,9 +22,11 @@ const (
 	smallPack = 128 << 10
 	// largestSettings is the size of the largest JSON file that counts as a model's settings.
 	largestSettings = 1 << 20
+	// largestHeaders has room for the vocabulary in a GGUF file.
+	largestHeaders = 16 << 20
 )
 
-// Essentials knows the chunks that listings need: the pages of adopted folders, and the settings of models.
+// Essentials knows the chunks that listings need: the pages of adopted folders, and the settings and headers of models.
 // The zero Essentials knows none yet. It is worth keeping, as it reads each layout only once.
 type Essentials struct {
 	ofLayout map[object.ID][]object.Key
@@ -70,10 +72,14 @@ func essentialsOf(load chunks.Loader, layout object.ID) (keys []object.Key, err 
 	}
 	isPage := history.IsPage(listing)
 	for i, entry := range listing.Entries {
-		if !entry.IsFile() || !isPage && !isSettings(entry) {
+		if !entry.IsFile() {
 			continue
 		}
-		for _, piece := range listing.Cuts[i].Spans {
+		pieces := listing.Cuts[i].Spans
+		if !isPage && !isSettings(entry) {
+			pieces = headersOf(listing.Cuts[i])
+		}
+		for _, piece := range pieces {
 			span, err := load.Span(piece.ID)
 			if err != nil {
 				return nil, err
@@ -84,6 +90,21 @@ func essentialsOf(load chunks.Loader, layout object.ID) (keys []object.Key, err 
 		}
 	}
 	return keys, nil
+}
+
+// headersOf returns what lies between the tensors of a file in a known format. The converted views read that to be listed.
+func headersOf(cut *object.FileLayout) (headers []object.Piece) {
+	if cut.Format == "" {
+		return nil
+	}
+	var size int64
+	for _, header := range read.HeadersOf(cut) {
+		headers, size = append(headers, header.Piece), size+header.Size
+	}
+	if size > largestHeaders {
+		return nil
+	}
+	return headers
 }
 
 // isSettings includes the index of a model's shards, whatever its size.

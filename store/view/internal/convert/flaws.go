@@ -44,11 +44,7 @@ func (s *stored) Paths() []string { return s.paths }
 
 // Open implements format.Dir.
 func (s *stored) Open(path string) (format.File, error) {
-	file, err := s.tree.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	return file, nil
+	return s.tree.OpenHeaders(path)
 }
 
 // setAsideFlawed takes out the sets that have a missing or wrong part. It fails unless a

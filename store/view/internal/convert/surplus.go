@@ -36,7 +36,7 @@ func hasSurplus(tree *store.Tree, file weightFile) (bool, error) {
 	if end == file.Size {
 		return false, nil
 	}
-	f, err := tree.Open(file.Path)
+	f, err := tree.OpenHeaders(file.Path)
 	if err != nil {
 		return false, err
 	}

@@ -120,7 +120,7 @@ type lister func(index string, f format.File) ([]string, error)
 var listers = map[string]lister{sets.Format.Name: sets.Shards, onnx.Format.Name: onnx.DataFiles}
 
 func readList(tree *store.Tree, index string, list lister) ([]string, error) {
-	file, err := tree.Open(index)
+	file, err := tree.OpenHeaders(index)
 	if err != nil {
 		return nil, err
 	}
