@@ -35,15 +35,16 @@ func Cure(ctx context.Context, r *repo.Repo, suspects []pack.Name) (fetched int6
 		return 0, false, err
 	}
 	for name, p := range held.Packs {
-		_, unreadable := pack.SizeOf(r.Disk, name)
-		isAbsent := errors.Is(unreadable, fs.ErrNotExist)
+		_, err := pack.SizeOf(r.Disk, name)
+		isAbsent := errors.Is(err, fs.ErrNotExist)
 		// Another store's later packs are nothing to this one.
 		if !slices.Contains(suspects, name) && (!isAbsent || owner != settings.Claim) {
 			continue
 		}
-		err := r.Backup.Bring(ctx, name, true)
+		contents, unreadable := pack.Read(r.Disk, name)
+		err = r.Backup.Bring(ctx, name, true)
 		if err == nil {
-			fetched, needsReindex = fetched+p.Size, needsReindex || unreadable != nil
+			fetched, needsReindex = fetched+p.Size, needsReindex || unreadable != nil || contents.Stray > 0 || contents.Size != p.Size
 		} else if !errors.Is(err, chunks.ErrDamaged) && !errors.Is(err, fs.ErrNotExist) { // the next check tells of those
 			return fetched, needsReindex, err
 		}

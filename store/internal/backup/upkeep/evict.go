@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"reflect"
@@ -123,7 +124,7 @@ func (w *writer) evictPack(ctx context.Context, settings link.Settings, name pac
 	readBack := w.readBack[name]
 	w.mu.Unlock()
 	if time.Since(readBack) > readBackLasts {
-		_, err = w.ensure(ctx, name)
+		err = w.readBackAgain(ctx, name)
 	}
 	var outline []byte
 	if err == nil {
@@ -136,6 +137,18 @@ func (w *writer) evictPack(ctx context.Context, settings link.Settings, name pac
 	}
 	if exists, statErr := w.repo.Disk.Exists(name.Path()); errors.Is(err, fs.ErrNotExist) && !exists && statErr == nil {
 		return nil
+	}
+	return err
+}
+
+// readBackAgain refuses a pack that has been cut short since it was copied, as that passes for the start of the backup's.
+func (w *writer) readBackAgain(ctx context.Context, name pack.Name) error {
+	if err := w.giveParity(ctx, name); err != nil {
+		return err
+	}
+	size, err := w.ensure(ctx, name)
+	if err == nil && size != w.ledger.Packs[name].Size {
+		return fmt.Errorf("%s %w", name.Path(), errNoSoundCopy)
 	}
 	return err
 }
@@ -188,7 +201,8 @@ func (w *writer) writeOutline(name pack.Name, outline []byte) error {
 	if err := pack.MakeDir(d, pack.OutlineDir); err != nil {
 		return err
 	}
-	if err := d.Remove(temp); err != nil {
+	// Whoever made the directory may have failed to sync it.
+	if err := cmp.Or(d.Sync("."), d.Remove(temp)); err != nil {
 		return err
 	}
 	return d.WriteFile(name.OutlinePath(), temp, outline)

@@ -204,7 +204,10 @@ func Stop(ctx context.Context, r *repo.Repo, report progress.Func) (fetched int6
 		return 0, err
 	}
 	defer unlock()
-	if fetched, err = BringAll(ctx, r, report); err != nil {
+	if fetched, err = BringAll(ctx, r, report); err == nil {
+		err = checkBroughtBack(ctx, r)
+	}
+	if err != nil {
 		return fetched, fmt.Errorf("%w; the backup goes on, as it has data that the store needs; "+
 			"to do without that, remove what `tensorfs ls` and `tensorfs status` show as not local, and run `tensorfs gc`", err)
 	}

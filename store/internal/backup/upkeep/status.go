@@ -36,6 +36,8 @@ type outcome struct {
 	Ended  time.Time `json:"ended"`
 	Error  string    `json:"error,omitempty"`
 	Damage []string  `json:"damage,omitempty"`
+	// Diverged stays until a takeover, as a rollup may replace the record that has shown it.
+	Diverged bool `json:"diverged,omitempty"`
 	// Stamps are as the round has last seen them.
 	Stamps stamps `json:"stamps"`
 }
@@ -93,7 +95,7 @@ type Status struct {
 	// Problem says why it is not being kept current, and Damage what it or the store is known to have lost.
 	Problem string   `json:"problem,omitempty"`
 	Damage  []string `json:"damage"`
-	// Healthy is false once it is a day behind or has been taken over, and while data cannot be read.
+	// Healthy is false once it is a day behind, has been taken over or is ahead of the store, and while data cannot be read.
 	Healthy bool `json:"healthy"`
 	// Local is what the store takes on its disk, MaxLocal its limit or 0, and Evicted what only the backup has.
 	Local    int64    `json:"local"`
@@ -123,7 +125,7 @@ func StatusOf(ctx context.Context, r *repo.Repo, ask bool) (s Status, err error)
 		return s, nil
 	}
 	s.IsRecovered = settings.Claim.Store == ""
-	s.Healthy = len(s.Damage) == 0 && (s.Current || time.Since(s.BehindSince) <= mostBehind)
+	s.Healthy = len(s.Damage) == 0 && !o.Diverged && (s.Current || time.Since(s.BehindSince) <= mostBehind)
 	if ask {
 		s.ask(ctx, r, settings)
 	}
@@ -139,7 +141,7 @@ func (s *Status) measure(r *repo.Repo, o outcome) error {
 	if err != nil {
 		return err
 	}
-	s.Local, s.Current = space.Total, !o.Time.IsZero() && o.Record == state.Applied
+	s.Local, s.Current = space.Total, !o.Time.IsZero() && !o.Diverged && o.Record == state.Applied
 	if !s.Current {
 		s.BehindSince = behindSince(r, o)
 	}

@@ -91,14 +91,14 @@ func (w *writer) moment() (now moment, err error) {
 // checkSameHistory keeps a store that has been rolled back, as with its machine, from replacing newer data.
 func (w *writer) checkSameHistory(last uint64) error {
 	newest := w.ledger.Newest()
-	if newest == nil || newest.Claim != w.settings.Claim.Number || newest.Journal.Record == 0 {
-		return nil
+	if !w.outcome.Diverged && newest != nil && newest.Claim == w.settings.Claim.Number && newest.Journal.Record > 0 {
+		_, encoded, err := journal.Read(w.repo.Disk, newest.Journal.Record) // a rollup may have taken its place
+		w.outcome.Diverged = newest.Journal.Record > last || err == nil && blake3.Sum256(encoded) != newest.Journal.Last
 	}
-	_, encoded, err := journal.Read(w.repo.Disk, newest.Journal.Record)
-	if newest.Journal.Record > last || err == nil && blake3.Sum256(encoded) != newest.Journal.Last {
+	if w.outcome.Diverged {
 		return fmt.Errorf("the backup %v %w", w.place, errDiverged)
 	}
-	return nil // a rollup may have taken that record's place
+	return nil
 }
 
 // copyPacks returns those that it has copied, and that no state has yet.
@@ -124,7 +124,7 @@ func (w *writer) copyPacks(ctx context.Context, now moment) (copied map[pack.Nam
 		}
 		copied = map[pack.Name]ledger.Pack{}
 		err := w.eachPack(ctx, group, sizes, func(ctx context.Context, name pack.Name) error {
-			p, err := w.copyPack(ctx, name)
+			p, err := w.secure(ctx, name)
 			w.mu.Lock()
 			defer w.mu.Unlock()
 			if advance(sizes[name]); err == nil {

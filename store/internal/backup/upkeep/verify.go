@@ -128,8 +128,9 @@ func (v *verifier) check(ctx context.Context, only []pack.Name) error {
 func (v *verifier) checkEvicted(held *ledger.Ledger) error {
 	evicted, err := local.Evicted(v.repo)
 	for _, name := range evicted {
-		if _, counts := held.Packs[name]; !counts && held.Objects[name.Path()].Size == 0 {
-			v.note(name, "is missing")
+		size, _ := pack.SizeOf(v.repo.Disk, name) // without a sound outline any size may be right
+		if _, counts := held.Packs[name]; !counts && held.Objects[name.Path()].Size < max(size, 1) {
+			v.note(name, "is missing or cut short")
 		}
 	}
 	return err
@@ -145,30 +146,36 @@ func (v *verifier) note(name pack.Name, fault string) {
 
 // checkPack returns what is wrong with a pack, or "".
 func (v *verifier) checkPack(ctx context.Context, held *ledger.Ledger, name pack.Name) (fault string, err error) {
-	p := held.Packs[name]
-	blocks, err := v.place.ReadParity(ctx, name, p.Size)
-	if err != nil {
-		return "", err
-	} else if blocks == nil {
-		return "has no parity, so it cannot be checked", nil
-	}
-	var corrected atomic.Int64
-	err = v.place.ReadBack(ctx, name.Path(), p.Size, func(piece []byte, offset int64) (bool, error) {
-		health := link.Correct(name, piece, offset, blocks)
-		corrected.Add(int64(health.Corrected))
-		return health.Unprotected == 0, nil
-	})
-	if errors.Is(err, link.ErrDiffers) {
-		return "is damaged beyond what its parity can correct", nil
-	} else if err != nil {
-		return "", err
-	} else if corrected.Load() > 0 {
+	fault, corrected, err := v.checkCopy(ctx, name, held.Packs[name].Size)
+	if fault != "" || err != nil {
+		return fault, err
+	} else if corrected > 0 {
 		return "has bad sectors, which its parity makes up for", nil
 	}
 	if _, err = held.ReadOutline(ctx, name); errors.Is(err, chunks.ErrDamaged) {
 		return "has a damaged outline", nil
 	}
 	return "", err
+}
+
+// checkCopy returns why the backup's copy of a pack may not give its bytes, or "" and its bad sectors.
+func (w *writer) checkCopy(ctx context.Context, name pack.Name, size int64) (fault string, corrected int64, err error) {
+	blocks, err := w.place.ReadParity(ctx, name, size)
+	if err != nil {
+		return "", 0, err
+	} else if blocks == nil {
+		return "has no parity, so it cannot be checked", 0, nil
+	}
+	var sectors atomic.Int64
+	err = w.place.ReadBack(ctx, name.Path(), size, func(piece []byte, offset int64) (bool, error) {
+		health := link.Correct(name, piece, offset, blocks)
+		sectors.Add(int64(health.Corrected))
+		return health.Unprotected == 0, nil
+	})
+	if errors.Is(err, link.ErrDiffers) {
+		return "is damaged beyond what its parity can correct", 0, nil
+	}
+	return "", sectors.Load(), err
 }
 
 // repair copies the bad packs again. An evicted one first comes back, which corrects what can be.
@@ -186,7 +193,7 @@ func (v *verifier) repair(ctx context.Context) error {
 		} else if err != nil {
 			return err
 		}
-		if p, err := v.copyPack(ctx, name); err == nil {
+		if p, err := v.secure(ctx, name); err == nil {
 			copied[name] = p
 		} else if !errors.Is(err, errOutdated) && !errors.Is(err, errNoSoundCopy) { // the next check tells of those
 			return err

@@ -55,7 +55,7 @@ func Repair(ctx context.Context, r *repo.Repo, options VerifyOptions, fetch Fetc
 		result.Verified = found.result
 		return result, pack.Sync(r.Disk)
 	}
-	if err := withStaging(r, func(staging string) error { return mendFiles(ctx, found, staging, &result) }); err != nil {
+	if err := r.WithStaging(func(staging string) error { return mendFiles(ctx, found, staging, &result) }); err != nil {
 		return result, err
 	}
 	if fetch != nil && len(found.lostTrees) > 0 {
@@ -64,7 +64,7 @@ func Repair(ctx context.Context, r *repo.Repo, options VerifyOptions, fetch Fetc
 			return result, err
 		}
 	}
-	if err := withStaging(r, func(staging string) error { return protectFound(ctx, found, staging, options.Progress, &result) }); err != nil {
+	if err := r.WithStaging(func(staging string) error { return protectFound(ctx, found, staging, options.Progress, &result) }); err != nil {
 		return result, err
 	}
 	if result.Verified, err = Verify(ctx, r, options); err != nil {
@@ -90,24 +90,6 @@ func mendIndex(r *repo.Repo, result *Repaired) error {
 	result.Mended++
 	result.Notices = append(result.Notices, reindexed.Problems...)
 	return err
-}
-
-// withStaging runs work, which may write in the directory staging, while no gc deletes.
-func withStaging(r *repo.Repo, work func(staging string) error) error {
-	unlock, err := r.LockToWrite()
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	if _, err := r.Refresh(); err != nil {
-		return err
-	}
-	staging, err := r.NewStaging()
-	if err != nil {
-		return err
-	}
-	defer staging.Close()
-	return work(staging.Dir)
 }
 
 // mendFiles writes again the packs that parity can correct, and the damaged warm copies.
@@ -163,7 +145,7 @@ func protectFound(ctx context.Context, found *verifier, staging string, report p
 	}
 	advance := progress.Counter(report, int64(len(names))*pack.TargetSize)
 	for _, name := range names {
-		err := protectPack(ctx, r, staging, name, matters)
+		err := r.Protect(ctx, staging, name, matters)
 		if err == nil {
 			result.Protected++
 		} else if !errors.Is(err, chunks.ErrDamaged) && !isGone(r, name, err) {
@@ -176,7 +158,7 @@ func protectFound(ctx context.Context, found *verifier, staging string, report p
 
 // Protect gives parity to the packs that layouts need and that have none: those of format 1, and any that have lost it.
 func Protect(ctx context.Context, r *repo.Repo, layouts ...object.ID) error {
-	return withStaging(r, func(staging string) error {
+	return r.WithStaging(func(staging string) error {
 		needed := map[pack.Name]bool{}
 		w := r.NewWalk()
 		w.OnObject = func(entry pack.Entry) { needed[entry.Location.Pack] = true }
@@ -188,7 +170,7 @@ func Protect(ctx context.Context, r *repo.Repo, layouts ...object.ID) error {
 		for name := range needed {
 			has, err := pack.HasParity(ctx, r.Disk, name)
 			if err == nil && !has {
-				err = protectPack(ctx, r, staging, name, func(object.Key) bool { return true })
+				err = r.Protect(ctx, staging, name, func(object.Key) bool { return true })
 			}
 			if errors.Is(err, chunks.ErrDamaged) {
 				return fmt.Errorf("%w: run `tensorfs verify --repair`", err)
@@ -198,33 +180,4 @@ func Protect(ctx context.Context, r *repo.Repo, layouts ...object.ID) error {
 		}
 		return pack.Sync(r.Disk)
 	})
-}
-
-// protectPack refuses a pack in which an object that matters is damaged. If the
-// pack were later restored from a backup, parity made now would bring the damage back.
-func protectPack(ctx context.Context, r *repo.Repo, staging string, name pack.Name, matters func(object.Key) bool) error {
-	contents, err := pack.Read(r.Disk, name)
-	if errors.Is(err, pack.ErrUnreadable) || contents.Stray > 0 {
-		return fmt.Errorf("a header in %s is %w", name.Path(), chunks.ErrDamaged)
-	} else if err != nil {
-		return err
-	}
-	indexed, err := chunks.Indexed(r.Indexed, contents.Entries)
-	if err != nil {
-		return err
-	}
-	reader := r.Reader().Correcting()
-	for i, entry := range contents.Entries {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if indexed[i] != entry.Location || !matters(entry.Key) {
-			continue
-		}
-		// A dead delta may outlast its base.
-		if err := reader.Check(entry.Key); err != nil && !errors.Is(err, chunks.ErrAbsent) && !errors.Is(err, chunks.ErrEvicted) {
-			return err
-		}
-	}
-	return pack.Protect(r.Disk, staging, name)
 }

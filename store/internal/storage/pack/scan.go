@@ -94,11 +94,14 @@ func List(d *disk.Disk) ([]Name, error) {
 	if err != nil {
 		return nil, err
 	}
-	outlined, err := namesIn(d, OutlineDir)
+	outlined, err := Outlined(d)
 	names := append(local, outlined...)
 	slices.SortFunc(names, func(a, b Name) int { return bytes.Compare(a[:], b[:]) })
 	return slices.Compact(names), err
 }
+
+// Outlined returns the packs that are evicted, or have been.
+func Outlined(d *disk.Disk) ([]Name, error) { return namesIn(d, OutlineDir) }
 
 func namesIn(d *disk.Disk, dir string) ([]Name, error) {
 	entries, err := d.List(dir)

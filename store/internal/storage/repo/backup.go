@@ -82,6 +82,7 @@ func Recover(dir string, hook disk.Hook, fill func(*Repo) error) (*Repo, error) 
 	}
 	for _, step := range []func() error{r.checkUnused, r.markRecovering, forget, func() error { return fill(r) }, r.writeFormat} {
 		if err := step(); err != nil {
+			r.Close() // a pack may still be on its way
 			return nil, err
 		}
 	}
