@@ -78,7 +78,7 @@ func (w World) FolderFiles(r *repo.Repo) (paths []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	tree, err := history.NewPages().Open(r.Reader().Load, current)
+	tree, err := history.NewPages().Open(r.FetchingReader().Load, current)
 	if err != nil {
 		return nil, err
 	}

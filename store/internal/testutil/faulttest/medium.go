@@ -143,6 +143,16 @@ func (m *Medium) Images() (images []Image) {
 	return images
 }
 
+// Bleakest returns the one of Images in which every removal has lasted, and no other change.
+func (m *Medium) Bleakest() Image {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.settle()
+	image := Image{}
+	m.parent.fill(image, "", func(_ string, isRemoval bool) bool { return isRemoval })
+	return image
+}
+
 func (n *node) fill(image Image, prefix string, survives func(name string, isRemoval bool) bool) {
 	names := maps.Clone(n.synced)
 	maps.Copy(names, n.entries)

@@ -63,6 +63,23 @@ func (b Bucket) Copy() Bucket {
 	return Bucket{contents: &contents{pageSize: b.pageSize, objects: maps.Clone(b.objects)}}
 }
 
+// Age makes every object seem to have been written earlier.
+func (b Bucket) Age(by time.Duration) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for name, object := range b.objects {
+		object.modified = object.modified.Add(-by)
+		b.objects[name] = object
+	}
+}
+
+// Replace changes an object's bytes, but not its time.
+func (b Bucket) Replace(name string, data []byte) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.objects[name] = stored{name, data, b.objects[name].modified}
+}
+
 // TakeCounts returns the counts since the last call.
 func (b Bucket) TakeCounts() Counts {
 	b.mu.Lock()
