@@ -33,14 +33,20 @@ func killPlan() (worlds, kills int) {
 // TestKills runs random commands and sends them SIGKILL at random moments. What a command has
 // acknowledged must stay, and a killed one must have happened wholly or not at all.
 func TestKills(t *testing.T) {
-	in, all := newInputs(t), newScoreboard()
 	worlds, kills := killPlan()
+	killAll(t, commands, worlds, kills, func(*world) {})
+}
+
+func killAll(t *testing.T, commands []command, worlds, kills int, prepare func(*world)) {
+	in, all := newInputs(t), newScoreboard(commands)
 	// This returns once all its parallel subtests have.
 	t.Run("worlds", func(t *testing.T) {
 		for seed := range uint64(worlds) {
 			t.Run(fmt.Sprint(seed), func(t *testing.T) {
 				t.Parallel()
 				w := &world{inputs: in, t: t, store: harness.NewStore(t), random: rand.New(rand.NewPCG(seed, 1)), scratch: t.TempDir(), now: histories{}}
+				must(t, os.Mkdir(w.store.Dir, 0o700))
+				prepare(w)
 				w.live(kills, all)
 				w.removeEverything()
 			})
@@ -51,7 +57,6 @@ func TestKills(t *testing.T) {
 
 // live goes on until it has had its kills, and every command has had one.
 func (w *world) live(kills int, all *scoreboard) {
-	must(w.t, os.Mkdir(w.store.Dir, 0o700))
 	watcher := watch(w.t, w.store.Dir)
 	for runs, done := 0, 0; done < kills || len(all.neverKilled()) > 0; runs++ {
 		if runs > 10*kills+1000 {
@@ -88,7 +93,7 @@ func (w *world) live(kills int, all *scoreboard) {
 // draw plans a random command. To catch up, it prefers those that have not yet been killed.
 func (w *world) draw(catchUp bool, all *scoreboard) (string, *step) {
 	var lots []command
-	for _, c := range commands {
+	for _, c := range all.commands {
 		weight := c.weight
 		if catchUp && slices.Contains(all.neverKilled(), c.name) {
 			weight = 50
@@ -164,7 +169,7 @@ func (w *world) removeEverything() {
 		}
 	}
 	w.store.Run("gc")
-	for _, dir := range []string{"packs", "tmp", "warm"} {
+	for _, dir := range []string{"packs", "outlines", "tmp", "warm"} {
 		left, err := os.ReadDir(filepath.Join(w.store.Dir, dir))
 		if len(left) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist) {
 			w.t.Errorf("gc leaves %v in %s (error: %v)", left, dir, err)
@@ -174,8 +179,9 @@ func (w *world) removeEverything() {
 
 // scoreboard counts, for all worlds, how each command's runs have ended.
 type scoreboard struct {
-	mu     sync.Mutex
-	scores map[string]*score
+	commands []command
+	mu       sync.Mutex
+	scores   map[string]*score
 }
 
 type score struct {
@@ -184,8 +190,8 @@ type score struct {
 	window time.Duration
 }
 
-func newScoreboard() *scoreboard {
-	b := &scoreboard{scores: map[string]*score{}}
+func newScoreboard(commands []command) *scoreboard {
+	b := &scoreboard{commands: commands, scores: map[string]*score{}}
 	for _, c := range commands {
 		b.scores[c.name] = &score{}
 	}
@@ -225,7 +231,7 @@ func (b *scoreboard) record(name string, killed, changed bool) {
 func (b *scoreboard) neverKilled() (names []string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for _, c := range commands {
+	for _, c := range b.commands {
 		if b.scores[c.name].killed == 0 {
 			names = append(names, c.name)
 		}
