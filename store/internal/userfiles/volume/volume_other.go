@@ -23,8 +23,5 @@ func StoreBeside(string) (string, bool) { return "", false }
 // Free knows no file system here.
 func Free(string) int64 { return 0 }
 
-// Space knows no file system here.
-func Space(string) (free, total int64) { return 0, 0 }
-
 // SameFileSystem knows no file system here.
 func SameFileSystem(_, _ string) bool { return false }
