@@ -263,6 +263,29 @@ func TestWhatIsPinnedStays(t *testing.T) {
 	w.wantEvicted("base", "one", "two")
 }
 
+func TestAPathInAFolderCanBePinned(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "folder one", "folder one two", "set", "evict")
+	w.fails("pin /elsewhere", "lies in no adopted folder")
+	w.run("pin /folder/two", "evict")
+	w.wantEvicted("one")
+	w.run("pin /", "evict")
+	w.wantEvicted()
+}
+
+func TestAPinKeepsOnlyWhatItNeedsOfAnotherModelsPack(t *testing.T) {
+	t.Parallel()
+	w, shared := newWorld(t), faulttest.Weights(7)
+	first, second := modeltest.Files(modelOf("first", weights(3))), modeltest.Files(modelOf("second", weights(4)))
+	first["vocabulary"], second["vocabulary"] = shared, shared
+	storetest.Add(t, w.open(), "a", first)
+	storetest.Add(t, w.open(), "b", second)
+	w.run("set", "pin b", "evict")
+	w.wantEvicted("one")
+	w.site.goAway()
+	storetest.WantFiles(t, w.open(), "b", second)
+}
+
 func TestEvictedModelsGoWhereverOthersDo(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "add base a", "add tuned b", "set")

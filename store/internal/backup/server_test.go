@@ -66,6 +66,7 @@ const (
 	unheard mishap = "is done, but fails"
 	nicked  mishap = "has a wrong byte"
 	garbled mishap = "has wrong bytes all over"
+	delayed mishap = "waits for another command"
 )
 
 func (m mishap) spoils() bool { return m == nicked || m == garbled }
@@ -87,6 +88,8 @@ type fault struct {
 	mishap  mishap
 	n       int
 	lasting bool
+	// meanwhile is what a delayed request waits for.
+	meanwhile func()
 
 	count int
 	first string
@@ -140,30 +143,34 @@ func (s *site) counts() (requests, changes int) {
 }
 
 // next returns what befalls a request, or "". Only the bytes of objects can be wrong.
-func (s *site) next(r *http.Request) mishap {
+func (s *site) next(r *http.Request) (m mishap, meanwhile func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.requests++; r.Method != http.MethodGet {
 		if s.changes++; s.isReadOnly {
-			return refused
+			return refused, nil
 		}
 	}
 	f := s.fault
 	if f == nil || f.mishap.spoils() && (r.URL.Query().Has("list-type") || r.Method == http.MethodDelete) {
-		return ""
+		return "", nil
 	}
 	if f.count++; f.count == f.n {
 		f.first = r.Method + " " + r.URL.RequestURI()
 	}
 	if f.count == f.n || f.lasting && f.count > f.n {
-		return f.mishap
+		return f.mishap, f.meanwhile
 	}
-	return ""
+	return "", nil
 }
 
 func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body, err := io.ReadAll(r.Body)
-	m, answer := s.next(r), httptest.NewRecorder()
+	m, meanwhile := s.next(r)
+	if m == delayed {
+		meanwhile()
+	}
+	answer := httptest.NewRecorder()
 	if err != nil || m == refused {
 		refuse(w)
 		return

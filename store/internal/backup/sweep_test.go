@@ -61,8 +61,8 @@ func eachScenario(t *testing.T, sweep func(*testing.T, scenario, world)) {
 }
 
 // strides returns the steps of a sweep: 1 in a soak, and otherwise a seeded choice of up to widest.
-func (s scenario) strides(widest int) func() int {
-	random := rand.New(rand.NewPCG(uint64(len(s.setup)), 3))
+func strides(seed, widest int) func() int {
+	random := rand.New(rand.NewPCG(uint64(seed), 3))
 	return func() int {
 		if testenv.Longest() {
 			return 1
@@ -112,7 +112,8 @@ func (s scenario) finishes(w world, hook disk.Hook, when string) {
 // isFinished expects all that the command promises, and that the backup goes on from there.
 func (s scenario) isFinished(w world, when string) {
 	w.T.Helper()
-	if evicted, kept := w.evicted(), w.objects("packs/"); len(evicted) != s.evicted && s.command != "recover" || len(kept) != s.kept {
+	mayFetch := s.command == "recover" || s.command == "takeover" // a pack whose outline came wrong
+	if evicted, kept := w.evicted(), w.objects("packs/"); len(evicted) > s.evicted || len(evicted) < s.evicted && !mayFetch || len(kept) != s.kept {
 		w.T.Fatalf("%s: the store has evicted %v, and the backup has %v", when, evicted, kept)
 	}
 	switch s.command {
@@ -130,7 +131,7 @@ func (s scenario) isFinished(w world, when string) {
 
 func TestFailEveryRequest(t *testing.T) {
 	eachScenario(t, func(t *testing.T, s scenario, start world) {
-		stride, runs := s.strides(40), 0
+		stride, runs := strides(len(s.setup), 40), 0
 		for _, m := range []mishap{refused, unheard, nicked, garbled} {
 			for _, lasting := range []bool{false, true} {
 				for n := stride(); s.failRequest(start.twin(), &fault{mishap: m, n: n, lasting: lasting}); n += stride() {
@@ -172,7 +173,7 @@ func (s scenario) failRequest(w world, f *fault) (struck bool) {
 
 func TestFailEveryOperation(t *testing.T) {
 	eachScenario(t, func(t *testing.T, s scenario, start world) {
-		stride, checked, runs := s.strides(120), map[string]bool{}, 0
+		stride, checked, runs := strides(len(s.setup), 120), map[string]bool{}, 0
 		for _, cause := range []error{syscall.EIO, syscall.ENOSPC} {
 			for _, lasting := range []bool{false, true} {
 				for n := stride(); s.failOperation(start.twin(), &faulttest.Plan{N: n, Cause: cause, Lasting: lasting}, checked); n += stride() {
@@ -229,7 +230,7 @@ func TestPowerLossAtEveryOperation(t *testing.T) {
 			return medium.Observe(op)
 		}, s.command))
 		note(true)
-		stride, all := s.strides(16), slices.Sorted(maps.Keys(cuts))
+		stride, all := strides(len(s.setup), 16), slices.Sorted(maps.Keys(cuts))
 		for i := stride() - 1; i < len(all); i += stride() {
 			when, c := all[i], cuts[all[i]]
 			left := w.afterCut(c.image, c.bucket)

@@ -102,7 +102,8 @@ func (r *Repo) checkUnused() error {
 	}
 	packs, err := pack.List(r.Disk)
 	if len(records.Records)+len(packs) > 0 {
-		return fmt.Errorf("%s holds a store already: name another directory with --store", r.Dir())
+		// It may be that of a recovery which was killed before it had synced its last step.
+		return errors.Join(fmt.Errorf("%s holds a store already: name another directory with --store", r.Dir()), r.Disk.Sync("."))
 	}
 	return err
 }
