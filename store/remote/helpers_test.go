@@ -7,16 +7,15 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"tensorfs/store"
 	. "tensorfs/store/internal/testutil/modeltest"
+	"tensorfs/store/internal/testutil/testenv"
 	"tensorfs/store/remote"
 )
 
@@ -59,14 +58,7 @@ func textOf[T any](_ T, err error) string {
 	return err.Error()
 }
 
-// inFakeTime empties every sync.Pool around the bubble, as pooled zstd coders have channels.
-// For the same reason, its tests cannot run in parallel.
-func inFakeTime(t *testing.T, test func(*testing.T)) {
-	emptyPools := func() { runtime.GC(); runtime.GC() }
-	emptyPools()
-	defer emptyPools()
-	synctest.Test(t, test)
-}
+var inFakeTime = testenv.InFakeTime
 
 // place is a remote in a directory that counts its requests, and fails those that it is told to.
 type place struct {

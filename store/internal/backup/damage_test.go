@@ -91,7 +91,7 @@ func TestADamagedPackNeverReplacesTheBackupsCopy(t *testing.T) {
 	for which, forget := range map[string]func(world){
 		"that counts":            func(world) {},
 		"whose state is damaged": func(w world) { w.spoil(w.objects("states/")[0], nicked) },
-		"whose outline is lost":  func(w world) { w.lose(w.packOf("one").OutlinePath()) },
+		"whose outline is lost":  func(w world) { w.lose(w.packOf("base").OutlinePath()) },
 	} {
 		for what, inflict := range map[string]func(world, pack.Name){
 			"with sound parity": func(w world, name pack.Name) { w.spoilHere(name.Path(), garbled) },
@@ -108,18 +108,18 @@ func TestADamagedPackNeverReplacesTheBackupsCopy(t *testing.T) {
 		} {
 			t.Run(which+" "+what, func(t *testing.T) {
 				t.Parallel()
-				w := newWorld(t, "add one a", "set")
-				name := w.packOf("one")
+				w := newWorld(t, "add base a", "set")
+				name := w.packOf("base")
 				sound := w.get(name.Path())
 				forget(w)
 				inflict(w, name)
 				if err := w.try(nil, "evict"); !slices.Equal(w.get(name.Path()), sound) {
 					t.Fatalf("the backup's copy has changed, and evicting gave %v", err)
 				}
-				w.recovers("beside the damage", "a=one")
+				w.recovers("beside the damage", "a=base")
 				w.run("repair", "backup")
-				w.isSound("after a repair", "a=one")
-				w.Expect("after a repair", "a=one")
+				w.isSound("after a repair", "a=base")
+				w.Expect("after a repair", "a=base")
 			})
 		}
 	}

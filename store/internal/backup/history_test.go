@@ -8,13 +8,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"tensorfs/store"
 	"tensorfs/store/internal/backup/ledger"
 	"tensorfs/store/internal/backup/link"
 	"tensorfs/store/internal/testutil/storetest"
+	"tensorfs/store/internal/testutil/testenv"
 )
 
 // recoverAt returns a store of the moment that was so long ago.
@@ -139,8 +139,7 @@ func TestADamagedStateCostsOnlyLaterChangesUntilTheNextRound(t *testing.T) {
 }
 
 func TestStatusIsUnhealthyOnceTheBackupIsADayBehind(t *testing.T) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	testenv.InFakeTime(t, func(t *testing.T) {
 		w, _ := newWorldOnDisk(t, "add one a", "set")
 		want := func(when string, current, healthy bool) {
 			t.Helper()

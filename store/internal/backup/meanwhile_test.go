@@ -18,6 +18,7 @@ import (
 	"tensorfs/store/internal/backup/upkeep"
 	"tensorfs/store/internal/sys/disk"
 	"tensorfs/store/internal/testutil/storetest"
+	"tensorfs/store/internal/testutil/testenv"
 )
 
 // duringEachRequest runs a command on twins of start, with other in the middle of one request after another.
@@ -137,8 +138,7 @@ func TestUnmountDuringARound(t *testing.T) {
 }
 
 func TestATenderKeepsTheBackupCurrentWithinAMinute(t *testing.T) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	testenv.InFakeTime(t, func(t *testing.T) {
 		w, dir := newWorldOnDisk(t, "add one a", "set")
 		var log bytes.Buffer
 		ctx, stop := context.WithCancel(t.Context())

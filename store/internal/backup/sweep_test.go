@@ -198,11 +198,17 @@ func (s scenario) failOperation(w world, plan *faulttest.Plan, checked map[strin
 	}
 	checked[outcome] = true
 	when := fmt.Sprintf("operation %d, %v, failed with %v (lasting: %t), and the command gave %v", plan.N, plan.First, plan.Cause, plan.Lasting, err)
+	outlastsCut := func(when string) {
+		cut := w.afterCut(medium.Bleakest(), w.site.Bucket)
+		defer cut.discard()
+		cut.ExpectContents(when+" a power cut", s.contents)
+	}
 	s.holds(w, when, err == nil)
+	if err == nil || s.command != "recover" {
+		outlastsCut(when + "; then")
+	}
 	s.finishes(w, medium.Observe, when)
-	cut := w.afterCut(medium.Bleakest(), w.site.Bucket)
-	defer cut.discard()
-	cut.ExpectContents(when+"; then a second try and a power cut", s.contents)
+	outlastsCut(when + "; then a second try and")
 	s.isFinished(w, when+"; then a second try")
 	return plan.Struck()
 }
