@@ -10,14 +10,11 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"tensorfs/store/internal/storage/object"
-	"tensorfs/store/internal/sys/bufpool"
 	"tensorfs/store/internal/sys/disk"
 )
 
@@ -121,35 +118,31 @@ func (d directory) ReadAt(_ context.Context, name string, p []byte, offset int64
 	return err
 }
 
-func (d directory) Download(ctx context.Context, name string, p []byte, offset int64) error {
-	// A call that was left behind must not write to p.
-	var filling sync.Mutex
+func (d directory) Stream(ctx context.Context, name string, offset, size, step int64, use func(part []byte) error) error {
+	// A call that was left behind must not use anything.
+	var using sync.Mutex
 	err := detached(ctx, stallLimit, func(ctx context.Context) error {
-		file, err := d.open(name, offset+int64(len(p)))
+		file, err := d.open(name, offset+size)
 		if err != nil {
 			return err
 		}
 		defer file.Close()
-		disk.UncacheRange(file, offset, int64(len(p)))
-		defer disk.UncacheRange(file, offset, int64(len(p)))
-		space := bufpool.Borrow(object.ChunkSize)
-		defer bufpool.Return(space)
-		source := watchBody(ctx, io.NopCloser(io.NewSectionReader(file, offset, int64(len(p)))))
-		for part := range slices.Chunk(p, len(*space)) {
-			_, err := io.ReadFull(source, (*space)[:len(part)])
-			filling.Lock()
-			if err = cmp.Or(err, ctx.Err()); err == nil {
-				copy(part, *space)
-			}
-			filling.Unlock()
-			if err != nil {
+		// The kernel keeps a large page of which the range has only a part.
+		const largePage = 2 << 20
+		from, to := offset&^(largePage-1), (offset+size)|(largePage-1)
+		disk.UncacheRange(file, from, to+1-from)
+		defer disk.UncacheRange(file, offset, size)
+		return inParts(watchBody(ctx, io.NopCloser(io.NewSectionReader(file, offset, size))), size, step, func(part []byte) error {
+			using.Lock()
+			defer using.Unlock()
+			if err := ctx.Err(); err != nil {
 				return err
 			}
-		}
-		return nil
+			return use(part)
+		})
 	})
-	filling.Lock()
-	defer filling.Unlock()
+	using.Lock()
+	defer using.Unlock()
 	return err
 }
 

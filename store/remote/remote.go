@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"tensorfs/store/internal/sys/bufpool"
 )
 
 // Bucket is a store.Remote: a prefix in an S3 bucket, or a directory. Its Scan visits
@@ -26,14 +28,29 @@ type backend interface {
 
 	// Size returns the length of an object.
 	Size(ctx context.Context, name string) (int64, error)
-	// Download is ReadAt past this machine's caches.
-	Download(ctx context.Context, name string, p []byte, offset int64) error
+	// Stream reads a range past this machine's caches, and lends it to use step bytes at a time.
+	Stream(ctx context.Context, name string, offset, size, step int64, use func(part []byte) error) error
 	// Upload is Write for data that need not be in memory. In a directory it creates only
 	// the object's own parent, so that nothing lands beneath a disk that is not mounted.
 	Upload(ctx context.Context, name string, data *io.SectionReader) error
 }
 
 type visitor = func(name string, size int64, modified time.Time)
+
+func inParts(source io.Reader, size, step int64, use func(part []byte) error) error {
+	space := bufpool.Borrow(int(min(size, step)))
+	defer bufpool.Return(space)
+	for ; size > 0; size -= step {
+		part := (*space)[:min(size, step)]
+		if _, err := io.ReadFull(source, part); err != nil {
+			return err
+		}
+		if err := use(part); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // Open takes file://DIR, or s3://BUCKET/PREFIX with the standard AWS
 // configuration. An S3 URL may have parameters, such as ?endpoint=URL&region=NAME.

@@ -98,7 +98,17 @@ func (b *s3Bucket) request(ctx context.Context, stallLimit time.Duration, send f
 }
 
 func (b *s3Bucket) ReadAt(ctx context.Context, name string, p []byte, offset int64) error {
-	end := offset + int64(len(p))
+	return b.get(ctx, name, offset, offset+int64(len(p)), func(body io.Reader) error {
+		_, err := io.ReadFull(body, p)
+		return err
+	})
+}
+
+func (b *s3Bucket) Stream(ctx context.Context, name string, offset, size, step int64, use func(part []byte) error) error {
+	return b.get(ctx, name, offset, offset+size, func(body io.Reader) error { return inParts(body, size, step, use) })
+}
+
+func (b *s3Bucket) get(ctx context.Context, name string, offset, end int64, read func(body io.Reader) error) error {
 	span := fmt.Sprintf("bytes=%d-%d", offset, max(offset, end-1)) // a range cannot be empty
 	return b.request(ctx, stallLimit, func(ctx context.Context) error {
 		object, err := b.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.name, Key: aws.String(b.prefix + name), Range: &span})
@@ -109,8 +119,7 @@ func (b *s3Bucket) ReadAt(ctx context.Context, name string, p []byte, offset int
 		if wholeSize(object) < end {
 			return errCutShort
 		}
-		_, err = io.ReadFull(object.Body, p)
-		return err
+		return read(object.Body)
 	})
 }
 
@@ -122,10 +131,6 @@ func wholeSize(part *s3.GetObjectOutput) int64 {
 		return aws.ToInt64(part.ContentLength)
 	}
 	return size
-}
-
-func (b *s3Bucket) Download(ctx context.Context, name string, p []byte, offset int64) error {
-	return b.ReadAt(ctx, name, p, offset)
 }
 
 // Size reads a byte, as the answer to a HEAD would not say why it has failed.

@@ -15,6 +15,7 @@ import (
 	"tensorfs/store/internal/backup/link"
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/pack"
+	"tensorfs/store/internal/storage/parity"
 	"tensorfs/store/internal/sys/disk"
 	"tensorfs/store/internal/userfiles/volume"
 )
@@ -32,7 +33,7 @@ func notKept(err error) error {
 	return fmt.Errorf("%w: %w", ErrNotKept, err)
 }
 
-// download is one pack on its way. Readers get each piece as soon as it has been checked.
+// download is one pack on its way. Readers get each stripe as soon as it has been checked.
 type download struct {
 	fetcher *Fetcher
 	ctx     context.Context
@@ -46,21 +47,28 @@ type download struct {
 	// prepare sets these.
 	size    int64
 	parity  func() ([]byte, error)
-	pieces  []piece
+	stripes []stripe
 	dir     string
 	unstage func()
 	file    *disk.File
 
+	claiming  sync.Mutex
 	isUnsound atomic.Bool
 	// err is set before ended is closed.
 	ended chan struct{}
 	err   error
 }
 
-type piece struct {
-	isStarted atomic.Bool
-	// fetch makes the request once.
-	fetch func() error
+// A stripe is fetched by whoever has claimed it, who sets err before closing ended.
+type stripe struct {
+	isClaimed bool
+	ended     chan struct{}
+	err       error
+}
+
+func (s *stripe) end(err error) {
+	s.err = err
+	close(s.ended)
 }
 
 // newDownload needs f.mu.
@@ -104,10 +112,10 @@ func (d *download) start() (err error) {
 		})
 		return blocks, err
 	})
-	go func() { _, _ = d.parity() }() // beside the first piece, which then asks for the result
-	d.pieces = make([]piece, link.Pieces(d.size))
-	for i := range d.pieces {
-		d.pieces[i].fetch = sync.OnceValue(func() error { return link.WithPiece(d.size, i, d.fetchPiece) })
+	go func() { _, _ = d.parity() }() // beside the first stripe, which then asks for the result
+	d.stripes = make([]stripe, (d.size+parity.StripeSize-1)/parity.StripeSize)
+	for i := range d.stripes {
+		d.stripes[i].ended = make(chan struct{})
 	}
 	return nil
 }
@@ -131,28 +139,60 @@ func (d *download) findSize() (size int64, err error) {
 	return size, err
 }
 
-// fetchPiece asks a second time for what parity cannot correct. It then takes it as it is, since most objects in it may be whole.
-func (d *download) fetchPiece(data []byte, offset int64) error {
-	for try := 1; ; try++ {
+// claim returns the stripes from first on that nobody has claimed, up to one that somebody has, and up to size.
+func (d *download) claim(first int, size int64) []stripe {
+	d.claiming.Lock()
+	defer d.claiming.Unlock()
+	end := first
+	for ; end < len(d.stripes) && !d.stripes[end].isClaimed && size > 0; end++ {
+		d.stripes[end].isClaimed, size = true, size-parity.StripeSize
+	}
+	return d.stripes[first:end]
+}
+
+// fetch gets claimed stripes in one request.
+func (d *download) fetch(first int, claimed []stripe) error {
+	if len(claimed) == 0 { // a reader was first
+		return nil
+	}
+	start := int64(first) * parity.StripeSize
+	size := min(int64(len(claimed))*parity.StripeSize, d.size-start)
+	err := d.ask(func(place *link.Place) error {
+		return place.Stream(d.ctx, d.name.Path(), start, size, func(data []byte, offset int64) error {
+			if err := d.keep(data, offset); err != nil {
+				return err
+			}
+			claimed[0].end(nil)
+			claimed = claimed[1:]
+			return nil
+		})
+	})
+	for i := range claimed {
+		claimed[i].end(err)
+	}
+	d.file.StartWriteback(start, size)
+	return err
+}
+
+// keep asks a second time for a stripe that parity cannot correct. It then takes it as it is, since most objects in it may be whole.
+func (d *download) keep(data []byte, offset int64) error {
+	blocks, err := d.parity()
+	if err != nil {
+		return err
+	}
+	isSound := func() bool { return link.Correct(d.name, data, offset, blocks).Unprotected == 0 }
+	if blocks == nil {
+		d.isUnsound.Store(true)
+	} else if !isSound() {
 		if err := d.ask(func(place *link.Place) error { return place.ReadAt(d.ctx, d.name.Path(), data, offset) }); err != nil {
 			return err
 		}
-		blocks, err := d.parity()
-		if err != nil {
-			return err
-		}
-		if link.Correct(d.name, data, offset, blocks).Unprotected == 0 {
-			break
-		} else if blocks == nil || try == 2 {
+		if !isSound() {
 			d.isUnsound.Store(true)
-			break
 		}
 	}
-	if _, err := d.file.WriteAt(data, offset); err != nil {
-		return notKept(err)
-	}
-	d.file.StartWriteback(offset, int64(len(data)))
-	return nil
+	_, err = d.file.WriteAt(data, offset)
+	return notKept(err)
 }
 
 func (d *download) readAt(p []byte, offset int64) error {
@@ -163,8 +203,8 @@ func (d *download) readAt(p []byte, offset int64) error {
 	if end > d.size {
 		return io.EOF
 	}
-	for i := offset / link.PieceSize; i*link.PieceSize < end; i++ {
-		if err := d.await(&d.pieces[i]); err != nil {
+	for i := int(offset / parity.StripeSize); int64(i)*parity.StripeSize < end; i++ {
+		if err := d.await(i); err != nil {
 			return err
 		}
 	}
@@ -172,12 +212,48 @@ func (d *download) readAt(p []byte, offset int64) error {
 	return notKept(err)
 }
 
-func (d *download) await(p *piece) error {
-	if !p.isStarted.Swap(true) {
-		d.fetcher.wanted <- struct{}{}
-		defer func() { <-d.fetcher.wanted }()
+func (d *download) await(i int) error {
+	if claimed := d.claim(i, link.PieceSize); len(claimed) > 0 {
+		d.users.Add(1)
+		go func() {
+			defer d.leave()
+			d.fetcher.wanted <- struct{}{}
+			defer func() { <-d.fetcher.wanted }()
+			_ = d.fetch(i, claimed) // the stripes have any error
+		}()
 	}
-	return p.fetch()
+	<-d.stripes[i].ended
+	return d.stripes[i].err
+}
+
+// fetchAll returns once every stripe has ended. After a failure it makes no more requests.
+func (d *download) fetchAll() (err error) {
+	requests, failed := errgroup.WithContext(d.ctx)
+	for i := 0; i < len(d.stripes) && failed.Err() == nil; i++ {
+		if d.isClaimed(i) {
+			continue
+		}
+		d.fetcher.others <- struct{}{}
+		claimed := d.claim(i, link.RequestSize)
+		requests.Go(func() error {
+			defer func() { <-d.fetcher.others }()
+			return d.fetch(i, claimed)
+		})
+	}
+	err = cmp.Or(requests.Wait(), d.ctx.Err())
+	for i := range d.stripes {
+		if len(d.claim(i, 1)) > 0 {
+			d.stripes[i].end(err)
+		}
+		err = cmp.Or(err, d.await(i))
+	}
+	return err
+}
+
+func (d *download) isClaimed(i int) bool {
+	d.claiming.Lock()
+	defer d.claiming.Unlock()
+	return d.stripes[i].isClaimed
 }
 
 func (d *download) run() error {
@@ -188,16 +264,7 @@ func (d *download) run() error {
 	if err != nil {
 		return err
 	}
-	requests, failed := errgroup.WithContext(d.ctx)
-	for i := 0; i < len(d.pieces) && failed.Err() == nil; i++ {
-		d.fetcher.others <- struct{}{}
-		d.pieces[i].isStarted.Store(true)
-		requests.Go(func() error {
-			defer func() { <-d.fetcher.others }()
-			return d.pieces[i].fetch()
-		})
-	}
-	if err := cmp.Or(requests.Wait(), d.ctx.Err()); err != nil {
+	if err := d.fetchAll(); err != nil {
 		return err
 	}
 	if err := d.checkNeeded(); err != nil {
@@ -223,6 +290,7 @@ func (d *download) install() error {
 	if err = cmp.Or(err, d.file.Sync()); err != nil {
 		return err
 	}
+	d.file.DropCache() // or a model would be cached twice, once encoded and once decoded
 	if err := store.Rename(d.dir+"/pack", d.name.Path()); err != nil {
 		return err
 	}

@@ -20,7 +20,7 @@ import (
 const (
 	// maxDownloads bounds the packs that are on their way. A reader of a further one gets only its bytes, and the pack comes later.
 	maxDownloads = 16
-	// Pieces that a reader waits for have requests of their own, so that they queue behind no others.
+	// Stripes that a reader waits for have requests of their own, so that they queue behind no others.
 	wantedRequests, otherRequests = 4, 6
 	// answerLasts is how long the backup counts as there, or as gone, without another request.
 	answerLasts = 2 * time.Second
@@ -136,7 +136,7 @@ func (r packReader) ReadAt(p []byte, offset int64) (int, error) {
 		defer d.leave()
 		if err := d.readAt(p, offset); err == nil {
 			return len(p), nil
-		} else if !errors.Is(err, ErrNotKept) {
+		} else if !errors.Is(err, ErrNotKept) && !errors.Is(err, fs.ErrNotExist) { // a pack that is cut short may have these bytes
 			return 0, err
 		}
 	}

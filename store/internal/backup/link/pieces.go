@@ -4,30 +4,17 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"sync"
 
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/storage/parity"
 )
 
-// PieceSize is how much of a pack one request reads.
-const PieceSize = 4 * parity.StripeSize
-
-// Pieces returns how many a pack of the given size has.
-func Pieces(size int64) int { return int((size + PieceSize - 1) / PieceSize) }
-
-var pieces = sync.Pool{New: func() any { return new([PieceSize]byte) }}
-
-// WithPiece lends use a buffer for piece i of a pack of the given size.
-func WithPiece(size int64, i int, use func(piece []byte, offset int64) error) error {
-	offset := int64(i) * PieceSize
-	if size-offset < PieceSize/16 {
-		return use(make([]byte, size-offset), offset)
-	}
-	buffer := pieces.Get().(*[PieceSize]byte)
-	defer pieces.Put(buffer)
-	return use(buffer[:min(PieceSize, size-offset)], offset)
-}
+const (
+	// PieceSize is how much of a pack is asked for at once for a reader who waits.
+	PieceSize = 4 * parity.StripeSize
+	// RequestSize is how much otherwise. A server spends a third more on a byte in requests of PieceSize.
+	RequestSize = 16 * parity.StripeSize
+)
 
 // ReadParity returns that of a pack of the given size, or nil if the backup has none.
 func (p *Place) ReadParity(ctx context.Context, name pack.Name, size int64) ([]byte, error) {

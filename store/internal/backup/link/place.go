@@ -2,6 +2,7 @@ package link
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/parity"
 	"tensorfs/store/internal/sys/retry"
 	"tensorfs/store/remote"
 )
@@ -88,9 +90,31 @@ func (p *Place) Size(ctx context.Context, name string) (size int64, err error) {
 	return size, err
 }
 
-// ReadAt fills data from an object, past this machine's caches.
-func (p *Place) ReadAt(ctx context.Context, name string, data []byte, offset int64) error {
-	return p.request(ctx, retry.Short, name, func() error { return p.bucket.Download(ctx, Top+name, data, offset) })
+// Stream lends use a range of an object, a stripe's length at a time and in order, past this machine's caches.
+// A new try goes on where the last has ended.
+func (p *Place) Stream(ctx context.Context, name string, offset, size int64, use func(part []byte, offset int64) error) error {
+	var refusal error // is not the backup's fault
+	end := offset + size
+	err := p.request(ctx, retry.Short, name, func() error {
+		err := p.bucket.Stream(ctx, Top+name, offset, end-offset, parity.StripeSize, func(part []byte) error {
+			refusal = use(part, offset)
+			offset += int64(len(part))
+			return refusal
+		})
+		if refusal != nil || offset == end {
+			return nil
+		}
+		return err
+	})
+	return cmp.Or(refusal, err)
+}
+
+// ReadAt fills data from an object, as Stream reads it.
+func (p *Place) ReadAt(ctx context.Context, name string, data []byte, start int64) error {
+	return p.Stream(ctx, name, start, int64(len(data)), func(part []byte, offset int64) error {
+		copy(data[offset-start:], part)
+		return nil
+	})
 }
 
 // Read returns an object whose size is known.
@@ -128,24 +152,25 @@ func (p *Place) Compare(ctx context.Context, name string, data []byte) error {
 	})
 }
 
-// ReadBack passes the pieces of an object to isRight, in any order. It fails with ErrDiffers if one is not, or is missing.
+// ReadBack passes the stripes of an object to isRight, in any order. It fails with ErrDiffers if one is not, or is missing.
 func (p *Place) ReadBack(ctx context.Context, name string, size int64, isRight func(piece []byte, offset int64) (bool, error)) error {
 	differs := fmt.Errorf("the backup's %s %w", name, ErrDiffers)
 	requests, ctx := errgroup.WithContext(ctx)
 	requests.SetLimit(2)
-	for i := range Pieces(size) {
+	for offset := int64(0); offset < size; offset += RequestSize {
 		requests.Go(func() error {
-			return WithPiece(size, i, func(piece []byte, offset int64) error {
-				if err := p.ReadAt(ctx, name, piece, offset); errors.Is(err, fs.ErrNotExist) {
-					return differs
-				} else if err != nil {
-					return err
-				}
-				if isRight, err := isRight(piece, offset); isRight || err != nil {
-					return err
+			var failure error // is the caller's, even if it says that something does not exist
+			err := p.Stream(ctx, name, offset, min(RequestSize, size-offset), func(piece []byte, offset int64) error {
+				var right bool
+				if right, failure = isRight(piece, offset); right || failure != nil {
+					return failure
 				}
 				return differs
 			})
+			if failure == nil && errors.Is(err, fs.ErrNotExist) {
+				return differs
+			}
+			return err
 		})
 	}
 	return requests.Wait()
