@@ -7,12 +7,14 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"tensorfs/store"
 	"tensorfs/store/internal/backup/ledger"
 	"tensorfs/store/internal/backup/link"
+	"tensorfs/store/internal/sys/disk"
 	"tensorfs/store/internal/testutil/storetest"
 	"tensorfs/store/internal/testutil/testenv"
 )
@@ -206,6 +208,32 @@ func TestAfterATakeoverTheOldStoreStopsWriting(t *testing.T) {
 	heir.isSound("the new store", "a=one b=two")
 	old.site.goAway()
 	old.Expect("the old store", "a=one c=three")
+}
+
+func TestARoundFinishesAnInterruptedTakeover(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "add one a", "set", "add two b")
+	wantError(t, w.try(func(op disk.Op) error {
+		if op.To == link.SettingsFile {
+			return syscall.EIO
+		}
+		return nil
+	}, "takeover"), "input/output error")
+	w.run("backup")
+	w.isSound("after a round", "a=one b=two")
+}
+
+func TestARoundDoesNotBringBackWhatAKilledGCHasDeleted(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "add one a", "set")
+	freed := w.packOf("one")
+	w.run("rm a", "add two b")
+	w.Remove(freed.Path(), freed.ParityPath())
+	w.run("backup")
+	if _, isBack := w.Packs()[freed]; isBack {
+		t.Error("the pack is back")
+	}
+	w.isSound("after a round", "b=two")
 }
 
 func TestARolledBackStoreDoesNotReplaceNewerData(t *testing.T) {

@@ -35,8 +35,13 @@ type Essentials struct {
 
 // Update learns of all the trees that the store has now.
 func (e *Essentials) Update(ctx context.Context, r *repo.Repo) error {
+	return r.WithoutGC(func() error { return e.update(ctx, r) })
+}
+
+// update never asks the backup, which would bring back a pack that a killed gc has deleted and left in the index.
+func (e *Essentials) update(ctx context.Context, r *repo.Repo) error {
 	ofLayout, all := map[object.ID][]object.Key{}, map[object.Key]bool{}
-	load := r.NewCached().Load
+	load := r.Reader().Load
 	for entry, err := range r.Latest.Objects(object.KindLayout, nil) {
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return err

@@ -196,14 +196,13 @@ func (w *writer) lockAgainstGC() (unlock func(), err error) {
 
 // writeOutline needs no staging directory, for which a full disk has no room. The commit lock guards its temporary name.
 func (w *writer) writeOutline(name pack.Name, outline []byte) error {
-	const temp = pack.OutlineDir + "/next"
 	d := w.repo.Disk
 	if err := pack.MakeDir(d, pack.OutlineDir); err != nil {
 		return err
 	}
 	// Whoever made the directory may have failed to sync it.
-	if err := cmp.Or(d.Sync("."), d.Remove(temp)); err != nil {
+	if err := cmp.Or(d.Sync("."), d.Remove(pack.NextOutline)); err != nil {
 		return err
 	}
-	return d.WriteFile(name.OutlinePath(), temp, outline)
+	return d.WriteFile(name.OutlinePath(), pack.NextOutline, outline)
 }

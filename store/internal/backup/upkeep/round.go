@@ -135,8 +135,15 @@ func (w *writer) open(ctx context.Context) error {
 		}
 	}
 	w.settings = settings
-	if err := w.checkOwner(ctx); err != nil {
+	owner, err := checkOwner(ctx, w.repo, settings, w.place)
+	if err != nil {
 		return err
+	}
+	if owner.Number > settings.Claim.Number { // its own takeover was interrupted
+		if err := changeSettings(w.repo, func(s *link.Settings) error { s.Claim = owner; return nil }); err != nil {
+			return err
+		}
+		w.settings.Claim, w.ledger = owner, nil
 	}
 	if w.ledger != nil {
 		if isCurrent, err := w.ledger.IsCurrent(ctx, settings.Claim.Number); isCurrent || err != nil {
@@ -163,28 +170,30 @@ func (w *writer) dropMissing() {
 }
 
 func (w *writer) checkOwner(ctx context.Context) error {
-	return checkOwner(ctx, w.repo, w.settings, w.place)
+	_, err := checkOwner(ctx, w.repo, w.settings, w.place)
+	return err
 }
 
-func checkOwner(ctx context.Context, r *repo.Repo, settings link.Settings, place *link.Place) error {
+// checkOwner returns the claim that counts, and fails unless that is the store's.
+func checkOwner(ctx context.Context, r *repo.Repo, settings link.Settings, place *link.Place) (link.Claim, error) {
 	owner, err := place.Owner(ctx)
 	if err != nil {
-		return err
+		return owner, err
 	}
 	identity, err := volume.Identity(r.Dir())
 	const cure = "`tensorfs backup --take-over` makes it this store's"
 	switch {
 	case err != nil:
-		return err
+		return owner, err
 	case settings.Claim.Store == "":
-		return fmt.Errorf("the backup %v has only been recovered from, so %w: %s", place, ErrNotOwner, cure)
+		return owner, fmt.Errorf("the backup %v has only been recovered from, so %w: %s", place, ErrNotOwner, cure)
 	case settings.Claim.Store != identity:
-		return fmt.Errorf("the backup %v is that of the store which this one is a copy of, so %w: if that is gone, %s", place, ErrNotOwner, cure)
-	case owner != settings.Claim:
-		return takenOver{fmt.Errorf("the backup %v has been taken over by %s, so %w any more: "+
+		return owner, fmt.Errorf("the backup %v is that of the store which this one is a copy of, so %w: if that is gone, %s", place, ErrNotOwner, cure)
+	case owner.Store != identity:
+		return owner, takenOver{fmt.Errorf("the backup %v has been taken over by %s, so %w any more: "+
 			"`tensorfs backup --stop` brings back what is evicted, and should be run within a week", place, place.About(ctx, owner), ErrNotOwner)}
 	}
-	return nil
+	return owner, nil
 }
 
 type takenOver struct{ error }

@@ -170,7 +170,7 @@ func (s *Status) ask(ctx context.Context, r *repo.Repo, settings link.Settings) 
 	defer cancel()
 	place, err := link.Open(ctx, settings)
 	if err == nil {
-		err = checkOwner(ctx, r, settings, place.Once())
+		_, err = checkOwner(ctx, r, settings, place.Once())
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = link.Unreachable(settings.URL, fmt.Errorf("no answer for %v", askPatience))

@@ -302,6 +302,11 @@ func (c *collector) deleteLeftovers() error {
 	if err := c.repo.SweepStaging(); err != nil {
 		return err
 	}
+	if c.repo.Backup.Evicts() {
+		if err := c.repo.Disk.Remove(pack.NextOutline); err != nil {
+			return err
+		}
+	}
 	return pack.RemoveStrayParity(c.repo.Disk)
 }
 

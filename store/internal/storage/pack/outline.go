@@ -17,6 +17,9 @@ import (
 // OutlineDir is where a store keeps the outlines of the packs that have been evicted.
 const OutlineDir = "outlines"
 
+// NextOutline is the name of one while it is written, which keeps gc away.
+const NextOutline = OutlineDir + "/next"
+
 // OutlinePath is the place of the pack's outline. That stays when the pack comes
 // back, so whoever misses the pack and then its outline knows that it has been deleted.
 func (n Name) OutlinePath() string { return OutlineDir + "/" + n.String() }
