@@ -23,6 +23,8 @@ type File struct {
 	given   given
 	scraps  scraps
 	regions func() regions
+	// hopRegion is the region, counted from 1, in which a hop has last had packs fetched.
+	hopRegion atomic.Int64
 	// closed ends the lookups that run ahead of a stream.
 	closed atomic.Bool
 	// served lies apart, so that a cached chunk does not keep the file in memory.

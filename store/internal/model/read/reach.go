@@ -82,7 +82,7 @@ func (f *File) samples(from, to int64) (samples []pack.Location, err error) {
 	return samples, nil
 }
 
-// fetchAhead has the evicted packs come that a stream will need after offset, so that the backup is never idle.
+// fetchAhead has the evicted packs come that a stream or a loader's hops will need after offset, so that the backup is never idle.
 func (f *File) fetchAhead(offset int64) {
 	const ahead = 2 * pack.TargetSize
 	if backup := f.reader.packs.Backup; backup.Evicts() {

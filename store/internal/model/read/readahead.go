@@ -87,6 +87,11 @@ func (f *File) decodeAhead(read extent, once bool) bool {
 // decodeAheadOfHops reports whether the reader hops, and if so starts on its next windows.
 func (f *File) decodeAheadOfHops(read extent) bool {
 	windows, isHopping := f.hops.observe(read, f.spans)
+	if isHopping && f.reader.packs != nil && f.reader.packs.Backup.Evicts() {
+		if region := int64(f.regions().find(read.start)) + 1; f.hopRegion.Swap(region) != region {
+			go f.fetchAhead(read.start)
+		}
+	}
 	for _, window := range windows {
 		for chunk := range f.largeChunks(window) {
 			f.prefetch(chunk, window.within(chunk.extent()), hop)
