@@ -46,6 +46,9 @@ var sections = []section{
 	{"history", measureHistory},
 	{"daemon", measureDaemon},
 	{"remote", measureRemote},
+	{"backup", measureBackup},
+	{"evicted", measureEvicted},
+	{"limited", measureLimited},
 	{"growth", measureGrowth},
 	{"serve", measureServe},
 	{"mirror", measureMirror},
@@ -54,7 +57,7 @@ var sections = []section{
 // children are jobs that need a process of their own, started with [bench.child].
 var children = map[string]func(args []string){
 	"probe": probe, "limit": serveFromMemory, "tenfold": fillTenfold, "populate": populate, "save": save, "absorb": absorb,
-	"touch": touchFreeMemory, "slow": serveSlowly,
+	"touch": touchFreeMemory, "slow": serveSlowly, "delay": delay, "limited": fillLimited,
 }
 
 // bench is what every section gets.

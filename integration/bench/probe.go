@@ -29,6 +29,7 @@ var patterns = map[string]pattern{
 	"mmap": func(file *os.File, size int64) uint32 {
 		return must(stream(bytes.NewReader(must(unix.Mmap(int(file.Fd()), 0, int(size), unix.PROT_READ, unix.MAP_SHARED)))))
 	},
+	"header":   func(file *os.File, _ int64) uint32 { return must(stream(io.LimitReader(file, 16*pageSize))) },
 	"random":   readAtRandom,
 	"parallel": readInParallel,
 }
