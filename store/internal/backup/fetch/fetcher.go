@@ -129,7 +129,8 @@ type packReader struct {
 }
 
 func (r packReader) ReadAt(p []byte, offset int64) (int, error) {
-	if !r.current().hasBackup && !r.Evicts() {
+	// Another process may have set up the backup, and evicted, since the settings were last read.
+	if !r.current().mayHavePacks() && !r.reread().mayHavePacks() {
 		return 0, fs.ErrNotExist
 	}
 	if d := r.join(r.name, r.asCure); d != nil {

@@ -30,10 +30,16 @@ type setup struct {
 	hasBackup, hasOutlines bool
 }
 
+func (s *setup) mayHavePacks() bool { return s.hasBackup || s.hasOutlines }
+
 func (f *Fetcher) current() *setup {
 	if last := f.known.last.Load(); last != nil && time.Since(last.read) < knownFor {
 		return last
 	}
+	return f.reread()
+}
+
+func (f *Fetcher) reread() *setup {
 	// These are hints, whose failure no read must depend on.
 	unwatched := &disk.Disk{Root: f.disk.Root}
 	settings, err := link.ReadSettings(unwatched)
