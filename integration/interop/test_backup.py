@@ -36,7 +36,7 @@ pytestmark = pytest.mark.usefixtures("only_local_aws")
 def output_of(model: str, cache: Path) -> str:
     """Loads a model from a Hugging Face cache, as the class that it was saved as."""
     options: dict[str, Any] = {"cache_dir": cache, "local_files_only": True}
-    (kind,) = transformers.AutoConfig.from_pretrained(model, **options).architectures or ()
+    kind = transformers.AutoConfig.from_pretrained(model, **options).to_dict()["architectures"][0]
     with torch.inference_mode():
         output = getattr(transformers, kind).from_pretrained(model, **options)(torch.arange(100, 116)[None])[0]
     assert output.isfinite().all()
