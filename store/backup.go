@@ -12,7 +12,7 @@ import (
 )
 
 type (
-	// BackupTarget is where SetBackup puts a backup: a URL, the Variables to open it with, and whether to TakeOver.
+	// BackupTarget is where SetBackup puts a backup: a URL, the Variables to open it with, and whether to TakeOver, even by Force.
 	BackupTarget = upkeep.Target
 	// BackedUp is the result of Backup: the bytes Copied, and those Evicted.
 	BackedUp = upkeep.Updated

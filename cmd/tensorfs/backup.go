@@ -24,9 +24,10 @@ type backedUp struct {
 
 func (a *app) backup() *cobra.Command {
 	var maxLocal string
-	var takeOver, stop bool
+	var stop bool
+	var target store.BackupTarget
 	command := &cobra.Command{
-		Use:   "backup [URL] [--max-local SIZE] [--take-over] [--stop]",
+		Use:   "backup [URL] [--max-local SIZE] [--take-over [--force]] [--stop]",
 		Short: "Keep a second copy of the store in a directory or a bucket",
 		Long: `Keep a second copy of the whole store at URL, which is file://DIR or s3://BUCKET/PREFIX.
 From then on each change follows by itself. Without URL, bring the copy up to date now.
@@ -37,7 +38,8 @@ it again. Of that data the backup is then the only copy.`,
 	}
 	flags := command.Flags()
 	flags.StringVar(&maxLocal, "max-local", "", "keep at most `SIZE` on this disk; off brings everything back")
-	flags.BoolVar(&takeOver, "take-over", false, "write to the backup of the store that this one was recovered or copied from")
+	flags.BoolVar(&target.TakeOver, "take-over", false, "write to the backup of the store that this one was recovered or copied from")
+	flags.BoolVar(&target.Force, "force", false, "take over even if that gives up later changes of the other store")
 	flags.BoolVar(&stop, "stop", false, "bring back what is evicted, and leave the backup as it is")
 	command.MarkFlagsMutuallyExclusive("stop", "max-local")
 	command.MarkFlagsMutuallyExclusive("stop", "take-over")
@@ -50,12 +52,14 @@ it again. Of that data the backup is then the only copy.`,
 			}
 		}
 		switch {
+		case target.Force && !target.TakeOver:
+			return usagef("--force needs --take-over")
 		case stop && len(args) > 0:
 			return usagef("--stop takes no URL")
 		case stop:
 			return a.stopBackup(ctx, s)
-		case len(args) > 0 || takeOver:
-			if err := a.setBackup(ctx, s, args, takeOver); err != nil {
+		case len(args) > 0 || target.TakeOver:
+			if err := a.setBackup(ctx, s, args, target); err != nil {
 				return err
 			}
 		}
@@ -88,12 +92,11 @@ func parseLimit(text string) (int64, error) {
 	return int64(limit), nil
 }
 
-func (a *app) setBackup(ctx context.Context, s *store.Store, args []string, takeOver bool) (err error) {
+func (a *app) setBackup(ctx context.Context, s *store.Store, args []string, target store.BackupTarget) (err error) {
 	// Only the default store may be one that is yet to be made.
 	if err := s.MustExist(); err != nil && !a.storeIsDefault() {
 		return err
 	}
-	target := store.BackupTarget{TakeOver: takeOver}
 	if len(args) > 0 {
 		target.URL = args[0]
 		if _, err := openRemote(ctx, target.URL); err != nil {

@@ -244,3 +244,30 @@ func TestStatusFailsOnceTheBackupIsADayBehind(t *testing.T) {
 		equal(t, fmt.Sprint("the exit code after ", age), code, map[bool]int{true: 1}[age > 24*time.Hour])
 	}
 }
+
+func TestABackupIsNeitherAdoptedNorMoved(t *testing.T) {
+	d, _ := backedUpAdoption(t)
+	d.add("m", model(1))
+	d.run("backup", "file://"+d.path("nas"))
+	refused(t, d.try("adopt", d.dir, "--no-service"), "is the backup of a store")
+	refused(t, d.try("add", d.dir, "all", "--move"), "is the backup of a store")
+	d.run("verify", "--backup")
+}
+
+func TestAnEvictedCacheKeepsItsNames(t *testing.T) {
+	d, nas := backedUpAdoption(t)
+	commit := strings.Repeat("a", 40)
+	const repository = "models--org--m/"
+	snapshot := repository + "snapshots/" + commit + "/"
+	// The other small files make the pack with the ref large enough to be evicted.
+	d.write(harness.Files{repository + "refs/main": []byte(commit), snapshot + weightsFile: model(1)[weightsFile]})
+	for i := range uint64(8) {
+		d.write(harness.Files{fmt.Sprint("other/", i): harness.Weights(i, 512<<10)})
+	}
+	d.adopt("--min-size", "1MiB")
+	d.run("backup", "file://"+nas, "--max-local", "1MiB")
+	must(t, os.Rename(nas, nas+".away"))
+	d.write(harness.Files{snapshot + "README.md": []byte("new")})
+	d.waitForVersion(snapshot+"README.md", []byte("new"))
+	mentions(t, d.run("ls").Stdout, "org/m")
+}

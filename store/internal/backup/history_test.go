@@ -300,3 +300,24 @@ func TestStoresOfEarlierFormats(t *testing.T) {
 		w.isSound(fmt.Sprint("format ", format), "a=base b=tuned")
 	}
 }
+
+func TestATakeoverDoesNotGiveUpLaterChangesUnasked(t *testing.T) {
+	t.Parallel()
+	old := newWorld(t, "add one a", "set")
+	heir := old.elsewhere()
+	heir.run("recover")
+	old.run("add two b", "evict")
+	heir.fails("takeover", "that this store lacks", "--force")
+	old.isSound("after the refusal", "a=one b=two")
+	noError(t, heir.open().SetBackup(t.Context(), store.BackupTarget{TakeOver: true, Force: true}))
+	heir.run("backup")
+	heir.isSound("after a forced takeover", "a=one")
+}
+
+func TestRecordsThatTheBackupHasLostAreCopiedAgain(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "add one a", "set", "add two b", "backup")
+	w.lose(w.objects("journal/")[0])
+	w.run("backup")
+	w.isSound("after a round", "a=one b=two")
+}

@@ -51,6 +51,9 @@ func (l *Ledger) Newest() *State {
 // IsEmpty reports whether the backup has no state.
 func (l *Ledger) IsEmpty() bool { return l.last.Number == 0 }
 
+// Last returns the path of the newest state that has been listed or written.
+func (l *Ledger) Last() string { return l.last.Path() }
+
 // LastClaim returns the number of the claim under which the last state was written.
 func (l *Ledger) LastClaim() int { return l.last.Claim }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -76,25 +77,43 @@ func essentialsOf(load chunks.Loader, layout object.ID) (keys []object.Key, err 
 		return nil, err
 	}
 	isPage := history.IsPage(listing)
+	var pieces []object.Piece
+	if isPage {
+		if pieces, err = namingFilesOf(load, layout); err != nil {
+			return nil, err
+		}
+	}
 	for i, entry := range listing.Entries {
-		if !entry.IsFile() {
-			continue
+		if entry.IsFile() && (isPage || isSettings(entry)) {
+			pieces = append(pieces, listing.Cuts[i].Spans...)
+		} else if entry.IsFile() {
+			pieces = append(pieces, headersOf(listing.Cuts[i])...)
 		}
-		pieces := listing.Cuts[i].Spans
-		if !isPage && !isSettings(entry) {
-			pieces = headersOf(listing.Cuts[i])
+	}
+	for _, piece := range pieces {
+		span, err := load.Span(piece.ID)
+		if err != nil {
+			return nil, err
 		}
-		for _, piece := range pieces {
-			span, err := load.Span(piece.ID)
-			if err != nil {
-				return nil, err
-			}
-			for _, chunk := range span {
-				keys = append(keys, object.ChunkKey(chunk.ID))
-			}
+		for _, chunk := range span {
+			keys = append(keys, object.ChunkKey(chunk.ID))
 		}
 	}
 	return keys, nil
+}
+
+// namingFile matches those by which the caches of Hugging Face and Ollama name their models.
+var namingFile = regexp.MustCompile(`(^|/)(refs|trees|manifests)/`)
+
+// namingFilesOf returns the spans of those among a page's files. Each new version of the folder may read them.
+func namingFilesOf(load chunks.Loader, page object.ID) (spans []object.Piece, err error) {
+	_, entries, err := history.ReadPage(load, page)
+	for _, e := range entries {
+		if e.Size <= largestSettings && namingFile.MatchString(e.Path) {
+			spans = append(spans, e.Spans...)
+		}
+	}
+	return spans, err
 }
 
 // headersOf returns what lies between the tensors of a file in a known format. The converted views read that to be listed.

@@ -146,7 +146,7 @@ func (c *recovery) fill(ctx context.Context, r *repo.Repo) error {
 			}
 		}
 	}
-	upkeep.NoteRecovered(r, c.ledger.Newest().Journal.Record, c.result.AsOf)
+	upkeep.NoteRecovered(r, c.ledger)
 	return nil
 }
 

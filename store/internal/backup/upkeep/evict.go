@@ -40,22 +40,41 @@ func (w *writer) evict(ctx context.Context) error {
 		if len(victims) == 0 || err != nil {
 			return err
 		}
-		err = w.eachPack(ctx, victims, sizes, func(ctx context.Context, name pack.Name) error {
-			err := w.evictPack(ctx, settings, name, sizes[name])
-			w.mu.Lock()
-			defer w.mu.Unlock()
-			tried[name] = true
-			return w.tolerateLost(err)
-		})
-		if errors.Is(err, errLater) && w.inBackground {
+		err = w.evictGroup(ctx, settings, victims, sizes, tried)
+		switch {
+		case err != nil && !errors.Is(err, errLater):
+			return err
+		case w.inBackground && (err != nil || w.hasNewRecords()): // copying those comes first
 			w.isPutOff = true
 			return nil
-		} else if err != nil && !errors.Is(err, errLater) {
-			return err
-		} else if err != nil {
+		case err != nil:
 			clear(tried)
 		}
+		if err := w.giveTurn(ctx); err != nil {
+			return err
+		}
 	}
+}
+
+func (w *writer) hasNewRecords() bool {
+	state, err := w.repo.Refresh()
+	return err != nil || state.Applied != w.outcome.Record
+}
+
+// evictGroup reads nothing back while a gc runs, as that may take long.
+func (w *writer) evictGroup(ctx context.Context, settings link.Settings, victims []pack.Name, sizes map[pack.Name]int64, tried map[pack.Name]bool) error {
+	unlock, err := w.lockAgainstGC()
+	if err != nil {
+		return err
+	}
+	unlock()
+	return w.eachPack(ctx, victims, sizes, func(ctx context.Context, name pack.Name) error {
+		err := w.evictPack(ctx, settings, name, sizes[name])
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		tried[name] = true
+		return w.tolerateLost(err)
+	})
 }
 
 func (w *writer) chooseVictims(ctx context.Context, settings link.Settings, tried map[pack.Name]bool) (victims []pack.Name, sizes map[pack.Name]int64, err error) {
@@ -155,6 +174,7 @@ func (w *writer) readBackAgain(ctx context.Context, name pack.Name) error {
 
 // replaceByOutline keeps gc away, which would not expect a pack to leave while it copies from it.
 func (w *writer) replaceByOutline(settings link.Settings, name pack.Name, outline []byte, size int64) error {
+	checked := time.Now()
 	w.evicting.Lock()
 	defer w.evicting.Unlock()
 	unlock, err := w.lockAgainstGC()
@@ -162,6 +182,9 @@ func (w *writer) replaceByOutline(settings link.Settings, name pack.Name, outlin
 		return err
 	}
 	defer unlock()
+	if time.Since(checked) > readBackLasts {
+		return errLater
+	}
 	d := w.repo.Disk
 	if _, err := d.Stat(name.Path()); err != nil {
 		return err

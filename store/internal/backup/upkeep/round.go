@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -59,7 +60,8 @@ type writer struct {
 	damage   []string
 	result   Updated
 	outcome  outcome
-	// isPutOff says that evicting has not finished.
+	unlock   func()
+	// isPutOff says that the round has left work for the next.
 	isPutOff bool
 }
 
@@ -92,7 +94,7 @@ func (w *writer) round(ctx context.Context) error {
 
 // evictAfter still makes room after a failure that leaves the backup readable, such as its being full.
 func (w *writer) evictAfter(ctx context.Context, failure error) error {
-	if ctx.Err() != nil || errors.Is(failure, errDiverged) || w.checkOwner(ctx) != nil {
+	if ctx.Err() != nil || errors.Is(failure, errDiverged) || errors.Is(failure, errOvertaken) || w.checkOwner(ctx) != nil {
 		return nil
 	}
 	return w.evict(ctx)
@@ -103,23 +105,51 @@ func (w *writer) exclusively(ctx context.Context, work func() error) error {
 	if _, err := link.ReadSettings(w.repo.Disk); err != nil { // the lock would create a store
 		return err
 	}
-	unlock, err := w.repo.LockBackup()
-	if err != nil {
+	var err error
+	if w.unlock, err = w.repo.LockBackup(); err != nil {
 		return err
 	}
-	defer unlock()
+	defer func() { w.unlock() }()
 	w.readBack, w.damage, w.result, w.isPutOff = map[pack.Name]time.Time{}, nil, Updated{}, false
 	w.outcome = readOutcome(w.repo)
 	if err = w.open(ctx); err == nil {
 		err = work()
 	}
-	if err != nil {
+	if errors.Is(err, errOvertaken) {
+		w.ledger, w.isPutOff = nil, true
+		return nil
+	}
+	if err != nil && !slices.Contains(w.damage, err.Error()) {
 		w.ledger = nil
 	}
 	if ctx.Err() == nil && !errors.Is(err, link.ErrNone) {
 		w.noteEnd(err)
 	}
 	return err
+}
+
+// errOvertaken ends a round in the background during which another process has changed the backup.
+var errOvertaken = errors.New("another process has had its turn")
+
+// giveTurn lets in a command that waits for the lock, as a round in the background may take days.
+func (w *writer) giveTurn(ctx context.Context) error {
+	if !w.inBackground {
+		return nil
+	}
+	w.unlock()
+	unlock, err := w.repo.LockBackup()
+	if err != nil {
+		return errOvertaken // the next round meets the cause
+	}
+	w.unlock = unlock
+	settings, err := link.ReadSettings(w.repo.Disk)
+	if err != nil || !settings.IsSamePlace(w.settings) || settings.Claim != w.settings.Claim {
+		return errOvertaken
+	}
+	if isCurrent, _ := w.ledger.IsCurrent(ctx, settings.Claim.Number); !isCurrent {
+		return errOvertaken
+	}
+	return nil
 }
 
 // open makes sure that the store may write, and that the ledger is the backup's.
@@ -158,13 +188,18 @@ func (w *writer) open(ctx context.Context) error {
 	return nil
 }
 
-// dropMissing has the packs that the listing lacks count no more, so that they are copied again.
+// dropMissing has the packs and records that the listing lacks count no more, so that they are copied again.
 func (w *writer) dropMissing() {
 	for name, p := range w.ledger.Packs {
 		objects := w.ledger.Objects
 		if objects[name.Path()].Size != p.Size || objects[name.OutlinePath()].Size < p.Outline {
 			delete(w.ledger.Packs, name)
 			w.ledger.Restart(fmt.Errorf("the backup's %s is missing or cut short", name.Path()))
+		}
+	}
+	for _, s := range w.ledger.Whole {
+		if w.ledger.Objects[s.JournalPath()].Size < s.Journal.Size {
+			w.ledger.Restart(fmt.Errorf("the backup's %s is missing or cut short", s.JournalPath()))
 		}
 	}
 }

@@ -29,6 +29,8 @@ type Target struct {
 	Variables []string
 	// TakeOver takes the backup from another store, which this one has been recovered from or is a copy of.
 	TakeOver bool
+	// Force does so even if that store has backed up changes since. They are kept for a week.
+	Force bool
 }
 
 // SetUp gives a store a backup, and creates the store if need be. Update then copies.
@@ -53,7 +55,7 @@ func SetUp(ctx context.Context, r *repo.Repo, target Target) error {
 	}
 	defer unlock()
 	isMove := wanted.URL != old.URL
-	if wanted.Claim, err = claim(ctx, r, place, target.TakeOver, isMove); err != nil {
+	if wanted.Claim, err = claim(ctx, r, place, target, isMove); err != nil {
 		return err
 	}
 	if isMove || wanted.Claim != old.Claim {
@@ -96,7 +98,8 @@ func checkApart(r *repo.Repo, place *link.Place) error {
 }
 
 // claim returns the store's claim to a place, which it makes if it may. isNew says that the store's backup is elsewhere, or nowhere.
-func claim(ctx context.Context, r *repo.Repo, place *link.Place, takeOver, isNew bool) (ours link.Claim, err error) {
+func claim(ctx context.Context, r *repo.Repo, place *link.Place, target Target, isNew bool) (ours link.Claim, err error) {
+	takeOver := target.TakeOver
 	if ours.Store, err = volume.Identity(r.Dir()); err != nil {
 		return ours, err
 	}
@@ -122,6 +125,11 @@ func claim(ctx context.Context, r *repo.Repo, place *link.Place, takeOver, isNew
 	}
 	if err := checkRelated(r, place, held, isNew, isOurs); err != nil {
 		return ours, err
+	}
+	o, newest := readOutcome(r), held.Newest()
+	if takeOver && !isOurs && !target.Force && o.State != "" && newest != nil && newest.Path() > o.State && newest.Journal.Record != o.Record {
+		return ours, fmt.Errorf("%v has changes up to %s that this store lacks, and a takeover would give them up: "+
+			"`tensorfs recover` into a new store gets them; to do without, add --force", place, newest.Time.Local().Format(time.DateTime))
 	}
 	// An earlier tensorfs would take an evicted pack for a lost one.
 	if err := r.Upgrade(); err != nil || isOurs && !takeOver {

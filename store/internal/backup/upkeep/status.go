@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"tensorfs/store/internal/backup/ledger"
 	"tensorfs/store/internal/backup/link"
 	"tensorfs/store/internal/backup/local"
 	"tensorfs/store/internal/storage/chunks"
@@ -32,6 +33,8 @@ type outcome struct {
 	// Record is the last one that the backup has, as of Time.
 	Record uint64    `json:"record"`
 	Time   time.Time `json:"time"`
+	// State is the newest state in the backup that the store knows of.
+	State string `json:"state"`
 	// Ended is when the last round did, and Error why, if it failed.
 	Ended  time.Time `json:"ended"`
 	Error  string    `json:"error,omitempty"`
@@ -59,13 +62,14 @@ func (o outcome) write(r *repo.Repo) {
 }
 
 // NoteRecovered says that the backup has all of a new store.
-func NoteRecovered(r *repo.Repo, record uint64, at time.Time) {
-	outcome{Record: record, Time: at, Ended: time.Now()}.write(r)
+func NoteRecovered(r *repo.Repo, from *ledger.Ledger) {
+	outcome{Record: from.Newest().Journal.Record, Time: from.Newest().Time, State: from.Last(), Ended: time.Now()}.write(r)
 }
 
 // noteCurrent does not wait for the round's end, as evicting may take long.
 func (w *writer) noteCurrent(now moment) {
 	o := &w.outcome
+	o.State = w.ledger.Last()
 	o.Record, o.Time, o.Error, o.Damage = now.journal.Record, now.time, "", w.damage
 	o.write(w.repo)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"tensorfs/store/internal/backup/link"
@@ -36,7 +37,8 @@ func isDue(r *repo.Repo, o outcome) bool {
 		return false
 	}
 	state, err := r.Refresh()
-	return err != nil || state.Applied != o.Record || o.Error != "" || o.Stamps != stampsOf(r) || time.Since(o.Ended).Abs() > listingLasts
+	hasFailed := o.Error != "" && !slices.Contains(o.Damage, o.Error) // another try cures no damage
+	return err != nil || state.Applied != o.Record || hasFailed || o.Stamps != stampsOf(r) || time.Since(o.Ended).Abs() > listingLasts
 }
 
 // NeedsTending reports whether a round is due that no process is going to run, and that has not just failed.
@@ -90,7 +92,7 @@ func (t *tender) tend(ctx context.Context, finish <-chan struct{}) error {
 			if t.note(ctx, err); err != nil && isClosed(finish) {
 				return err
 			}
-			if err != nil || t.outcome.Record != record {
+			if err != nil || t.isPutOff || t.outcome.Record != record {
 				pause = min(firstPause<<min(t.failures, 8), longestPause)
 			}
 		}
@@ -100,7 +102,7 @@ func (t *tender) tend(ctx context.Context, finish <-chan struct{}) error {
 		}
 		wake := finish
 		if isFinishing {
-			wake, pause = nil, poll
+			wake = nil
 		}
 		select {
 		case <-ctx.Done():

@@ -143,6 +143,9 @@ func (w *writer) copyPacks(ctx context.Context, now moment) (copied map[pack.Nam
 		if err := w.evict(ctx); err != nil {
 			return nil, err
 		}
+		if err := w.giveTurn(ctx); err != nil {
+			return nil, err
+		}
 	}
 }
 

@@ -39,7 +39,9 @@ func (f *Folder) check(ctx context.Context, known bool) error {
 	if err != nil {
 		return err
 	}
-	if err := extent.CheckApart(ctx, f.path); err != nil || known {
+	if err := extent.CheckApart(ctx, f.path); known && errors.Is(err, volume.ErrBackup) { // a copy of one must not keep it unmounted
+		return nil
+	} else if err != nil || known {
 		return err
 	}
 	if err := unix.Access(f.path, unix.W_OK); err != nil && !f.dir.WasAdopted() {

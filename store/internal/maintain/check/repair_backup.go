@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"tensorfs/store/internal/backup/fetch"
 	"tensorfs/store/internal/backup/link"
 	"tensorfs/store/internal/backup/local"
 	"tensorfs/store/internal/backup/upkeep"
@@ -24,7 +25,7 @@ func cureFromBackup(ctx context.Context, found *verifier, options VerifyOptions,
 		return nil, err
 	}
 	fetched, needsReindex, err := upkeep.Cure(ctx, r, suspects)
-	if result.Fetched += fetched; errors.Is(err, chunks.ErrUnreachable) { // the rest can be done without
+	if result.Fetched += fetched; errors.Is(err, chunks.ErrUnreachable) || errors.Is(err, fetch.ErrNotKept) { // the rest can be done without
 		result.Notices = append(result.Notices, err.Error())
 	} else if err != nil {
 		return nil, err

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"syscall"
 )
 
@@ -102,7 +103,8 @@ func (e *Extent) CheckApart(ctx context.Context, path string) error {
 	if id, err := identify(filepath.Dir(path)); err == nil && e.has(id) {
 		return partOfStore(path)
 	}
-	return filepath.WalkDir(path, func(name string, entry fs.DirEntry, err error) error {
+	var backup string
+	err := filepath.WalkDir(path, func(name string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return unlessOutOfReach(err)
 		}
@@ -116,9 +118,22 @@ func (e *Extent) CheckApart(ctx context.Context, path string) error {
 		if err := e.CheckFile(name, info); err != nil {
 			return err
 		}
+		if isClaim(name) {
+			backup = filepath.Dir(filepath.Dir(name))
+		}
 		return ctx.Err()
 	})
+	if err == nil && backup != "" {
+		return fmt.Errorf("%s %w", backup, ErrBackup)
+	}
+	return err
 }
+
+// ErrBackup occurs when CheckApart meets the backup of any store, and nothing worse.
+var ErrBackup = errors.New("is the backup of a store, which must stay apart as plain files: move it elsewhere")
+
+// isClaim knows a backup by the file that names its writer.
+var isClaim = regexp.MustCompile(`/backup/claims/\d{6}-[0-9a-f]+\.[0-9a-f]+$`).MatchString
 
 // CheckFile fails if one file or directory is of the store. The error calls it name.
 func (e *Extent) CheckFile(name string, info fs.FileInfo) error {
