@@ -269,5 +269,5 @@ func TestAnEvictedCacheKeepsItsNames(t *testing.T) {
 	must(t, os.Rename(nas, nas+".away"))
 	d.write(harness.Files{snapshot + "README.md": []byte("new")})
 	d.waitForVersion(snapshot+"README.md", []byte("new"))
-	mentions(t, d.run("ls").Stdout, "org/m")
+	mentions(t, d.run("ls"), "org/m")
 }
