@@ -113,6 +113,34 @@ func TestAccessFollowsTheUpstream(t *testing.T) {
 	}
 }
 
+func TestPrivateCommitsOutlastAPublicModelOfTheirName(t *testing.T) {
+	secret, published := model(1, 1000), model(2, 1000)
+	inner, _ := newUpstream(t, model(3, 1000))
+	commit := inner.Push("org/m", "main", secret)
+	inner.Restrict("org/m", hubtest.Private)
+	s := storeFor(t, inner.URL)
+	s.Env = append(s.Env, "HF_TOKEN="+hubtest.Token)
+	s.Run("add", "hf://org/m")
+	id := versionsOf(s, "org/m")[0].ID
+
+	outer, _ := newUpstream(t, published)
+	srv := start(s, "--upstream", outer.URL, "--allow-anyone")
+	await(t, "the mirror has looked", func() bool { return srv.get(weightsPath, stranger).status == 200 })
+	srv.get(weightsPath, stranger).holds(published[weightsFile])
+	srv.settle()
+	for _, srv := range []*server{srv, start(s, "--allow-anyone")} {
+		for _, revision := range []string{commit, id} {
+			srv.get("/org/m/resolve/"+revision+"/"+weightsFile, stranger).is(404)
+			srv.get("/org/m/resolve/" + revision + "/" + weightsFile).holds(secret[weightsFile])
+		}
+	}
+
+	inner.Restrict("org/m", hubtest.Public)
+	srv = start(s, "--upstream", inner.URL, "--allow-anyone")
+	await(t, "the commit is public", func() bool { return srv.get(weightsPath, stranger).status == 200 })
+	start(s, "--allow-anyone").get("/org/m/resolve/"+commit+"/"+weightsFile, stranger).holds(secret[weightsFile])
+}
+
 func TestModelIsGatedOnceTheUpstreamRefusesIt(t *testing.T) {
 	hub, _ := newUpstream(t, model(1, 1000))
 	_, srv := startMirror(t, hub, "--allow-anyone", "--refresh", "0")

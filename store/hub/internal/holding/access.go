@@ -47,13 +47,14 @@ func HasHadRestricted(store Catalogues) (bool, error) {
 }
 
 // NoteAccess gives the access that the upstream now has for a model to all that the store holds of it.
-func (s *Store) NoteAccess(name string, access upstream.Access) error {
+// shown is the commit of which the upstream has said so, or empty.
+func (s *Store) NoteAccess(name, shown string, access upstream.Access) error {
 	plan := func(index tables.Reader, record *journal.Record) error {
 		h, err := index.History(name)
 		if err != nil {
 			return err
 		}
-		return planAccess(index, record, name, access, h.Versions)
+		return planAccess(index, record, name, shown, access, h.Versions)
 	}
 	// Nearly always nothing has changed, and then no lock is needed.
 	var trial journal.Record
@@ -64,7 +65,8 @@ func (s *Store) NoteAccess(name string, access upstream.Access) error {
 }
 
 // planAccess has a record give access to those versions that came from the upstream's model name, and to the commits with those IDs.
-func planAccess(index tables.Reader, record *journal.Record, name string, access upstream.Access, versions []journal.Version, ids ...string) error {
+// Of private commits only shown is opened: a history may be squashed before it is published, and another upstream may have the same name.
+func planAccess(index tables.Reader, record *journal.Record, name, shown string, access upstream.Access, versions []journal.Version, ids ...string) error {
 	for _, version := range versions {
 		if CameFrom(version.Source, name) && !slices.Contains(ids, version.Commit) {
 			ids = append(ids, version.Commit)
@@ -76,6 +78,7 @@ func planAccess(index tables.Reader, record *journal.Record, name string, access
 		case err != nil:
 			return err
 		case upstream.Access(item.Value) == access:
+		case upstream.Access(item.Value) == upstream.Private && id != shown:
 		case access == upstream.Public:
 			record.Removed = append(record.Removed, journal.Item{Kind: accessKind, Key: key})
 		default:

@@ -85,6 +85,7 @@ func (s *Store) Commit(name, revision string) (*upstream.Commit, error) {
 			return nil, err
 		}
 		commit := *listed
+		commit.IsRecalled = true
 		commit.Access, err = AccessOf(s.own, names.Versions(h))
 		return &commit, err
 	}

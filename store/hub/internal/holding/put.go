@@ -82,7 +82,10 @@ func (s *Store) Put(ctx context.Context, request Request) (add.Added, error) {
 }
 
 func (p *putter) planAccess(record *journal.Record, versions []journal.Version) error {
-	return planAccess(p.store.repo.Indexed, record, p.Commit.Name, p.Commit.Access, versions, p.Commit.ID)
+	if p.Commit.IsRecalled {
+		return nil // its access is the strictest of all versions, which must not spread to the others
+	}
+	return planAccess(p.store.repo.Indexed, record, p.Commit.Name, p.Commit.ID, p.Commit.Access, versions, p.Commit.ID)
 }
 
 // gather finds out where each file is to come from.

@@ -114,17 +114,17 @@ func (m *Mirror) ask(key revisionKey, previous *upstream.Commit) (*upstream.Comm
 	})
 	switch refused, ok := errors.AsType[*upstream.Error](err); {
 	case err == nil:
-		m.noteAccess(key.name, commit.Access)
+		m.noteAccess(key.name, commit.ID, commit.Access)
 	case !ok || refused.Code == "": // a mistyped name is no news
 		m.report("cannot look up", key.name, err)
 	case refused.Code == upstream.NoAccess:
-		m.noteAccess(key.name, upstream.Gated)
+		m.noteAccess(key.name, "", upstream.Gated)
 	}
 	return commit, err
 }
 
-func (m *Mirror) noteAccess(name string, access upstream.Access) {
-	if err := m.store.NoteAccess(name, access); err != nil {
+func (m *Mirror) noteAccess(name, shown string, access upstream.Access) {
+	if err := m.store.NoteAccess(name, shown, access); err != nil {
 		m.report("cannot note who may read", name, err)
 	}
 }

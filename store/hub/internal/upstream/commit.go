@@ -27,6 +27,8 @@ type Commit struct {
 	Name   string `json:"-"`
 	ID     string `json:"-"`
 	Access Access `json:"-"`
+	// IsRecalled is set if Access is the store's, and not the upstream's word.
+	IsRecalled bool `json:"-"`
 	// Info is the upstream's description, without its list of files.
 	Info map[string]json.RawMessage `json:"info"`
 	// Entries are sorted by path.
