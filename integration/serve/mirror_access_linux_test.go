@@ -2,6 +2,7 @@ package serve
 
 import (
 	"io/fs"
+	"net/http"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -44,6 +45,22 @@ func TestTokensStayWhereTheyBelong(t *testing.T) {
 	}
 	if output := srv.stop(); toCDN != 1 || strings.Contains(output, hubtest.Token) {
 		t.Errorf("the other host had %d requests, and the log is %s", toCDN, output)
+	}
+}
+
+func TestTokenThatTheUpstreamQuotesIsNotRepeated(t *testing.T) {
+	hub, _ := newUpstream(t, model(1, 1000))
+	hub.ReplaceWith(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Error-Message", "no quota for "+r.Header.Get("Authorization"))
+		w.WriteHeader(http.StatusForbidden)
+	})
+	s := storeFor(t, hub.URL)
+	s.Env = append(s.Env, "HF_TOKEN="+hubtest.Token)
+	srv := start(s, "--upstream", hub.URL, "--allow-anyone")
+	got := srv.get(weightsPath, stranger).is(502)
+	got.says("no quota")
+	if said := string(got.body) + got.header.Get("X-Error-Message") + srv.stop(); strings.Contains(said, hubtest.Token) {
+		t.Errorf("the token is in %s", said)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 )
 
@@ -51,6 +52,10 @@ func refusal(response *http.Response) error {
 	status, code := response.StatusCode, response.Header.Get("X-Error-Code")
 	e := &Error{message: fmt.Sprintf("the upstream answers %d", status)}
 	if said := cmp.Or(response.Header.Get("X-Error-Message"), http.StatusText(status)); said != "" {
+		// A gateway may quote the token that it refuses, and the message goes to the log and to clients.
+		if token, isSent := strings.CutPrefix(response.Request.Header.Get("Authorization"), "Bearer "); isSent {
+			said = strings.ReplaceAll(said, token, "TOKEN")
+		}
 		e.message += fmt.Sprintf(" %+.300q", said)
 	}
 	switch {
