@@ -24,6 +24,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"tensorfs/store"
 	"tensorfs/store/hub/internal/mirror"
 	"tensorfs/store/hub/internal/page"
 	"tensorfs/store/view"
@@ -69,6 +70,8 @@ type handler struct {
 	site        *page.Site
 	// mirror is nil without an upstream.
 	mirror *mirror.Mirror
+	// owners is the store as its owner sees it, with all adopted folders. Nothing is served from it.
+	owners *store.Store
 }
 
 // NewHandler returns a handler for tree. With a Mirror it must be closed, as an io.Closer, which Serve does.
@@ -85,7 +88,7 @@ func NewHandler(tree *view.FS, options Options) (http.Handler, error) {
 		tree = tree.WithAllFolders()
 	}
 	viewCommits, _ := lru.New[viewKey, string](256) // it fails only for a size below 1
-	h := &handler{tree, access, cmp.Or(options.Log, slog.Default()), newMetrics(), viewCommits, newChecksums(), page.New(tree, isOpen), nil}
+	h := &handler{tree, access, cmp.Or(options.Log, slog.Default()), newMetrics(), viewCommits, newChecksums(), page.New(tree, isOpen), nil, tree.Store().WithAllFolders()}
 	if options.Mirror != nil {
 		if h.mirror, err = h.newMirror(*options.Mirror); err != nil {
 			return nil, err

@@ -40,6 +40,29 @@ func (h *handler) mirrors(name string, model store.Model) bool {
 	return model.Name == "" || model.Current().Folder == "" && holding.CameFrom(model.Current().Source, name)
 }
 
+// checkDisplacesNothing refuses a new name that clashes with a model of an adopted folder, shown or not, which would lose its own.
+func (h *handler) checkDisplacesNothing(name string) error {
+	check := func(model store.Model, err error) error {
+		if errors.Is(err, store.ErrNotFound) || err == nil && model.Current().Folder == "" {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		h.log.Warn("not fetched, as an adopted folder has the name: --folder serves its models", "model", name, "folder", model.Current().Folder)
+		return upstream.Absent(name) // the client is not to learn of the folder
+	}
+	for model, err := range h.owners.Models(name + "/") {
+		if err := check(model, err); err != nil {
+			return err
+		}
+	}
+	org, _, _ := strings.Cut(name, "/")
+	if err := check(h.owners.Model(org)); err != nil {
+		return err
+	}
+	return check(h.owners.Model(name))
+}
+
 // mirrored returns the upstream's revision or, if that is not to be had, one that the store has.
 func (h *handler) mirrored(w *response, r *http.Request, name string, model store.Model, asked string) (served, error) {
 	if h.mirror.Sent(r) {
@@ -48,6 +71,11 @@ func (h *handler) mirrored(w *response, r *http.Request, name string, model stor
 	// An image or a link is enough for any site to make a browser ask.
 	if site := r.Header.Get("Sec-Fetch-Site"); strings.HasSuffix(site, "-site") && w.Header().Get("Access-Control-Allow-Origin") == "" {
 		return nil, refuse(http.StatusForbidden, "", "a web page may use the mirror only if --allow-origin names it")
+	}
+	if model.Name == "" {
+		if err := h.checkDisplacesNothing(name); err != nil {
+			return nil, err
+		}
 	}
 	own, hasOwn := h.standIn(r, model, asked)
 	if err := upstream.CheckRevision(asked); err != nil && !hasOwn {
