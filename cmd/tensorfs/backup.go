@@ -99,6 +99,9 @@ func (a *app) setBackup(ctx context.Context, s *store.Store, args []string, targ
 	}
 	if len(args) > 0 {
 		target.URL = args[0]
+		if isPath(target.URL) {
+			return usagef("for a directory, write file://%s", target.URL)
+		}
 		if _, err := openRemote(ctx, target.URL); err != nil {
 			return err
 		}
@@ -180,6 +183,8 @@ func backupOf(ctx context.Context, s *store.Store) (*store.BackupStatus, error) 
 
 func printBackup(b store.BackupStatus) {
 	switch {
+	case b.Current && !b.Healthy:
+		say("backup %s: needs attention", b.URL)
 	case b.Current:
 		say("backup %s: current", b.URL)
 	case b.AsOf.IsZero():

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -48,23 +50,27 @@ func (a *app) recoverStore(ctx context.Context, url string, options store.Recove
 	if err != nil {
 		return err
 	}
-	if _, err := openRemote(ctx, url); err != nil {
+	bucket, err := openRemote(ctx, url)
+	if err != nil {
 		return err
 	}
-	if options.Variables, err = backupVariables(url); err != nil {
-		return err
-	}
-	var finish func()
-	options.Progress, finish = progress("recovering")
-	result, err := store.Recover(ctx, dir, url, options)
-	if finish(); err != nil {
-		return err
+	result, isThere := a.recoveredFrom(ctx, url, strings.ReplaceAll(bucket.String(), "%", "%25"))
+	if !isThere || !all || !options.At.IsZero() && result.AsOf.After(options.At) { // or only the fetching is left
+		if options.Variables, err = backupVariables(url); err != nil {
+			return err
+		}
+		var finish func()
+		options.Progress, finish = progress("recovering")
+		result, err = store.Recover(ctx, dir, url, options)
+		if finish(); err != nil {
+			return err
+		}
 	}
 	warnAll("", result.Problems)
 	if all {
 		fetched, err := a.fetchAll(ctx)
 		if err != nil {
-			return fmt.Errorf("the store is there, but not all its data; `tensorfs backup --max-local off` fetches the rest: %w", err)
+			return fmt.Errorf("the store is there, but not all its data, so run this again: %w", err)
 		}
 		result.Fetched, result.Evicted = result.Fetched+fetched, 0
 	}
@@ -78,6 +84,17 @@ func (a *app) recoverStore(ctx context.Context, url string, options store.Recove
 		return err
 	}
 	return errReported
+}
+
+// recoveredFrom reports whether an earlier run has made the store from a backup with one of these URLs.
+func (a *app) recoveredFrom(ctx context.Context, urls ...string) (store.Recovered, bool) {
+	s, err := a.open()
+	if err != nil {
+		return store.Recovered{}, false
+	}
+	defer s.Close()
+	b, err := s.BackupStatus(ctx, false)
+	return store.Recovered{AsOf: b.AsOf, Problems: []string{}}, err == nil && b.IsRecovered && slices.Contains(urls, b.URL)
 }
 
 func (a *app) fetchAll(ctx context.Context) (int64, error) {

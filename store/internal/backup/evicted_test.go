@@ -346,3 +346,13 @@ func TestGCKeepsAnEvictedBaseUntilItIsBack(t *testing.T) {
 	w.isSound("without the base", "b=tuned")
 	w.Expect("without the base", "b=tuned")
 }
+
+func TestARoundFinishesAPinThatFailed(t *testing.T) {
+	t.Parallel()
+	w, dir := newWorldOnDisk(t, "add one a", "add two b", "set", "evict")
+	noError(t, os.Rename(dir, dir+".away"))
+	w.fails("pin a", "not all of it is local yet")
+	noError(t, os.Rename(dir+".away", dir))
+	w.run("backup")
+	w.wantEvicted("two")
+}

@@ -13,8 +13,6 @@ import (
 
 	"tensorfs/store/internal/backup/link"
 	"tensorfs/store/internal/backup/local"
-	"tensorfs/store/internal/storage/chunks"
-	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/pack"
 	"tensorfs/store/internal/sys/lock"
 	"tensorfs/store/internal/userfiles/volume"
@@ -116,15 +114,9 @@ func (w *writer) chooseVictims(ctx context.Context, settings link.Settings, trie
 // packsInUse returns what pins need, and what open files do.
 func (w *writer) packsInUse(pins []string) (pinned, open local.Needs, err error) {
 	err = w.repo.WithoutGC(func() error {
-		var keys []object.Key
-		for _, pin := range pins {
-			more, err := local.Pinned(w.repo, pin)
-			if errors.Is(err, chunks.ErrNotFound) { // it may come back
-				continue
-			} else if err != nil {
-				return err
-			}
-			keys = append(keys, more...)
+		keys, err := w.pinnedKeys(pins)
+		if err != nil {
+			return err
 		}
 		if pinned, err = local.NeedsOf(w.repo, keys); err != nil {
 			return err

@@ -2,12 +2,14 @@ package upkeep
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"tensorfs/store/internal/backup/link"
 	"tensorfs/store/internal/backup/local"
 	"tensorfs/store/internal/storage/chunks"
+	"tensorfs/store/internal/storage/object"
 	"tensorfs/store/internal/storage/repo"
 	"tensorfs/store/internal/sys/progress"
 )
@@ -53,4 +55,33 @@ func Unpin(r *repo.Repo, pin string) error {
 		s.Pins = slices.Delete(s.Pins, i, i+1)
 		return nil
 	})
+}
+
+// bringPinned fetches what a Pin could not, or what a pin has come to stand for since.
+func (w *writer) bringPinned(ctx context.Context) error {
+	if len(w.settings.Pins) == 0 || !w.repo.Backup.Evicts() {
+		return nil
+	}
+	keys, err := w.pinnedKeys(w.settings.Pins)
+	if err != nil {
+		return err
+	}
+	share, err := local.ShareOf(w.repo, keys...)
+	if err == nil {
+		_, err = local.Bring(ctx, w.repo, share.Packs, nil)
+	}
+	return w.tolerateLost(err)
+}
+
+func (w *writer) pinnedKeys(pins []string) (keys []object.Key, _ error) {
+	for _, pin := range pins {
+		more, err := local.Pinned(w.repo, pin)
+		if errors.Is(err, chunks.ErrNotFound) { // it may come back
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		keys = append(keys, more...)
+	}
+	return keys, nil
 }

@@ -82,7 +82,7 @@ func (w *writer) round(ctx context.Context) error {
 		if err := w.update(ctx); err != nil {
 			return errors.Join(err, w.evictAfter(ctx, err))
 		}
-		if err := w.evict(ctx); err != nil {
+		if err := errors.Join(w.bringPinned(ctx), w.evict(ctx)); err != nil {
 			return err
 		}
 		if err := w.expire(ctx); err != nil || len(w.damage) == 0 {
