@@ -338,3 +338,18 @@ func TestMirrorsOptionsAreChecked(t *testing.T) {
 		checkFails(s, 2, says, append([]string{"serve", "--listen", "127.0.0.1:0"}, flags...)...)
 	}
 }
+
+func TestAPartlyMirroredModelDoesNotPassForWhole(t *testing.T) {
+	files := model(1, 1000)
+	hub, _ := newUpstream(t, files)
+	s, mirror := startMirror(t, hub)
+	mirror.get("/org/m/resolve/main/config.json").holds(files["config.json"])
+	mirror.stop()
+
+	plain := start(s)
+	plain.get("/org/m/resolve/main/config.json").holds(files["config.json"])
+	plain.get("/api/models/org/m").is(200).says(`"rfilename":"` + weightsFile)
+	plain.get("/api/models/org/m/tree/main").lists("config.json", weightsFile)
+	plain.get(weightsPath).is(409, "X-Error-Code: ").says("tensorfs add hf://org/m")
+	plain.get("/org/m/resolve/main/absent").missing("EntryNotFound")
+}

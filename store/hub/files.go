@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"io/fs"
@@ -65,7 +66,7 @@ func noSuchPath(ref, path string) error {
 func (at revision) sendFile(w *response, r *http.Request, path string) error {
 	found, err := at.find(path, upstream.File)
 	if err != nil {
-		return err
+		return cmp.Or(at.checkFetched(path), err)
 	}
 	return download(w, r, found.node())
 }
@@ -100,7 +101,8 @@ func (at revision) list(dir string, recursive bool) ([]entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	return list(found, dir, recursive)
+	entries, err := list(found, dir, recursive)
+	return append(entries, at.unfetched(dir, recursive)...), err
 }
 
 // entry is a line of a listing. It has a file if that is the store's own.

@@ -53,7 +53,7 @@ func (at revision) info(ctx context.Context) (any, error) {
 	access, err := holding.AccessOf(at.handler.tree.Store(), at.model.Versions)
 	// Private keeps a mirror of this server from giving away what needs a token here.
 	isPrivate := access != upstream.Public || at.handler.access.token != nil
-	info := modelInfo{ID: at.Name, Commit: at.commit, Siblings: siblingsOf(entries), Tags: []string{}, Private: isPrivate}
+	info := modelInfo{ID: at.Name, Commit: at.commit, Siblings: siblingsOf(append(entries, at.unfetched("", true)...)), Tags: []string{}, Private: isPrivate}
 	card := frontMatter(at.description(ctx, "README.md"))
 	task, library := inferUse(at.description(ctx, "config.json"))
 	info.Task = cmp.Or(card["pipeline_tag"], task)
