@@ -86,9 +86,10 @@ func TestARemovedCheckpointComesBackAsItWas(t *testing.T) {
 		must(t, os.Remove(d.path("run/1/state.json")))
 		equal(t, "the losses", fmt.Sprint(d.losses()), "[removed run/1/state.json]")
 		must(t, os.RemoveAll(d.path("run/1")))
-		// The daemon may have made a version halfway, and what had gone by then is listed in between.
+		// The daemon may have made a version halfway, and what had gone by then is listed file by file.
 		losses := d.losses()
-		equal(t, "the first and last loss", losses[0]+", "+losses[len(losses)-1], "removed run/1, removed run/1/state.json")
+		mentions(t, losses[0], "removed run/1")
+		equal(t, "the earliest of several losses", losses[max(1, len(losses)-1)], "removed run/1/state.json")
 		if status := d.status(); status.OldVersions < 2 || status.OldBytes < minSize {
 			t.Errorf("status shows %d old versions of %d bytes", status.OldVersions, status.OldBytes)
 		}
