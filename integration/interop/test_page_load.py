@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.request import urlopen
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 import torch
@@ -177,8 +177,9 @@ def test_transformers_and_webllm_get_lines_only_for_what_they_can_load(browser, 
             assert copied(page).keys() & {"transformers", "tvm"} == ({"transformers"} if name == "headless" else set())
         open_model(page, "api/models/for mlc")
         address = copied(page)["tvm"]
+        opener = build_opener(ProxyHandler({}))  # urlopen keeps the proxy that an earlier test has set
         for file in (tmp_path / "mlc").iterdir():
-            with urlopen(address + file.name) as response:
+            with opener.open(address + file.name) as response:
                 assert response.read() == file.read_bytes()
 
 
