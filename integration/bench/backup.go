@@ -53,7 +53,13 @@ func (s backedUp) reaching(command *exec.Cmd) *exec.Cmd {
 
 func (s backedUp) do(args ...string) cost { return run(s.reaching(s.onStore(s.store, args...))) }
 
-func (s backedUp) remove() { check(os.RemoveAll(s.home)) }
+// remove tries twice, as the process that tends the backup may write until it finds the store gone.
+func (s backedUp) remove() {
+	if os.RemoveAll(s.home) != nil {
+		time.Sleep(time.Second)
+		check(os.RemoveAll(s.home))
+	}
+}
 
 // subject returns a model of the store, which the account then owns, as it does a backup in a directory.
 func (s backedUp) subject(as account, model string) subject {

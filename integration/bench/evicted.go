@@ -39,7 +39,8 @@ func measureEvicted(b *bench) []*table {
 		s.do("add", small, "small")
 		note("from the end of an add of 8 MiB until the backup has it, s", s.await(func(b store.BackupStatus) bool { return b.Current }))
 		s.do("backup")
-		check(errors.Join(os.RemoveAll(s.home), os.RemoveAll(s.place.Path)))
+		s.remove()
+		check(os.RemoveAll(s.place.Path))
 	}
 	return []*table{t}
 }
