@@ -238,25 +238,43 @@ func TestARoundDoesNotBringBackWhatAKilledGCHasDeleted(t *testing.T) {
 
 func TestARolledBackStoreDoesNotReplaceNewerData(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, "add one a", "set")
-	snapshot := w.Copy()
-	w.run("add two b", "backup")
-	for _, entry := range storetest.Must(os.ReadDir(w.Dir)) { // the directory keeps its identity
-		w.Remove(entry.Name())
-	}
-	noError(t, os.CopyFS(w.Dir, os.DirFS(snapshot.Dir)))
-	// In the end a rollup has replaced the record by which the two differ.
-	for _, command := range []string{"churn 0", "add three c", "churn 30", "gc"} {
-		w.run(command)
-		w.fails("evict", "has changes that this store lacks")
-		if s := storetest.Must(w.status(true)); s.Current || s.Healthy {
-			t.Errorf("after %s the status is %+v", command, s)
+	// In the end a rollup has replaced the record by which the two differ. A round may come before that, or none.
+	for _, steps := range [][]string{{"churn 0", "add three c", "churn 30", "gc"}, {"add three c, churn 30, gc"}} {
+		w := newWorld(t, "add one a", "set")
+		snapshot := w.Copy()
+		w.run("add two b", "backup")
+		for _, entry := range storetest.Must(os.ReadDir(w.Dir)) { // the directory keeps its identity
+			w.Remove(entry.Name())
 		}
+		noError(t, os.CopyFS(w.Dir, os.DirFS(snapshot.Dir)))
+		for _, commands := range steps {
+			w.run(strings.Split(commands, ", ")...)
+			w.fails("evict", "has changes that this store lacks")
+			if s := storetest.Must(w.status(true)); s.Current || s.Healthy {
+				t.Errorf("after %s the status is %+v", commands, s)
+			}
+		}
+		w.wantEvicted()
+		w.recovers("while it is refused", "a=one b=two")
+		w.run("takeover")
+		w.isSound("after a takeover", "a=one c=three")
 	}
-	w.wantEvicted()
-	w.recovers("while it is refused", "a=one b=two")
-	w.run("takeover")
-	w.isSound("after a takeover", "a=one c=three")
+}
+
+func TestAStoreThatCouldNotNoteItsRoundIsNotTakenForRolledBack(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "add one a", "set", "add two b")
+	noError(t, w.try(func(op disk.Op) error {
+		if strings.Contains(op.Path, "outcome") && op.Verb == disk.Rename {
+			return syscall.ENOSPC
+		}
+		return nil
+	}, "backup"))
+	if s := storetest.Must(w.status(false)); s.Current {
+		t.Fatalf("the round has been noted: %+v", s)
+	}
+	w.run("churn 30", "gc", "backup")
+	w.isSound("after a rollup", "a=one b=two")
 }
 
 func TestABackupInADirectoryIsPrivate(t *testing.T) {

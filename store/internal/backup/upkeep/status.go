@@ -20,6 +20,8 @@ import (
 
 const (
 	outcomeFile = link.Dir + "/outcome"
+	// sendingFile is there while the backup may have later records of this store than the outcome says.
+	sendingFile = link.Dir + "/sending"
 	// mostBehind is how old a change may get before it is a failure that the backup lacks it.
 	mostBehind = 24 * time.Hour
 	// askPatience is how long a status waits for the backup.
@@ -54,11 +56,10 @@ func readOutcome(r *repo.Repo) (o outcome) {
 }
 
 // write leaves the old one on a failure, which only understates what the backup has. The caller holds the backup's lock.
-func (o outcome) write(r *repo.Repo) {
+func (o outcome) write(r *repo.Repo) (isWritten bool) {
 	const temp = outcomeFile + ".next"
-	if text, err := json.Marshal(o); err == nil && r.Disk.Remove(temp) == nil {
-		_ = r.Disk.WriteFile(outcomeFile, temp, text)
-	}
+	text, err := json.Marshal(o)
+	return err == nil && r.Disk.Remove(temp) == nil && r.Disk.WriteFile(outcomeFile, temp, text) == nil
 }
 
 // NoteRecovered says that the backup has all of a new store.
@@ -66,12 +67,19 @@ func NoteRecovered(r *repo.Repo, from *ledger.Ledger) {
 	outcome{Record: from.Newest().Journal.Record, Time: from.Newest().Time, State: from.Last(), Ended: time.Now()}.write(r)
 }
 
+// noteSending may fail, as a failing disk needs its backup most. At worst the store is then taken for rolled back.
+func (w *writer) noteSending() {
+	_ = cmp.Or(w.repo.Disk.Touch(sendingFile), w.repo.Disk.Sync(link.Dir))
+}
+
 // noteCurrent does not wait for the round's end, as evicting may take long.
 func (w *writer) noteCurrent(now moment) {
 	o := &w.outcome
 	o.State = w.ledger.Last()
 	o.Record, o.Time, o.Error, o.Damage = now.journal.Record, now.time, "", w.damage
-	o.write(w.repo)
+	if o.write(w.repo) {
+		_ = w.repo.Disk.Remove(sendingFile) // or the next round does
+	}
 }
 
 func (w *writer) noteEnd(failure error) {

@@ -92,13 +92,21 @@ func (w *writer) moment() (now moment, err error) {
 func (w *writer) checkSameHistory(last uint64) error {
 	newest := w.ledger.Newest()
 	if !w.outcome.Diverged && newest != nil && newest.Claim == w.settings.Claim.Number && newest.Journal.Record > 0 {
-		_, encoded, err := journal.Read(w.repo.Disk, newest.Journal.Record) // a rollup may have taken its place
-		w.outcome.Diverged = newest.Journal.Record > last || err == nil && blake3.Sum256(encoded) != newest.Journal.Last
+		w.outcome.Diverged = newest.Journal.Record > last || !w.mayHaveSent(newest.Journal)
 	}
 	if w.outcome.Diverged {
 		return fmt.Errorf("the backup %v %w", w.place, errDiverged)
 	}
 	return nil
+}
+
+// mayHaveSent goes by the store's memory of its rounds once a rollup has replaced the record.
+func (w *writer) mayHaveSent(theirs *ledger.Journal) bool {
+	if _, encoded, err := journal.Read(w.repo.Disk, theirs.Record); err == nil {
+		return blake3.Sum256(encoded) == theirs.Last
+	}
+	isSending, err := w.repo.Disk.Exists(sendingFile)
+	return isSending || err != nil || w.outcome.Time.IsZero() || theirs.Record <= w.outcome.Record
 }
 
 // copyPacks returns those that it has copied, and that no state has yet.
@@ -198,6 +206,7 @@ func (w *writer) conclude(ctx context.Context, now moment, copied map[pack.Name]
 		return err
 	}
 	if change.Journal, change.Records = &now.journal, now.records; now.continues == nil || len(change.Records)+len(change.Packs)+len(change.Freed) > 0 {
+		w.noteSending()
 		if err := w.append(ctx, change); err != nil {
 			return err
 		}
