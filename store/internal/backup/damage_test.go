@@ -134,7 +134,7 @@ func TestAPackIsEvictedOnlyOnceTheBackupHasItWhole(t *testing.T) {
 			w.site.refuseChanges(true)
 			err := w.try(nil, "evict")
 			if !strings.Contains(name, "outline") { // the store makes its own
-				wantError(t, err, "access is denied")
+				wantError(t, err, "cannot be written to", "access is denied")
 				w.wantEvicted()
 			}
 			w.site.refuseChanges(false)

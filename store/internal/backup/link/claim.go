@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
-
-	"tensorfs/store/internal/sys/retry"
 )
 
 const claimsDir = "claims"
@@ -60,7 +58,7 @@ func (p *Place) Owner(ctx context.Context) (Claim, error) {
 // MakeClaim fails, and leaves no trace, if another store makes one at the same time. about is for people.
 func (p *Place) MakeClaim(ctx context.Context, c Claim, about string) error {
 	write := func() error { return p.bucket.Write(ctx, Top+c.path(), []byte(about+"\n")) }
-	if err := p.request(ctx, retry.Long, c.path(), write); err != nil {
+	if err := p.change(ctx, c.path(), write); err != nil {
 		return err
 	}
 	if owner, err := p.Owner(ctx); owner == c || err != nil {

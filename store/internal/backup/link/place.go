@@ -15,6 +15,7 @@ import (
 
 	"tensorfs/store/internal/storage/chunks"
 	"tensorfs/store/internal/storage/parity"
+	"tensorfs/store/internal/sys/disk"
 	"tensorfs/store/internal/sys/retry"
 	"tensorfs/store/remote"
 )
@@ -23,7 +24,7 @@ import (
 const Top = "backup/"
 
 // Place makes the requests to a backup, with retries. An object that is not there gives
-// fs.ErrNotExist, and any other failure chunks.ErrUnreachable.
+// fs.ErrNotExist, and any other failure but a refused change chunks.ErrUnreachable.
 type Place struct {
 	bucket  *remote.Bucket
 	isHasty bool
@@ -62,6 +63,19 @@ func (p *Place) request(ctx context.Context, limit time.Duration, name string, s
 		}
 		return fmt.Errorf("the backup's %s: %w", name, err)
 	}
+}
+
+// change is request for a write or a deletion. A disk that is full or read-only has answered.
+func (p *Place) change(ctx context.Context, name string, send func() error) error {
+	var last error
+	err := p.request(ctx, retry.Long, name, func() error {
+		last = send()
+		return last
+	})
+	if disk.IsFull(last) || disk.IsReadOnly(last) {
+		return fmt.Errorf("the backup %v cannot be written to: %s", p, last.Error()) // its kind is not that of the store's disk
+	}
+	return err
 }
 
 // Object is one in a listing.
@@ -131,7 +145,7 @@ func (p *Place) Read(ctx context.Context, name string, size int64) ([]byte, erro
 
 // Upload makes an object appear whole and durably.
 func (p *Place) Upload(ctx context.Context, name string, data *io.SectionReader) error {
-	return p.request(ctx, retry.Long, name, func() error { return p.bucket.Upload(ctx, Top+name, data) })
+	return p.change(ctx, name, func() error { return p.bucket.Upload(ctx, Top+name, data) })
 }
 
 // ErrDiffers occurs when an object does not read back as it should.
@@ -178,7 +192,7 @@ func (p *Place) ReadBack(ctx context.Context, name string, size int64, isRight f
 
 // Delete is no error if there is no such object.
 func (p *Place) Delete(ctx context.Context, name string) error {
-	return p.request(ctx, retry.Long, name, func() error { return p.bucket.Delete(ctx, Top+name) })
+	return p.change(ctx, name, func() error { return p.bucket.Delete(ctx, Top+name) })
 }
 
 // Locate returns settings that lead to the same place from any directory, and that place.
