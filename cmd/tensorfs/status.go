@@ -141,6 +141,7 @@ func printOverview(o overview) {
 	}
 	if o.Backup != nil {
 		printBackup(*o.Backup)
+		printNotBackedUp(o.Folders)
 	}
 	for _, m := range o.Mounts {
 		line := "mount " + m.Dir
@@ -157,6 +158,14 @@ func printOverview(o overview) {
 	for _, status := range o.Folders {
 		say("")
 		printFolder(s.Path, status, slices.Contains(o.stopped, status.Path))
+	}
+}
+
+func printNotBackedUp(folders []folder.Status) {
+	for _, f := range folders {
+		if len(f.NotStored) > 0 {
+			say("  it lacks %s of %s, listed below", count(len(f.NotStored), "file"), f.Path)
+		}
 	}
 }
 

@@ -245,6 +245,16 @@ func TestStatusFailsOnceTheBackupIsADayBehind(t *testing.T) {
 	}
 }
 
+func TestStatusSaysWhatACurrentBackupLacks(t *testing.T) {
+	t.Parallel()
+	d, nas := backedUpAdoption(t)
+	checkpointOf(1).Write(t, d.dir)
+	harness.Files{".env": []byte("KEY=secret\n")}.Write(t, d.dir)
+	d.adopt()
+	d.run("backup", "file://"+nas)
+	mentions(t, d.run("status"), ": current\n  it lacks 1 file of "+d.dir)
+}
+
 func TestABackupIsNeitherAdoptedNorMoved(t *testing.T) {
 	d, _ := backedUpAdoption(t)
 	d.add("m", model(1))
