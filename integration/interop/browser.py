@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 import numpy as np
 import pytest
-from playwright.sync_api import Browser, Dialog, Locator, Page, expect, sync_playwright
+from playwright.sync_api import Browser, Dialog, Locator, Page, ViewportSize, expect, sync_playwright
 from safetensors.numpy import save_file
 
 from harness import REPOSITORY
@@ -27,7 +27,7 @@ QUIET = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 PATIENCE_MS = 120_000
-DESKTOP, PHONE = {"width": 1180, "height": 900}, {"width": 390, "height": 844}
+DESKTOP, PHONE = ViewportSize(width=1180, height=900), ViewportSize(width=390, height=844)
 
 
 def save(tensors: dict[str, np.ndarray], directory: Path) -> Path:

@@ -67,9 +67,22 @@ def copied(page: Page) -> dict[str, str]:
     for button in page.locator("#load button").all():
         button.click()
         expect(button).to_have_text("Copied")
+        button.evaluate("e => e.textContent = 'Copy'")  # at once, so that the next press is waited for too
         lines[button.evaluate("e => e.parentElement.id")] = page.evaluate("navigator.clipboard.readText()")
     assert len(lines) == page.locator("#load pre").count()
     return lines
+
+
+def copied_at_both_widths(page: Page, photo: str) -> dict[str, str]:
+    """A phone must show all that a desktop does, and copy the same lines."""
+    seen = []
+    for screen in DESKTOP, PHONE:
+        page.set_viewport_size(screen)
+        photograph(page, photo)
+        seen.append((copied(page), page.locator("#load :is(h3, pre, p):visible").all_inner_texts()))
+    assert seen[0] == seen[1]
+    assert len(seen[0][1]) == page.locator("#load :is(h3, pre, p)").count()
+    return seen[0][0]
 
 
 def paste_all(shell: Shell, lines: dict[str, str], source: Path) -> None:
@@ -96,15 +109,10 @@ def test_the_lines_give_this_version_of_this_model(browser, fs, shell, tmp_path)
     head = classifier(1, tmp_path / "first")
     fs.add(tmp_path / "first", NAME)
     with serve(fs.store) as url:
-        at_both_widths = []
-        for screen in DESKTOP, PHONE:
-            with visit(browser, url, viewport=screen) as page:
-                open_model(page, NAME)
-                photograph(page, "load")
-                at_both_widths.append(copied(page))
-                expect(page.locator("#tvm")).to_contain_text("no mlc-chat-config.json")
-        lines = at_both_widths[0]
-        assert lines == at_both_widths[1]
+        with visit(browser, url) as page:
+            open_model(page, NAME)
+            lines = copied_at_both_widths(page, "load")
+            expect(page.locator("#tvm")).to_contain_text("no mlc-chat-config.json")
         assert list(lines) == ["transformers", "download", "mount", "export"]
 
         classifier(2, tmp_path / "second")
@@ -124,15 +132,14 @@ def test_a_name_that_clients_refuse_gets_a_hint_that_works(browser, fs, shell, t
     names = ["lab/run7/step-1000", "my model", "model.git", "-v", "o" * 97 + "/m", "modèle", "a--b"]
     for i, name in enumerate(names):
         fs.run("add", "--", save(small_weights(i), tmp_path / str(i)), name)
-    with serve(fs.store) as url, visit(browser, url, viewport=PHONE) as page:
+    with serve(fs.store) as url, visit(browser, url) as page:
         for i, name in enumerate(names):
             open_model(page, name)
-            lines = copied(page)
+            lines = copied_at_both_widths(page, "load-refused")
             assert list(lines) == ["mount", "export"]
             paste_all(shell, lines, tmp_path / str(i))
             cure = page.locator("#download code").inner_text()
             shell.paste(cure)
-        photograph(page, "load-refused")
         open_model(page, cure.split()[-1])
         paste_all(shell, {"download": copied(page)["download"]}, tmp_path / str(i))
 
@@ -174,9 +181,11 @@ def test_transformers_and_webllm_get_lines_only_for_what_they_can_load(browser, 
         for name, (_, says) in cases.items():
             open_model(page, name)
             expect(page.locator("#transformers")).to_contain_text(says)
-            assert copied(page).keys() & {"transformers", "tvm"} == ({"transformers"} if name == "headless" else set())
+            expect(page.locator("#tvm")).to_contain_text("no mlc-chat-config.json")
+            lines = copied_at_both_widths(page, "load-" + name)
+            assert lines.keys() & {"transformers", "tvm"} == ({"transformers"} if name == "headless" else set())
         open_model(page, "api/models/for mlc")
-        address = copied(page)["tvm"]
+        address = copied_at_both_widths(page, "load-mlc")["tvm"]
         opener = build_opener(ProxyHandler({}))  # urlopen keeps the proxy that an earlier test has set
         for file in (tmp_path / "mlc").iterdir():
             with opener.open(address + file.name) as response:
@@ -195,9 +204,8 @@ def test_a_server_for_others_keeps_a_private_path_to_itself(browser, fs, shell, 
         visit(browser, url, http_credentials=credentials) as page,
     ):
         open_model(page, NAME)
-        photograph(page, "load-token")
         assert tmp_path.name not in page.content()
-        lines = copied(page)
+        lines = copied_at_both_widths(page, "load-token")
         assert list(lines) == ["download"]
         expect(page.locator("#tvm")).to_contain_text("sends no token")
         expect(page.locator("#load")).to_contain_text("HF_TOKEN")
