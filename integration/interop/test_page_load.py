@@ -6,12 +6,15 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
+import numpy as np
 import pytest
 import torch
 from playwright.sync_api import Page, expect
+from safetensors.numpy import save_file
 from transformers import BertConfig, BertForSequenceClassification
 
 from browser import DESKTOP, PHONE, open_model, photograph, save, small_weights, visit
@@ -190,6 +193,45 @@ def test_transformers_and_webllm_get_lines_only_for_what_they_can_load(browser, 
         for file in (tmp_path / "mlc").iterdir():
             with opener.open(address + file.name) as response:
                 assert response.read() == file.read_bytes()
+
+
+def test_a_model_that_a_mirror_has_in_part(browser, fs, shell, tmp_path):
+    source, shards = tmp_path / "source", [f"model-0000{n}-of-00002.safetensors" for n in (1, 2)]
+    source.mkdir()
+    for n, shard in enumerate(shards):
+        save_file({str(n): np.full(8, n, np.float32)}, source / shard)
+    (source / "model.safetensors.index.json").write_text(json.dumps({"weight_map": dict(enumerate(shards))}))
+    (source / "config.json").write_text('{"model_type": "bert"}')
+    upstream = Tensorfs(tmp_path / "upstream", tmp_path / "unused")
+    others = ["lab/added", "lab/moved"]
+    for name in NAME, *others:
+        upstream.add(source, name)
+
+    with serve(upstream.store) as hub:
+        with serve(fs.store, "--upstream", hub) as url:  # as it ends, it stores what has arrived
+            opener = build_opener(ProxyHandler({}))
+            for name, file in product([NAME, *others], ["config.json", "model.safetensors.index.json", shards[0]]):
+                with opener.open(f"{url}/{name}/resolve/main/{file}") as response:
+                    response.read()
+        fs.run("tag", NAME, "tagged")
+        fs.run("mv", "lab/moved", "renamed")
+
+        with serve(fs.store) as url, visit(browser, url) as page:
+            for name, says in ("tagged", "every shard"), ("renamed", "the upstream\u2019s name"):
+                open_model(page, name)
+                expect(page.locator("#partial li")).to_have_text(shards[1:])
+                expect(page.locator("#load")).to_contain_text(says)
+                assert "transformers" not in copied(page)
+            open_model(page, "lab/added")
+            shell.paste(f"HF_ENDPOINT={hub} " + page.locator("#download p code").inner_text())
+            paste_all(shell, {"download": copied(page)["download"]}, source)
+
+        with serve(fs.store, "--upstream", hub) as url, visit(browser, url) as page:
+            open_model(page, NAME)
+            expect(page.locator("#partial li")).to_have_text(shards[1:])
+            lines = copied_at_both_widths(page, "load-partial")
+            assert lines["download"].split()[-1] in lines["transformers"]
+            paste_all(shell, {"download": lines["download"]}, source)
 
 
 def test_a_server_for_others_keeps_a_private_path_to_itself(browser, fs, shell, tmp_path):

@@ -9,6 +9,7 @@ import (
 
 	"tensorfs/store"
 	"tensorfs/store/internal/format/pyjson"
+	"tensorfs/store/internal/format/sets"
 )
 
 const largestConfig = 4 << 20
@@ -27,13 +28,17 @@ type config struct {
 }
 
 // transformersClass returns the class that loads all of a model, or why none does. It returns neither for a model of another library.
-func transformersClass(tree *store.Tree) (class, obstacle string) {
+// files are those that a client can get.
+func transformersClass(tree *store.Tree, files []string) (class, obstacle string) {
 	c, err := readConfig(tree)
 	if err != nil || c.ModelType == "" {
 		return "", ""
 	}
-	if !slices.ContainsFunc(weightFiles, func(path string) bool { _, found := tree.Entry(path); return found }) {
+	if !slices.ContainsFunc(weightFiles, func(path string) bool { return slices.Contains(files, path) }) {
 		return "", "It needs model.safetensors or pytorch_model.bin, whole or in shards, and this version has neither."
+	}
+	if !sets.WeightDirs(files)["."] {
+		return "", "It needs every shard of the weights, and this version lacks some."
 	}
 	if class = "AutoModel"; len(c.Architectures) > 0 {
 		class = c.Architectures[0]

@@ -36,6 +36,8 @@ type model struct {
 	Tensors paged[store.Tensor]
 	// Local says how much of it is on the store's disk, unless all is.
 	Local string
+	// Missing has the first of the files that a partial download lacks.
+	Missing paged[string]
 	// IsDamaged is set if the list of its files is lost.
 	IsDamaged bool
 }
@@ -126,6 +128,8 @@ func (s *Site) describeContent(m *model, r *http.Request) error {
 		return err
 	}
 	m.Files = paginate(fileRows(m.Version, tree), 50, query, "files")
+	missing := missingFiles(m.Version, tree)
+	m.Missing = paginate(missing, 5, nil, "")
 
 	m.Search = query.Get("q")
 	matches := matcher(m.Search)
@@ -140,7 +144,7 @@ func (s *Site) describeContent(m *model, r *http.Request) error {
 		}
 		m.Views = append(m.Views, shownView{container, availability})
 	}
-	m.Recipes = loading{m, tree, endpointOf(r)}.recipes()
+	m.Recipes = loading{m, tree, missing, endpointOf(r)}.recipes()
 	return nil
 }
 

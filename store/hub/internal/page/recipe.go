@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"tensorfs/store"
+	"tensorfs/store/hub/internal/holding"
 	"tensorfs/store/view"
 )
 
@@ -24,6 +25,8 @@ type recipe struct {
 type loading struct {
 	*model
 	tree *store.Tree
+	// missing has the files that a partial download lacks.
+	missing []string
 	// endpoint is the server's address as the visitor knows it.
 	endpoint string
 }
@@ -35,7 +38,7 @@ func endpointOf(r *http.Request) string {
 	return "http://" + r.Host
 }
 
-// recipes returns first those for any machine, and then those for the store's own. Each names the version by its ID.
+// recipes returns first those for any machine, and then those for the store's own.
 func (l loading) recipes() []recipe {
 	all := append(l.fromHub(), l.webLLM(), l.mount(), l.export())
 	return slices.DeleteFunc(all, func(r recipe) bool { return r.Lines == "" && r.Hint == "" })
@@ -63,18 +66,38 @@ func (l loading) fromHub() []recipe {
 		refused.Hint = "They refuse a file of more than 50 GB. The links under Files have no such limit."
 		return []recipe{refused}
 	}
-	hub, commit := l.endpoint, l.Snapshot.String()[:40]
+	download := recipe{Key: "download", Title: "Download all its files"}
+	hub, commit, files := l.endpoint, l.Snapshot.String()[:40], filesOf(l.tree)
+	// Clients are told of the files that a mirror has yet to fetch, and it fetches them only for the upstream's name and commit.
+	if len(l.missing) > 0 && strings.HasPrefix(l.Source, holding.Scheme) {
+		if !holding.CameFrom(l.Source, l.Name) {
+			refused.Hint = "They would ask for the files that it lacks, and those are fetched only under the upstream’s name."
+			return []recipe{refused}
+		}
+		commit, files = l.Commit, append(files, l.missing...)
+		download.Hint = "A server with --upstream fetches what is lacking. With any other, first run this on the store’s machine:"
+		download.Cure = "tensorfs add " + l.Place.Flag() + " " + shellWord(l.Source+"@"+commit)
+	}
 	if first, _, _ := strings.Cut(l.Name, "/"); first == "views" || first == "api" {
 		hub += "/views/models"
 	}
 	python := recipe{Key: "transformers", Title: "With transformers"}
 	var class string
-	if class, python.Hint = transformersClass(l.tree); class != "" {
+	if class, python.Hint = transformersClass(l.tree, files); class != "" {
 		python.Lines = fmt.Sprintf("import os\nos.environ[\"HF_ENDPOINT\"] = %q  # before the first import\n"+
 			"from transformers import %s\nmodel = %[2]s.from_pretrained(%q, revision=%q)", hub, class, l.Name, commit)
 	}
-	download := fmt.Sprintf("HF_ENDPOINT=%s hf download %s --revision %s", shellWord(hub), l.Name, commit)
-	return []recipe{python, {Key: "download", Title: "Download all its files", Lines: download}}
+	download.Lines = fmt.Sprintf("HF_ENDPOINT=%s hf download %s --revision %s", shellWord(hub), l.Name, shellWord(commit))
+	return []recipe{python, download}
+}
+
+func filesOf(tree *store.Tree) (paths []string) {
+	for _, entry := range tree.Entries() {
+		if !entry.Mode.IsDir() {
+			paths = append(paths, entry.Path)
+		}
+	}
+	return paths
 }
 
 func (l loading) webLLM() recipe {
