@@ -367,6 +367,25 @@ def test_a_mistyped_name_keeps_the_form(show, pair):
     expect(page.locator("#layers")).to_be_visible()
 
 
+def test_an_old_link_leads_on(show, fs, tmp_path):
+    for n in 1, 2:
+        fs.add(save({"w": noise(n, 8)}, tmp_path / str(n)), "old")
+    second, first = (version["id"][:12] for version in fs.json("log", "old"))
+    fs.run("rm", f"old@{first}")
+    fs.run("mv", "old", "new")
+    page = show(fs)
+    for ref, says in (
+        (f"old@{second}", f"“old@{second}” is in the store under another name"),
+        (f"new@{first}", f"“new” has no version {first}"),
+        ("new@main", "“new@main” needs eight or more digits"),
+    ):
+        open_model(page, ref)
+        assert says in page.inner_text("main")  # as it is shown, so with any capital that a style gives it
+        photograph(page, "old-link")
+        page.locator("main a.name").click()
+        expect(page.locator("h1")).to_have_text("new")
+
+
 @pytest.mark.parametrize("screen", [DESKTOP, PHONE], ids=["desktop", "phone"])
 def test_a_wrong_token(browser, screen, pair, tmp_path):
     (tmp_path / "token").write_text("right")

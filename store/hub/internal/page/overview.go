@@ -86,7 +86,7 @@ func (s *Site) overview(r *http.Request) (o overview, err error) {
 	query := r.URL.Query()
 	o.Under, o.Search, o.Sort = query.Get("under"), query.Get("q"), query.Get("sort")
 	if len(o.Under) > longestName { // its trail would grow with the square of that
-		return o, Mistake{http.StatusNotFound, "No name is that long."}
+		return o, Mistake{Status: http.StatusNotFound, Message: "No name is that long."}
 	}
 	o.Trail, o.Place = trailTo(o.Under), s.place()
 	if o.Figures, err = s.figures.read(r.Context(), maxWait); err != nil {

@@ -56,6 +56,8 @@ func Owns(path string) bool { return path == rootPath || path == measuredPath }
 type Mistake struct {
 	Status  int
 	Message string
+	// Instead is the ref of what the visitor may have meant, or empty.
+	Instead string
 }
 
 func (m Mistake) Error() string { return m.Message }
@@ -75,12 +77,14 @@ func (s *Site) Serve(w http.ResponseWriter, r *http.Request) error {
 
 // Fail sends a page with a message.
 func Fail(w http.ResponseWriter, status int, message string) {
-	_ = render(w, status, "error.html", Mistake{status, message}) // there is nothing left to say
+	_ = render(w, status, "error.html", Mistake{Status: status, Message: sentence(message)}) // there is nothing left to say
 }
 
 func show[T any](w http.ResponseWriter, r *http.Request, name string, describe func(*http.Request) (T, error)) error {
 	content, err := describe(r)
-	if err != nil {
+	if mistake, ok := errors.AsType[Mistake](err); ok {
+		return render(w, mistake.Status, "error.html", mistake)
+	} else if err != nil {
 		return err
 	}
 	return render(w, http.StatusOK, name, content)
@@ -108,13 +112,22 @@ func (s *Site) resolve(ref string) (store.Version, error) {
 		}
 	}
 	// What no name holds is not served, and may belong to an adopted folder that is not shown.
-	if errors.Is(err, store.ErrNotFound) || err == nil && version.Name == "" {
-		return store.Version{}, Mistake{http.StatusNotFound, fmt.Sprintf("The store has no model “%s”.", ref)}
+	isAbsent := errors.Is(err, store.ErrNotFound) || err == nil && version.Name == ""
+	if err == nil && !isAbsent {
+		return version, nil
 	}
-	if name, _, pinned := strings.Cut(ref, "@"); err != nil && pinned {
-		if _, nameErr := s.store.Model(name); nameErr == nil {
-			return store.Version{}, Mistake{http.StatusNotFound, fmt.Sprintf("“%s” needs more digits of an ID after the @.", ref)}
+	if name, id, pinned := strings.Cut(ref, "@"); pinned {
+		if moved, err := s.store.Resolve(id); err == nil && moved.Name != "" && moved.Name != id && moved.Name != name {
+			return store.Version{}, Mistake{http.StatusNotFound, fmt.Sprintf("“%s” is in the store under another name.", ref), moved.Ref()}
+		}
+		if _, err := s.store.Model(name); err == nil && isAbsent {
+			return store.Version{}, Mistake{http.StatusNotFound, fmt.Sprintf("“%s” has no version %s. It may have been removed or replaced.", name, id), name}
+		} else if err == nil {
+			return store.Version{}, Mistake{http.StatusNotFound, fmt.Sprintf("“%s” needs eight or more digits of an ID after the @.", ref), name}
 		}
 	}
-	return version, err
+	if isAbsent {
+		err = Mistake{Status: http.StatusNotFound, Message: fmt.Sprintf("The store has no model “%s”.", ref)}
+	}
+	return store.Version{}, err
 }

@@ -60,6 +60,14 @@ func takesJoiner(r rune) bool {
 		!unicode.In(r, unicode.Latin, unicode.Greek, unicode.Cyrillic, unicode.Han)
 }
 
+// sentence gives a message a capital, unless it starts with something else than a word, such as a quoted name.
+func sentence(message string) string {
+	if message == "" || message[0] < 'a' || message[0] > 'z' {
+		return message
+	}
+	return strings.ToUpper(message[:1]) + message[1:]
+}
+
 func size(bytes int64) string {
 	if bytes < 0 {
 		return "−" + size(-bytes)
