@@ -239,16 +239,28 @@ def test_all_models_removed(show, fs, tmp_path):
     expect(page.locator("h1")).to_have_text("The store is empty")
 
 
-def test_what_is_lost_is_not_saved(show, fs, tmp_path):
+def cut_short(pack: Path) -> None:
+    pack.chmod(0o600)
+    os.truncate(pack, pack.stat().st_size // 2)
+
+
+@pytest.mark.parametrize("lose", [Path.unlink, cut_short])
+def test_what_is_lost_is_not_saved(show, fs, tmp_path, lose):
     fs.add(save(small_weights(1), tmp_path / "lost"), "lost")
     packs = list((fs.store / "packs").iterdir())
     fs.add(save({"w": noise(2, 8, 8)}, tmp_path / "sound"), "sound")
+    fs.add(save(tuned(small_weights(1), 2), tmp_path / "tuned"), "tuned")
     for pack in packs:
-        pack.unlink()
+        lose(pack)
     page = show(fs)
     photograph(page, "damaged")
     expect(page.get_by_role("alert")).to_contain_text("tensorfs verify")
     assert not figures(page.locator("#total")).keys() & {"saved", "dedup", "coding", "deltas", "logical"}
+    expect(page.locator("#total")).not_to_contain_text("tensorfs gc")
+    for name in "lost", "tuned":
+        open_model(page, name)
+        expect(page.locator("#relations")).to_contain_text("relatives may be missing")
+        expect(page.locator("#relations")).not_to_contain_text(re.compile("No other model|was removed"))
 
 
 @pytest.fixture(scope="module")
