@@ -263,6 +263,29 @@ def test_what_is_lost_is_not_saved(show, fs, tmp_path, lose):
         expect(page.locator("#relations")).not_to_contain_text(re.compile("No other model|was removed"))
 
 
+def test_models_that_only_the_backup_has(show, fs, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    for seed, name in enumerate(["a", "b c"]):
+        fs.add(save(small_weights(seed), tmp_path / name), name)
+    page, backup = show(fs), tmp_path / "backup"
+    fs.run("backup", backup.as_uri(), "--max-local", "1MiB")
+    page.reload()  # perhaps before the server knows of the limit
+    time.sleep(1)
+    open_measured(page)
+    assert page.locator("#models [data-figure=local]").all_text_contents() == ["in the backup"] * 2
+
+    backup.rename(tmp_path / "unplugged")
+    open_measured(page, "?from=a&to=b+c")
+    expect(page.locator("main")).to_contain_text("only in the backup, which cannot be reached")
+    photograph(page, "unreachable")
+    (tmp_path / "unplugged").rename(backup)
+
+    open_model(page, "b c")
+    photograph(page, "evicted")
+    paste(page.locator("p:has([data-figure=local]) code"))
+    assert "b c" in fs.run("pin")
+
+
 @pytest.fixture(scope="module")
 def thousand(tmp_path_factory: pytest.TempPathFactory) -> Tensorfs:
     """Their sizes are so close that the largest are a small part of all."""

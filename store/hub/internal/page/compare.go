@@ -96,7 +96,10 @@ func (s *Site) compare(r *http.Request) (comparison, error) {
 		return c, nil
 	}
 	difference, err := s.comparisons.of(r.Context(), versions[0], versions[1])
-	if err != nil {
+	if errors.Is(err, store.ErrUnreachable) {
+		message := "A part of these models is only in the backup, which cannot be reached. On the server, this says why: tensorfs status " + s.place().Flag()
+		return c, Mistake{Status: http.StatusServiceUnavailable, Message: message}
+	} else if err != nil {
 		return c, err
 	}
 	notFinite := slices.DeleteFunc(slices.Clone(difference.Tensors), func(t store.TensorChange) bool { return !isNotFinite(t) })

@@ -27,7 +27,7 @@ type measurement struct {
 	usage *store.Measurement
 	// folders has a label for each adopted folder of usage.
 	folders []string
-	// local has, for each model that is in part only in the backup, the share that is on this disk.
+	// local has, for each model that is in part only in the backup, the share that is on this disk. It is nil if the store does not evict.
 	local    map[string]float64
 	err      error
 	revision uint64
@@ -69,6 +69,9 @@ func (f *figures) read(ctx context.Context, limit time.Duration) (reading, error
 
 func (f *figures) isCurrent(m *measurement, revision uint64) bool {
 	if m == nil || m.err != nil || m.revision < revision {
+		return false
+	}
+	if f.store.Evicts() != (m.local != nil) { // the store learns of a new limit up to a second after its files have changed
 		return false
 	}
 	changed, err := f.store.HaveFilesChanged(m.usage)

@@ -42,6 +42,9 @@ type model struct {
 	IsDamaged bool
 }
 
+// Pin returns the command that keeps this version on the store's disk.
+func (m model) Pin() string { return m.Place.command("pin", m.Ref) }
+
 type versionRow struct {
 	store.Version
 	// Before is the ref of the version before it, if there is one.

@@ -1,6 +1,9 @@
 package page
 
-import "cmp"
+import (
+	"cmp"
+	"strings"
+)
 
 // place is what a visitor is told of where the store is.
 type place struct {
@@ -19,3 +22,12 @@ func (s *Site) place() place {
 
 // Flag makes a command use this store, whichever is the default in the visitor's shell.
 func (p place) Flag() string { return "--store " + shellWord(cmp.Or(p.dir, "DIR")) }
+
+// command returns one for this store that takes a ref.
+func (p place) command(verb, ref string) string {
+	word := shellWord(ref)
+	if strings.HasPrefix(ref, "-") { // or it would be taken for a flag
+		word = "-- " + word
+	}
+	return strings.Join([]string{"tensorfs", verb, p.Flag(), word}, " ")
+}

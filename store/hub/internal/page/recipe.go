@@ -76,7 +76,7 @@ func (l loading) fromHub() []recipe {
 		}
 		commit, files = l.Commit, append(files, l.missing...)
 		download.Hint = "A server with --upstream fetches what is lacking. With any other, first run this on the store’s machine:"
-		download.Cure = "tensorfs add " + l.Place.Flag() + " " + shellWord(l.Source+"@"+commit)
+		download.Cure = l.Place.command("add", l.Source+"@"+commit)
 	}
 	if first, _, _ := strings.Cut(l.Name, "/"); first == "views" || first == "api" {
 		hub += "/views/models"
@@ -141,9 +141,5 @@ func (l loading) plainName() string { return "model-" + l.Snapshot.Short() }
 
 // command returns one that takes this version and a target.
 func (l loading) command(verb, target string) string {
-	ref := shellWord(l.Version.Ref())
-	if strings.HasPrefix(l.Name, "-") { // or it would be taken for a flag
-		ref = "-- " + ref
-	}
-	return strings.Join([]string{"tensorfs", verb, l.Place.Flag(), ref, target}, " ")
+	return l.Place.command(verb, l.Version.Ref()) + " " + target
 }
