@@ -228,6 +228,25 @@ def test_a_folder_with_nothing_absorbed(show, fs, tmp_path):
         fs.run("release", folder)
 
 
+def test_the_advice_to_gc_says_what_it_costs(show, tmp_path):
+    fs, folder = store_in(tmp_path / "two  spaces"), tmp_path / "runs"
+    for seed in 1, 2:
+        save(small_weights(seed), folder / str(seed))
+    fs.run("adopt", folder, "--settle", "0s", "--no-service")
+    try:
+        shutil.rmtree(folder / "1")
+        deadline = time.monotonic() + 60
+        while fs.json("du")["old_versions"] < 500_000:
+            assert time.monotonic() < deadline
+            time.sleep(0.2)
+        page = show(fs)
+        expect(page.locator("#total")).to_contain_text("cannot be restored")
+        paste(page.locator("#total code"))
+        assert fs.json("du")["old_versions"] < 500_000
+    finally:
+        fs.run("release", folder)
+
+
 def test_all_models_removed(show, fs, tmp_path):
     fs.add(save(small_weights(1), tmp_path / "m"), "m")
     fs.run("rm", "m")
