@@ -1,6 +1,7 @@
 package diff_test
 
 import (
+	"encoding/binary"
 	"math"
 	"os"
 	"path/filepath"
@@ -9,6 +10,7 @@ import (
 	"testing"
 
 	"tensorfs/store"
+	"tensorfs/store/internal/format"
 	. "tensorfs/store/internal/testutil/modeltest"
 	. "tensorfs/store/internal/testutil/storetest"
 	"tensorfs/store/internal/testutil/testenv"
@@ -31,6 +33,20 @@ func TestDiff(t *testing.T) {
 	}
 	if got := Must(s.Diff(t.Context(), "a", "b")).Tensors; !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestTheRelativeChangeIsTheSameAtAnyMagnitude(t *testing.T) {
+	s := OpenStore(t)
+	for _, unit := range []float64{0x1p-1070, 0x1p-600, 1, 0x1p600, 0x1p1021} {
+		for name, values := range map[string][]float64{"a": {3 * unit, 4 * unit}, "b": {3 * unit, 3 * unit}} {
+			data := Must(binary.Append(nil, binary.LittleEndian, values))
+			Add(t, s, name, Model(Tensor{Name: "w", DType: format.Float64, Shape: []int64{2}, Data: data}))
+		}
+		want := store.FloatChange{Share: 0.5, Largest: unit, Relative: 0.2}
+		if got := *Must(s.Diff(t.Context(), "a", "b")).Tensors[0].Floats; got != want {
+			t.Errorf("got %+v, want %+v", got, want)
+		}
 	}
 }
 

@@ -102,7 +102,7 @@ func compareFloats(a, b io.Reader, decoderA, decoderB decoder, elements, step in
 	step = min(step, elements)
 	bytesA, bytesB := make([]byte, decoderA.sizeOf(step)), make([]byte, decoderB.sizeOf(step))
 	valuesA, valuesB := make([]float64, step), make([]float64, step)
-	var squaresA, squaresB, squares float64
+	sums := squares{scale: 0x1p1000}
 	for ; elements > 0; elements -= step {
 		n := min(step, elements)
 		if err := decoderA.read(valuesA[:n], a, bytesA); err != nil {
@@ -118,14 +118,32 @@ func compareFloats(a, b io.Reader, decoderA, decoderB decoder, elements, step in
 				d.Changed++
 			}
 			if gap := math.Abs(x - y); gap <= math.MaxFloat64 {
-				d.Largest, squares, squaresA, squaresB = max(d.Largest, gap), squares+gap*gap, squaresA+x*x, squaresB+y*y
+				d.Largest = max(d.Largest, gap)
+				sums.add(x, y)
 			} else if differs {
 				d.NotFinite++
 			}
 		}
 	}
-	if ratio := squares / max(squaresA, squaresB); ratio <= math.MaxFloat64 { // neither 0/0 nor an overflow
-		d.Relative = math.Sqrt(ratio)
+	if larger := max(sums.a, sums.b); larger > 0 {
+		d.Relative = math.Sqrt(sums.gaps / larger)
 	}
 	return d, nil
+}
+
+// squares sums those of two arrays and of their difference. scale brings
+// the largest value near 1, as the square of a float64 may not fit into one.
+type squares struct{ a, b, gaps, scale float64 }
+
+func (s *squares) add(x, y float64) {
+	if math.Abs(x*s.scale) > 1 || math.Abs(y*s.scale) > 1 {
+		_, exponent := math.Frexp(max(math.Abs(x), math.Abs(y)))
+		scale := math.Ldexp(1, -exponent)
+		by := scale / s.scale
+		*s = squares{s.a * by * by, s.b * by * by, s.gaps * by * by, scale}
+	}
+	x, y = x*s.scale, y*s.scale
+	s.a += x * x
+	s.b += y * y
+	s.gaps += (x - y) * (x - y)
 }
