@@ -9,6 +9,7 @@ import pytest
 from huggingface_hub import snapshot_download
 from playwright.sync_api import Browser
 
+import minio
 from browser import chromium
 from harness import SMOLLM, Tensorfs
 from seaweedfs import ENVIRONMENT
@@ -41,6 +42,12 @@ def source(tmp_path: Path) -> Path:
 def smollm() -> Path:
     """A real bf16 model, as a snapshot directory of links in the Hugging Face cache."""
     return Path(snapshot_download(SMOLLM, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+
+
+@pytest.fixture(scope="session")
+def minio_installed() -> None:
+    """Its scope has it run before only_local_aws, which cuts off the package server too."""
+    minio.install()
 
 
 @pytest.fixture(scope="module")

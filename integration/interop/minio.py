@@ -1,10 +1,14 @@
 """A real MinIO over HTTPS on loopback, for tests."""
 
+import os
+import shutil
 import ssl
 import subprocess
 import time
 from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
+
+import pytest
 
 from harness import run
 from seaweedfs import BUCKET, KEY, SECRET, free_ports
@@ -15,12 +19,18 @@ PREFIX = SEAWEEDFS_PREFIX.with_name(PACKAGE.replace("=", "-"))
 REGION = "eu-test-1"
 
 
+def install() -> None:
+    if (PREFIX / "bin/minio").exists():
+        return
+    if not shutil.which("micromamba"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("micromamba is missing")
+    run("micromamba", "create", "--yes", "--prefix", PREFIX, "--channel", "conda-forge", PACKAGE)
+
+
 class MinIO:
     """Has a certificate of its own, which clients must be given."""
 
     def __init__(self, directory: Path) -> None:
-        if not (PREFIX / "bin/minio").exists():
-            run("micromamba", "create", "--yes", "--prefix", PREFIX, "--channel", "conda-forge", PACKAGE)
         self.directory = directory
         self.certificate = directory / "certs/public.crt"
         (self.port,) = free_ports(1)

@@ -21,7 +21,7 @@ from huggingface_hub import snapshot_download
 from adopted import Adopted, adopt, wait_until
 from compare import assert_same_tree
 from harness import BINARY, SMOLLM, Tensorfs
-from minio import PREFIX, MinIO
+from minio import MinIO
 from seaweedfs import KEY, SECRET
 from test_remote import mounted
 
@@ -97,9 +97,7 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def minio(home, only_local_aws, monkeypatch):
-    if not PREFIX.exists() and not shutil.which("micromamba"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("micromamba is missing")
+def minio(minio_installed, home, only_local_aws, monkeypatch):
     server = MinIO(home / "minio")
     server.start()
     monkeypatch.setenv("AWS_CA_BUNDLE", str(server.certificate))

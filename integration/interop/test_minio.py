@@ -1,14 +1,12 @@
 """Push, pull and the lazy mount against a real MinIO over HTTPS."""
 
-import os
 import random
-import shutil
 
 import pytest
 
 from compare import assert_same_tree
 from harness import Tensorfs
-from minio import PREFIX, REGION, MinIO
+from minio import REGION, MinIO
 from seaweedfs import KEY, SECRET
 from test_remote import check_upkeep, fail, mounted
 
@@ -16,9 +14,7 @@ pytestmark = pytest.mark.usefixtures("only_local_aws")
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    if not PREFIX.exists() and not shutil.which("micromamba"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("micromamba is missing")
+def server(minio_installed, tmp_path_factory):
     server = MinIO(tmp_path_factory.mktemp("minio"))
     server.start()
     yield server
