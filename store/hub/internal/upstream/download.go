@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 
 	"github.com/zeebo/blake3"
 
@@ -134,24 +135,44 @@ type Download struct {
 	section
 	listed hash.Hash
 	own    *blake3.Hasher
+	// One batch of what has been read is hashed on another core, while the next gathers.
+	batch, next []byte
+	hashing     sync.WaitGroup
+	id          object.ID
 }
+
+const hashBatch = 256 << 10
 
 // Download sends nothing until it is read. The caller closes it.
 func (c *Client) Download(ctx context.Context, commit *Commit, file Entry) *Download {
-	return &Download{section{ctx: ctx, client: c, commit: commit, file: file, end: file.Size}, file.NewHash(), blake3.New()}
+	whole := section{ctx: ctx, client: c, commit: commit, file: file, end: file.Size}
+	return &Download{section: whole, listed: file.NewHash(), own: blake3.New()}
 }
 
 func (d *Download) Read(p []byte) (int, error) {
 	n, err := d.section.Read(p)
-	d.listed.Write(p[:n])
-	d.own.Write(p[:n])
+	if d.next = append(d.next, p[:n]...); len(d.next) >= hashBatch || err != nil {
+		d.hashNext()
+	}
 	if err == io.EOF { //nolint:errorlint // only the section's own end is one
+		d.hashing.Wait()
+		d.batch, d.next = nil, nil // the file may wait long to be stored
 		if sum := hex.EncodeToString(d.listed.Sum(nil)); sum != d.file.ETag() {
 			return n, fmt.Errorf("%+q of %+q: %w (their hash is %s, not %s)", d.file.Path, d.commit.Name, ErrWrongBytes, sum, d.file.ETag())
 		}
+		d.id = object.ID(d.own.Sum(nil))
 	}
 	return n, err
 }
 
-// ID is the store's ID of the bytes that have been read.
-func (d *Download) ID() object.ID { return object.ID(d.own.Sum(nil)) }
+func (d *Download) hashNext() {
+	d.hashing.Wait()
+	d.batch, d.next = d.next, d.batch[:0]
+	d.hashing.Go(func() {
+		d.listed.Write(d.batch)
+		d.own.Write(d.batch)
+	})
+}
+
+// ID is the store's ID of the file, once Read has returned io.EOF. Before that it is the zero ID.
+func (d *Download) ID() object.ID { return d.id }
