@@ -168,8 +168,9 @@ func TestAFileThatIsBeingWrittenKeepsItsSettledState(t *testing.T) {
 			must(t, err)
 		}
 		refused(t, d.try("push", "file://"+d.home+"/remote", d.dir), "state", "being written")
-		result := d.try("restore", d.dir, "--to", d.home+"/out")
-		mentions(t, result.Stderr, "state has an earlier state")
+		for range 2 { // a second run finds the file there, as it does after an interruption
+			mentions(t, d.try("restore", d.dir, "--to", d.home+"/out").Stderr, "state has an earlier state")
+		}
 		harness.Files{"state": []byte("settled"), "log": []byte("1\nhalf")}.Check(t, d.home+"/out")
 	})
 }

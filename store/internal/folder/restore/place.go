@@ -39,6 +39,7 @@ func (w *writer) place(e *history.Entry) error {
 		return err
 	case exists && isSame(w.pathOf(e), e, w.options.Force || w.IsElsewhere):
 		w.result.Unchanged++
+		w.noteEarlierState(e) // the run that wrote it may have been interrupted
 		if w.advance(e.Size); w.options.Force && !hasAttrs(there, e) {
 			return w.setAttrs(parent, name, e)
 		}
@@ -76,7 +77,12 @@ func tempName(name string) string {
 
 func (w *writer) count(e *history.Entry) {
 	w.result.Files++
-	if w.result.Bytes += e.Size; e.Lacks != "" {
+	w.result.Bytes += e.Size
+	w.noteEarlierState(e)
+}
+
+func (w *writer) noteEarlierState(e *history.Entry) {
+	if e.Lacks != "" {
 		w.result.Notices = append(w.result.Notices, w.pathOf(e)+" has an earlier state: when the version was made, "+e.Lacks)
 	}
 }
