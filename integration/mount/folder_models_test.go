@@ -3,6 +3,7 @@
 package mount
 
 import (
+	"bytes"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -36,8 +37,15 @@ func TestAFoldersModelsComeAndGoWithTheirFiles(t *testing.T) {
 	mount, _ := d.mount()
 	model(1).Check(t, mount+"/models/"+first)
 
-	model(2).Write(t, d.path("run/checkpoint-2"))
+	// A version may be taken between two files of a model, so the later file has to follow.
+	harness.Files{weightsFile: model(2)[weightsFile]}.Write(t, d.path("run/checkpoint-2"))
 	eventually(t, "the second model is listed", func() bool { return d.modelNames() == first+"* "+second+"*" })
+	equal(t, "its files", listing(t, mount+"/models/"+second), weightsFile)
+	must(t, os.WriteFile(d.path("run/checkpoint-2/config.json"), model(2)["config.json"], 0o644))
+	eventually(t, "it has the later file", func() bool {
+		got, _ := os.ReadFile(mount + "/models/" + second + "/config.json")
+		return bytes.Equal(got, model(2)["config.json"])
+	})
 	model(2).Check(t, mount+"/models/"+second)
 	file, _ := idsOf(d.account, second)
 	d.reads(mount+"/objects/"+file, model(2)["config.json"])
