@@ -38,10 +38,10 @@ func TestAFoldersModelsComeAndGoWithTheirFiles(t *testing.T) {
 	model(1).Check(t, mount+"/models/"+first)
 
 	// A version may be taken between two files of a model, so the later file has to follow.
-	harness.Files{weightsFile: model(2)[weightsFile]}.Write(t, d.path("run/checkpoint-2"))
+	d.write(harness.Files{"run/checkpoint-2/" + weightsFile: model(2)[weightsFile]})
 	eventually(t, "the second model is listed", func() bool { return d.modelNames() == first+"* "+second+"*" })
 	equal(t, "its files", listing(t, mount+"/models/"+second), weightsFile)
-	must(t, os.WriteFile(d.path("run/checkpoint-2/config.json"), model(2)["config.json"], 0o644))
+	d.write(harness.Files{"run/checkpoint-2/config.json": model(2)["config.json"]})
 	eventually(t, "it has the later file", func() bool {
 		got, _ := os.ReadFile(mount + "/models/" + second + "/config.json")
 		return bytes.Equal(got, model(2)["config.json"])
