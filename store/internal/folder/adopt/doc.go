@@ -7,7 +7,7 @@
 //	the mount's calls   node.go, directory.go, handle.go, attrs.go, atime.go, bringback.go, writeback.go
 //	the next worker     save.go, resume.go
 //	freeing             scan.go, sweep.go, drop.go, gone.go, strays.go
-//	commands            estimate.go, status.go, missing.go, release.go
+//	commands            estimate.go, status.go, status_scan.go, status_lookup.go, missing.go, release.go
 //
 // It needs Linux. Package folder has the documentation for users.
 package adopt
